@@ -25,7 +25,7 @@ def build_here(net, folder, target="cpu"):
     pipeline = Pipeline(execute, lambda name, timing: None)
     request = pb.ImportRequest(model=model, inputs=inputs, verify=True)
     bundle = pipeline.build(
-        request, pb.CodegenRequest(target=resolve(target).name, precision="f32"), ""
+        request, pb.CodegenRequest(target=resolve(target).name, precision="f32")
     )
     return pipeline.report, blobs.path(bundle.sha256)
 

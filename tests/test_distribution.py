@@ -43,12 +43,11 @@ def test_the_example_classifies_its_held_out_digits(tmp_path):
 
 
 def test_generated_files_are_current(tmp_path):
-    for folder in "src", "docs":
-        (tmp_path / folder).mkdir()
+    (tmp_path / "docs").mkdir()
     for script in ROOT.glob("tools/generate_*.py"):
         output_of(sys.executable, script, tmp_path)
     generated = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(generated) == 7
+    assert len(generated) == 16
     for path in generated:
         assert path.read_text() == (ROOT / path.relative_to(tmp_path)).read_text(), (
             "run: make generate"

@@ -1,38 +1,35 @@
 """`tensormill.compile`."""
 
-import operator
-import os
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
-from tensormill import targets
-from tensormill.errors import Error, InputError
-from tensormill.files import PathLike, output_file, read_npz
+from tensormill import specs, targets
+from tensormill.errors import Error
+from tensormill.files import PathLike, output_file
 from tensormill.messages import to_dict
 from tensormill.pipeline import stages
 from tensormill.pipeline.cached import Cached
 from tensormill.pipeline.flow import Pipeline, Progress
 from tensormill.pipeline.isolated import Isolated
-from tensormill.runtime import host
+from tensormill.pipeline.stages import Executor
 from tensormill.sources import store_model
+from tensormill.specs import Inputs, Shapes
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
-from tensormill.tensors import DTYPE_NAMES, as_array
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.versions import require_compiler
 
 if TYPE_CHECKING:
     import onnx
 
 ModelSource: TypeAlias = "PathLike | onnx.ModelProto"
 T = TypeVar("T")
-Shapes = Mapping[str, Sequence[int]]
-Inputs = PathLike | Mapping[str, Any]
 
 
 class Build:
@@ -88,23 +85,17 @@ def compile(
         UnsupportedError: The model uses something that cannot be compiled.
         MismatchError: A comparison failed.
     """
-    wanted = pb.CodegenRequest(
-        target=targets.resolve(target, precision).name,
-        precision=precision,
-        options=pb.CodegenOptions(no_winograd=not winograd),
-    )
-    options = _model_options(shapes, input_names, output_names)
+    require_compiler("compile on this machine", "give the address of a service with --server")
+    spec = specs.spec_of(shapes, input_names, output_names, verify=verify, winograd=winograd)
+    spec.target, spec.precision = targets.resolve(target, precision).name, precision
 
-    def build(execute: Cached) -> Build:
-        blobs = execute.cache.blobs
-        request = pb.ImportRequest(
-            model=store_model(model, blobs),
-            options=options,
-            verify=bool(verify),
-            inputs=None if inputs is None else _store_inputs(inputs, blobs),
-        )
+    def build(execute: Executor, blobs: BlobStore) -> Build:
+        specs.name_model(spec, store_model(model, blobs))
+        if inputs is not None:
+            spec.inputs = put_arrays(blobs, specs.input_arrays(inputs)).sha256
         pipeline = Pipeline(execute, _progress)
-        bundle = pipeline.build(request, wanted, host.describe())
+        source = specs.import_request(spec, blobs.describe)
+        bundle = pipeline.build(source, specs.codegen_request(spec))
         return Build(blobs.path(bundle.sha256), to_dict(pipeline.report))
 
     return _locally(build)
@@ -118,23 +109,27 @@ def check(
     output_names: Sequence[str],
 ) -> pb.CheckReply:
     """Find the unsupported nodes. Every target has a lowering for every op that is imported."""
+    require_compiler("check a model", "compile it on a service with --server")
     targets.resolve(target)
-    options = _model_options(shapes, input_names, output_names)
+    spec = specs.spec_of(shapes, input_names, output_names)
 
-    def ask(execute: Cached) -> pb.CheckReply:
-        request = pb.CheckRequest(model=store_model(model, execute.cache.blobs), options=options)
+    def ask(execute: Executor, blobs: BlobStore) -> pb.CheckReply:
+        specs.name_model(spec, store_model(model, blobs))
+        source = specs.import_request(spec, blobs.describe)
+        request = pb.CheckRequest(model=source.model, options=source.options)
         return execute(stages.CHECK, request).reply
 
     return _locally(ask)
 
 
-def _locally(work: Callable[[Cached], T]) -> T:
+def _locally(work: Callable[[Executor, BlobStore], T]) -> T:
     """Do the work on this machine. If the cache is cleared meanwhile, it starts over once."""
 
     def attempt() -> T:
         cache = LocalCache(cache_folder())
         try:
-            return work(Cached(Isolated(cache.blobs), cache))
+            execute = Cached(Isolated(cache.blobs), cache.entries, cache.blobs.holds)
+            return work(execute, cache.blobs)
         finally:
             cache.trim()
 
@@ -144,47 +139,3 @@ def _locally(work: Callable[[Cached], T]) -> T:
         return attempt()
     except OSError as error:
         raise Error(f"the build failed: {error}", CHECK_FOLDERS) from None
-
-
-def _model_options(
-    shapes: Shapes | None, input_names: Sequence[str], output_names: Sequence[str]
-) -> pb.ModelOptions:
-    options = pb.ModelOptions(
-        input_names=_names("input_names", input_names),
-        output_names=_names("output_names", output_names),
-    )
-    if not isinstance(shapes, Mapping | None):
-        raise InputError("shapes must map input names to shapes", "write {'input': (1, 128)}")
-    for name, shape in (shapes or {}).items():
-        try:
-            dims = [operator.index(size) for size in shape]
-            if min(dims, default=0) < 0:
-                raise ValueError
-            options.shapes[name].CopyFrom(pb.Shape(dims=dims))
-        except (TypeError, ValueError):
-            raise InputError(
-                f"the shape of {name!r} is {shape!r}",
-                "give a size of 0 or more for each axis, such as (1, 128)",
-            ) from None
-    return options
-
-
-def _names(option: str, names: Sequence[str]) -> list[str]:
-    try:
-        listed = [names] if isinstance(names, str) else list(names or ())
-        return [name.encode().decode() for name in dict.fromkeys(listed)]
-    except (AttributeError, TypeError, UnicodeError):
-        raise InputError(f"{option} is {names!r}", "give a list of tensor names") from None
-
-
-def _store_inputs(inputs: Inputs, blobs: BlobStore) -> pb.Blob:
-    given = read_npz(inputs) if isinstance(inputs, str | os.PathLike) else inputs
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
-        raise InputError("inputs must map names to arrays", "write {'input': array}, or a path")
-    arrays = {name: as_array(name, given[name]) for name in sorted(given)}
-    for name, array in arrays.items():
-        if array.dtype.name not in DTYPE_NAMES:
-            raise InputError(
-                f"the array {name!r} has type {array.dtype}", "give only the inputs, as numbers"
-            )
-    return put_arrays(blobs, arrays)

@@ -5,10 +5,17 @@ from typing import Any
 AVOID_NODES = "export the model without them, or cut them off with --input-name and --output-name"
 
 
+def printable(text: object) -> str:
+    """A name from a model must not be able to steer a terminal, or forge a line of a log."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 class Error(Exception):
     """Base of every tensormill error. Raised as it is, the failure is not the input's fault."""
 
     exit_code = 1
+    # What the service calls it.
+    _kind = "internal"
 
     def __init__(self, cause: str, next_step: str = "") -> None:
         super().__init__(f"{cause}\n  {next_step}" if next_step else cause)
@@ -18,17 +25,30 @@ class InputError(Error):
     """The model, data or options are not valid."""
 
     exit_code = 2
+    _kind = "input"
 
 
 class UnsupportedError(InputError):
     """The input is valid, but uses something that tensormill cannot compile."""
 
+    _kind = "unsupported"
+
 
 class MismatchError(Error):
     """A comparison failed, so the binary cannot be trusted. `report` has the figures."""
+
+    _kind = "mismatch"
 
     def __init__(
         self, cause: str, next_step: str = "", report: dict[str, Any] | None = None
     ) -> None:
         super().__init__(cause, next_step)
         self.report = report or {}
+
+
+def of_kind(kind: str, message: str, otherwise: type[Error] = Error) -> Error:
+    """The error that a service reported."""
+    known = {error._kind: error for error in (InputError, UnsupportedError, MismatchError)}
+    error = known.get(kind, otherwise)(message)
+    error._kind = kind
+    return error

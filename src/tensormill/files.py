@@ -97,10 +97,12 @@ def output_file(path: PathLike) -> Iterator[BinaryIO]:
         ) from None
 
 
-def read_npz(path: PathLike) -> Tensors:
+def read_npz(path: PathLike, label: str = "") -> Tensors:
+    """`label` names the file in errors, in place of its path."""
+    label = label or repr(str(path))
     with open_file(path, "inputs file") as file:
         head = file.read(64)
-        refuse_lfs_pointer(head, repr(str(path)))
+        refuse_lfs_pointer(head, label)
         try:
             if head.startswith(b"\x93NUMPY"):
                 raise ValueError("it is an .npy file, whose array has no name")
@@ -113,7 +115,7 @@ def read_npz(path: PathLike) -> Tensors:
                 }
         except (*ZIP_ERRORS, MemoryError) as error:
             raise InputError(
-                f"{str(path)!r} is not an .npz file of numeric arrays: {error}",
+                f"{label} is not an .npz file of numeric arrays: {error}",
                 "save the inputs by name: numpy.savez(path, input_name=array)",
             ) from None
 
@@ -126,8 +128,13 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
 
 
 def write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:
+    with output_file(path) as file:
+        pack_npz(file, arrays)
+
+
+def pack_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
     # numpy.savez takes names as keywords, so it cannot save an output called "file".
-    with output_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)

@@ -1,30 +1,127 @@
-"""Protobuf messages as plain data."""
+"""Protobuf messages as plain data.
 
+It is protobuf's JSON form with snake_case keys, but 64-bit integers stay numbers, every field
+without presence is written, and a `Shape` is a list.
+"""
+
+import base64
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
-from tensormill.v1.stages_pb2 import Blob
+from tensormill.errors import InputError
+from tensormill.v1.stages_pb2 import Blob, Shape
+
+M = TypeVar("M", bound=Message)
+# For each type of field: its name in JSON Schema, and the Python types that it may arrive as.
+SCALARS: dict[int, tuple[str, tuple[type, ...]]] = {
+    Field.TYPE_BOOL: ("boolean", (bool,)),
+    Field.TYPE_BYTES: ("string", (str,)),
+    Field.TYPE_DOUBLE: ("number", (int, float)),
+    Field.TYPE_ENUM: ("string", (str,)),
+    Field.TYPE_INT32: ("integer", (int,)),
+    Field.TYPE_INT64: ("integer", (int,)),
+    Field.TYPE_STRING: ("string", (str,)),
+}
+
+
+def map_values(field: Field) -> Field | None:
+    """The field that describes the values, if this one is a map."""
+    entry = field.message_type
+    return entry.fields_by_name["value"] if entry and entry.GetOptions().map_entry else None
 
 
 def to_dict(message: Message) -> dict[str, Any]:
-    """Like protobuf's JSON form with snake_case keys, but 64-bit integers stay numbers."""
     return {
-        field.name: _plain(getattr(message, field.name))
+        field.name: _plain(field, getattr(message, field.name))
         for field in message.DESCRIPTOR.fields
         if not field.has_presence or message.HasField(field.name)
     }
 
 
-def _plain(value: Any) -> Any:
+def _plain(field: Any, value: Any) -> Any:
+    if isinstance(value, Shape):
+        return list(value.dims)
+    if isinstance(value, Timestamp):
+        return value.ToJsonString()
     if isinstance(value, Message):
         return to_dict(value)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, int) and field.enum_type:
+        return field.enum_type.values_by_number[value].name
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {key: _plain(value[key]) for key in sorted(value)}
-    return [_plain(item) for item in value]
+        return {key: _plain(map_values(field), value[key]) for key in sorted(value)}
+    return [_plain(field, item) for item in value]
+
+
+def from_dict(kind: type[M], data: object, label: str, *, strict: bool = True) -> M:
+    """Raises `InputError`, with the place of the fault. Unless strict, unknown keys are skipped."""
+    message = kind()
+    _fill(message, data, label, strict)
+    return message
+
+
+def _fill(message: Any, data: Any, place: str, strict: bool) -> None:
+    if isinstance(message, Shape):
+        message.SetInParent()
+        _set(message, message.DESCRIPTOR.fields[0], data, place, strict)
+        return
+    if isinstance(message, Timestamp):
+        message.FromJsonString(_typed(data, (str,), "string", place))
+        return
+    fields = message.DESCRIPTOR.fields_by_name
+    for name, value in _typed(data, (dict,), "object", place).items():
+        if name not in fields and strict:
+            raise InputError(f"{place} has no field {name[:80]!r}", f"use {', '.join(fields)}")
+        if name in fields and value is not None:
+            _set(message, fields[name], value, f"{place}.{name}", strict)
+
+
+def _set(message: Any, field: Any, value: Any, place: str, strict: bool) -> None:
+    held = getattr(message, field.name)
+    try:
+        if values := map_values(field):
+            for key, item in _typed(value, (dict,), "object", place).items():
+                key.encode()
+                if values.message_type:
+                    _fill(held[key], item, f"{place}[{key[:80]!r}]", strict)
+                else:
+                    held[key] = _scalar(values, item, f"{place}[{key[:80]!r}]")
+        elif field.is_repeated:
+            for index, item in enumerate(_typed(value, (list,), "array", place)):
+                if field.message_type:
+                    _fill(held.add(), item, f"{place}[{index}]", strict)
+                else:
+                    held.append(_scalar(field, item, f"{place}[{index}]"))
+        elif field.message_type:
+            held.SetInParent()
+            _fill(held, value, place, strict)
+        else:
+            setattr(message, field.name, _scalar(field, value, place))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{place} is not valid: {str(error)[:200]}", "correct it") from None
+
+
+def _scalar(field: Any, value: Any, place: str) -> Any:
+    name, types = SCALARS[field.type]
+    if name == "integer" and type(value) is float and value.is_integer():
+        return int(value)
+    _typed(value, types, name, place)
+    if isinstance(value, str):
+        value.encode()  # JSON can spell half of a surrogate pair
+    return base64.b64decode(value, validate=True) if field.type == Field.TYPE_BYTES else value
+
+
+def _typed(value: Any, types: tuple[type, ...], name: str, place: str) -> Any:
+    if type(value) not in types:
+        raise InputError(f"{place} is {repr(value)[:80]}", f"give a JSON {name}")
+    return value
 
 
 def blobs_in(message: Message) -> Iterator[Blob]:
@@ -40,3 +137,7 @@ def blobs_in(message: Message) -> Iterator[Blob]:
         for item in value.values() if isinstance(value, Mapping) else value:
             if isinstance(item, Message):
                 yield from blobs_in(item)
+
+
+def digests_in(message: Message) -> list[str]:
+    return list(dict.fromkeys(blob.sha256 for blob in blobs_in(message)))

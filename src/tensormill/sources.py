@@ -1,4 +1,4 @@
-"""Brings a model into the blob store from wherever the user has it."""
+"""Brings a model into a blob store from wherever the user has it."""
 
 import io
 import mmap
@@ -6,15 +6,14 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from tensormill import external_data, limits
 from tensormill.errors import Error, InputError, UnsupportedError
 from tensormill.files import PathLike, open_file, refuse_lfs_pointer
-from tensormill.store.blobs import BlobStore
-from tensormill.v1.stages_pb2 import SourceModel
+from tensormill.v1.stages_pb2 import Blob, SourceModel
 
 _HUB = "hf://"
 _EXPORT = "export the model with torch.onnx.export, and compile that file"
@@ -29,7 +28,11 @@ _OTHER_FORMATS = [
 ]
 
 
-def store_model(model: object, blobs: BlobStore) -> SourceModel:
+class Sink(Protocol):
+    def put(self, source: BinaryIO) -> Blob: ...
+
+
+def store_model(model: object, blobs: Sink) -> SourceModel:
     """`model` is a path, an hf:// address or an `onnx.ModelProto`."""
     if isinstance(model, Message) and model.DESCRIPTOR.name == "ModelProto":
         return _store_proto(model, blobs)
@@ -59,7 +62,7 @@ def model_files(model: PathLike) -> tuple[Path, dict[str, Path]]:
     else:
         path, neighbour = Path(model), partial(_beside, Path(model))
     with open_file(path, "model") as file:
-        _check_format(file, repr(str(model)))
+        check_format(file, repr(str(model)))
         locations = _external_locations(file)
     return path, {name: neighbour(external_data.relative_path(name)) for name in locations}
 
@@ -71,14 +74,14 @@ def _too_large(label: str) -> InputError:
     )
 
 
-def _store_proto(model: Message, blobs: BlobStore) -> SourceModel:
+def _store_proto(model: Message, blobs: Sink) -> SourceModel:
     try:
         return SourceModel(onnx=blobs.put(io.BytesIO(model.SerializeToString(deterministic=True))))
     except (EncodeError, ValueError):
         raise _too_large("the model") from None
 
 
-def _check_format(file: BinaryIO, label: str) -> None:
+def check_format(file: BinaryIO, label: str) -> None:
     head = file.read(64)
     refuse_lfs_pointer(head, label)
     if not head:

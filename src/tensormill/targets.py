@@ -31,6 +31,8 @@ class Family:
     targets: Sequence[Target]
     # The target that the family's bare name stands for.
     default: Callable[[], Target]
+    # What the bare name stands for in a service, which cannot see the caller's machine.
+    common: str
     # "module:attribute" of the back end, which only the codegen stage imports.
     backend: str
 

@@ -80,6 +80,19 @@ def as_array(name: str, value: object) -> Array:
     return array
 
 
+def numeric_arrays(given: object) -> Tensors:
+    """A user's inputs, in the order of their names."""
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise InputError("inputs must map names to arrays", "write {'input': array}, or a path")
+    arrays = {name: as_array(name, given[name]) for name in sorted(given)}
+    for name, array in arrays.items():
+        if array.dtype.name not in DTYPE_NAMES:
+            raise InputError(
+                f"the array {name!r} has type {array.dtype}", "give only the inputs, as numbers"
+            )
+    return arrays
+
+
 def _fit(array: Array, info: TensorInfo) -> Array:
     if array.dtype != info.dtype:
         raise InputError(

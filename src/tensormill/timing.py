@@ -5,10 +5,14 @@ import timeit
 from collections.abc import Callable, Mapping
 from operator import truediv
 from statistics import median
+from typing import TypeVar
 
 _BLOCK_SECONDS = 0.05
 # Lets the previous engine's threads stop spinning.
 _SETTLE_SECONDS = 0.1
+_QUICK_SECONDS = 0.3
+_MAX_QUICK_RUNS = 15
+T = TypeVar("T")
 
 
 def race(engines: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
@@ -29,3 +33,12 @@ def race(engines: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
 def speedup(ours: list[float], theirs: list[float]) -> float:
     """The median of the rounds' ratios, in which the drift cancels."""
     return float(median(map(truediv, theirs, ours)))
+
+
+def repeat(run: Callable[[], T]) -> list[T]:
+    """The results of as many runs as a quick timing has room for."""
+    deadline = time.perf_counter() + _QUICK_SECONDS
+    results = [run()]
+    while len(results) < _MAX_QUICK_RUNS and time.perf_counter() < deadline:
+        results.append(run())
+    return results

@@ -1,10 +1,14 @@
 """Versions of the code and tools that decide what a stage makes."""
 
 import hashlib
+import re
 from functools import cache
-from importlib.metadata import entry_points, version
+from importlib.metadata import PackageNotFoundError, entry_points, version
 from importlib.util import find_spec
 from pathlib import Path
+
+from tensormill.errors import InputError
+from tensormill.targets import families
 
 # These shape the bytes of a bundle. NumPy does so through constant folding.
 _TOOLCHAIN = ("tensormill", "numpy", "onnx", "xtc-mlir-python-bindings", "ziglang")
@@ -12,18 +16,40 @@ _SOURCES = (".py", ".c", ".h")
 
 
 @cache
+def _installed(name: str) -> str:
+    """Empty for a package that is not installed, as the compiler's are not with the client."""
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return ""
+
+
+def product_version() -> str:
+    return _installed("tensormill") or _installed("tensormill-client")
+
+
+def require_compiler(doing: str, instead: str = "") -> None:
+    if not _installed("tensormill"):
+        swap = "uninstall tensormill-client and install tensormill"
+        raise InputError(
+            f"tensormill-client cannot {doing}", f"{instead}, or {swap}" if instead else swap
+        )
+
+
 def toolchain() -> dict[str, str]:
-    return {name: version(name) for name in _TOOLCHAIN}
+    return {name: _installed(name) for name in _TOOLCHAIN}
 
 
 @cache
 def stage_version(stage: str) -> str:
     """Changes with any edit to the stage's code, so a checkout never sees a stale result."""
-    points = list(entry_points(group="tensormill.stages", name=stage))
+    modules = [point.module for point in entry_points(group="tensormill.stages", name=stage)]
     if stage == "codegen":
-        points += entry_points(group="tensormill.targets")
-    packages = sorted({"tensormill", *(point.module.partition(".")[0] for point in points)})
-    return repr((toolchain(), version("onnxruntime"), [_source_digest(p) for p in packages]))
+        modules += [family.backend for family in families().values()]
+        modules += [point.module for point in entry_points(group="tensormill.targets")]
+    packages = sorted({"tensormill", *(re.split("[.:]", module)[0] for module in modules)})
+    parts = (toolchain(), _installed("onnxruntime"), [_source_digest(p) for p in packages])
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @cache

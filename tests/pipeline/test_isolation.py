@@ -10,7 +10,8 @@ import pytest
 
 import tensormill
 from support import DIGITS, verdicts
-from tensormill.pipeline import frames, isolated
+from tensormill.pipeline import frames
+from tensormill.pipeline.children import Child
 
 
 def test_a_script_needs_no_main_guard_and_never_imports_the_compiler(cache, tmp_path):
@@ -28,26 +29,26 @@ def test_a_script_needs_no_main_guard_and_never_imports_the_compiler(cache, tmp_
 
 
 def test_a_child_that_aborts_is_an_error_and_the_next_build_works(cache, monkeypatch):
-    call = isolated._Child.call
+    call = Child.call
 
     def aborted(child, message):
         os.kill(child.process.pid, signal.SIGABRT)
         return call(child, message)
 
     with monkeypatch.context() as patch:
-        patch.setattr(isolated._Child, "call", aborted)
+        patch.setattr(Child, "call", aborted)
         with pytest.raises(tensormill.Error, match=r"import stage crashed \(Aborted\)"):
             tensormill.compile(DIGITS)
     assert verdicts(tensormill.compile(DIGITS)) == ["passed"] * 3
 
 
 def test_an_interrupted_build_stops_its_child(cache, monkeypatch):
-    children, call = [], isolated._Child.call
+    children, call = [], Child.call
 
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(isolated._Child, "call", lambda c, m: (children.append(c), call(c, m)))
+    monkeypatch.setattr(Child, "call", lambda c, m: (children.append(c), call(c, m)))
     monkeypatch.setattr(frames, "receive", interrupt)
     with pytest.raises(KeyboardInterrupt):
         tensormill.compile(DIGITS)

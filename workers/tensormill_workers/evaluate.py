@@ -1,36 +1,32 @@
 """The evaluate stage: the binary against the final IR, and its time per layer."""
 
 import ctypes
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
-from typing import TypeVar
 
 import numpy as np
 
 from tensormill.checks import compare
 from tensormill.checks.sketch import first_bad_layer, sketch, sketch_error
 from tensormill.errors import InputError
+from tensormill.pipeline.flow import not_run
+from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import Model, obstacle
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors, dtype_named
+from tensormill.timing import repeat
 from tensormill.v1.bundle_pb2 import Layer, StridedTensor
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, LayerResult
-
-_TIMING_SECONDS = 0.3
-_MAX_TIMED_RUNS = 15
-T = TypeVar("T")
 
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     blobs.describe(request.bundle.sha256)  # if it has gone, that is not bad input
     with Bundle(blobs.path(request.bundle.sha256)) as bundle:
         if reason := obstacle(bundle):
-            skipped = Comparison(name="binary", verdict=compare.NOT_MADE, detail=reason)
-            return EvaluateReply(ran_on="not-run", comparison=skipped)
+            return not_run(reason)
         model = Model(bundle, threads=1)
     layers, sample = bundle.manifest.signatures[0].layers, request.sample
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
@@ -39,7 +35,7 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     except InputError as error:  # the evaluator accepted these inputs
         cause = str(error).splitlines()[0]
         failed = Comparison(name="binary", verdict=compare.FAILED, detail=cause)
-        return EvaluateReply(ran_on="hardware", comparison=failed)
+        return EvaluateReply(ran_on="hardware", device=host.name(), comparison=failed)
 
     comparison = compare.compare(
         "binary", outputs, expected, sample.tolerances, lambda: sample.noise
@@ -49,9 +45,10 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     if sample.HasField("source_outputs"):
         expected = get_arrays(blobs, sample.source_outputs)
 
-    profiles = _repeat(lambda: model._profile(inputs)[1])
+    profiles = repeat(lambda: model._profile(inputs)[1])
     return EvaluateReply(
         ran_on="hardware",
+        device=host.name(),
         comparison=comparison,
         outputs=compare.differences(outputs, expected),
         layers=[
@@ -83,11 +80,3 @@ def _array_at(address: int, tensor: StridedTensor) -> Array:
     strides = [stride * dtype.itemsize for stride in tensor.strides]
     bits = np.lib.stride_tricks.as_strided(first.view(f"u{dtype.itemsize}"), tensor.shape, strides)
     return bits.view(dtype)
-
-
-def _repeat(run: Callable[[], T]) -> list[T]:
-    deadline = time.perf_counter() + _TIMING_SECONDS
-    results = [run()]
-    while len(results) < _MAX_TIMED_RUNS and time.perf_counter() < deadline:
-        results.append(run())
-    return results

@@ -10,14 +10,16 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.external_data import all_tensors, external_info
+from tensormill.external_data import all_tensors, external_info, relative_path
+from tensormill.files import refuse_lfs_pointer
 from tensormill.ir import top
 from tensormill.ir.dtypes import DTYPES
 from tensormill.ir.value import InvalidOp, TensorType
+from tensormill.sources import check_format
 from tensormill.store.arrays import Deferred, Located, locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, DType
-from tensormill.v1.stages_pb2 import SourceModel
+from tensormill.v1.stages_pb2 import Blob, SourceModel
 
 # ONNX's shape inference reads small tensors, and cannot when they are external.
 _MIN_WEIGHT_ELEMENTS = 256
@@ -87,6 +89,8 @@ def read_model(source: SourceModel, blobs: BlobStore) -> tuple[onnx.ModelProto, 
 
 
 def _parse(source: SourceModel, blobs: BlobStore) -> onnx.ModelProto:
+    with blobs.path(source.onnx.sha256).open("rb") as file:
+        check_format(file, "the model")  # an upload has had no other check
     try:
         model = onnx.ModelProto.FromString(blobs.path(source.onnx.sha256).read_bytes())
     except (DecodeError, UnicodeDecodeError):
@@ -122,17 +126,29 @@ def _embedded_array(tensor: TensorProto) -> Array:
         raise InputError(f"tensor {tensor.name!r} is damaged: {error}", _AGAIN) from None
 
 
+def _external_blob(location: str, source: SourceModel) -> Blob | None:
+    """An uploaded file is called "w.bin" where the model may say "./w.bin"."""
+    if not isinstance(location, str):
+        return None
+    given = source.external_data
+    return given[location] if location in given else given.get(str(relative_path(location)))
+
+
 def _array(tensor: TensorProto, source: SourceModel, blobs: BlobStore) -> Array:
     info = external_info(tensor)
     if info is None:
         return _embedded_array(tensor)
     location, declared = info["location"], _declared_type(tensor)
-    if not isinstance(location, str) or location not in source.external_data:
+    blob = _external_blob(location, source)
+    if blob is None:
         raise InputError(
             f"tensor {tensor.name!r} is stored in {location!r}, which did not come with the model",
-            "give the path of the model's file, with its external data beside it",
+            "give the path of the model's file, with its external data beside it. Over REST,"
+            " send each such file as an external_data part",
         )
-    blob, count = source.external_data[location], math.prod(declared.shape)
+    with blobs.path(blob.sha256).open("rb") as file:
+        refuse_lfs_pointer(file.read(64), f"external data {location!r}")
+    count = math.prod(declared.shape)
     size = count * declared.dtype.itemsize
     try:
         offset, length = int(info.get("offset", 0)), int(info.get("length", size))

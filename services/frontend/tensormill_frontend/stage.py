@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tensormill.errors import AVOID_NODES, UnsupportedError
 from tensormill.ir import serial
-from tensormill.store.arrays import get_arrays
+from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import fit_inputs
 from tensormill.v1 import stages_pb2 as pb
@@ -19,7 +19,7 @@ _NODES_IN_AN_ERROR = 8
 
 def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
     model, weights = read_model(request.model, blobs)
-    given = get_arrays(blobs, request.inputs) if request.HasField("inputs") else None
+    given = get_inputs(blobs, request.inputs) if request.HasField("inputs") else None
     selection = select(model, weights, request.options, given or {})
     model = selection.model
     importer = Importer(model, weights)

@@ -3,10 +3,14 @@
 import os
 import signal
 import sys
+from importlib.metadata import entry_points
 
-from tensormill.cli import display
+import typer
+
+from tensormill.cli import display, jobs
 from tensormill.cli.commands import app
 from tensormill.errors import Error
+from tensormill.versions import require_compiler
 
 
 def main() -> None:
@@ -21,7 +25,21 @@ def main() -> None:
         sys.exit(error.exit_code)
 
 
+def _add_commands() -> None:
+    """The services' commands come as entry points, since the client has only some of them."""
+    app.add_typer(jobs.app, name="jobs")
+    points = entry_points(group="tensormill.commands")
+    for point in sorted(points, key=lambda point: point.name):
+        if isinstance(command := point.load(), typer.Typer):
+            app.add_typer(command, name=point.name)
+        else:
+            app.command(point.name)(command)
+    if sys.argv[1:2] in (["serve"], ["stage"], ["tokens"]):
+        require_compiler("run a service")
+
+
 def _run() -> None:
+    _add_commands()
     try:
         try:
             app(prog_name="tensormill")

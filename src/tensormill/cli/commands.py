@@ -3,29 +3,33 @@
 import os
 import sys
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from tensormill import api, targets, timing
 from tensormill.checks.seeding import seeded_inputs
-from tensormill.cli import display
+from tensormill.cli import display, jobs
 from tensormill.cli.options import (
     BundleArgument,
+    CaFileOption,
     InputNameOption,
     JsonOption,
     ModelArgument,
     OutputNameOption,
+    ServerOption,
     ShapeOption,
     TargetOption,
+    TokenOption,
+    WaitForDeviceOption,
     check_output,
     parse_shapes,
 )
-from tensormill.errors import AVOID_NODES, InputError, MismatchError, UnsupportedError
+from tensormill.client.service import Client
+from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
 from tensormill.files import read_npz, write_npz
 from tensormill.messages import to_dict
 from tensormill.peer import SAME_MODEL, peer_run
@@ -33,6 +37,7 @@ from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import load
 from tensormill.sources import model_files
+from tensormill.versions import product_version, require_compiler
 
 app = typer.Typer(
     add_completion=False,
@@ -46,7 +51,7 @@ _THREADS = typer.Option("--threads", envvar="TENSORMILL_THREADS", help="Threads 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"tensormill {version('tensormill')}")
+        print(f"tensormill {product_version()}")
         raise typer.Exit
 
 
@@ -80,37 +85,41 @@ def compile_model(
     winograd: Annotated[
         bool, typer.Option(help="Use Winograd's method for the convolutions that it speeds up.")
     ] = True,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    wait_for_device: WaitForDeviceOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Compile a model to a bundle, and check it against ONNX Runtime."""
+    """Compile a model to a bundle and check it, here or on a service."""
     check_output(output, inputs)
     if os.access(output, os.F_OK):
         path, external = model_files(model)
         check_output(output, path, *external.values())
-    try:
+    options: dict[str, Any] = {
+        "shapes": parse_shapes(shape),
+        "inputs": inputs,
+        "input_names": input_name or (),
+        "output_names": output_name or (),
+        "verify": verify,
+        "winograd": winograd,
+    }
+    if wait_for_device and not server:
+        raise InputError("--wait-for-device is for a service's workers", "give --server too")
+
+    def here() -> api.Build:
         with display.progress() as progress:
-            build = api.compile(
-                model,
-                target,
-                precision,
-                shapes=parse_shapes(shape),
-                inputs=inputs,
-                input_names=input_name or (),
-                output_names=output_name or (),
-                verify=verify,
-                winograd=winograd,
-                _progress=progress,
+            return api.compile(model, target, precision, **options, _progress=progress)
+
+    def there() -> api.Build:
+        client = Client(server, token, ca_file=ca_file)
+        with display.progress("uploading"):
+            job = client.submit(
+                model, target, precision, **options, wait_for_device=wait_for_device
             )
-    except MismatchError as error:
-        if json:
-            display.json(error.report)
-        raise
-    build.save(output)
-    display.remarks(build.report, verify)
-    if json:
-        display.json(build.report)
-    else:
-        display.summary(build.report, output)
+        return jobs.follow(job, owned=True)
+
+    jobs.deliver(there if server else here, output, verify, json)
 
 
 @app.command()
@@ -151,6 +160,7 @@ def bench(
     results = model.run(arrays)
     engines: dict[str, Callable[[], object]] = {"tensormill": lambda: model.run(arrays)}
     if against:
+        require_compiler("run ONNX Runtime", "leave out --against")
         peer = engines["onnxruntime"] = peer_run(model_files(against)[0], arrays, threads)
         if {n: np.shape(x) for n, x in peer().items()} != {n: x.shape for n, x in results.items()}:
             raise InputError(f"{against!r} has other outputs than the bundle", SAME_MODEL)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from json import dumps
 from typing import Any
 
@@ -11,6 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tensormill.checks.compare import PASSED
+from tensormill.errors import printable
+from tensormill.messages import to_dict
 from tensormill.pipeline.flow import Progress
 from tensormill.tensors import Tensors, format_shape
 from tensormill.v1.report_pb2 import StageTime
@@ -24,19 +27,14 @@ _COMPARED = {
 }
 
 
-def _printable(text: object) -> str:
-    """A name from a model must not be able to steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
 def _say(text: str = "", style: str = "", prefix: str = "", stderr: bool = False) -> None:
-    body = "\n".join(map(_printable, text.split("\n")))
+    body = "\n".join(map(printable, text.split("\n")))
     line = Text.assemble((prefix, style), body) if prefix else Text(body, style)
     Console(stderr=stderr).print(line, soft_wrap=True)
 
 
-def _table(title: str, rows: Iterable[Sequence[object]]) -> None:
-    cells = [[_printable(cell) for cell in row] for row in rows]
+def table(title: str, rows: Iterable[Sequence[object]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells)]
     if title and cells:
         _say(title, "bold")
@@ -48,6 +46,10 @@ def _table(title: str, rows: Iterable[Sequence[object]]) -> None:
 def _duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"
+
+
+def _took(timing: Data) -> str:
+    return "cached" if timing["cached"] else f"{timing['seconds']:.1f} s"
 
 
 def _size(count: int) -> str:
@@ -66,22 +68,21 @@ def error(problem: Exception) -> None:
     _say(str(problem), "bold red", "error: ", stderr=True)
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     _say(text, "cyan", "note: ", stderr=True)
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
+def progress(at_first: str = "reading the model") -> Iterator[Progress]:
     """A line for each stage that ends, and on a terminal, a spinner for the one under way."""
     console = Console(stderr=True)
-    spinner = console.status("reading the model")
+    spinner = console.status(at_first)
 
     def tell(name: str, timing: StageTime | None) -> None:
         if timing is None:
             spinner.update(name)
         else:
-            took = "cached" if timing.cached else f"{timing.seconds:.1f} s"
-            console.print(Text(f"{name:<10}{took}", "dim"))
+            console.print(Text(f"{printable(name):<10}{_took(to_dict(timing))}", "dim"))
 
     if sys.stderr.isatty():
         spinner.start()
@@ -94,7 +95,7 @@ def progress() -> Iterator[Progress]:
 def remarks(report: Data, verify: bool) -> None:
     """The choices made for the user, and each comparison that was asked for and did not pass."""
     for text in report["notes"]:
-        _note(text)
+        note(text)
     for comparison in report["comparisons"]:
         if verify and comparison["verdict"] != PASSED:
             what = f"{_COMPARED[comparison['name']]}: {comparison['verdict'].replace('-', ' ')}"
@@ -104,8 +105,8 @@ def remarks(report: Data, verify: bool) -> None:
 def summary(report: Data, output: str) -> None:
     size = _size(report["bundle_bytes"])
     _say(f"Wrote {output}: {report['target']}, {report['precision']}, {size}", "bold green")
-    _table("Inputs", _tensor_rows(report["inputs"]))
-    _table(
+    table("Inputs", _tensor_rows(report["inputs"]))
+    table(
         "Outputs",
         (
             (o["name"], f"cosine {o['cosine']:.7f}", f"largest error {o['max_error']:.1e}")
@@ -114,13 +115,13 @@ def summary(report: Data, output: str) -> None:
             for o in report["outputs"]
         ),
     )
-    _table(
+    table(
         f"Comparisons, on {report['sample']} inputs" if report["sample"] else "Comparisons",
         ((_COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
     )
     if latency := report.get("latency_seconds"):
         layers = sorted(report["layers"], key=lambda layer: -layer["seconds"])[:_SLOWEST_LAYERS]
-        _table(
+        table(
             f"One run takes {_duration(latency)} on one thread."
             f" The slowest of {len(report['layers'])} layers:",
             ((_duration(x["seconds"]), x["op"], x["kernel"], x["name"]) for x in layers),
@@ -128,19 +129,19 @@ def summary(report: Data, output: str) -> None:
 
 
 def written(arrays: Tensors, output: str) -> None:
-    _table(f"Wrote {output}", ((n, a.dtype, format_shape(a.shape)) for n, a in arrays.items()))
+    table(f"Wrote {output}", ((n, a.dtype, format_shape(a.shape)) for n, a in arrays.items()))
 
 
 def timings(result: Data) -> None:
     rows = [(name, _duration(seconds)) for name, seconds in result["seconds"].items()]
-    _table(f"One run on {result['threads']} thread(s)", rows)
+    table(f"One run on {result['threads']} thread(s)", rows)
     if "speedup" in result:
         _say(f"tensormill is {result['speedup']:.2f} times as fast as ONNX Runtime")
 
 
 def findings(reply: Data) -> None:
     for text in reply["notes"]:
-        _note(text)
+        note(text)
     if count := reply["checked_by_name"]:
         unsure = (
             f"only the operator's name was checked for {count} node(s) whose shapes are unknown"
@@ -149,7 +150,7 @@ def findings(reply: Data) -> None:
             "check again once these are dealt with" if reply["unsupported"] else "give --shape"
         )
         _say(f"{unsure}: {next_step}", "yellow", "warning: ", stderr=True)
-    _table("", ((node["op"], node["name"], node["reason"]) for node in reply["unsupported"]))
+    table("", ((node["op"], node["name"], node["reason"]) for node in reply["unsupported"]))
     if not reply["unsupported"]:
         _say(f"No unsupported node among {reply['nodes']}", "green")
 
@@ -157,10 +158,10 @@ def findings(reply: Data) -> None:
 def manifest(data: Data) -> None:
     _say(f"{data['target']}, {data['precision']}, bundle format {data['format_version']}", "bold")
     for signature in data["signatures"]:
-        _table("Inputs", _tensor_rows(signature["inputs"]))
-        _table("Outputs", _tensor_rows(signature["outputs"]))
+        table("Inputs", _tensor_rows(signature["inputs"]))
+        table("Outputs", _tensor_rows(signature["outputs"]))
         _say(f"{len(signature['layers'])} layers, in an arena of {_size(signature['arena_bytes'])}")
-    _table("Built with", data["toolchain"].items())
+    table("Built with", data["toolchain"].items())
     _say(f"Stages for --stage: {', '.join(listing['stage'] for listing in data['listings'])}")
 
 
@@ -176,5 +177,45 @@ def targets(described: Iterable[Data]) -> None:
         )
         for t in described
     ]
-    _table("", [header, *rows])
+    table("", [header, *rows])
     _say("A family's name alone, such as cpu, is the best of its targets that runs here.")
+
+
+def _moment(timestamp: str) -> str:
+    return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def jobs(listed: Sequence[Data]) -> None:
+    rows = [
+        (
+            job["id"],
+            job["state"],
+            _moment(job["created"]),
+            job["kind"].lower(),
+            job["spec"]["target"],
+            job["spec"]["name"],
+        )
+        for job in listed
+    ]
+    if rows:
+        table("", [("JOB", "STATE", "SUBMITTED", "KIND", "TARGET", "NAME"), *rows])
+    else:
+        note("there are no such jobs")
+
+
+def job(data: Data) -> None:
+    spec, latency = data["spec"], data.get("latency_seconds")
+    facts = {
+        "name": spec["name"],
+        "target": f"{spec['target']}, {spec['precision']}",
+        "runs the bundle of" if data["kind"] == "RUN" else "re-runs": data["parent"],
+        "submitted": _moment(data["created"]),
+        "ended": _moment(data["finished"]) if "finished" in data else "",
+        **{timing["name"]: _took(timing) for timing in data["stages"]},
+        "now": data["message"] if "finished" not in data else "",
+        "ran on": data["device"],
+        "one run": _duration(latency) if latency else "",
+    }
+    table(f"Job {data['id']}: {data['state']}", (fact for fact in facts.items() if fact[1]))
+    if data["error"]:
+        _say(data["error"], "red" if data["state"] == "FAILED" else "")

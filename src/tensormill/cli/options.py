@@ -33,6 +33,21 @@ OutputNameOption = Annotated[
     list[str] | None,
     typer.Option("--output-name", metavar="TENSOR", help="End at this tensor. Repeatable."),
 ]
+ServerOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="TENSORMILL_SERVER", help="The address of a service."),
+]
+TokenOption = Annotated[
+    str | None, typer.Option(envvar="TENSORMILL_TOKEN", help="For a service that has tokens.")
+]
+CaFileOption = Annotated[
+    Path | None,
+    typer.Option(envvar="TENSORMILL_CA_FILE", help="Trust this authority for the service's TLS."),
+]
+WaitForDeviceOption = Annotated[
+    bool,
+    typer.Option("--wait-for-device", help="If the service has no worker for the target, wait."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 

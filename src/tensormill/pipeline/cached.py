@@ -1,31 +1,63 @@
 """An executor that answers from the cache when it can."""
 
 import hashlib
+import hmac
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
 from tensormill.messages import blobs_in
 from tensormill.pipeline.stages import Executor, Reply, Request, Result, Stage
-from tensormill.store.cache import LocalCache
-from tensormill.versions import stage_version
+from tensormill.v1.stages_pb2 import Blob
+
+_SEAL_BYTES = 32
 
 
-def cache_key(stage: Stage[Request, Reply], request: Request) -> str:
-    prefix = f"{stage.name}\0{stage_version(stage.name)}\0".encode()
-    return hashlib.sha256(prefix + request.SerializeToString(deterministic=True)).hexdigest()
+class Entries(Protocol):
+    """Where replies are kept. It may lose or damage any of them, but never raises."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, value: bytes) -> None: ...
+
+
+class Versioned(Executor, Protocol):
+    def versions(self, stage: Stage[Request, Reply]) -> Iterable[str]:
+        """The versions of the stage that could answer a call now."""
 
 
 @dataclass(frozen=True)
 class Cached:
-    inner: Executor
-    cache: LocalCache
+    """Each entry starts with a seal over its key and content, so damage reads as a miss."""
+
+    inner: Versioned
+    entries: Entries
+    # Whether a blob can be used, now and until the build ends.
+    holds: Callable[[Blob], bool]
+    # Only those with the same secret share entries, or can make one that is believed.
+    secret: bytes = b""
 
     def __call__(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
-        key = cache_key(stage, request)
-        if (entry := self.cache.get(key)) is not None:
-            reply = stage.reply.FromString(entry)
-            if all(map(self.cache.blobs.holds, blobs_in(reply))):
-                return Result(reply, cached=True)
+        encoded = request.SerializeToString(deterministic=True)
+
+        def key_for(version: str) -> str:
+            return self._sign(f"key\0{stage.name}\0{version}\0", encoded).hex()
+
+        for version in self.inner.versions(stage):
+            if (value := self._get(key_for(version))) is not None:
+                reply = stage.reply.FromString(value)
+                if all(map(self.holds, blobs_in(reply))):
+                    return Result(reply, cached=True, version=version)
         result = self.inner(stage, request)
         if stage.cacheable(result.reply):
-            self.cache.put(key, result.reply.SerializeToString(deterministic=True))
+            key, value = key_for(result.version), result.reply.SerializeToString(deterministic=True)
+            self.entries.put(key, self._sign(key, value) + value)
         return result
+
+    def _get(self, key: str) -> bytes | None:
+        entry = self.entries.get(key) or b""
+        seal, value = entry[:_SEAL_BYTES], entry[_SEAL_BYTES:]
+        return value if hmac.compare_digest(seal, self._sign(key, value)) else None
+
+    def _sign(self, prefix: str, data: bytes) -> bytes:
+        return hmac.digest(self.secret, prefix.encode() + data, hashlib.sha256)

@@ -1,58 +1,72 @@
 """The child process: it answers stage calls on its standard input until that closes."""
 
 import ctypes
+import fcntl
 import gc
 import os
 import queue
+import resource
 import shutil
+import signal
 import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import IO
 
-from tensormill.errors import Error, InputError, UnsupportedError
-from tensormill.pipeline import frames
-from tensormill.pipeline.stages import REQUEST_TYPES
-from tensormill.store.blobs import BlobStore
+from tensormill.errors import Error
+from tensormill.pipeline import frames, stages
+from tensormill.pipeline.failures import failed
+from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS
-from tensormill.v1.stages_pb2 import Call, Failure, Outcome
+from tensormill.v1.stages_pb2 import ChildCall, Outcome
 
 _STAGES = entry_points(group="tensormill.stages")
 
 
-def answer(call: Call) -> Outcome:
+def answer(asked: ChildCall) -> Outcome:
+    call = asked.call
     try:
         Path(tempfile.gettempdir()).mkdir(0o700, exist_ok=True)  # a cleaner may have taken it
-        request = REQUEST_TYPES[call.stage].FromString(call.request)
-        reply = _STAGES[call.stage].load()(request, BlobStore(Path(call.blob_folder)))
+        request = stages.BY_NAME[call.stage].request.FromString(call.request)
+        with _locked(asked.lock_file):
+            reply = _STAGES[call.stage].load()(request, BlobStore(Path(asked.blob_folder)))
         return Outcome(reply=reply.SerializeToString(deterministic=True))
     except Exception as error:
-        return Outcome(failure=_failure(call, error))
+        return failed(_explained(asked, error))
 
 
-def _failure(call: Call, error: Exception) -> Failure:
-    if isinstance(error, UnsupportedError):
-        return Failure(kind=Failure.UNSUPPORTED, message=str(error))
-    if isinstance(error, InputError):
-        return Failure(kind=Failure.INPUT, message=str(error))
-    if isinstance(error, FileNotFoundError) and str(error.filename).startswith(call.blob_folder):
-        return Failure(kind=Failure.LOST_BLOB, message=f"the cache lost {error.filename}")
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """The lock is this process's, so it lasts exactly as long as the work can."""
+    if not path:
+        yield
+        return
+    with Path(path).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _explained(asked: ChildCall, error: Exception) -> Error:
+    stage = f"the {asked.call.stage} stage"
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, FileNotFoundError) and str(error.filename).startswith(asked.blob_folder):
+        return LostBlob(f"the cache lost {error.filename}")
     if isinstance(error, MemoryError):
-        error = Error(f"the {call.stage} stage ran out of memory", "try smaller input shapes")
-    elif isinstance(error, OSError):
-        error = Error(
-            f"the {call.stage} stage failed: {error}",
-            CHECK_FOLDERS,
-        )
-    elif not isinstance(error, Error):
-        error = Error(
-            f"the {call.stage} stage failed, which is a fault in tensormill",
-            "please report it with the model and this trace:\n" + traceback.format_exc(),
-        )
-    return Failure(kind=Failure.INTERNAL, message=str(error))
+        limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
+        under = "" if limit == resource.RLIM_INFINITY else f", at its limit of {limit / 1e9:.3g} GB"
+        return Error(f"{stage} ran out of memory{under}", "try smaller input shapes")
+    if isinstance(error, OSError):
+        return Error(f"{stage} failed: {error}", CHECK_FOLDERS)
+    return Error(
+        f"{stage} failed, which is a fault in tensormill",
+        "please report it with the model and this trace:\n" + traceback.format_exc(),
+    )
 
 
 def _listen(pipe: IO[bytes], calls: "queue.SimpleQueue[bytes]") -> None:
@@ -60,11 +74,11 @@ def _listen(pipe: IO[bytes], calls: "queue.SimpleQueue[bytes]") -> None:
         calls.put(frame)
     # The caller has gone, so even a call under way is of no use.
     shutil.rmtree(sys.argv[1], ignore_errors=True)
-    os._exit(0)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:
-    """The one argument is a folder for this process's temporary files."""
+    """The arguments are a folder for temporary files, and any stages to import at once."""
     tempfile.tempdir = sys.argv[1]
     # Whatever a library prints must not get into the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
@@ -74,8 +88,10 @@ def main() -> None:
     # On a large graph, frequent collections would take most of the time.
     gc.set_threshold(100_000)
     release_free_memory = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    for stage in sys.argv[2:]:
+        _STAGES[stage].load()
     while True:
-        outcome = answer(Call.FromString(calls.get()))
+        outcome = answer(ChildCall.FromString(calls.get()))
         gc.collect()  # which also unmaps the weights
         if release_free_memory:
             release_free_memory(0)

@@ -29,6 +29,12 @@ _MISMATCHES = {
 }
 
 
+def not_run(reason: str) -> pb.EvaluateReply:
+    """The reply of the evaluate stage where nothing can run the binary."""
+    skipped = Comparison(name="binary", verdict=NOT_MADE, detail=reason)
+    return pb.EvaluateReply(ran_on="not-run", comparison=skipped)
+
+
 @dataclass
 class Pipeline:
     """One build."""
@@ -37,7 +43,7 @@ class Pipeline:
     progress: Progress
     report: Report = field(default_factory=Report)
 
-    def build(self, source: pb.ImportRequest, wanted: pb.CodegenRequest, device: str) -> pb.Blob:
+    def build(self, source: pb.ImportRequest, wanted: pb.CodegenRequest) -> pb.Blob:
         """Make the bundle and fill in `report`. Raises `MismatchError` if a comparison fails.
 
         `wanted` lacks only its modules.
@@ -45,11 +51,11 @@ class Pipeline:
         report = self.report
         report.target, report.precision, report.ran_on = wanted.target, wanted.precision, "not-run"
 
-        imported = self._run(stages.IMPORT, source)
+        imported = self.run(stages.IMPORT, source)
         self._accept(imported)
         sample = imported.sample if imported.HasField("sample") else None
         optimizing = pb.OptimizeRequest(module=imported.module, sample=sample)
-        optimized = self._run(stages.OPTIMIZE, optimizing)
+        optimized = self.run(stages.OPTIMIZE, optimizing)
         self._accept(optimized)
 
         modules = [
@@ -58,26 +64,25 @@ class Pipeline:
         ]
         request = pb.CodegenRequest(modules=modules)
         request.MergeFrom(wanted)
-        generated = self._run(stages.CODEGEN, request)
+        generated = self.run(stages.CODEGEN, request)
         self._describe(generated)
 
         if sample is None:
             reason = "there are no inputs to run it on" if source.verify else "verification is off"
-            self._judge(Comparison(name="binary", verdict=NOT_MADE, detail=reason))
+            self._record(not_run(reason))
             return generated.bundle
         report.sample = "seeded" if sample.seeded else "given"
-        running = pb.EvaluateRequest(
-            bundle=generated.bundle, sample=optimized.sample, device=device
-        )
-        evaluated = self._run(stages.EVALUATE, running)
+        running = pb.EvaluateRequest(bundle=generated.bundle, sample=optimized.sample)
+        evaluated = self.run(stages.EVALUATE, running)
         if evaluated.comparison.verdict == FAILED:
             optimizing.measure_noise = True
-            running.sample.CopyFrom(self._run(stages.OPTIMIZE, optimizing).sample)
-            evaluated = self._run(stages.EVALUATE, running)
+            running.sample.CopyFrom(self.run(stages.OPTIMIZE, optimizing).sample)
+            evaluated = self.run(stages.EVALUATE, running)
         self._record(evaluated)
         return generated.bundle
 
-    def _run(self, stage: Stage[Request, Reply], request: Request) -> Reply:
+    def run(self, stage: Stage[Request, Reply], request: Request) -> Reply:
+        """One stage, timed."""
         self.progress(stage.name, None)
         start = time.perf_counter()
         result = self.execute(stage, request)
@@ -120,7 +125,7 @@ class Pipeline:
 
     def _record(self, evaluated: pb.EvaluateReply) -> None:
         report = self.report
-        report.ran_on = evaluated.ran_on
+        report.ran_on, report.device = evaluated.ran_on, evaluated.device
         if evaluated.HasField("latency_seconds"):
             report.latency_seconds = evaluated.latency_seconds
         for output, measured in zip(report.outputs, evaluated.outputs):

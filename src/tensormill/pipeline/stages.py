@@ -1,13 +1,19 @@
 """The one interface of a stage: a request in, a reply out."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, Generic, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
 from tensormill.checks.compare import FAILED, NOT_MADE
+from tensormill.runtime import host
+from tensormill.targets import families
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.versions import stage_version
 
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
@@ -24,6 +30,14 @@ class Stage(Generic[Request, Reply]):
     cacheable: Callable[[Reply], bool] = lambda _: True
     # A stage that runs generated code never shares a process with the compiler.
     runs_binaries: bool = False
+
+    def call(self, request: Request, job: str = "") -> pb.Call:
+        return pb.Call(stage=self.name, request=request.SerializeToString(), job=job)
+
+    def version(self) -> str:
+        """Of this stage on this machine. One device's timings must not stand for another's."""
+        device = host.describe() if self.runs_binaries else ""
+        return hashlib.sha256(f"{stage_version(self.name)} {device}".encode()).hexdigest()
 
 
 def _is_settled(reply: pb.ModuleReply) -> bool:
@@ -43,15 +57,34 @@ EVALUATE = Stage(
     cacheable=lambda reply: reply.comparison.verdict not in (FAILED, NOT_MADE),
     runs_binaries=True,
 )
-REQUEST_TYPES: dict[str, type[Message]] = {
-    stage.name: stage.request for stage in (CHECK, IMPORT, OPTIMIZE, CODEGEN, EVALUATE)
+RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
+BY_NAME: dict[str, Stage[Any, Any]] = {
+    stage.name: stage for stage in (CHECK, IMPORT, OPTIMIZE, CODEGEN, EVALUATE, RUN)
 }
+
+
+@cache
+def services() -> dict[str, list[str]]:
+    """The stages that each kind of stage server runs. It is named for their package."""
+    found: dict[str, list[str]] = {}
+    for point in entry_points(group="tensormill.stages"):
+        if point.name in BY_NAME and not BY_NAME[point.name].runs_binaries:
+            package = point.module.partition(".")[0]
+            found.setdefault(package.removeprefix("tensormill_"), []).append(point.name)
+    return found
+
+
+def server_names() -> list[str]:
+    """A code generator can also be for one family of targets alone."""
+    return [*services(), *(f"codegen:{family}" for family in families())]
 
 
 @dataclass(frozen=True)
 class Result(Generic[Reply]):
     reply: Reply
     cached: bool = False
+    # Of the stage that made the reply.
+    version: str = ""
 
 
 class Executor(Protocol):

@@ -23,8 +23,12 @@ def features() -> set[str]:
     return {*info.get("flags", "").split(), *info.get("Features", "").split(), *letters}
 
 
+def name() -> str:
+    return _cpuinfo().get("model name") or f"{platform.machine()} processor"
+
+
 def describe() -> str:
-    return f"{_cpuinfo().get('model name', 'unknown')} ({platform.machine()}, {sorted(features())})"
+    return f"{name()} ({platform.machine()}, {sorted(features())})"
 
 
 def obstacle(machine: str, needed: Iterable[str]) -> str | None:

@@ -10,13 +10,15 @@ import math
 import mmap
 import string
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 
+from tensormill.files import read_npz
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import DTYPE_NAMES, Array, DType, Ints, Tensors, dtype_named
+from tensormill.tensors import DTYPE_NAMES, Array, DType, Ints, Tensors, dtype_named, numeric_arrays
 from tensormill.v1.stages_pb2 import Blob
 
 # "float32" is "F32", "uint8" is "U8", and so on.
@@ -81,3 +83,13 @@ def locate_arrays(blobs: BlobStore, digest: str) -> dict[str, Located]:
 
 def get_arrays(blobs: BlobStore, blob: Blob) -> Tensors:
     return {name: found.array for name, found in locate_arrays(blobs, blob.sha256).items()}
+
+
+def get_inputs(blobs: BlobStore, blob: Blob) -> Tensors:
+    """The arrays of a blob that a user gave, which is safetensors, an .npz, or neither."""
+    with blobs.path(blob.sha256).open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    if is_safetensors:
+        with suppress(AttributeError, LookupError, OverflowError, TypeError, ValueError):
+            return numeric_arrays(get_arrays(blobs, blob))
+    return numeric_arrays(read_npz(blobs.path(blob.sha256), "the inputs file"))

@@ -4,8 +4,7 @@ import hashlib
 import os
 import re
 import secrets
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -13,15 +12,27 @@ from typing import BinaryIO
 from tensormill.errors import Error
 from tensormill.v1.stages_pb2 import Blob
 
+CHUNK_BYTES = 1 << 20
+
 
 class LostBlob(Error):
     """A blob went while it was in use, as when someone clears the cache."""
 
 
-def sha256(file: BinaryIO) -> str:
+def is_digest(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{64}", text))
+
+
+def chunks_of(file: BinaryIO) -> Iterator[bytes]:
+    """The whole file, from its start."""
     file.seek(0)
+    while chunk := file.read(CHUNK_BYTES):
+        yield chunk
+
+
+def sha256(file: BinaryIO) -> str:
     digest = hashlib.sha256()
-    while chunk := file.read(1 << 20):
+    for chunk in chunks_of(file):
         digest.update(chunk)
     return digest.hexdigest()
 
@@ -35,7 +46,7 @@ class BlobStore:
         self._checked: set[str] = set()
 
     def path(self, digest: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", digest):
+        if not is_digest(digest):
             raise ValueError(f"{digest!r} is not a SHA-256")
         return self.folder / digest
 
@@ -66,7 +77,11 @@ class BlobStore:
 
     def put(self, source: BinaryIO) -> Blob:
         blob = Blob(sha256=sha256(source), size=source.tell())
-        if self.holds(blob):
-            return blob
-        source.seek(0)
-        return self.write(lambda file: shutil.copyfileobj(source, file, 1 << 20))
+        return blob if self.holds(blob) else self.receive(chunks_of(source))
+
+    def receive(self, chunks: Iterable[bytes]) -> Blob:
+        return self.write(lambda file: file.writelines(chunks))
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        with self.path(digest).open("rb") as file:
+            yield from chunks_of(file)

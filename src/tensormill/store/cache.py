@@ -1,6 +1,5 @@
 """The local cache: stage replies by key, beside the blobs that they name."""
 
-import hashlib
 import os
 import re
 import time
@@ -19,7 +18,6 @@ CHECK_FOLDERS = (
 # A running build may still need what was used this recently.
 _GRACE_SECONDS = 3600
 _OUR_FILE = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{16}\.partial")
-_DIGEST_BYTES = 32
 
 
 def cache_folder() -> Path:
@@ -35,31 +33,34 @@ def _limit_bytes() -> float:
     raise InputError(f"TENSORMILL_CACHE_GB is {text!r}", "set it to a number of gigabytes")
 
 
-class LocalCache:
-    """Each entry starts with a digest of its key and content, so damage reads as a miss."""
+class EntryFolder:
+    """Cache entries as files. Reading one counts as using it."""
 
     def __init__(self, folder: Path) -> None:
-        self._limit = _limit_bytes()
-        self._entries = folder / "v1" / "stages"
-        self._entries.mkdir(parents=True, exist_ok=True)
-        self.blobs = BlobStore(folder / "v1" / "blobs")
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
 
     def get(self, key: str) -> bytes | None:
         with suppress(OSError):
-            data = (self._entries / key).read_bytes()
-            if data[:_DIGEST_BYTES] == _seal(key, data[_DIGEST_BYTES:]):
-                os.utime(self._entries / key)
-                return data[_DIGEST_BYTES:]
+            os.utime(self.folder / key)
+            return (self.folder / key).read_bytes()
         return None
 
     def put(self, key: str, value: bytes) -> None:
-        with suppress(OSError), replacing(self._entries / key) as file:
-            file.write(_seal(key, value) + value)
+        with suppress(OSError), replacing(self.folder / key) as file:
+            file.write(value)
+
+
+class LocalCache:
+    def __init__(self, folder: Path) -> None:
+        self._limit = _limit_bytes()
+        self.entries = EntryFolder(folder / "v1" / "stages")
+        self.blobs = BlobStore(folder / "v1" / "blobs")
 
     def trim(self) -> None:
         """Delete the least recently used files until the rest fit the limit."""
         files = []
-        for folder in (self._entries, self.blobs.folder):
+        for folder in (self.entries.folder, self.blobs.folder):
             with suppress(OSError):
                 for entry in os.scandir(folder):
                     if _OUR_FILE.fullmatch(entry.name):
@@ -71,7 +72,3 @@ class LocalCache:
             with suppress(OSError):
                 Path(path).unlink()
             excess -= size
-
-
-def _seal(key: str, value: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + value).digest()

@@ -202,28 +202,28 @@ class CodegenReply(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("bundle", "sample", "device")
+    __slots__ = ("bundle", "sample")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     sample: Sample
-    device: str
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., device: _Optional[str] = ...) -> None: ...
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
     layers: _containers.RepeatedCompositeFieldContainer[LayerResult]
     latency_seconds: float
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ...) -> None: ...
+    device: str
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ...) -> None: ...
 
 class LayerResult(_message.Message):
     __slots__ = ("error", "seconds")
@@ -233,15 +233,43 @@ class LayerResult(_message.Message):
     seconds: float
     def __init__(self, error: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
 
+class RunRequest(_message.Message):
+    __slots__ = ("bundle", "inputs")
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    bundle: Blob
+    inputs: Blob
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+
+class RunReply(_message.Message):
+    __slots__ = ("outputs", "latency_seconds", "device")
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    outputs: Blob
+    latency_seconds: float
+    device: str
+    def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ...) -> None: ...
+
 class Call(_message.Message):
-    __slots__ = ("stage", "request", "blob_folder")
+    __slots__ = ("stage", "request", "job")
     STAGE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
-    BLOB_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     stage: str
     request: bytes
+    job: str
+    def __init__(self, stage: _Optional[str] = ..., request: _Optional[bytes] = ..., job: _Optional[str] = ...) -> None: ...
+
+class ChildCall(_message.Message):
+    __slots__ = ("call", "blob_folder", "lock_file")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    LOCK_FILE_FIELD_NUMBER: _ClassVar[int]
+    call: Call
     blob_folder: str
-    def __init__(self, stage: _Optional[str] = ..., request: _Optional[bytes] = ..., blob_folder: _Optional[str] = ...) -> None: ...
+    lock_file: str
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., blob_folder: _Optional[str] = ..., lock_file: _Optional[str] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("reply", "failure")
@@ -259,10 +287,16 @@ class Failure(_message.Message):
         INPUT: _ClassVar[Failure.Kind]
         UNSUPPORTED: _ClassVar[Failure.Kind]
         LOST_BLOB: _ClassVar[Failure.Kind]
+        CRASH: _ClassVar[Failure.Kind]
+        TIME_LIMIT: _ClassVar[Failure.Kind]
+        INTERRUPTED: _ClassVar[Failure.Kind]
     INTERNAL: Failure.Kind
     INPUT: Failure.Kind
     UNSUPPORTED: Failure.Kind
     LOST_BLOB: Failure.Kind
+    CRASH: Failure.Kind
+    TIME_LIMIT: Failure.Kind
+    INTERRUPTED: Failure.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     kind: Failure.Kind

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mlir import ir
 
+from tensormill.cpus import Cpu
 from tensormill.ir import dialect
 from tensormill.ir.graph import Graph
 from tensormill.targets import Target
@@ -18,7 +19,6 @@ from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
 from tensormill_codegen.targets.cpu import toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.targets.cpu.kernels.base import Code
 from tensormill_codegen.targets.cpu.lowering import lower
 from tensormill_codegen.targets.cpu.program import Function, Layer, Program, Step

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
+from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill_codegen.fusion import Group
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.targets.cpu.kernels import elementwise, gemm
 from tensormill_codegen.targets.cpu.kernels.base import Kernel
 from tensormill_codegen.targets.cpu.kernels.formula import Formula, Sink, Term, number

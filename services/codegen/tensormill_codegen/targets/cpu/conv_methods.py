@@ -2,9 +2,9 @@
 
 import math
 
+from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.tensors import F32, Ints
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Source, Value
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.targets.cpu import lower_linear
 from tensormill_codegen.targets.cpu.context import Context, order_ending_in
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.targets.cpu.kernels import elementwise, rows, sequential
 from tensormill_codegen.targets.cpu.kernels.base import Kernel
 from tensormill_codegen.targets.cpu.kernels.formula import Sink, number

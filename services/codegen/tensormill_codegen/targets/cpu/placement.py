@@ -6,12 +6,12 @@ larger one, so padding and concatenation rarely copy.
 
 from collections.abc import Iterable
 
+from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill_codegen.targets.cpu import conv_methods
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.views import Buffer, View
 
 # With fewer channels, as in a photograph, a window op reads the tensor as it comes.

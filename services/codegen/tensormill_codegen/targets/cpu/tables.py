@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from tensormill.cpus import Cpu
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill_codegen.targets.cpu.addresses import Addresses
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.targets.cpu.program import Function, Program
 from tensormill_codegen.views import Buffer
 

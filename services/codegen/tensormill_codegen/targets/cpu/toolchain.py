@@ -11,8 +11,8 @@ import ziglang
 from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
+from tensormill.cpus import Cpu
 from tensormill.errors import Error
-from tensormill_codegen.targets.cpu.family import Cpu
 
 RUNTIME = Path(__file__).parent / "runtime"
 _ZIG = Path(ziglang.__file__).parent

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensormill.cpus import Cpu
 from tensormill.ir.dtypes import HALVES
 from tensormill.kernel.builder import KernelBuilder, Memory
 from tensormill.kernel.values import Position, Vector, smaller
 from tensormill.tensors import I32, DType
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.views import View, merge_axes
 
 T = TypeVar("T")

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tensormill.cpus import Cpu
 from tensormill.kernel.builder import Memory
 from tensormill.kernel.values import Position, Vector, smaller
 from tensormill.tensors import DType
-from tensormill_codegen.targets.cpu.family import Cpu
 from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.formula import Row
 

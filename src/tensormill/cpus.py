@@ -84,4 +84,9 @@ def _this_processor() -> Cpu:
     )
 
 
-FAMILY = Family(CPUS, _this_processor, "tensormill_codegen.targets.cpu.backend:compile_graph")
+FAMILY = Family(
+    CPUS,
+    default=_this_processor,
+    common="cpu:x86-64-v3",
+    backend="tensormill_codegen.targets.cpu.backend:compile_graph",
+)

@@ -1,0 +1,1 @@
+"""The job API, and what makes its jobs durable."""

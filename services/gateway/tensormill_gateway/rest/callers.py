@@ -1,0 +1,29 @@
+"""What a route is given: the service, and who is calling."""
+
+from asyncio import to_thread
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from tensormill_gateway.service import Service
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _user(request: Request) -> str:
+    tokens = (await _service(request)).tokens
+    return await to_thread(tokens.user, request.headers.get("authorization", ""))
+
+
+async def _worker(request: Request) -> str | None:
+    tokens = (await _service(request)).tokens
+    return await to_thread(tokens.worker, request.headers.get("authorization", ""))
+
+
+TheService = Annotated[Service, Depends(_service)]
+Team = Annotated[str, Depends(_user)]
+# None for a worker that serves every team.
+WorkersTeam = Annotated[str | None, Depends(_worker)]

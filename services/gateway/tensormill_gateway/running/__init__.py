@@ -1,0 +1,1 @@
+"""Takes each accepted job to its end."""

@@ -1,0 +1,101 @@
+"""One go at a job, from its first stage to its result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import cast
+
+from tensormill import specs
+from tensormill.errors import Error, MismatchError
+from tensormill.pipeline import stages
+from tensormill.pipeline.cached import Cached, Entries
+from tensormill.pipeline.flow import Pipeline, not_run
+from tensormill.pipeline.stages import Reply, Request, Result, Stage
+from tensormill.v1.jobs_pb2 import Job
+from tensormill.v1.report_pb2 import Report, StageTime
+from tensormill.v1.stages_pb2 import Blob, RunRequest
+from tensormill_gateway.running.devices import NoWorker, OnDevices
+from tensormill_gateway.running.stage_servers import OnServers, StageServer
+from tensormill_gateway.running.work import Work
+from tensormill_gateway.stores.jobs import Edit
+from tensormill_gateway.stores.workers import Workers
+
+
+@dataclass(frozen=True)
+class Means:
+    """What any job's stages run on."""
+
+    servers: Mapping[str, StageServer]
+    workers: Workers
+    entries: Entries
+    cache_secret: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    means: Means
+    work: Work
+
+    def make(self) -> None:
+        """It ends the job, or raises."""
+        if self.work.job.kind == Job.RUN:
+            self._run()
+        else:
+            self._compile()
+
+    def _execute(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
+        means, work = self.means, self.work
+        inner = (
+            OnDevices(means.workers, work)
+            if stage.runs_binaries
+            else OnServers(means.servers, work)
+        )
+        secret = f"{means.cache_secret} {work.team}".encode()
+        try:
+            return Cached(inner, means.entries, work.holds, secret)(stage, request)
+        except NoWorker as error:
+            if work.job.spec.wait_for_device or stage.name != stages.EVALUATE.name:
+                raise
+            return Result(cast(Reply, not_run(str(error))))
+
+    def _source(self, digest: str) -> Blob:
+        if blob := self.work.hold(digest):
+            return blob
+        raise Error(
+            "the service's blob store has lost or damaged a file that the job needs",
+            "submit the model again, which uploads it again",
+        )
+
+    def _compile(self) -> None:
+        spec, pipeline = self.work.job.spec, Pipeline(self._execute, self.work.progress)
+        source = specs.import_request(spec, self._source)
+        try:
+            bundle = pipeline.build(source, specs.codegen_request(spec))
+        except MismatchError as mismatch:
+            with self.work.editing() as edit:
+                _attach(edit, pipeline.report)
+                edit.end(Job.FAILED, mismatch)
+            return
+        with self.work.editing() as edit:
+            _attach(edit, pipeline.report)
+            edit.job.bundle.CopyFrom(bundle)
+            edit.end(Job.SUCCEEDED)
+
+    def _run(self) -> None:
+        job, pipeline = self.work.job, Pipeline(self._execute, self.work.progress)
+        bundle, inputs = self._source(job.bundle.sha256), self._source(job.spec.inputs)
+        reply = pipeline.run(stages.RUN, RunRequest(bundle=bundle, inputs=inputs))
+        with self.work.editing() as edit:
+            edit.job.outputs.CopyFrom(reply.outputs)
+            edit.job.device, edit.job.latency_seconds = reply.device, reply.latency_seconds
+            edit.end(Job.SUCCEEDED)
+
+
+def _attach(edit: Edit, report: Report) -> None:
+    """The job's own timings go into the report, since they cover its earlier attempts."""
+    timings: dict[str, StageTime] = {timing.name: timing for timing in edit.job.stages}
+    for timing in report.stages:
+        timing.CopyFrom(timings[timing.name])
+    edit.job.device = report.device
+    if report.HasField("latency_seconds"):
+        edit.job.latency_seconds = report.latency_seconds
+    edit.columns["report"] = report.SerializeToString()

@@ -1,0 +1,137 @@
+"""The chores that every gateway does in the background. Each is safe for two to do at once."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from tensormill.serving.logs import log
+from tensormill_gateway.refusals import Refusal
+from tensormill_gateway.running.queue import JobQueue
+from tensormill_gateway.stores.database import reason
+from tensormill_gateway.stores.jobs import UNFINISHED, Jobs, Overtaken
+from tensormill_gateway.stores.tables import Now, gateways, jobs
+from tensormill_gateway.stores.workers import Workers
+
+# A gateway or a worker that is silent for this long is taken for dead.
+LEASE_SECONDS = 10.0
+_BEAT_SECONDS = 1.0
+_BATCH = 500
+
+
+class Keeper:
+    def __init__(
+        self,
+        store: Jobs,
+        workers: Workers,
+        queue: JobQueue,
+        retention: float,
+        expire_entries: Callable[[], None],
+    ) -> None:
+        self._store, self._workers, self._queue = store, workers, queue
+        self._database = store.database
+        self._retention, self._expire_entries = retention, expire_entries
+        self._stopping = threading.Event()
+        self._last_beat = self._in_touch_since = 0.0
+
+    def enrol(self) -> None:
+        """Before the queue starts, or another gateway would take this one's jobs."""
+        if self._database.is_sqlite:  # the lock on the data folder shows that the rest are dead
+            self._database.write(gateways.delete())
+        self._beat()
+
+    def start(self) -> None:
+        for chore, seconds in (
+            (self._beat, _BEAT_SECONDS),
+            (self._rescue, _BEAT_SECONDS),
+            (self._reconcile, LEASE_SECONDS),
+            (self._clean_up, min(max(self._retention / 4, 0.2), 60)),
+        ):
+            threading.Thread(target=self._repeat, args=(chore, seconds), daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def resign(self) -> None:
+        """After the queue has stopped. Another gateway can then take the jobs at once."""
+        with suppress(Refusal):
+            self._database.write(gateways.delete().where(gateways.c.id == self._queue.gateway))
+
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        failing = False
+        while not self._stopping.is_set():
+            try:
+                chore()
+                failing = False
+            except Exception as error:
+                if not failing and not self._stopping.is_set():
+                    expected = isinstance(error, Refusal | sa.exc.OperationalError)
+                    name = chore.__name__.strip("_").replace("_", "-")
+                    log.warning("the %s failed: %s", name, reason(error), exc_info=not expected)
+                failing = True
+            self._stopping.wait(seconds)
+
+    def _beat(self) -> None:
+        beat = self._database.insert(gateways).values(id=self._queue.gateway, seen=Now())
+        try:
+            self._database.write(
+                beat.on_conflict_do_update(index_elements=["id"], set_={"seen": Now()})
+            )
+        except Refusal:
+            self._last_beat = 0
+            raise
+        if time.monotonic() - self._last_beat > LEASE_SECONDS / 2:
+            self._in_touch_since = time.monotonic()
+        self._last_beat = time.monotonic()
+
+    def _rescue(self) -> None:
+        # After an outage everyone looks dead, so they get a whole lease to show that they are not.
+        now = time.monotonic()
+        if now - self._last_beat < LEASE_SECONDS / 2 and now - self._in_touch_since > LEASE_SECONDS:
+            silent = gateways.c.seen < Now() - LEASE_SECONDS
+            if self._database.rows(gateways.select().where(silent)):
+                self._database.write(gateways.delete().where(silent))
+            self._workers.expire(LEASE_SECONDS)
+        owners = self._queue.owners()
+        alive = {row.id for row in self._database.rows(gateways.select())} | {self._queue.gateway}
+        if dead := sorted(owners - alive):
+            log.info("taking over the jobs of %d gateway(s) that have gone", len(dead))
+            self._queue.recover(dead)
+        self._wake_waiting_jobs()
+
+    def _wake_waiting_jobs(self) -> None:
+        waiting = (UNFINISHED, jobs.c.workflow.is_(None))
+        wants = sa.select(jobs.c.team, jobs.c.target).where(*waiting).distinct()
+        for team, target in self._database.rows(wants):
+            if self._workers.running(team, target):
+                ids = sa.select(jobs.c.id).where(
+                    *waiting, jobs.c.team == team, jobs.c.target == target
+                )
+                for row in self._database.rows(ids.order_by(jobs.c.id)):
+                    self._enqueue(row.id, None, f"a worker that runs {target} has joined")
+
+    def _reconcile(self) -> None:
+        """Queue any job whose workflow has ended before it, whatever the reason was."""
+        query = sa.select(jobs.c.id, jobs.c.workflow).where(
+            UNFINISHED, jobs.c.workflow.is_not(None)
+        )
+        unfinished = self._database.rows(query)
+        alive = self._queue.alive() if unfinished else set()
+        for row in unfinished:
+            if row.workflow not in alive:
+                self._enqueue(row.id, row.workflow, "queued again")
+
+    def _enqueue(self, id: str, workflow: str | None, message: str) -> None:
+        with suppress(Overtaken), self._store.editing(id, jobs.c.workflow == workflow) as edit:
+            edit.enqueue, edit.event.message = True, message
+
+    def _clean_up(self) -> None:
+        self._database.keep_ballast()
+        old = sa.select(jobs.c.id).where(jobs.c.finished < Now() - self._retention).limit(_BATCH)
+        while rows := self._database.rows(old):
+            self._store.delete([row.id for row in rows])
+        self._store.blobs.collect()
+        self._expire_entries()
+        self._queue.forget_ended()

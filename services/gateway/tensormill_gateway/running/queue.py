@@ -1,0 +1,145 @@
+"""The durable queue, on DBOS.
+
+A job is one workflow with one step. The cache is its checkpoint: a job that starts over finds
+the stages that it has done there. So no release has to replay another's steps.
+"""
+
+import asyncio
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowSerializationFormat
+from dbos import error as dbos_errors
+
+from tensormill.pipeline.cancellation import Cancellation
+from tensormill_gateway.stores.database import POSTGRES_TIMEOUTS, Database
+from tensormill_gateway.stores.tables import jobs
+
+# These are stored with each queued job, so they stay as they are in every release.
+_APPLICATION, _VERSION, _QUEUE, _WORKFLOW = "tensormill", "1", "jobs", "job"
+_FORMAT = WorkflowSerializationFormat.PORTABLE
+_ALIVE = ["ENQUEUED", "PENDING"]
+
+
+class JobQueue:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        # DBOS recovers by executor. A new name for each process keeps the living from the dead.
+        self.gateway = secrets.token_hex(8)
+        self._client = DBOSClient(
+            system_database_engine=database.engine,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=_APPLICATION,
+            retry_connection_errors=False,
+            lazy=True,
+        )
+        self._lock = threading.Lock()
+        self._running: set[Cancellation] = set()
+        self._threads: ThreadPoolExecutor | None = None
+
+    def add(self, connection: sa.Connection, job: str, workflow: str) -> None:
+        self._client.enqueue_in_transaction(
+            connection,
+            {
+                "workflow_name": _WORKFLOW,
+                "queue_name": _QUEUE,
+                "workflow_id": workflow,
+                "app_version": _VERSION,
+                "serialization_type": _FORMAT,
+            },
+            job,
+        )
+
+    def wake(self) -> None:
+        with suppress(dbos_errors.DBOSException):  # it is stopping, and the job will keep
+            DBOS.wake_queue(_QUEUE)
+
+    def start(self, run: Callable[[str, Cancellation], None], concurrency: int) -> None:
+        """Call it outside any event loop, so that DBOS makes its own."""
+        # A run that has been cancelled may take a moment to leave its thread.
+        threads = self._threads = ThreadPoolExecutor(2 * concurrency, "job")
+
+        @DBOS.step(name="run", preemptible=True)
+        async def step(job: str) -> None:
+            cancellation = Cancellation()
+            with self._lock:
+                self._running.add(cancellation)
+            try:
+                await asyncio.wrap_future(threads.submit(run, job, cancellation))
+            finally:
+                cancellation.cancel()
+                with self._lock:
+                    self._running.remove(cancellation)
+
+        @DBOS.workflow(name=_WORKFLOW, serialization_type=_FORMAT)
+        async def workflow(job: str) -> None:
+            await step(job)
+
+        logger = logging.getLogger("dbos")
+        logger.addHandler(logging.NullHandler())  # or it adds its own
+        logger.addFilter(lambda record: "cancelled" not in record.getMessage())  # which is routine
+        engine = {} if self._database.is_sqlite else {"connect_args": POSTGRES_TIMEOUTS}
+        DBOS(
+            config={
+                "name": _APPLICATION,
+                "application_version": _VERSION,
+                "executor_id": self.gateway,
+                "system_database_url": self._database.engine.url.render_as_string(False),
+                "serializer": DBOSPortableJSONSerializer(),
+                "sys_db_pool_size": 10,
+                "db_engine_kwargs": engine,
+                "log_level": "WARNING",
+            }
+        )
+        DBOS.launch()
+        DBOS.register_queue(
+            _QUEUE,
+            worker_concurrency=concurrency,
+            polling_interval_sec=0.25,
+            on_conflict="always_update",
+        )
+
+    def stop(self) -> None:
+        """Jobs under way are left for the next gateway."""
+        DBOS.destroy()
+        with self._lock:
+            for cancellation in self._running:
+                cancellation.cancel()
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
+
+    def cancel(self, job: str) -> None:
+        """Whichever gateway is running it stops within a second."""
+        query = sa.select(jobs.c.workflow).where(jobs.c.id == job, jobs.c.workflow.is_not(None))
+        for row in self._database.rows(query):
+            with self._database.translating():
+                self._client.cancel_workflow(row.workflow)
+
+    def owners(self) -> set[str]:
+        """The gateways that have jobs under way."""
+        found = self._client.list_workflows(status="PENDING", load_input=False, load_output=False)
+        return {workflow.executor_id for workflow in found if workflow.executor_id}
+
+    def recover(self, gateways: Sequence[str]) -> None:
+        DBOS.recover_workflows(list(gateways))
+        self.wake()
+
+    def alive(self) -> set[str]:
+        """The workflows that are queued or under way."""
+        found = self._client.list_workflows(status=_ALIVE, load_input=False, load_output=False)
+        return {workflow.workflow_id for workflow in found}
+
+    def forget_ended(self) -> None:
+        """The jobs table is the record, so an ended workflow is of no more use."""
+        ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+        before = (datetime.now(UTC) - timedelta(minutes=10)).isoformat()
+        while found := self._client.list_workflows(
+            status=ended, completed_before=before, limit=500, load_input=False, load_output=False
+        ):
+            self._client.delete_workflows([workflow.workflow_id for workflow in found])

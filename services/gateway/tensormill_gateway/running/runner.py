@@ -1,0 +1,116 @@
+"""Decides, after each failure, whether a job starts over."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from tensormill.errors import Error
+from tensormill.pipeline.cancellation import Cancellation, Cancelled
+from tensormill.pipeline.failures import Crash, Interrupted
+from tensormill.serving import logs
+from tensormill.serving.logs import log
+from tensormill.store.blobs import LostBlob
+from tensormill.v1.jobs_pb2 import Job
+from tensormill_gateway.refusals import DatabaseDown, DiskFull, Stalled, Unavailable, our_fault
+from tensormill_gateway.running.attempt import Attempt, Means
+from tensormill_gateway.running.devices import NoWorker
+from tensormill_gateway.running.work import Work
+from tensormill_gateway.stores.jobs import Edit, Jobs, Overtaken
+
+T = TypeVar("T")
+MAX_TRIES = 3
+# Far more, since the job is seldom to blame. But one that takes down whatever runs it must end.
+MAX_INTERRUPTIONS = 25
+_LONGEST_PAUSE = 60.0
+
+
+@dataclass(frozen=True)
+class Runner:
+    store: Jobs
+    means: Means
+
+    def run(self, id: str, cancellation: Cancellation) -> None:
+        """Until the job ends, waits for a worker, or is no longer this runner's."""
+        work = Work(self.store, "", Job(id=id), cancellation)
+        ending = self.store.signals.listening(f"end {id}", cancellation.cancel)
+        with logs.about(id), ending, suppress(Cancelled, Overtaken):
+            _patiently(work, partial(self._claim, work))
+            while True:
+                try:
+                    cancellation.check()
+                    return Attempt(self.means, work).make()
+                except (Cancelled, Overtaken):
+                    raise
+                except DatabaseDown:
+                    _patiently(work, partial(work.explain_delay, "the database is back"))
+                    pause: float | None = 0.5
+                except Exception as error:
+                    if not isinstance(error, Error):
+                        log.exception("the job's runner failed")
+                    known = error if isinstance(error, Error) else our_fault()
+                    pause = _patiently(work, partial(self._settle, work, known))
+                if pause is None:
+                    return None
+                cancellation.sleep(pause)
+
+    def _claim(self, work: Work) -> None:
+        with self.store.editing(work.job.id) as edit:
+            work.team, work.job = edit.team, edit.job
+            edit.columns["runner"] = work.runner
+            if edit.job.state == Job.RUNNING:
+                self._interrupt(edit, "its gateway was lost")
+                return
+            edit.job.state, edit.event.message = Job.RUNNING, "started"
+            if not edit.job.HasField("started"):
+                edit.job.started.GetCurrentTime()
+
+    def _settle(self, work: Work, error: Error) -> float | None:
+        """Record the failure. Gives the seconds until the next attempt, if there is one."""
+        cause = str(error).partition("\n")[0]
+        with work.editing() as edit:
+            job = edit.job
+            if isinstance(error, NoWorker) and job.spec.wait_for_device:
+                job.state, job.stage = Job.QUEUED, ""
+                edit.columns |= {"workflow": None, "runner": None}
+                edit.delay(f"waiting for a worker that runs {job.spec.target}")
+            elif isinstance(error, Crash):
+                self._crashed(edit, error)
+            elif isinstance(error, Interrupted | LostBlob | Stalled | Unavailable):
+                self._interrupt(edit, cause)
+            else:
+                edit.end(Job.FAILED, error, "internal" if isinstance(error, DiskFull) else "")
+        if job.state != Job.RUNNING:
+            return None
+        return 0 if isinstance(error, Crash) else min(0.1 * 2.0**job.interruptions, _LONGEST_PAUSE)
+
+    def _crashed(self, edit: Edit, error: Crash) -> None:
+        edit.job.failed_tries += 1
+        if edit.job.failed_tries >= MAX_TRIES:
+            edit.end(Job.FAILED, Error(f"after {MAX_TRIES} tries, {error}"))
+            return
+        self.store.metrics.restarts.labels("crash").inc()
+        cause = str(error).partition("\n")[0]
+        edit.delay(f"{cause}: starting try {edit.job.failed_tries + 1} of {MAX_TRIES}")
+
+    def _interrupt(self, edit: Edit, cause: str) -> None:
+        edit.job.interruptions += 1
+        if edit.job.interruptions >= MAX_INTERRUPTIONS:
+            error = Error(
+                f"the job was interrupted {MAX_INTERRUPTIONS} times, the last because {cause}",
+                "the job may be too large for the service's machines: its operator should see"
+                " the logs",
+            )
+            edit.end(Job.FAILED, error)
+            return
+        self.store.metrics.restarts.labels("interruption").inc()
+        edit.delay(f"starting over, since {cause}")
+
+
+def _patiently(work: Work, write: Callable[[], T]) -> T:
+    """Without the database there is nowhere to record a failure, so all there is to do is wait."""
+    while True:
+        with suppress(DatabaseDown, DiskFull):
+            return write()
+        work.cancellation.sleep(1)

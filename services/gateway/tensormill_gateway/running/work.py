@@ -1,0 +1,65 @@
+"""One runner's claim on one job."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+
+from tensormill.pipeline.cancellation import Cancellation
+from tensormill.v1.jobs_pb2 import Job
+from tensormill.v1.report_pb2 import StageTime
+from tensormill.v1.stages_pb2 import Blob
+from tensormill_gateway.stores.blobs import Upload
+from tensormill_gateway.stores.jobs import Edit, Jobs
+from tensormill_gateway.stores.tables import jobs
+
+
+@dataclass
+class Work:
+    store: Jobs
+    team: str
+    job: Job
+    cancellation: Cancellation
+    runner: str = field(default_factory=lambda: secrets.token_hex(8))
+    # The workers that have failed it.
+    shunned: set[str] = field(default_factory=set)
+
+    def editing(self) -> AbstractContextManager[Edit]:
+        """Raises `Overtaken` if the job has been cancelled, or another runner has claimed it."""
+        self.cancellation.check()
+        return self.store.editing(self.job.id, jobs.c.runner == self.runner)
+
+    def explain_delay(self, message: str) -> None:
+        with self.editing() as edit:
+            edit.delay(message)
+
+    def progress(self, stage: str, timing: StageTime | None) -> None:
+        with self.editing() as edit:
+            edit.job.stage = "" if timing else stage
+            if timing is None:
+                edit.event.message = f"{stage} started"
+                return
+            took = "was cached" if timing.cached else f"took {timing.seconds:.2f} s"
+            edit.event.message = f"{stage} {took}"
+            edit.event.timing.CopyFrom(timing)
+            earlier = next((t for t in edit.job.stages if t.name == stage), None)
+            # After starting over, the job finds its own work in the cache.
+            if earlier is None or not timing.cached:
+                (earlier or edit.job.stages.add()).CopyFrom(timing)
+
+    def hold(self, digest: str) -> Blob | None:
+        return self.store.blobs.find(self.team, digest, self.job.id)
+
+    def holds(self, blob: Blob) -> bool:
+        return self.hold(blob.sha256) is not None
+
+    def read(self, digest: str) -> Iterator[bytes]:
+        return self.store.blobs.read(self.team, digest)
+
+    @contextmanager
+    def upload(self, digest: str) -> Iterator[Upload]:
+        upload = self.store.blobs.upload(self.team, self.job.id, digest)
+        try:
+            yield upload
+        finally:
+            upload.close()

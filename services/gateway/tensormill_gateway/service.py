@@ -1,0 +1,169 @@
+"""The job API itself. REST and gRPC each only translate to it.
+
+The methods that are not async block on the database, so they belong in a thread.
+"""
+
+import math
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import sqlalchemy as sa
+
+from tensormill import targets
+from tensormill.errors import Error, InputError
+from tensormill.specs import ENDED
+from tensormill.store.blobs import LostBlob
+from tensormill.v1 import jobs_pb2 as pb
+from tensormill.v1.stages_pb2 import Blob
+from tensormill_gateway import validation
+from tensormill_gateway.receiving import limited, receive
+from tensormill_gateway.refusals import Lost, NotFound, TooLarge, Unavailable, WrongState
+from tensormill_gateway.running.queue import JobQueue
+from tensormill_gateway.stores import tables
+from tensormill_gateway.stores.jobs import Jobs, Overtaken, lacks
+from tensormill_gateway.stores.tokens import Tokens
+from tensormill_gateway.stores.workers import Workers
+
+MAX_WAIT_SECONDS = 3600
+_QUIET_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Service:
+    jobs: Jobs
+    workers: Workers
+    tokens: Tokens
+    queue: JobQueue
+    max_upload_bytes: int
+
+    def submit(self, team: str, spec: pb.JobSpec, key: str) -> pb.Job:
+        return self._create(team, pb.Job(spec=validation.job_spec(spec)), key)
+
+    def rerun(
+        self, team: str, id: str, changes: pb.JobSpec, fields: Collection[str], key: str
+    ) -> pb.Job:
+        """`fields` are those to take from `changes`."""
+        earlier = self.jobs.get(team, id)
+        if earlier.kind != pb.Job.COMPILE:
+            raise WrongState(f"job {id} is a run", f"re-run its compile job, {earlier.parent}")
+        for name in pb.JobSpec.DESCRIPTOR.fields_by_name:
+            (earlier.spec if name in fields else changes).ClearField(name)
+        earlier.spec.MergeFrom(changes)
+        return self._create(team, pb.Job(spec=validation.job_spec(earlier.spec), parent=id), key)
+
+    def run(self, team: str, id: str, wanted: pb.RunSpec, key: str) -> pb.Job:
+        built = self.jobs.get(team, id)
+        if not built.HasField("bundle"):
+            raise lacks(built, "bundle")
+        spec = pb.JobSpec(
+            name=built.spec.name,
+            target=built.spec.target,
+            precision=built.spec.precision,
+            inputs=validation.digest(wanted.inputs, "inputs"),
+            wait_for_device=wanted.wait_for_device,
+        )
+        if not spec.wait_for_device and not self.workers.running(team, spec.target):
+            raise WrongState(
+                f"the service has no worker that runs {spec.target}",
+                "start `tensormill worker` on such a machine, or ask to wait for a device",
+            )
+        job = pb.Job(kind=pb.Job.RUN, spec=spec, parent=id, bundle=built.bundle)
+        return self._create(team, job, key)
+
+    async def get(self, team: str, id: str, wait: float) -> pb.Job:
+        if math.isnan(wait) or not 0 <= wait <= MAX_WAIT_SECONDS:
+            raise InputError(f"wait is {wait:g}", f"give seconds from 0 to {MAX_WAIT_SECONDS}")
+        return await self.jobs.signals.until(
+            f"end {id}", lambda: self.jobs.get(team, id), lambda job: job.state in ENDED, wait
+        )
+
+    async def watch(self, team: str, id: str, after: int) -> AsyncIterator[pb.JobEvent | None]:
+        """None comes now and then while nothing happens."""
+        signals, ended = self.jobs.signals, False
+        while not ended:
+            if signals.closed:
+                raise Unavailable("the gateway is stopping", "watch again from the last event")
+            events, ended = await signals.until(
+                f"event {id}", partial(self.jobs.events, team, id, after), any, _QUIET_SECONDS
+            )
+            for event in events:
+                after = event.sequence
+                yield event
+            if not events and not ended:
+                yield None
+
+    def cancel(self, team: str, id: str) -> pb.Job:
+        self.jobs.get(team, id)
+        with suppress(Overtaken), self.jobs.editing(id) as edit:
+            edit.end(pb.Job.CANCELLED, Error(f"job {id} was cancelled"), "cancelled")
+        job = self.jobs.get(team, id)
+        if job.state == pb.Job.CANCELLED:
+            self.queue.cancel(id)
+        return job
+
+    def delete(self, team: str, id: str) -> None:
+        if self.jobs.get(team, id).state not in ENDED:
+            raise WrongState(f"job {id} has not ended", "cancel it first")
+        self.jobs.delete([id])
+
+    def download(self, team: str, id: str, what: str) -> tuple[Blob, Iterator[bytes]]:
+        """`what` is "bundle" or "outputs"."""
+        job = self.jobs.get(team, id)
+        blob: Blob = getattr(job, what)
+        if not blob.sha256:
+            raise lacks(job, what)
+        return blob, self.content(team, blob.sha256)
+
+    def content(self, team: str, digest: str) -> Iterator[bytes]:
+        """The first chunk is read now, while there is still a status to give."""
+
+        def chunks() -> Iterator[bytes]:
+            try:
+                yield from self.jobs.blobs.read(team, digest)
+            except LostBlob:
+                raise Lost(
+                    "the service's blob store has lost or damaged that file", "re-run the job"
+                ) from None
+
+        rest = chunks()
+        return chain([next(rest)], rest)
+
+    def find_blob(self, team: str, digest: str) -> Blob:
+        if blob := self.jobs.blobs.find(team, validation.digest(digest, "the blob's name")):
+            return blob
+        raise NotFound(f"the service does not have the blob {digest}", "upload it")
+
+    def too_large(self) -> TooLarge:
+        return TooLarge(
+            f"the upload is over the service's limit of {self.max_upload_bytes / 1e9:g} GB",
+            "have its --max-upload-gb raised, or compile on your own machine",
+        )
+
+    async def upload(
+        self, team: str, chunks: AsyncIterator[bytes], digest: str, job: str | None = None
+    ) -> Blob:
+        """An empty digest is any."""
+        digest = digest and validation.digest(digest, "the blob's name")
+        chunks = limited(chunks, self.max_upload_bytes, self.too_large())
+        return await receive(chunks, self.jobs.blobs.upload(team, job, digest))
+
+    def targets(self, team: str) -> pb.TargetList:
+        workers, listed = self.workers.serving(team), pb.TargetList()
+        for target in targets.all_targets():
+            listed.targets.add(
+                name=target.name,
+                summary=target.summary,
+                precisions=target.precisions,
+                tested=target.tested,
+                workers=sum(any(target.name in d.targets for d in w.devices) for w in workers),
+            )
+        return listed
+
+    def check_health(self) -> None:
+        self.jobs.database.rows(sa.select(tables.settings.c.name).limit(1))
+
+    def _create(self, team: str, job: pb.Job, key: str) -> pb.Job:
+        return self.jobs.create(team, job, validation.short(key, "the idempotency key"))

@@ -1,0 +1,186 @@
+"""SQLite or Postgres, with their failures as refusals."""
+
+import os
+import secrets
+import shutil
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from tensormill.errors import Error, InputError
+from tensormill.serving.logs import log
+from tensormill_gateway.refusals import DatabaseDown, DiskFull
+from tensormill_gateway.stores import tables
+
+# By format version: the step that brings a database to the next one.
+MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {}
+SQLITE_FILE = "tensormill.sqlite"
+# A database that has gone without a word must not hold a thread for long.
+POSTGRES_TIMEOUTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+}
+_BALLAST_BYTES = 16 << 20
+_POSTGRES_DISK_FULL = "53100"
+
+
+class Database:
+    """`url` is a Postgres address, or None for SQLite in the data folder."""
+
+    def __init__(self, url: str | None, data_dir: Path) -> None:
+        self.is_sqlite = url is None
+        self._ballast = data_dir / "ballast"
+        # SQLite's own wait for its one writer sleeps and polls, and is not fair.
+        self._writer: AbstractContextManager[object] = nullcontext() if url else threading.Lock()
+        self.engine = _postgres(url) if url else _sqlite(data_dir / SQLITE_FILE)
+        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        try:
+            self.settings = self._prepare()
+        except sa.exc.DBAPIError as error:
+            where = self.engine.url.set(drivername=self.engine.name, query={})
+            raise Error(
+                f"cannot open the database {where}: {_cause(error)}",
+                "check the address, and that the database exists and can be written to",
+            ) from None
+
+    def rows(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
+        with self.translating(), self._reader.connect() as connection:
+            return connection.execute(query, parameters).all()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """Never one inside another."""
+        with self.translating(), self._begin() as connection:
+            yield connection
+
+    def write(self, statement: sa.Executable) -> int:
+        """Gives the number of rows that changed."""
+        with self.transaction() as connection:
+            return connection.execute(statement).rowcount
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """One that can say what to do on a conflict."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def take_turns(self, connection: sa.Connection, topic: str) -> None:
+        """Wait for any other transaction on the same topic. In SQLite, all take turns anyway."""
+        if not self.is_sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(topic.encode()))))
+
+    def keep_ballast(self) -> None:
+        """Set space aside, so that on a full disk there is room to record that jobs failed."""
+        with suppress(OSError):
+            if self.is_sqlite and not self._ballast.exists() and self._free() > 4 * _BALLAST_BYTES:
+                with self._ballast.open("wb") as file:
+                    os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+
+    def _free(self) -> int:
+        return shutil.disk_usage(self._ballast.parent).free
+
+    @contextmanager
+    def _begin(self) -> Iterator[sa.Connection]:
+        with self._writer, self.engine.begin() as connection:
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE"
+                if self.is_sqlite
+                # A gateway that is frozen must not keep rows locked.
+                else "SET LOCAL idle_in_transaction_session_timeout = '20s'"
+            )
+            yield connection
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            if isinstance(
+                error, sa.exc.IntegrityError | sa.exc.DataError | sa.exc.ProgrammingError
+            ):
+                raise
+            state = getattr(getattr(error, "orig", None), "sqlstate", None)
+            if state == _POSTGRES_DISK_FULL or (self.is_sqlite and self._free() < 1 << 20):
+                if self.is_sqlite:
+                    self._ballast.unlink(missing_ok=True)
+                raise DiskFull("database") from error
+            log.debug("the database failed: %s", _cause(error))
+            raise DatabaseDown("the service cannot reach its database", "try again") from error
+
+    def _prepare(self) -> dict[str, str]:
+        table = tables.settings
+        with self._begin() as connection:
+            self.take_turns(connection, "tensormill schema")
+            if not sa.inspect(connection).has_table(table.name):
+                tables.metadata.create_all(connection)
+                fresh = {
+                    "format_version": str(tables.FORMAT_VERSION),
+                    "service_id": secrets.token_hex(8),
+                    "cache_secret": secrets.token_hex(32),
+                }
+                connection.execute(
+                    table.insert(), [{"name": n, "value": v} for n, v in fresh.items()]
+                )
+            settings = {row.name: row.value for row in connection.execute(table.select())}
+            found = int(settings["format_version"])
+            if found > tables.FORMAT_VERSION:
+                raise InputError(
+                    f"the database has format {found},"
+                    f" and this tensormill reads up to {tables.FORMAT_VERSION}",
+                    "upgrade tensormill",
+                )
+            for version in range(found, tables.FORMAT_VERSION):
+                MIGRATIONS[version](connection)
+                newer = table.update().where(table.c.name == "format_version")
+                connection.execute(newer.values(value=str(version + 1)))
+        return settings
+
+
+def reason(error: BaseException) -> str:
+    """For the log: what lies behind a refusal."""
+    return _cause(error.__cause__ or error)
+
+
+def _cause(error: BaseException) -> str:
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": 30},
+        pool_size=16,
+        max_overflow=64,
+    )
+
+    @sa.event.listens_for(engine, "first_connect")
+    def let_readers_pass_the_writer(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+
+    return engine
+
+
+def _postgres(url: str) -> sa.Engine:
+    try:
+        parsed = sa.make_url(url.strip())
+        if parsed.get_backend_name() not in ("postgres", "postgresql"):
+            raise ValueError
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError(
+            "--database is not a Postgres address",
+            "write postgresql://user:password@host:5432/database, or leave it out for SQLite",
+        ) from None
+    return sa.create_engine(
+        parsed.set(drivername="postgresql+psycopg"),
+        connect_args={k: v for k, v in POSTGRES_TIMEOUTS.items() if k not in parsed.query},
+        pool_size=10,
+        max_overflow=10,
+        pool_timeout=10,
+        pool_pre_ping=True,
+    )

@@ -1,0 +1,254 @@
+"""Jobs and their events. Every change to a job is an event."""
+
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import sqlalchemy as sa
+
+from tensormill.errors import Error, InputError
+from tensormill.serving import logs
+from tensormill.serving.logs import log
+from tensormill.specs import ENDED
+from tensormill.v1.jobs_pb2 import Job, JobEvent, JobList, ListJobsRequest
+from tensormill.v1.report_pb2 import Report
+from tensormill_gateway.metrics import Metrics
+from tensormill_gateway.refusals import KeyReused, MissingBlob, NotFound, QueueFull, WrongState
+from tensormill_gateway.signals import Signals
+from tensormill_gateway.stores.blobs import Blobs
+from tensormill_gateway.stores.database import Database
+from tensormill_gateway.stores.tables import Now, events, holds, jobs, tasks
+
+UNFINISHED = jobs.c.state.in_([Job.QUEUED, Job.RUNNING])
+_ID = re.compile("[0-9a-f]{20}")
+_MINE = (jobs.c.id == sa.bindparam("id"), jobs.c.team == sa.bindparam("team"))
+_GET = sa.select(jobs.c.job).where(*_MINE)
+_PAGE, _LARGEST_PAGE = 50, 500
+
+
+class Queue(Protocol):
+    def add(self, connection: sa.Connection, job: str, workflow: str) -> None:
+        """Have the job run, if the transaction commits."""
+
+    def wake(self) -> None: ...
+
+
+class Overtaken(Exception):
+    """The job has ended, or is no longer as the caller knew it."""
+
+
+@dataclass
+class Edit:
+    """A job that is locked for a change."""
+
+    team: str
+    job: Job
+    event: JobEvent = field(default_factory=JobEvent)
+    # Other columns to set.
+    columns: dict[str, Any] = field(default_factory=dict)
+    enqueue: bool = False
+
+    def end(self, state: Job.State, error: Error | None = None, kind: str = "") -> None:
+        job = self.job
+        job.state, job.stage, job.exit_code = state, "", error.exit_code if error else 0
+        job.finished.GetCurrentTime()
+        self.event.message = Job.State.Name(state).lower()
+        if error:
+            job.error, job.error_kind = str(error), kind or error._kind
+        if state == Job.FAILED:
+            self.event.message += f": {job.error.splitlines()[0]}"
+
+    def delay(self, message: str) -> None:
+        self.event.message, self.event.delay = message, True
+
+
+def new_id() -> str:
+    """Microseconds, and then chance."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(3)}"
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _folded(name: str) -> str:
+    return name.casefold().replace("\0", " ")  # which Postgres cannot store
+
+
+def _no_such_job(id: str) -> NotFound:
+    return NotFound(
+        f"there is no job {id[:40]!r}",
+        "check the id with `tensormill jobs list`. Old jobs are deleted after a while",
+    )
+
+
+@dataclass(frozen=True)
+class Jobs:
+    database: Database
+    blobs: Blobs
+    queue: Queue
+    signals: Signals
+    metrics: Metrics
+    # For each team.
+    max_unfinished: int
+
+    def create(self, team: str, job: Job, key: str) -> Job:
+        """The job, its holds on its blobs and its place in the queue are one transaction."""
+        request: dict[str, Any] = {
+            "request_key": _sha256(key.encode()) if key else None,
+            "request_digest": _sha256(job.SerializeToString(deterministic=True)),
+        }
+        with self.database.transaction() as connection:
+            self.database.take_turns(connection, f"team {team}")
+            if key and (earlier := self._earlier(connection, team, **request)):
+                return earlier
+            self._require_room(connection, team)
+            job.id, job.state = new_id(), Job.QUEUED
+            job.created.GetCurrentTime()
+            self._hold_sources(connection, team, job)
+            found_by = {
+                "team": team,
+                "target": job.spec.target,
+                "folded_name": _folded(job.spec.name),
+            }
+            blank = {"id": job.id, "state": job.state, "revision": 0, "job": b""}
+            connection.execute(jobs.insert(), blank | found_by | request)
+            edit = Edit(team, job, JobEvent(message="queued"), enqueue=True)
+            self._save(connection, edit, 1)
+        self._announce(edit)
+        return job
+
+    def get(self, team: str, id: str) -> Job:
+        return Job.FromString(self._mine(_GET, team, id).job)
+
+    def report(self, team: str, id: str) -> Report:
+        row = self._mine(sa.select(jobs.c.job, jobs.c.report).where(*_MINE), team, id)
+        if row.report is None:
+            raise lacks(Job.FromString(row.job), "report")
+        return Report.FromString(row.report)
+
+    def events(self, team: str, id: str, after: int) -> tuple[list[JobEvent], bool]:
+        """The events after that one, and whether they are the last."""
+        row = self._mine(sa.select(jobs.c.state, jobs.c.revision).where(*_MINE), team, id)
+        later = sa.select(events.c.event).where(events.c.job == id, events.c.sequence > after)
+        rows = self.database.rows(later.order_by(events.c.sequence)) if row.revision > after else []
+        found = [JobEvent.FromString(row.event) for row in rows]
+        return found, row.state in ENDED or any(event.state in ENDED for event in found)
+
+    def page(self, team: str, request: ListJobsRequest) -> JobList:
+        size = request.page_size or _PAGE
+        if not 0 < size <= _LARGEST_PAGE:
+            raise InputError(f"the page size is {size}", f"give one from 1 to {_LARGEST_PAGE}")
+        query = sa.select(jobs.c.job).where(jobs.c.team == team)
+        if request.page_token:
+            if not _ID.fullmatch(request.page_token):
+                raise InputError("the page token is not valid", "give a page's next_page_token")
+            query = query.where(jobs.c.id < request.page_token)
+        if request.states:
+            query = query.where(jobs.c.state.in_(set(request.states)))
+        if target := _folded(request.target):
+            family = jobs.c.target.startswith(f"{target}:", autoescape=True)
+            query = query.where((jobs.c.target == target) | family)
+        if request.name:
+            query = query.where(jobs.c.folded_name.contains(_folded(request.name), autoescape=True))
+        rows = self.database.rows(query.order_by(jobs.c.id.desc()).limit(size + 1))
+        listed = JobList(jobs=[Job.FromString(row.job) for row in rows[:size]])
+        listed.next_page_token = listed.jobs[-1].id if len(rows) > size else ""
+        return listed
+
+    @contextmanager
+    def editing(self, id: str, *conditions: sa.ColumnElement[bool]) -> Iterator[Edit]:
+        """Raises `Overtaken` unless the job is unfinished and meets the conditions."""
+        query = sa.select(jobs.c.team, jobs.c.job, jobs.c.revision).with_for_update()
+        with self.database.transaction() as connection:
+            row = connection.execute(query.where(jobs.c.id == id, UNFINISHED, *conditions)).first()
+            if row is None:
+                raise Overtaken
+            edit = Edit(row.team, Job.FromString(row.job))
+            yield edit
+            self._save(connection, edit, row.revision + 1)
+        self._announce(edit)
+
+    def delete(self, ids: Sequence[str]) -> None:
+        """Of jobs that have ended."""
+        with self.database.transaction() as connection:
+            for column in jobs.c.id, events.c.job, holds.c.job, tasks.c.job:
+                connection.execute(sa.delete(column.table).where(column.in_(ids)))
+
+    def _mine(self, query: sa.Executable, team: str, id: str) -> Any:
+        if not _ID.fullmatch(id) or not (rows := self.database.rows(query, id=id, team=team)):
+            raise _no_such_job(id)
+        return rows[0]
+
+    def _earlier(
+        self, connection: sa.Connection, team: str, request_key: str, request_digest: str
+    ) -> Job | None:
+        query = sa.select(jobs.c.id, jobs.c.job, jobs.c.request_digest)
+        query = query.where(jobs.c.team == team, jobs.c.request_key == request_key)
+        if (row := connection.execute(query).first()) and row.request_digest != request_digest:
+            raise KeyReused(
+                f"the idempotency key belongs to job {row.id}, which asked for something else",
+                "give each different request a key of its own",
+            )
+        return Job.FromString(row.job) if row else None
+
+    def _require_room(self, connection: sa.Connection, team: str) -> None:
+        count = sa.select(sa.func.count()).select_from(jobs).where(jobs.c.team == team, UNFINISHED)
+        if connection.execute(count).scalar_one() >= self.max_unfinished:
+            raise QueueFull(
+                f"your team has {self.max_unfinished} unfinished jobs, which is the limit",
+                "wait for some to end, or cancel some",
+            )
+
+    def _hold_sources(self, connection: sa.Connection, team: str, job: Job) -> None:
+        spec = job.spec
+        named = {spec.model, spec.inputs, job.bundle.sha256, *spec.external_data.values()}
+        for digest in sorted(named - {""}):  # in one order, so that two jobs cannot deadlock
+            if not self.blobs.find_in(connection, team, digest, job.id):
+                raise MissingBlob(
+                    f"the service does not have the blob {digest}",
+                    f"upload it first, with PUT /v1/blobs/{digest}, or submit the model again",
+                )
+
+    def _save(self, connection: sa.Connection, edit: Edit, revision: int) -> None:
+        job, event, columns = edit.job, edit.event, edit.columns
+        event.sequence, event.state, event.stage = revision, job.state, job.stage
+        event.time.GetCurrentTime()
+        job.message = event.message
+        if edit.enqueue:
+            columns |= {"workflow": f"{job.id}.{revision}", "runner": None}
+            self.queue.add(connection, job.id, columns["workflow"])
+        if "runner" in columns or job.state in ENDED:  # which also stops a worker that has it
+            connection.execute(tasks.delete().where(tasks.c.job == job.id))
+        columns |= {"state": job.state, "revision": revision, "job": job.SerializeToString()}
+        changing = jobs.update().where(jobs.c.id == job.id)
+        connection.execute(
+            changing.values(finished=Now()) if job.state in ENDED else changing, columns
+        )
+        row = {"job": job.id, "sequence": revision, "event": event.SerializeToString()}
+        connection.execute(events.insert(), row)
+
+    def _announce(self, edit: Edit) -> None:
+        job = edit.job
+        if edit.enqueue:
+            self.queue.wake()
+        self.signals.send(f"event {job.id}")
+        if job.state in ENDED:
+            self.signals.send(f"end {job.id}")
+        self.metrics.record(edit.event)
+        with logs.about(job.id):
+            log.info("%s", edit.event.message)
+
+
+def lacks(job: Job, what: str) -> WrongState:
+    state = Job.State.Name(job.state)
+    if job.state not in ENDED:
+        next_step = f"wait for it to end, with GET /v1/jobs/{job.id}?wait=60"
+    else:
+        next_step = job.error or f"a {Job.Kind.Name(job.kind).lower()} job makes none"
+    return WrongState(f"job {job.id} is {state}, and has no {what}", next_step)

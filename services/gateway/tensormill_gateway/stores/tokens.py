@@ -1,0 +1,97 @@
+"""Who may call. A token is 256 random bits, so a plain SHA-256 of it is safe to store."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from tensormill.errors import InputError
+from tensormill_gateway.refusals import Forbidden, Unauthenticated
+from tensormill_gateway.stores.database import Database
+from tensormill_gateway.stores.tables import Now, tokens
+
+# Whose the jobs are where there are no tokens.
+DEFAULT_TEAM = "default"
+_BY_DIGEST = tokens.select().where(tokens.c.sha256 == sa.bindparam("digest"))
+_ANY = sa.select(tokens.c.id).limit(1)
+
+
+class Role(StrEnum):
+    USER = "user"
+    WORKER = "worker"
+
+
+@dataclass(frozen=True)
+class Issued:
+    id: str
+    token: str
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Tokens:
+    """Tokens are needed if `always` is set, or once any has been made, even one since revoked."""
+
+    def __init__(self, database: Database, always: bool = False) -> None:
+        self._database = database
+        self.known_to_be_needed = always
+        # For the worker that this gateway starts itself. It is never stored.
+        self.local_worker = secrets.token_urlsafe(32)
+
+    def needed(self) -> bool:
+        if not self.known_to_be_needed and self._database.rows(_ANY):
+            self.known_to_be_needed = True
+        return self.known_to_be_needed
+
+    def create(self, role: Role, team: str | None, label: str) -> Issued:
+        issued = Issued(secrets.token_hex(4), f"tm_{secrets.token_urlsafe(32)}")
+        row = {"id": issued.id, "sha256": _digest(issued.token), "role": role.value, "team": team}
+        self._database.write(tokens.insert().values(**row, label=label, created=Now()))
+        return issued
+
+    def all(self) -> Sequence[Any]:
+        return self._database.rows(tokens.select().order_by(tokens.c.created))
+
+    def revoke(self, id: str) -> None:
+        revoking = tokens.update().values(revoked=sa.func.coalesce(tokens.c.revoked, Now()))
+        if not id.isascii() or not self._database.write(revoking.where(tokens.c.id == id)):
+            raise InputError("there is no token with that id", "see `tensormill tokens list`")
+
+    def user(self, authorization: str) -> str:
+        """The caller's team."""
+        return self._team(authorization, Role.USER) or DEFAULT_TEAM
+
+    def worker(self, authorization: str) -> str | None:
+        """The one team that the worker serves, or None for all."""
+        if secrets.compare_digest(_digest(authorization), _digest(f"Bearer {self.local_worker}")):
+            return None
+        return self._team(authorization, Role.WORKER)
+
+    def _team(self, authorization: str, role: Role) -> str | None:
+        if not self.needed():
+            return None
+        scheme, _, token = authorization.strip().partition(" ")
+        if scheme.lower() != "bearer" or not token.strip():
+            raise Unauthenticated(
+                "this service needs a token",
+                "set TENSORMILL_TOKEN, or send the header 'Authorization: Bearer TOKEN'",
+            )
+        found = self._database.rows(_BY_DIGEST, digest=_digest(token.strip()))
+        if not found or found[0].revoked:
+            raise Unauthenticated(
+                "the token is unknown or has been revoked",
+                "have one made with `tensormill tokens create`",
+            )
+        if found[0].role != role:
+            raise Forbidden(
+                f"this needs a {role}'s token, not a {found[0].role}'s",
+                f"have one made with `tensormill tokens create --role {role}`",
+            )
+        team: str | None = found[0].team
+        return team

@@ -1,0 +1,66 @@
+"""Checks what callers send, the same way for both APIs."""
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tensormill import limits, targets
+from tensormill.errors import InputError
+from tensormill.store.blobs import is_digest
+from tensormill.v1.jobs_pb2 import JobSpec
+from tensormill_gateway.refusals import TooLarge
+
+MAX_MESSAGE_BYTES = 1 << 20
+
+
+def digest(text: str, label: str) -> str:
+    if not is_digest(text.lower()):
+        raise InputError(
+            f"{label} is {text[:80]!r}, which is not a SHA-256",
+            "give the 64 hexadecimal digits that sha256sum prints",
+        )
+    return text.lower()
+
+
+def short(text: str, label: str) -> str:
+    if len(text) > limits.MAX_NAME_LENGTH:
+        raise InputError(
+            f"{label} has {len(text)} characters", f"give at most {limits.MAX_NAME_LENGTH}"
+        )
+    return text
+
+
+def options(given: JobSpec) -> JobSpec:
+    """The spec with its target resolved and its defaults filled in. Its blobs are not checked."""
+    if given.ByteSize() > MAX_MESSAGE_BYTES:
+        raise TooLarge("the spec is over 1 MiB", "give fewer names, or fewer external files")
+    spec = JobSpec(verify=True, winograd=True)
+    spec.MergeFrom(given)
+    if len(UnknownFieldSet(given)):  # a newer client's option must not be ignored in silence
+        raise InputError("the spec has options that this service lacks", "upgrade the service")
+    short(spec.name, "the name")
+    target = short(spec.target, "the target") or "cpu"
+    spec.precision = short(spec.precision, "the precision") or "f32"
+    family = targets.families().get(target)
+    spec.target = targets.resolve(family.common if family else target, spec.precision).name
+    for name, shape in spec.shapes.items():
+        if len(shape.dims) > limits.MAX_RANK or min(shape.dims, default=0) < 0:
+            raise InputError(
+                f"the shape of {name[:80]!r} is {list(shape.dims)[:20]}",
+                f"give a size of 0 or more for each of up to {limits.MAX_RANK} axes",
+            )
+    for names in spec.input_names, spec.output_names:
+        names[:] = list(dict.fromkeys(names))
+    return spec
+
+
+def job_spec(given: JobSpec) -> JobSpec:
+    spec = options(given)
+    if not spec.model:
+        raise InputError(
+            "the request has no model",
+            "send the file as the form part 'model', or give its blob's SHA-256 as 'model'",
+        )
+    spec.model = digest(spec.model, "the model")
+    spec.inputs = spec.inputs and digest(spec.inputs, "inputs")
+    for location, data in list(spec.external_data.items()):
+        spec.external_data[location] = digest(data, f"external data {location[:80]!r}")
+    return spec

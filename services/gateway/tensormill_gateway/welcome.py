@@ -1,0 +1,76 @@
+"""What `serve` prints on its standard output: where to look."""
+
+from asyncio import to_thread
+from contextlib import closing
+from pathlib import PurePath
+from typing import BinaryIO
+
+from tensormill import limits, specs, targets
+from tensormill.cli import display
+from tensormill.errors import Error
+from tensormill.serving.logs import log
+from tensormill.serving.network import address, is_loopback
+from tensormill.sources import store_model
+from tensormill.specs import ENDED
+from tensormill.store.blobs import chunks_of
+from tensormill.v1.jobs_pb2 import Job, JobSpec
+from tensormill.v1.stages_pb2 import Blob
+from tensormill_gateway.service import Service
+from tensormill_gateway.settings import Settings
+from tensormill_gateway.stores.blobs import Blobs
+from tensormill_gateway.stores.tokens import DEFAULT_TEAM
+
+
+def ready(settings: Settings, service: Service, host: str, port: int, grpc_port: int) -> str:
+    """Gives the address."""
+    url = f"{'https' if settings.certificate else 'http'}://{address(host, port)}"
+    if not is_loopback(host) and not settings.certificate:
+        log.warning("without --tls-cert or a proxy that adds TLS, tokens travel in the clear")
+    display.table(
+        f"tensormill is ready at {url}",
+        [
+            ("API docs", f"{url}/docs"),
+            ("gRPC", address(host, grpc_port)),
+            ("Data", settings.data_dir),
+            ("Tokens", "needed" if service.tokens.known_to_be_needed else "not needed"),
+            ("Compile", f"tensormill compile MODEL -o OUT.mill --server {url}"),
+            ("Stop", "Ctrl-C"),
+        ],
+    )
+    return url
+
+
+class _Sink:
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+
+    def put(self, source: BinaryIO) -> Blob:
+        with closing(self._blobs.upload(DEFAULT_TEAM)) as upload:
+            for chunk in chunks_of(source):
+                upload.write(chunk)
+            return upload.finish()
+
+
+async def submit(service: Service, model: str, url: str) -> None:
+    """Compile a model for this processor, as a job of the default team."""
+    try:
+        name = PurePath(model).name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]
+        spec = JobSpec(name=name, target=targets.resolve("cpu").name)
+        specs.name_model(spec, await to_thread(store_model, model, _Sink(service.jobs.blobs)))
+        job = await to_thread(service.submit, DEFAULT_TEAM, spec, "")
+        while job.state not in ENDED:
+            job = await service.get(DEFAULT_TEAM, job.id, 60)
+        if job.state != Job.SUCCEEDED:
+            raise Error(job.error)
+    except Error as error:
+        display.error(error)
+        return
+    link = f"{url}/v1/jobs/{job.id}"
+    display.table(
+        f"Compiled {name} for {job.spec.target}",
+        [
+            ("Job", link),
+            ("Report", f"{link}/report"),
+            ("Bundle", f"tensormill jobs download {job.id} -o OUT.mill --server {url}"),
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Serves the frontend, the optimizer or a code generator over gRPC."""

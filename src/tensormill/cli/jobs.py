@@ -1,0 +1,206 @@
+"""The commands for jobs on a service."""
+
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tensormill.api import Build
+from tensormill.cli import display
+from tensormill.cli.options import (
+    CaFileOption,
+    InputNameOption,
+    JsonOption,
+    OutputNameOption,
+    ServerOption,
+    ShapeOption,
+    TokenOption,
+    WaitForDeviceOption,
+    check_output,
+    parse_shapes,
+)
+from tensormill.client.job import Job
+from tensormill.client.service import Client
+from tensormill.errors import InputError, MismatchError
+from tensormill.files import write_npz
+
+app = typer.Typer(no_args_is_help=True, help="List and manage the jobs on a service.")
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
+
+
+def follow(job: Job, owned: bool) -> Build:
+    """Show a job's progress until it ends. Leaving early cancels it, if it is ours."""
+    try:
+        display.note(f"job {job.id} on {job._connection.url}")
+        with display.progress("queued") as progress:
+            for event in job._events():
+                if event.delay:
+                    display.note(event.message)
+                elif event.HasField("timing"):
+                    progress(event.timing.name, event.timing)
+                elif event.stage:
+                    progress(event.stage, None)
+    except (KeyboardInterrupt, SystemExit):
+        if owned:
+            job._abandon()
+        raise
+    return job.wait()
+
+
+def deliver(make: Callable[[], Build], output: str, verify: bool, json: bool) -> None:
+    """Save a build and tell of it, wherever it is made."""
+    try:
+        build = make()
+    except MismatchError as error:
+        if json:
+            display.json(error.report)
+        raise
+    build.save(output)
+    display.remarks(build.report, verify)
+    if json:
+        display.json(build.report)
+    else:
+        display.summary(build.report, output)
+
+
+@app.command("list")
+def list_jobs(
+    state: Annotated[
+        list[str] | None, typer.Option(help="Only jobs in this state. Repeatable.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="Only jobs for this target or family.")] = "",
+    name: Annotated[str, typer.Option(help="Only jobs whose name contains this.")] = "",
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most jobs to show.")] = 20,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    json: JsonOption = False,
+) -> None:
+    """List your team's jobs, newest first."""
+    jobs = Client(server, token, ca_file=ca_file).jobs(state or (), target, name)
+    (display.json if json else display.jobs)(list(islice(jobs, limit)))
+
+
+@app.command()
+def show(
+    job: JobArgument,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show a job's state, its stages and its error."""
+    status = Client(server, token, ca_file=ca_file).job(job).status()
+    (display.json if json else display.job)(status)
+
+
+@app.command()
+def cancel(
+    job: JobArgument,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Stop a job."""
+    found = Client(server, token, ca_file=ca_file).job(job)
+    found.cancel()
+    (display.json if json else display.job)(found.status())
+
+
+@app.command()
+def delete(
+    job: JobArgument,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Remove a job that has ended, with its report and its bundle."""
+    Client(server, token, ca_file=ca_file).job(job).delete()
+
+
+@app.command()
+def download(
+    job: JobArgument,
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="The .mill file to write, or a run's .npz.")
+    ],
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Wait for a job and save its result. It exits as `compile` does."""
+    check_output(output)
+    found = Client(server, token, ca_file=ca_file).job(job)
+    status = found.status()
+    if status["kind"] == "COMPILE":
+        deliver(lambda: follow(found, owned=False), output, status["spec"]["verify"], json)
+        return
+    write_npz(output, results := found._outputs())
+    if json:
+        display.json(found.status())
+    else:
+        display.written(results, output)
+
+
+@app.command()
+def rerun(
+    job: JobArgument,
+    output: Annotated[str, typer.Option("--output", "-o", help="The .mill file to write.")],
+    target: Annotated[str | None, typer.Option()] = None,
+    precision: Annotated[str | None, typer.Option()] = None,
+    shape: ShapeOption = None,
+    inputs: Annotated[Path | None, typer.Option(help="An .npz for the comparisons.")] = None,
+    input_name: InputNameOption = None,
+    output_name: OutputNameOption = None,
+    verify: Annotated[bool | None, typer.Option("--verify/--no-verify")] = None,
+    winograd: Annotated[bool | None, typer.Option("--winograd/--no-winograd")] = None,
+    wait_for_device: Annotated[
+        bool | None, typer.Option("--wait-for-device/--no-wait-for-device")
+    ] = None,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Compile a job's model again. Options of `compile` that are not given stay as they were."""
+    check_output(output, inputs)
+    options: dict[str, Any] = {
+        "target": target,
+        "precision": precision,
+        "shapes": parse_shapes(shape) or None,
+        "inputs": inputs,
+        "input_names": input_name or None,
+        "output_names": output_name or None,
+        "verify": verify,
+        "winograd": winograd,
+        "wait_for_device": wait_for_device,
+    }
+    earlier = Client(server, token, ca_file=ca_file).job(job)
+    again = earlier.rerun(**{key: value for key, value in options.items() if value is not None})
+    deliver(lambda: follow(again, owned=True), output, again.status()["spec"]["verify"], json)
+
+
+@app.command()
+def run(
+    job: JobArgument,
+    output: Annotated[str, typer.Option("--output", "-o", help="The .npz file to write.")],
+    inputs: Annotated[
+        Path | None, typer.Option(help="An .npz with an array for each input.")
+    ] = None,
+    wait_for_device: WaitForDeviceOption = False,
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+) -> None:
+    """Run a job's bundle once, on one of the service's workers."""
+    check_output(output, inputs)
+    found = Client(server, token, ca_file=ca_file).job(job)
+    found._succeeded(None)
+    if not inputs and found._report()["inputs"]:
+        raise InputError("the model takes inputs", "give them with --inputs FILE.npz")
+    write_npz(output, results := found.run(inputs or {}, wait_for_device=wait_for_device))
+    display.written(results, output)

@@ -1,0 +1,1 @@
+"""`tensormill.Client`: compiling on a service."""

@@ -1,0 +1,154 @@
+"""HTTP to a gateway, with its refusals as errors and its outages as delays."""
+
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO, TypeVar
+
+import httpx2
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
+
+from tensormill.errors import Error, InputError, of_kind
+from tensormill.files import PathLike
+from tensormill.messages import M, from_dict, to_dict
+from tensormill.serving.network import checked_token, is_loopback, trusting
+from tensormill.store.blobs import chunks_of, sha256
+from tensormill.v1.stages_pb2 import Blob
+from tensormill.versions import product_version
+
+T = TypeVar("T")
+_TIMEOUT = httpx2.Timeout(90, connect=10)
+_PASSING_STATUSES = (408, 502, 503, 504)
+_LONGEST_PAUSE = 2.0
+
+
+class Outage(Error):
+    """The service may answer later."""
+
+
+class Connection:
+    """Any number of threads may use it. Every request that it is given must be safe to repeat."""
+
+    def __init__(
+        self, url: str, token: str | None, ca_file: PathLike | None, patience: float
+    ) -> None:
+        base = _base_url(url)
+        self.url, self._patience = str(base).rstrip("/"), patience
+        # Until then, silence more likely means a wrong address than an outage.
+        self._has_answered = False
+        headers = {"User-Agent": f"tensormill/{product_version()}"}
+        if token := checked_token(token, "the token"):
+            headers["Authorization"] = f"Bearer {token}"
+        self._http = httpx2.Client(
+            base_url=base,
+            headers=headers,
+            timeout=_TIMEOUT,
+            verify=trusting(ca_file) if ca_file else True,
+            trust_env=not is_loopback(base.host),  # a proxy would reach its own loopback
+        )
+        weakref.finalize(self, self._http.close)
+
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        """Repeat the attempt for as long as an outage may be waited for."""
+        deadline, pause = None, 0.1
+        while True:
+            try:
+                return attempt()
+            except Outage as outage:
+                deadline = deadline or time.monotonic() + self._patience
+                if not self._has_answered or time.monotonic() >= deadline:
+                    raise outage from None
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    @contextmanager
+    def stream(self, method: str, path: str, **details: Any) -> Iterator[httpx2.Response]:
+        """One attempt."""
+        try:
+            with self._http.stream(method, path, **details) as response:
+                if not response.is_success:
+                    raise self._refusal(response)
+                self._has_answered = True
+                yield response
+        except httpx2.RequestError as error:
+            cause = f"cannot reach {self.url}: {str(error) or type(error).__name__}"
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                raise Error(cause, "name the certificate's authority with --ca-file") from None
+            raise Outage(
+                cause, "check the address, and that `tensormill serve` is running there"
+            ) from None
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        reply: type[M],
+        body: Message | Mapping[str, Any] | None = None,
+        **details: Any,
+    ) -> M:
+        data = to_dict(body) if isinstance(body, Message) else body
+
+        def attempt() -> M:
+            with self.stream(method, path, json=data, **details) as response:
+                response.read()
+            try:
+                answer = {} if reply is Empty else response.json()
+                return from_dict(reply, answer, "the answer", strict=False)
+            except (InputError, ValueError):
+                raise self._stranger(response) from None
+
+        return self.patiently(attempt)
+
+    def upload(self, path: str, file: BinaryIO, size: int) -> None:
+        def attempt() -> None:
+            headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
+            with self.stream("PUT", path, content=chunks_of(file), headers=headers) as response:
+                response.read()
+
+        self.patiently(attempt)
+
+    def download(self, path: str, blob: Blob, file: BinaryIO) -> None:
+        def attempt() -> None:
+            file.seek(0)
+            file.truncate()
+            with self.stream("GET", path) as response:
+                file.writelines(response.iter_bytes())
+            if sha256(file) != blob.sha256:
+                raise Error(f"the download from {self.url} was damaged on its way", "try again")
+
+        self.patiently(attempt)
+
+    def _refusal(self, response: httpx2.Response) -> Error:
+        response.read()
+        status = response.status_code
+        try:
+            problem = response.json()
+            message, kind = str(problem["error"]), str(problem["error_kind"])
+        except (KeyError, TypeError, ValueError):  # from a proxy, or the answer to a HEAD
+            message, kind = str(self._stranger(response)), "not-found" if status == 404 else ""
+        else:
+            self._has_answered = True
+        if status in _PASSING_STATUSES:
+            return Outage(message)
+        return of_kind(
+            kind, message, InputError if 400 <= status < 500 and status != 429 else Error
+        )
+
+    def _stranger(self, response: httpx2.Response) -> Error:
+        return Error(
+            f"{self.url} answered {response.status_code} {response.reason_phrase},"
+            " but not as tensormill does",
+            "check the address, and any proxy in between",
+        )
+
+
+def _base_url(url: str) -> httpx2.URL:
+    try:
+        base = httpx2.URL(url.strip() if "://" in url else f"http://{url.strip()}")
+        if base.scheme in ("http", "https") and base.host and (base.port or 1) in range(1, 65536):
+            return base.copy_with(query=None, fragment=None, userinfo=b"")
+    except (AttributeError, TypeError, ValueError, httpx2.InvalidURL):
+        pass
+    raise InputError(f"{url!r} is not the address of a service", "write http://localhost:8470")

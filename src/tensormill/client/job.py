@@ -1,0 +1,175 @@
+"""`tensormill.Job`."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from google.protobuf.empty_pb2 import Empty
+
+from tensormill import specs, targets
+from tensormill.api import Build
+from tensormill.client.uploads import scratch_folder, uploading
+from tensormill.errors import Error, InputError, MismatchError, of_kind
+from tensormill.files import read_npz
+from tensormill.messages import from_dict, to_dict
+from tensormill.specs import ENDED, Inputs
+from tensormill.tensors import Tensors, numeric_arrays
+from tensormill.v1 import jobs_pb2 as pb
+from tensormill.v1.report_pb2 import Report
+
+if TYPE_CHECKING:
+    from tensormill.client.connection import Connection
+
+# Proxies often give up on a request after a minute.
+_POLL_SECONDS = 30.0
+_TEXT_OPTIONS = ("precision", "name")
+_OTHER_OPTIONS = ("shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device")
+
+
+def target_for_service(target: str) -> str:
+    """`cpu` is the caller's processor. The service judges every other name."""
+    family = targets.families().get(specs.text("target", target))
+    return family.default().name if family else target
+
+
+class Job:
+    """A job on a service, from `Client.submit` or `Client.job`."""
+
+    def __init__(self, connection: "Connection", id: str) -> None:
+        if not specs.text("the job's id", id).strip(". "):
+            raise InputError(f"the job's id is {id!r}", "`tensormill jobs list` shows the ids")
+        self._connection, self.id = connection, id.strip()
+        self._path = f"/v1/jobs/{quote(self.id, safe='')}"
+
+    def __repr__(self) -> str:
+        return f"<tensormill.Job {self.id} on {self._connection.url}>"
+
+    def status(self) -> dict[str, Any]:
+        """The job as the REST API gives it, with `state` and `error`."""
+        return to_dict(self._get())
+
+    def events(self) -> Iterator[dict[str, Any]]:
+        """Every event so far, and then each as it happens, until the job ends."""
+        return map(to_dict, self._events())
+
+    def wait(self, timeout: float | None = None) -> Build:
+        """The build, once the job ends. A job that failed raises what `compile` would have.
+
+        Raises:
+            TimeoutError: It had not ended after `timeout` seconds. It goes on.
+        """
+        job = self._succeeded(timeout)
+        report = self._report()
+        with scratch_folder() as folder:
+            with (folder / "bundle").open("w+b") as file:
+                self._connection.download(f"{self._path}/bundle", job.bundle, file)
+            return Build(folder / "bundle", report)
+
+    def cancel(self) -> None:
+        """Stop the job. One that has ended stays as it is."""
+        self._connection.call("POST", f"{self._path}:cancel", pb.Job)
+
+    def delete(self) -> None:
+        """Remove a job that has ended, with its report and its bundle."""
+        self._connection.call("DELETE", self._path, Empty)
+
+    def rerun(self, *, idempotency_key: str | None = None, **options: Any) -> "Job":
+        """Start a job on the same model. `options` are those of `Client.submit` to change."""
+        known = ("target", "inputs", *_TEXT_OPTIONS, *_OTHER_OPTIONS)
+        if unknown := [option for option in options if option not in known]:
+            raise InputError(f"there is no option {unknown[0]!r}", f"use {', '.join(known)}")
+        spec = specs.spec_of(**{key: options[key] for key in _OTHER_OPTIONS if key in options})
+        for key in options.keys() & _TEXT_OPTIONS:
+            setattr(spec, key, specs.text(key, options[key]))
+        if "target" in options:
+            spec.target = target_for_service(options["target"])
+        with uploading(self._connection) as uploads:
+            if options.get("inputs") is not None:
+                spec.inputs = uploads.put_inputs(options["inputs"])
+            body = {key: value for key, value in to_dict(spec).items() if key in options}
+            job = uploads.submit(f"{self._path}:rerun", body, idempotency_key)
+        return Job(self._connection, job.id)
+
+    def run(
+        self, inputs: Inputs, *, wait_for_device: bool = False, timeout: float | None = None
+    ) -> Tensors:
+        """Run the job's bundle on a worker, and give the outputs by name.
+
+        Args:
+            inputs: Arrays by name, or an `.npz`.
+            wait_for_device: With no worker for the target, wait for one and do not refuse.
+            timeout: Seconds after which the run is cancelled, and `TimeoutError` is raised.
+        """
+        self._succeeded(timeout)
+        with uploading(self._connection) as uploads:
+            spec = pb.RunSpec(
+                inputs=uploads.put_inputs(inputs), wait_for_device=bool(wait_for_device)
+            )
+            run = Job(self._connection, uploads.submit(f"{self._path}:run", to_dict(spec), None).id)
+        try:
+            return run._outputs(timeout)
+        except (KeyboardInterrupt, SystemExit, TimeoutError):
+            run._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        """Cancel if that can be done at once, for a caller that is on its way out."""
+        with suppress(Error), self._connection.stream("POST", f"{self._path}:cancel", timeout=3):
+            pass
+
+    def _get(self, wait: float = 0) -> pb.Job:
+        return self._connection.call("GET", self._path, pb.Job, params={"wait": f"{wait:.3f}"})
+
+    def _report(self) -> dict[str, Any]:
+        return to_dict(self._connection.call("GET", f"{self._path}/report", Report))
+
+    def _outputs(self, timeout: float | None = None) -> Tensors:
+        job = self._succeeded(timeout)
+        with scratch_folder() as folder:
+            with (folder / "outputs").open("w+b") as file:
+                self._connection.download(f"{self._path}/outputs", job.outputs, file)
+            outputs = read_npz(folder / "outputs", "the outputs")
+        return outputs | numeric_arrays(outputs)  # in the model's order
+
+    def _succeeded(self, timeout: float | None) -> pb.Job:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            job = self._get(max(min(deadline - time.monotonic(), _POLL_SECONDS), 0))
+            if job.state in ENDED:
+                break
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {self.id} has not ended after {timeout} s")
+        if job.state == pb.Job.SUCCEEDED:
+            return job
+        if job.error_kind == MismatchError._kind:
+            raise MismatchError(job.error, report=self._report())
+        raise of_kind(job.error_kind, job.error)
+
+    def _events(self) -> Iterator[pb.JobEvent]:
+        from tensormill.client.connection import Outage
+
+        last = 0
+        while True:
+            self._get()  # which sits out an outage
+            try:
+                query = {"after": last}
+                with self._connection.stream("GET", f"{self._path}/events", params=query) as stream:
+                    for data in _data_of_events(stream.iter_bytes()):
+                        event = from_dict(pb.JobEvent, data, "an event", strict=False)
+                        last = event.sequence
+                        yield event
+                        if event.state in ENDED:
+                            return
+            except Outage:
+                pass
+            time.sleep(0.2)
+
+
+def _data_of_events(chunks: Iterator[bytes]) -> Iterator[Any]:
+    pending = b""
+    for chunk in chunks:
+        *lines, pending = (pending + chunk).split(b"\n")
+        yield from (json.loads(line[5:]) for line in lines if line.startswith(b"data:"))

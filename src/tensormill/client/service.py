@@ -1,0 +1,138 @@
+"""`tensormill.Client`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from tensormill import limits, specs
+from tensormill.api import ModelSource
+from tensormill.client.job import Job, target_for_service
+from tensormill.client.uploads import uploading
+from tensormill.files import PathLike
+from tensormill.messages import to_dict
+from tensormill.sources import store_model
+from tensormill.specs import Inputs, Shapes
+from tensormill.v1 import jobs_pb2 as pb
+
+DEFAULT_URL = "http://localhost:8470"
+
+
+class Client:
+    """A compile service. Any number of threads may use one client.
+
+    Args:
+        url: By default, `TENSORMILL_SERVER`, or else `http://localhost:8470`.
+        token: By default, `TENSORMILL_TOKEN`.
+        ca_file: The PEM file of a private authority. By default, `TENSORMILL_CA_FILE`.
+        patience: How many seconds of an outage to sit out, once the service has answered.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: PathLike | None = None,
+        patience: float = 300,
+    ) -> None:
+        from tensormill.client.connection import Connection  # slow, and of no use to most callers
+
+        self._connection = Connection(
+            url or os.environ.get("TENSORMILL_SERVER") or DEFAULT_URL,
+            token or os.environ.get("TENSORMILL_TOKEN"),
+            ca_file or os.environ.get("TENSORMILL_CA_FILE"),
+            patience,
+        )
+
+    def submit(
+        self,
+        model: ModelSource,
+        target: str = "cpu",
+        precision: str = "f32",
+        *,
+        shapes: Shapes | None = None,
+        inputs: Inputs | None = None,
+        input_names: Sequence[str] = (),
+        output_names: Sequence[str] = (),
+        verify: bool = True,
+        winograd: bool = True,
+        wait_for_device: bool = False,
+        name: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Job:
+        """Start a compile job. It returns once the job is durable.
+
+        It takes the arguments of `tensormill.compile`, and these:
+
+        Args:
+            wait_for_device: With no worker for the target, wait for one. Otherwise the job
+                succeeds without running the binary.
+            name: For people. By default, the model's file name.
+            idempotency_key: A second submit with the same key gives the first one's job.
+        """
+        spec = specs.spec_of(
+            shapes,
+            input_names,
+            output_names,
+            verify=verify,
+            winograd=winograd,
+            wait_for_device=wait_for_device,
+        )
+        spec.target, spec.precision = target_for_service(target), specs.text("precision", precision)
+        spec.name = _name_of(model) if name is None else specs.text("name", name)
+        with uploading(self._connection) as uploads:
+            specs.name_model(spec, store_model(model, uploads))
+            if inputs is not None:
+                spec.inputs = uploads.put_inputs(inputs)
+            # Only what is asked for is sent, so that an older service takes what it can.
+            body = {key: value for key, value in to_dict(spec).items() if key in _given(spec)}
+            return Job(self._connection, uploads.submit("/v1/jobs", body, idempotency_key).id)
+
+    def job(self, id: str) -> Job:
+        """A job that was submitted earlier."""
+        return Job(self._connection, id)
+
+    def jobs(
+        self, states: str | Sequence[str] = (), target: str = "", name: str = ""
+    ) -> Iterator[dict[str, Any]]:
+        """The status of each of the team's jobs, newest first.
+
+        Args:
+            states: Only jobs in one of these states, such as `"FAILED"`.
+            target: Only jobs for this target, or this family of targets.
+            name: Only jobs whose name contains this text.
+        """
+        states = [states] if isinstance(states, str) else states
+        query = {
+            "state": [specs.text("a state", state).upper() for state in states],
+            "target": specs.text("target", target),
+            "name": specs.text("name", name),
+        }
+        while True:
+            page = self._connection.call("GET", "/v1/jobs", pb.JobList, params=query)
+            yield from map(to_dict, page.jobs)
+            if not page.next_page_token:
+                return
+            query["page_token"] = page.next_page_token
+
+    def targets(self) -> list[dict[str, Any]]:
+        """What the service compiles for."""
+        listed = self._connection.call("GET", "/v1/targets", pb.TargetList)
+        return [to_dict(target) for target in listed.targets]
+
+    def workers(self) -> list[dict[str, Any]]:
+        """The workers that can run the team's bundles now."""
+        listed = self._connection.call("GET", "/v1/workers", pb.WorkerList)
+        return [to_dict(worker) for worker in listed.workers]
+
+
+def _given(spec: pb.JobSpec) -> set[str]:
+    return {field.name for field, _ in spec.ListFields()}
+
+
+def _name_of(model: ModelSource) -> str:
+    if not isinstance(model, str | os.PathLike):
+        return ""
+    name = str(model) if str(model).startswith("hf://") else PurePath(model).name
+    return name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]

@@ -1,0 +1,186 @@
+"""The child processes in which stages run.
+
+MLIR aborts on a failed assertion and generated code can crash. Neither may take the
+caller's process with it. Idle children are kept, since importing the compiler is slow.
+"""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill.pipeline import frames
+from tensormill.pipeline.failures import Crash, TimeLimit
+from tensormill.store.blobs import BlobStore
+from tensormill.v1.stages_pb2 import ChildCall, Outcome
+
+# NumPy's bits vary with the number of BLAS threads.
+_ENVIRONMENT = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# A child reads users' files with native code, so it is given no credentials.
+_SECRETS = ("TENSORMILL_", "AWS_", "PG", "HF_TOKEN")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For each call. None is no limit."""
+
+    memory_bytes: int | None = None
+    seconds: float | None = None
+    niceness: int = 0
+
+
+def environment_without_secrets() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_SECRETS)}
+    return kept | {"PYTHONPATH": os.pathsep.join(path for path in sys.path if path)}
+
+
+class Child:
+    def __init__(self, limits: Limits, preload: Sequence[str]) -> None:
+        self._limits = limits
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        # Its temporary files go with it, even when it is killed.
+        self.folder = Path(tempfile.mkdtemp(prefix="tensormill-"))
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tensormill.pipeline.child", self.folder, *preload],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment_without_secrets() | _ENVIRONMENT,
+            start_new_session=True,  # so that Ctrl-C reaches the caller alone
+        )
+        with suppress(ProcessLookupError, PermissionError):  # gone, or limited further already
+            if limits.memory_bytes:
+                resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (limits.memory_bytes,) * 2)
+        with suppress(ProcessLookupError, PermissionError):
+            if limits.niceness:
+                os.setpriority(os.PRIO_PROCESS, self.process.pid, limits.niceness)
+
+    def call(self, call: ChildCall) -> Outcome:
+        """Raises `Crash` or `TimeLimit` if the process ends before it answers."""
+        assert self.process.stdin and self.process.stdout
+        with self._time_limit(call.call.stage):
+            with suppress(BrokenPipeError):
+                frames.send(self.process.stdin, call.SerializeToString())
+            frame = frames.receive(self.process.stdout)
+        if frame is None:
+            raise self._crash(call.call.stage)
+        return Outcome.FromString(frame)
+
+    @contextmanager
+    def scratch(self) -> Iterator[BlobStore]:
+        """A store for one call's blobs. It goes with the child even if this process is killed."""
+        self.folder.mkdir(0o700, exist_ok=True)  # a cleaner may have taken it
+        try:
+            yield BlobStore(self.folder / "blobs")
+        finally:
+            shutil.rmtree(self.folder / "blobs", ignore_errors=True)
+
+    def kill(self) -> None:
+        """From any thread."""
+        with suppress(ProcessLookupError):
+            if self.process.returncode is None:
+                os.killpg(self.process.pid, signal.SIGKILL)  # with any compiler that it started
+
+    def stop(self) -> None:
+        self.kill()
+        with suppress(BrokenPipeError), self.process:
+            self._log.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    @contextmanager
+    def _time_limit(self, stage: str) -> Iterator[None]:
+        if (seconds := self._limits.seconds) is None:
+            yield
+            return
+        passed = threading.Event()
+
+        def expire() -> None:
+            passed.set()
+            self.kill()
+
+        timer = threading.Timer(seconds, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+        if passed.is_set():
+            raise TimeLimit(
+                f"the {stage} stage was stopped at its time limit of {seconds:g} s",
+                "try smaller input shapes, or have the service's --time-limit raised",
+            )
+
+    def _crash(self, stage: str) -> Crash:
+        self.kill()  # what it started may live on
+        status = self.process.wait()
+        if status == -signal.SIGKILL:
+            return Crash(
+                f"the {stage} stage was killed",
+                "the machine may be out of memory: free some, or try smaller input shapes",
+            )
+        how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
+        if self._limits.memory_bytes:
+            how = f"{how}, under a memory limit of {self._limits.memory_bytes / 1e9:.3g} GB"
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
+        return Crash(
+            f"the {stage} stage crashed ({how})",
+            "please report it with the model. If it was a comparison that crashed, --no-verify"
+            f" gets past it\n{self._log.read().decode(errors='replace')}".strip(),
+        )
+
+
+class Pool:
+    """Keeps up to `size` idle children, which have imported the stages in `preload`."""
+
+    def __init__(self, limits: Limits, preload: Sequence[str] = (), size: int = 1) -> None:
+        self._limits, self._preload, self._size = limits, preload, size
+        self.forget()
+
+    def forget(self) -> None:
+        """For a forked process, whose parent owns the children."""
+        self._lock = threading.Lock()
+        self._idle: list[Child] = []
+
+    def warm(self) -> None:
+        """Have a child ready for the next call."""
+        if self._size:
+            with self.child():
+                pass
+
+    @contextmanager
+    def child(self) -> Iterator[Child]:
+        """It is stopped if the block raises, since it may be in the middle of a call."""
+        child = self._take()
+        try:
+            yield child
+        except BaseException:
+            child.stop()
+            raise
+        with self._lock:
+            if len(self._idle) < self._size:
+                self._idle.append(child)
+                return
+        child.stop()
+
+    def close(self) -> None:
+        with self._lock:
+            self._size = 0
+            while self._idle:
+                self._idle.pop().stop()
+
+    def _take(self) -> Child:
+        with self._lock:
+            while self._idle:
+                if (child := self._idle.pop()).process.poll() is None:
+                    return child
+                child.stop()
+        return Child(self._limits, self._preload)

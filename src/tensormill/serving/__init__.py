@@ -1,0 +1,1 @@
+"""What the gateway, the stage servers and the workers have in common."""

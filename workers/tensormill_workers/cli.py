@@ -1,0 +1,31 @@
+"""`tensormill worker`."""
+
+import socket
+from typing import Annotated
+
+from tensormill.cli.options import CaFileOption, ServerOption, TokenOption
+from tensormill.client.service import DEFAULT_URL
+from tensormill.serving import logs, options
+from tensormill.serving.lifetime import until_stopped
+
+
+def worker(
+    server: ServerOption = None,
+    token: TokenOption = None,
+    ca_file: CaFileOption = None,
+    name: Annotated[
+        str | None, options.setting("--worker-name", "For people. By default, the host's name.")
+    ] = None,
+    memory_limit_gb: options.MemoryLimitOption = None,
+    time_limit: options.TimeLimitOption = options.DEFAULT_TIME_LIMIT,
+    supervised: options.SupervisedOption = False,
+) -> None:
+    """Run a service's bundles on this machine. That runs code from the service."""
+    from tensormill.client.connection import Connection
+    from tensormill_workers.worker import PATIENCE, Worker
+
+    logs.configure("worker")
+    connection = Connection(server or DEFAULT_URL, token, ca_file, PATIENCE)
+    limits = options.limits(memory_limit_gb, time_limit)
+    with until_stopped(supervised):
+        Worker(connection, name or socket.gethostname(), limits).serve()

@@ -1,0 +1,37 @@
+"""The devices of this machine."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from tensormill import targets
+from tensormill.errors import Error, UnsupportedError
+from tensormill.pipeline import stages
+from tensormill.runtime import host
+from tensormill.v1.workers_pb2 import Device
+
+
+def processor() -> Device:
+    every = targets.all_targets()
+    runnable = [
+        target.name for target in every if not host.obstacle(target.machine, target.features)
+    ]
+    if not runnable:
+        raise UnsupportedError(
+            "no target's binaries run on this machine",
+            "start the worker on Linux, on a processor that `tensormill targets` lists",
+        )
+    return Device(name=host.name(), targets=runnable, version=stages.EVALUATE.version())
+
+
+def lock_file() -> str:
+    """Whoever runs a bundle locks this file, so workers on one machine take turns."""
+    path = Path(tempfile.gettempdir(), "tensormill.cpu.lock")
+    try:
+        if not path.exists():  # Linux refuses O_CREAT on another user's file in /tmp
+            descriptor = os.open(path, os.O_CREAT | os.O_NOFOLLOW)
+            os.fchmod(descriptor, 0o644)
+            os.close(descriptor)
+    except OSError as error:
+        raise Error(f"cannot make {path}: {error.strerror}", "free space, or set TMPDIR") from None
+    return str(path)

@@ -1,0 +1,22 @@
+"""The run stage: a bundle on a user's inputs."""
+
+from statistics import median
+
+from tensormill.files import pack_npz
+from tensormill.runtime import host
+from tensormill.runtime.model import load
+from tensormill.store.arrays import get_inputs
+from tensormill.store.blobs import BlobStore
+from tensormill.timing import repeat
+from tensormill.v1.stages_pb2 import RunReply, RunRequest
+
+
+def run(request: RunRequest, blobs: BlobStore) -> RunReply:
+    model = load(blobs.path(request.bundle.sha256), threads=1)
+    inputs = get_inputs(blobs, request.inputs)
+    outputs = model.run(inputs)
+    return RunReply(
+        outputs=blobs.write(lambda file: pack_npz(file, outputs)),
+        latency_seconds=median(repeat(lambda: sum(model._profile(inputs)[1]))),
+        device=host.name(),
+    )
