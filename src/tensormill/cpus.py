@@ -44,7 +44,7 @@ _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 CPUS = (
     _x86(2, "x86-64 with SSE4.2", 128, _V2, "on hardware"),
     _x86(3, "x86-64 with AVX2 and FMA", 256, _V3, "on hardware"),
-    _x86(4, "x86-64 with AVX-512", 512, _V4, "compiled; its loops are run as AVX2"),
+    _x86(4, "x86-64 with AVX-512", 512, _V4, "on hardware"),
     Cpu(
         name="cpu:aarch64",
         summary="64-bit Arm with NEON",

@@ -2,7 +2,6 @@
 
 import dataclasses
 import platform
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -13,6 +12,7 @@ import pytest
 
 import tensormill
 from compiling import build_here
+from processes import program
 from support import ROOT, Net, cli, f32, i64, kernels
 from tensormill import targets
 from tensormill.runtime import host
@@ -43,10 +43,6 @@ def net():
     # No float becomes an integer here: QEMU 7.2 aborts on that RISC-V instruction.
     net.op("Div", net.input(i64(range(-40, 40, 3))), net.input(i64([-7])))
     return net
-
-
-def program(name, package):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed (Debian: {package})")
 
 
 def c_program(build, machine, folder):
@@ -114,7 +110,7 @@ def test_the_targets_vector_instructions_are_used(net, target, instruction, tmp_
 
 @pytest.mark.parametrize("machine", QEMU_FLAGS)
 def test_foreign_targets_under_qemu(net, machine, tmp_path):
-    qemu, libraries = program(f"qemu-{machine}", "qemu-user"), Path(f"/usr/{machine}-linux-gnu")
+    qemu, libraries = program(f"qemu-{machine}"), Path(f"/usr/{machine}-linux-gnu")
     if machine != platform.machine() and not (libraries / "lib" / "libc.so.6").exists():
         pytest.skip(f"no C library for {machine} (Debian: libc6-arm64-cross, libc6-riscv64-cross)")
     binary = c_program(tensormill.compile(net.model(), f"cpu:{machine}"), machine, tmp_path)
@@ -133,7 +129,7 @@ def test_from_c_on_this_processor_and_with_other_weights(net, tmp_path):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs the x86-64 C library")
 @pytest.mark.parametrize("level", [2, 3])
 def test_a_processor_without_avx_runs_v2_and_refuses_v3(net, level, tmp_path):
-    qemu = program("qemu-x86_64", "qemu-user")
+    qemu = program("qemu-x86_64")
     binary = c_program(tensormill.compile(net.model(), f"cpu:x86-64-v{level}"), "x86_64", tmp_path)
     results = run_from_c([qemu, "-cpu", "Nehalem", binary], net, tmp_path)
     if level == 2:

@@ -132,9 +132,8 @@ class Connection:
             self._has_answered = True
         if status in _PASSING_STATUSES:
             return Outage(message)
-        return of_kind(
-            kind, message, InputError if 400 <= status < 500 and status != 429 else Error
-        )
+        is_callers_fault = 400 <= status < 500 and status not in (410, 429)
+        return of_kind(kind, message, InputError if is_callers_fault else Error)
 
     def _stranger(self, response: httpx2.Response) -> Error:
         return Error(

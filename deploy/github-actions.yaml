@@ -1,0 +1,38 @@
+# Copy it to .github/workflows/. The step fails if the model is refused or misses a check.
+name: compile
+on: [push]
+
+permissions:
+  contents: read
+
+jobs:
+  compile:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      TENSORMILL_SERVER: ${{ vars.TENSORMILL_SERVER }}
+      TENSORMILL_TOKEN: ${{ secrets.TENSORMILL_TOKEN }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          lfs: true
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      # The variable is the path or address of the wheel that `make wheels` builds.
+      - name: Install the client
+        run: pip install "$WHEEL"
+        env:
+          WHEEL: ${{ vars.TENSORMILL_CLIENT_WHEEL }}
+      # Without --wait-for-device, a binary that no worker could run would pass unchecked.
+      - name: Compile and check
+        run: >-
+          tensormill compile model.onnx -o model.mill
+          --target cpu:x86-64-v3 --wait-for-device --json > report.json
+      - uses: actions/upload-artifact@v5
+        if: ${{ !cancelled() }}
+        with:
+          name: model
+          path: |
+            model.mill
+            report.json

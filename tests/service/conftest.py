@@ -1,0 +1,66 @@
+import secrets
+from contextlib import closing
+
+import pytest
+
+from cluster import SERVICES, Cluster
+from stores import S3, Postgres, Redis
+
+
+@pytest.fixture(scope="package")
+def redis(tmp_path_factory):
+    yield (server := Redis(tmp_path_factory.mktemp("redis")))
+    server.stop()
+
+
+@pytest.fixture(scope="package")
+def postgres():
+    yield (server := Postgres())
+    server.stop()
+
+
+@pytest.fixture(scope="package")
+def s3(tmp_path_factory):
+    yield (server := S3(tmp_path_factory.mktemp("s3")))
+    server.stop()
+
+
+@pytest.fixture(scope="package")
+def stages(tmp_path_factory):
+    """Stage servers for any test's gateway. With one slot, each has exactly one child."""
+    with closing(Cluster(tmp_path_factory.mktemp("stages"))) as cluster:
+        servers = {service: cluster.stage(service, "--slots", 1) for service in SERVICES}
+        for server in servers.values():
+            server.wait_for("listening")
+        yield servers
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with closing(Cluster(tmp_path)) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def module_cluster(tmp_path_factory):
+    with closing(Cluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="package")
+def new_stores(redis, postgres, s3):
+    """Gives the variables of a new service on Redis, Postgres and S3."""
+    return lambda: (
+        s3.environment
+        | {
+            "TENSORMILL_REDIS": redis.url,
+            "TENSORMILL_DATABASE": postgres.new_database(),
+            "TENSORMILL_BLOBS": f"s3://{s3.bucket}/{secrets.token_hex(4)}",
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def service(module_cluster, stages, new_stores):
+    """A gateway on Redis, Postgres and S3, with its own worker."""
+    return module_cluster.gateway(stages=stages, environment=new_stores()).ready()

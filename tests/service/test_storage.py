@@ -1,0 +1,129 @@
+"""Retention, damage, full disks, and moving the blobs."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tensormill
+from cluster import TENSORMILL, cached, new_net, wait_until_in
+from processes import eventually, program
+from support import Net, loaded, verdicts
+
+
+def stored(cluster):
+    """The files of the blobs, by digest."""
+    files = [path for path in cluster.folder.glob("data/blobs/v1/*/*") if path.name != "marker"]
+    return {hashlib.sha256(path.read_bytes()).hexdigest(): path for path in files}
+
+
+def test_retention_takes_ended_jobs_and_never_a_running_jobs_blobs(cluster, stages):
+    gateway = cluster.gateway("--retention-days", 3 / 86400, stages=stages).ready()
+    client, net = gateway.client, new_net()
+    ended = client.submit(net.model())
+    ended.wait()
+    bundle = stored(cluster)[ended.status()["bundle"]["sha256"]]
+    with stages["codegen:cpu"].frozen():
+        running = ended.rerun(winograd=False)  # on blobs that the first job made
+        wait_until_in(running, "codegen")
+        eventually(lambda: [job["id"] for job in client.jobs()] == [running.id])
+        eventually(lambda: not [*cluster.folder.glob("data/cache/v1/*")])
+        eventually(lambda: not bundle.exists())
+    assert verdicts(running.wait()) == ["passed"] * 3
+    assert running.status()["interruptions"] == 0
+    eventually(
+        lambda: [path.name for path in cluster.folder.glob("data/blobs/v1/*/*")] == ["marker"]
+    )
+    assert list(client.jobs()) == []
+    assert verdicts(client.submit(net.model()).wait()) == ["passed"] * 3
+
+
+def test_a_damaged_blob_is_never_served_and_is_made_again(cluster, stages):
+    client, net = cluster.gateway(stages=stages).ready().client, new_net()
+    job = client.submit(net.model())
+    job.wait()
+    model, bundle = job.status()["spec"]["model"], job.status()["bundle"]["sha256"]
+    for digest, path in stored(cluster).items():
+        if digest != model:
+            path.write_bytes(path.read_bytes()[:-1] + b"?")
+    with pytest.raises(tensormill.Error, match="lost or damaged that file") as raised:
+        job.wait()
+    assert raised.value.exit_code == 1
+    again = job.rerun()
+    net.assert_gives(loaded(again.wait()).run(net.inputs))
+    assert again.status()["bundle"]["sha256"] == bundle
+
+    stored(cluster)[model].unlink()
+    with pytest.raises(tensormill.Error, match="submit the model again"):
+        job.rerun(verify=False).wait()
+    assert client.submit(net.model(), verify=False).wait()
+
+
+def test_blobs_move_to_s3_with_the_flag_and_a_wrong_store_is_refused(cluster, stages, s3):
+    gateway = cluster.gateway(stages=stages, environment=s3.environment).ready()
+    job = gateway.client.submit((net := new_net()).model())
+    job.wait()
+    gateway.stop()
+    gateway.start_again("--blobs", f"s3://{s3.bucket}/moved")
+    assert not stored(cluster)
+    net.assert_gives(loaded(job.wait()).run(net.inputs))
+    assert cached(job.rerun(target="cpu:aarch64").wait().report) == ["import", "optimize"]
+    gateway.stop()
+    wrong = cluster.gateway(stages=stages)
+    wrong.wait_for("this database's blobs are not in")
+    assert wrong.popen.wait(30) == 2
+
+
+def on_a_small_disk(folder):
+    """The command, in a namespace where the folder is a disk of 100 MB."""
+    folder.mkdir()
+    script = 'mount -t tmpfs -o size=100m small "$0" && exec "$@"'
+    command = [program("unshare"), "-rm", "sh", "-c", script, folder]
+    if subprocess.run([*command, "true"], capture_output=True).returncode:
+        pytest.skip("this machine does not allow user namespaces, in which to mount a small disk")
+    return [*command, *TENSORMILL]
+
+
+def fill(process, folder):
+    """Gives the file that takes what was left."""
+    filler = Path(f"/proc/{process.pid}/root{folder}/filler")
+    with pytest.raises(OSError, match="No space"), filler.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+    return filler
+
+
+def large_net():
+    net = Net()
+    net.op("MatMul", net.random(1, 2500), net.normal(2500, 2500))
+    return net
+
+
+def test_a_full_disk_fails_the_job_clearly_and_the_service_goes_on(cluster, stages):
+    data = cluster.folder / "data"
+    gateway = cluster.gateway(stages=stages, command=on_a_small_disk(data)).ready()
+    with stages["frontend"].frozen():
+        job = gateway.client.submit(large_net().model())
+        wait_until_in(job, "import")
+        filler = fill(gateway, data)
+    with pytest.raises(tensormill.Error, match="the disk of the service's .* is full") as raised:
+        job.wait(120)
+    assert raised.value.exit_code == 1
+    assert gateway.http.post("/v1/jobs", files={"model": bytes(30 << 20)}).status_code == 507
+    filler.unlink()
+    assert verdicts(gateway.client.submit(new_net().model()).wait(120)) == ["passed"] * 3
+
+
+def test_a_stage_servers_full_disk_fails_the_job_clearly(cluster, stages):
+    scratch = cluster.folder / "scratch"
+    command = ["env", f"TMPDIR={scratch}", *on_a_small_disk(scratch)]
+    frontend = cluster.stage("frontend", command=command)
+    client = cluster.gateway(stages=stages | {"frontend": frontend}).ready().client
+    frontend.wait_for("listening")
+    filler = fill(frontend, scratch)
+    job = client.submit(large_net().model())
+    with pytest.raises(tensormill.Error, match="import stage's server .* No space left on device"):
+        job.wait(120)
+    filler.unlink()
+    assert verdicts(client.submit(new_net().model()).wait(120)) == ["passed"] * 3
