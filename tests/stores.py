@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import psycopg
 import redis
+from obstore.store import S3Store
 
 from processes import Process, eventually, free_port, program
 
@@ -96,7 +97,14 @@ class S3:
             "AWS_REGION": "us-east-1",
         }
         self.start()
-        self.shell(f"s3.bucket.create -name {self.bucket}")
+        subprocess.run(
+            [program("weed"), "shell", f"-master={self.master}"],
+            input=f"s3.bucket.create -name {self.bucket}".encode(),
+            env=os.environ | {"TMPDIR": str(folder)},
+            capture_output=True,
+            check=True,
+            timeout=60,
+        )
 
     def start(self):
         flags = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={self._folder}"]
@@ -104,17 +112,11 @@ class S3:
         flags += ["-volume.max=100", "-master.volumeSizeLimitMB=1024", "-master.raftHashicorp"]
         flags += [f"-{name}={port}" for name, port in self._ports.items()]
         command = [program("weed"), "server", *flags]
-        self.process = Process(command, self._folder, self.environment, cwd=self._folder)
+        environment = self.environment | {"TMPDIR": str(self._folder)}
+        self.process = Process(command, self._folder, environment, cwd=self._folder)
         self.process.wait_for("Start Seaweed S3 API Server")
 
-    def shell(self, commands):
-        command = [program("weed"), "shell", f"-master={self.master}"]
-        done = subprocess.run(command, input=commands, capture_output=True, text=True, timeout=60)
-        return done.stdout
-
     def objects(self, prefix):
-        from obstore.store import S3Store
-
         settings = {name.lower(): value for name, value in self.environment.items()}
         store = S3Store(self.bucket, client_options={"allow_http": True}, **settings)
         return [entry["path"] for entry in store.list(prefix).collect()]

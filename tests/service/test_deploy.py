@@ -28,7 +28,7 @@ def test_each_file_passes_its_own_checker():
     output_of(program("actionlint"), DEPLOY / "github-actions.yaml")
     output_of(program("shellcheck"), DEPLOY / "compile-with-curl.sh")
     checked = output_of(program("kubernetes-validate"), "--strict", *MANIFESTS)
-    assert checked.count("Validated") == 10
+    assert checked.count("passed for resource") == 10
 
 
 def from_compose(secrets):

@@ -15,7 +15,10 @@ from support import DIGITS, cli, verdicts
 
 
 def child_of(gateway, word):
-    (found,) = (p for p in psutil.Process(gateway.pid).children() if word in p.cmdline())
+    children = psutil.Process(gateway.pid).children()
+    (found,) = (
+        child for child in children if word in (child.as_dict(["cmdline"])["cmdline"] or ())
+    )
     return found
 
 

@@ -45,8 +45,9 @@ def test_the_frontend_answers_with_mlir_and_refuses_a_broken_call(stages):
         *_, last = parts = list(run(iter([call, whole]), **ALLOWED))
         module = pb.ModuleReply.FromString(last.outcome.reply).module
         assert module.bytecode.startswith(b"ML\xefR")
-        weights = b"".join(part.chunk.data for part in parts)
-        assert hashlib.sha256(weights).hexdigest() == module.weights[0].sha256
+        digest = module.weights[0].sha256
+        weights = b"".join(part.chunk.data for part in parts if part.chunk.sha256 == digest)
+        assert hashlib.sha256(weights).hexdigest() == digest
 
         for sent, code in (
             ([], Code.INVALID_ARGUMENT),

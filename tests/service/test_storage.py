@@ -107,7 +107,7 @@ def test_a_full_disk_fails_the_job_clearly_and_the_service_goes_on(cluster, stag
         job = gateway.client.submit(large_net().model())
         wait_until_in(job, "import")
         filler = fill(gateway, data)
-    with pytest.raises(tensormill.Error, match="the disk of the service's .* is full") as raised:
+    with pytest.raises(tensormill.Error, match=r"the disk of the service's .* is full") as raised:
         job.wait(120)
     assert raised.value.exit_code == 1
     assert gateway.http.post("/v1/jobs", files={"model": bytes(30 << 20)}).status_code == 507
@@ -123,7 +123,7 @@ def test_a_stage_servers_full_disk_fails_the_job_clearly(cluster, stages):
     frontend.wait_for("listening")
     filler = fill(frontend, scratch)
     job = client.submit(large_net().model())
-    with pytest.raises(tensormill.Error, match="import stage's server .* No space left on device"):
+    with pytest.raises(tensormill.Error, match=r"import stage's server .* No space left on device"):
         job.wait(120)
     filler.unlink()
     assert verdicts(client.submit(new_net().model()).wait(120)) == ["passed"] * 3

@@ -30,17 +30,18 @@ _GRACE_SECONDS = 3600
 @dataclass(frozen=True)
 class Gateway:
     service: Service
+    queue: JobQueue
     runner: Runner
     keeper: Keeper
 
     def start_jobs(self, concurrency: int) -> None:
         self.keeper.enrol()
-        self.service.queue.start(self.runner.run, concurrency)
+        self.queue.start(self.runner.run, concurrency)
         self.keeper.start()
 
     def stop_jobs(self) -> None:
         self.keeper.stop()
-        self.service.queue.stop()
+        self.queue.stop()
         self.keeper.resign()
 
 
@@ -68,11 +69,9 @@ def assemble(settings: Settings, local: LocalParts) -> Gateway:
         name: StageServer(name, address, local.stage_token, None)
         for name, address in local.addresses.items()
     }
-    return Gateway(
-        Service(jobs, workers, tokens, queue, settings.max_upload_bytes),
-        Runner(jobs, Means(servers, workers, entries, database.settings["cache_secret"])),
-        Keeper(jobs, workers, queue, retention, entries.expire),
-    )
+    runner = Runner(jobs, Means(servers, workers, entries, database.settings["cache_secret"]))
+    keeper = Keeper(runner, queue, retention, entries.expire)
+    return Gateway(Service(jobs, workers, tokens, settings.max_upload_bytes), queue, runner, keeper)
 
 
 def _tokens(database: Database, host: str) -> Tokens:

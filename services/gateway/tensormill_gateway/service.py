@@ -21,7 +21,6 @@ from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway import validation
 from tensormill_gateway.receiving import limited, receive
 from tensormill_gateway.refusals import Lost, NotFound, TooLarge, Unavailable, WrongState
-from tensormill_gateway.running.queue import JobQueue
 from tensormill_gateway.stores import tables
 from tensormill_gateway.stores.jobs import Jobs, Overtaken, lacks
 from tensormill_gateway.stores.tokens import Tokens
@@ -36,7 +35,6 @@ class Service:
     jobs: Jobs
     workers: Workers
     tokens: Tokens
-    queue: JobQueue
     max_upload_bytes: int
 
     def submit(self, team: str, spec: pb.JobSpec, key: str) -> pb.Job:
@@ -99,10 +97,7 @@ class Service:
         self.jobs.get(team, id)
         with suppress(Overtaken), self.jobs.editing(id) as edit:
             edit.end(pb.Job.CANCELLED, Error(f"job {id} was cancelled"), "cancelled")
-        job = self.jobs.get(team, id)
-        if job.state == pb.Job.CANCELLED:
-            self.queue.cancel(id)
-        return job
+        return self.jobs.get(team, id)
 
     def delete(self, team: str, id: str) -> None:
         if self.jobs.get(team, id).state not in ENDED:

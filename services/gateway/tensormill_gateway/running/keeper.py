@@ -10,10 +10,11 @@ import sqlalchemy as sa
 from tensormill.serving.logs import log
 from tensormill_gateway.refusals import Refusal
 from tensormill_gateway.running.queue import JobQueue
+from tensormill_gateway.running.runner import Runner
+from tensormill_gateway.signals import LOOK_AGAIN_SECONDS
 from tensormill_gateway.stores.database import reason
-from tensormill_gateway.stores.jobs import UNFINISHED, Jobs, Overtaken
+from tensormill_gateway.stores.jobs import UNFINISHED, Overtaken
 from tensormill_gateway.stores.tables import Now, gateways, jobs
-from tensormill_gateway.stores.workers import Workers
 
 # A gateway or a worker that is silent for this long is taken for dead.
 LEASE_SECONDS = 10.0
@@ -23,15 +24,11 @@ _BATCH = 500
 
 class Keeper:
     def __init__(
-        self,
-        store: Jobs,
-        workers: Workers,
-        queue: JobQueue,
-        retention: float,
-        expire_entries: Callable[[], None],
+        self, runner: Runner, queue: JobQueue, retention: float, expire_entries: Callable[[], None]
     ) -> None:
-        self._store, self._workers, self._queue = store, workers, queue
-        self._database = store.database
+        self._runner, self._queue = runner, queue
+        self._store, self._workers = runner.store, runner.means.workers
+        self._database = runner.store.database
         self._retention, self._expire_entries = retention, expire_entries
         self._stopping = threading.Event()
         self._last_beat = self._in_touch_since = 0.0
@@ -45,6 +42,7 @@ class Keeper:
     def start(self) -> None:
         for chore, seconds in (
             (self._beat, _BEAT_SECONDS),
+            (self._runner.stop_unwanted, LOOK_AGAIN_SECONDS),
             (self._rescue, _BEAT_SECONDS),
             (self._reconcile, LEASE_SECONDS),
             (self._clean_up, min(max(self._retention / 4, 0.2), 60)),
@@ -69,7 +67,9 @@ class Keeper:
                 if not failing and not self._stopping.is_set():
                     expected = isinstance(error, Refusal | sa.exc.OperationalError)
                     name = chore.__name__.strip("_").replace("_", "-")
-                    log.warning("the %s failed: %s", name, reason(error), exc_info=not expected)
+                    log.warning(
+                        "the chore %s failed: %s", name, reason(error), exc_info=not expected
+                    )
                 failing = True
             self._stopping.wait(seconds)
 

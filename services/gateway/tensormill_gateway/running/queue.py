@@ -19,12 +19,19 @@ from dbos import error as dbos_errors
 
 from tensormill.pipeline.cancellation import Cancellation
 from tensormill_gateway.stores.database import POSTGRES_TIMEOUTS, Database
-from tensormill_gateway.stores.tables import jobs
 
 # These are stored with each queued job, so they stay as they are in every release.
 _APPLICATION, _VERSION, _QUEUE, _WORKFLOW = "tensormill", "1", "jobs", "job"
 _FORMAT = WorkflowSerializationFormat.PORTABLE
 _ALIVE = ["ENQUEUED", "PENDING"]
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """A stop and a database outage are routine, and need no traces."""
+    record.msg, record.args = record.getMessage().partition("\n")[0], ()
+    if record.exc_info and isinstance(record.exc_info[1], sa.exc.OperationalError):
+        record.exc_info = None
+    return not record.msg.startswith("Asyncio task cancelled") and "Traceback" not in record.msg
 
 
 class JobQueue:
@@ -65,7 +72,7 @@ class JobQueue:
         # A run that has been cancelled may take a moment to leave its thread.
         threads = self._threads = ThreadPoolExecutor(2 * concurrency, "job")
 
-        @DBOS.step(name="run", preemptible=True)
+        @DBOS.step(name="run")
         async def step(job: str) -> None:
             cancellation = Cancellation()
             with self._lock:
@@ -83,7 +90,7 @@ class JobQueue:
 
         logger = logging.getLogger("dbos")
         logger.addHandler(logging.NullHandler())  # or it adds its own
-        logger.addFilter(lambda record: "cancelled" not in record.getMessage())  # which is routine
+        logger.addFilter(_worth_logging)
         engine = {} if self._database.is_sqlite else {"connect_args": POSTGRES_TIMEOUTS}
         DBOS(
             config={
@@ -113,13 +120,6 @@ class JobQueue:
                 cancellation.cancel()
         if self._threads:
             self._threads.shutdown(cancel_futures=True)
-
-    def cancel(self, job: str) -> None:
-        """Whichever gateway is running it stops within a second."""
-        query = sa.select(jobs.c.workflow).where(jobs.c.id == job, jobs.c.workflow.is_not(None))
-        for row in self._database.rows(query):
-            with self._database.translating():
-                self._client.cancel_workflow(row.workflow)
 
     def owners(self) -> set[str]:
         """The gateways that have jobs under way."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
+
+import sqlalchemy as sa
 
 from tensormill.errors import Error
 from tensormill.pipeline.cancellation import Cancellation, Cancelled
@@ -17,7 +19,8 @@ from tensormill_gateway.refusals import DatabaseDown, DiskFull, Stalled, Unavail
 from tensormill_gateway.running.attempt import Attempt, Means
 from tensormill_gateway.running.devices import NoWorker
 from tensormill_gateway.running.work import Work
-from tensormill_gateway.stores.jobs import Edit, Jobs, Overtaken
+from tensormill_gateway.stores.jobs import UNFINISHED, Edit, Jobs, Overtaken
+from tensormill_gateway.stores.tables import jobs
 
 T = TypeVar("T")
 MAX_TRIES = 3
@@ -30,6 +33,8 @@ _LONGEST_PAUSE = 60.0
 class Runner:
     store: Jobs
     means: Means
+    # By runner.
+    _claimed: dict[str, Work] = field(default_factory=dict)
 
     def run(self, id: str, cancellation: Cancellation) -> None:
         """Until the job ends, waits for a worker, or is no longer this runner's."""
@@ -37,23 +42,37 @@ class Runner:
         ending = self.store.signals.listening(f"end {id}", cancellation.cancel)
         with logs.about(id), ending, suppress(Cancelled, Overtaken):
             _patiently(work, partial(self._claim, work))
-            while True:
-                try:
-                    cancellation.check()
-                    return Attempt(self.means, work).make()
-                except (Cancelled, Overtaken):
-                    raise
-                except DatabaseDown:
-                    _patiently(work, partial(work.explain_delay, "the database is back"))
-                    pause: float | None = 0.5
-                except Exception as error:
-                    if not isinstance(error, Error):
-                        log.exception("the job's runner failed")
-                    known = error if isinstance(error, Error) else our_fault()
-                    pause = _patiently(work, partial(self._settle, work, known))
-                if pause is None:
-                    return None
-                cancellation.sleep(pause)
+            self._claimed[work.runner] = work
+            try:
+                pause: float | None = 0
+                while pause is not None:
+                    cancellation.sleep(pause)
+                    pause = self._attempt(work)
+            finally:
+                del self._claimed[work.runner]
+
+    def stop_unwanted(self) -> None:
+        """Stop the work on jobs that another gateway has cancelled or taken over."""
+        if claimed := self._claimed.copy():
+            query = sa.select(jobs.c.runner).where(UNFINISHED, jobs.c.runner.in_(claimed))
+            for runner in claimed.keys() - {row.runner for row in self.store.database.rows(query)}:
+                claimed[runner].cancellation.cancel()
+
+    def _attempt(self, work: Work) -> float | None:
+        """Gives the seconds until the next attempt, if there is one."""
+        try:
+            Attempt(self.means, work).make()
+        except (Cancelled, Overtaken):
+            raise
+        except DatabaseDown:
+            _patiently(work, partial(work.explain_delay, "starting over after a database outage"))
+            return 0.5
+        except Exception as error:
+            if not isinstance(error, Error):
+                log.exception("the job's runner failed")
+            known = error if isinstance(error, Error) else our_fault()
+            return _patiently(work, partial(self._settle, work, known))
+        return None
 
     def _claim(self, work: Work) -> None:
         with self.store.editing(work.job.id) as edit:
@@ -67,7 +86,6 @@ class Runner:
                 edit.job.started.GetCurrentTime()
 
     def _settle(self, work: Work, error: Error) -> float | None:
-        """Record the failure. Gives the seconds until the next attempt, if there is one."""
         cause = str(error).partition("\n")[0]
         with work.editing() as edit:
             job = edit.job

@@ -52,13 +52,13 @@ class Database:
             ) from None
 
     def rows(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
-        with self.translating(), self._reader.connect() as connection:
+        with self._translating(), self._reader.connect() as connection:
             return connection.execute(query, parameters).all()
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         """Never one inside another."""
-        with self.translating(), self._begin() as connection:
+        with self._translating(), self._begin() as connection:
             yield connection
 
     def write(self, statement: sa.Executable) -> int:
@@ -97,7 +97,7 @@ class Database:
             yield connection
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def _translating(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
