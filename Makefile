@@ -3,9 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint embed bench generate constraints
+.PHONY: run classify test lint embed bench bench-service wheels generate constraints
 
-run: .venv/.product ## Compile the example, check it, and classify digits with it
+run: .venv/.product ## Start the service, submit the example, and say where to look
+	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
+
+classify: .venv/.product ## Compile the example with no service, and classify digits with it
 	@mkdir -p build
 	$(BIN)/tensormill compile examples/digits.onnx -o build/digits.mill
 	$(BIN)/python examples/classify_digits.py build/digits.mill
@@ -28,6 +31,13 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 	$(BIN)/python benchmarks/race.py build/models
 	$(BIN)/python benchmarks/race.py build/models --threads 2
 	$(BIN)/python benchmarks/compile_cost.py build/models
+
+bench-service: .venv/.dev ## Measure the service
+	$(BIN)/python benchmarks/service.py
+
+wheels: .venv/.dev ## Build tensormill and tensormill-client into dist/
+	$(BIN)/python -m build --no-isolation --wheel --outdir dist .
+	$(BIN)/python -m build --no-isolation --wheel --outdir dist client
 
 generate: .venv/.dev ## Rewrite the generated files
 	$(BIN)/python tools/generate_messages.py

@@ -2,10 +2,16 @@
 
 import subprocess
 import sys
-import sysconfig
+import tomllib
 import venv
+from contextlib import closing, suppress
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 
+import pytest
+from packaging.requirements import Requirement
+
+from cluster import Cluster
 from support import DIGITS, ROOT, cli
 
 
@@ -15,25 +21,85 @@ def output_of(*command, cwd=ROOT):
     return done.stdout
 
 
-def test_the_wheel_compiles_and_runs_outside_the_checkout(cache, tmp_path):
-    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path)
-    venv.create(tmp_path / "env")
-    python = tmp_path / "env" / "bin" / "python"
-    (wheel,) = tmp_path.glob("*.whl")
+def installed(project, folder):
+    """The `python` of a new environment with the wheel, and only what that requires."""
+    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, *project)
+    venv.create(folder / "env")
+    python = folder / "env" / "bin" / "python"
+    (wheel,) = folder.glob("*.whl")
     output_of(
         sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel
     )
-    # It borrows the dependencies. The checkout stays out of reach, since .pth files do not nest.
-    (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    where = output_of(
-        python, "-c", "import tensormill_codegen as t; print(t.__file__)", cwd=tmp_path
-    )
-    assert Path(where.strip()).is_relative_to(packages)
+    (packages,) = folder.glob("env/lib/*/site-packages")
+    for needed in needed_by(next(iter(distributions(path=[str(packages)])))):
+        for top in {file.parts[0] for file in needed.files} - {"..", "__pycache__"}:
+            with suppress(FileExistsError):
+                (packages / top).symlink_to(needed.locate_file(top))
+    return python
+
+
+def needed_by(project):
+    """What pip would install with it, from among the packages that the tests have."""
+    found, pending = {}, [(project, "")]
+    while pending:
+        needing, extra = pending.pop()
+        for need in map(Requirement, needing.requires or ()):
+            if need.marker is None or need.marker.evaluate({"extra": extra}):
+                for key in {(need.name, extra) for extra in ("", *need.extras)} - found.keys():
+                    found[key] = distribution(need.name)
+                    pending.append((found[key], key[1]))
+    return found.values()
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    return installed([ROOT], tmp_path_factory.mktemp("full"))
+
+
+def test_the_wheel_compiles_and_runs_outside_the_checkout(full, cache, tmp_path):
+    where = output_of(full, "-c", "import tensormill_codegen as t; print(t.__file__)", cwd=tmp_path)
+    assert Path(where.strip()).is_relative_to(full.parent.parent)
     summary = output_of(
-        python.with_name("tensormill"), "compile", DIGITS, "-o", "d.mill", cwd=tmp_path
+        full.with_name("tensormill"), "compile", DIGITS, "-o", "d.mill", cwd=tmp_path
     )
     assert summary.count("passed") == 3
+
+
+def test_the_thin_wheel_is_a_client_and_a_worker_of_the_full_one(full, tmp_path):
+    thin = installed([ROOT / "client", "--wheel"], tmp_path)
+    heavy = "dbos fastapi grpc mlir onnxruntime tensormill_codegen tensormill_gateway ziglang"
+    script = "import importlib.util as u, sys; print([*filter(u.find_spec, sys.argv[1:])])"
+    assert output_of(thin, "-c", script, *heavy.split(), cwd=tmp_path) == "[]\n"
+    command = thin.with_name("tensormill")
+    assert output_of(command, "--version") == cli("--version").stdout
+
+    with closing(Cluster(tmp_path)) as cluster:
+        gateway = cluster.gateway("--no-worker", command=[full.with_name("tensormill")]).ready()
+        cluster.worker(gateway, "thin", command=[command])
+        flags = ["--server", gateway.url, "--wait-for-device"]
+        summary = output_of(command, "compile", DIGITS, "-o", "d.mill", *flags, cwd=tmp_path)
+    assert summary.count("passed") == 3
+    assert "One run" in output_of(command, "bench", "d.mill", "--rounds", 1, cwd=tmp_path)
+
+    for arguments in (
+        ["compile", DIGITS, "-o", "here.mill"],
+        ["check", DIGITS],
+        ["serve"],
+        ["bench", "d.mill", "--against", DIGITS],
+    ):
+        done = subprocess.run([command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, "tensormill-client cannot" in done.stderr) == (2, True)
+
+
+def test_the_two_wheels_agree():
+    full, thin = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT, ROOT / "client")
+    )
+    assert thin["version"] == full["version"]
+    assert set(thin["dependencies"]) < set(full["dependencies"])
+    for group, points in thin["entry-points"].items():
+        assert points.items() <= full["entry-points"][group].items()
 
 
 def test_the_example_classifies_its_held_out_digits(tmp_path):

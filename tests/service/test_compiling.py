@@ -209,6 +209,7 @@ def test_a_failed_comparison_raises_with_its_report_and_leaves_no_bundle(service
     with pytest.raises(tensormill.MismatchError) as there:
         job.wait()
     assert str(there.value) == str(here.value)
+    assert "by up to 25;" in str(there.value)
     assert there.value.report["comparisons"] == here.value.report["comparisons"]
     assert service.http.get(f"/v1/jobs/{job.id}/bundle").status_code == 409
 

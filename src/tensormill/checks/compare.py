@@ -118,9 +118,6 @@ def _describe(name: str, actual: Array, expected: Array, found: Deviation) -> st
         return f"output {name!r} differs in {count}, some by being NaN or infinite"
     largest = difference(name, actual, expected).max_error
     if actual.dtype.kind in "iu":  # two large integers can be the same float
-        largest = (
-            (np.maximum(actual, expected) - np.minimum(actual, expected))
-            .view(f"u{actual.itemsize}")
-            .max()
-        )
+        gaps = np.maximum(actual, expected).reshape(-1) - np.minimum(actual, expected).reshape(-1)
+        largest = float(gaps.view(f"u{actual.itemsize}").max())
     return f"output {name!r} differs in {count}, by up to {largest:.3g}"
