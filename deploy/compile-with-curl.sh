@@ -3,7 +3,9 @@
 #   compile-with-curl.sh model.onnx model.mill ['{"target": "cpu:aarch64"}']
 # It reads TENSORMILL_SERVER and TENSORMILL_TOKEN, and prints the report.
 set -eu
-model=$1 output=$2 spec=${3:-'{"wait_for_device": true}'}
+model=$1 output=$2
+# Without wait_for_device, a binary that no worker could run would pass unchecked.
+spec=$(printf %s "${3:-null}" | jq -c '{wait_for_device: true} + .') || exit 2
 jobs=${TENSORMILL_SERVER:-http://localhost:8470}/v1/jobs
 answer=$(mktemp)
 trap 'rm -f "$answer"' EXIT
@@ -11,7 +13,7 @@ trap 'rm -f "$answer"' EXIT
 # Leaves the body in $answer. The token goes by standard input, where `ps` does not show it.
 call() {
   status=$(printf 'Authorization: Bearer %s\n' "${TENSORMILL_TOKEN:-none}" |
-    curl -sS --retry 8 --retry-connrefused -H @- -o "$answer" -w '%{http_code}' "$@") || exit 1
+    curl -sS --retry 8 --retry-all-errors -H @- -o "$answer" -w '%{http_code}' "$@") || exit 1
   case $status in 2??) return ;; esac
   jq -r '"error: " + .error' "$answer" >&2 || true
   case $status in 429 | 5??) exit 1 ;; *) exit 2 ;; esac

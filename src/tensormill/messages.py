@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensormill.errors import InputError
 from tensormill.v1.stages_pb2 import Blob, Shape
@@ -52,7 +53,8 @@ def _plain(field: Any, value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, int) and field.enum_type:
-        return field.enum_type.values_by_number[value].name
+        known = field.enum_type.values_by_number.get(value)
+        return known.name if known else str(value)
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
@@ -61,7 +63,10 @@ def _plain(field: Any, value: Any) -> Any:
 
 
 def from_dict(kind: type[M], data: object, label: str, *, strict: bool = True) -> M:
-    """Raises `InputError`, with the place of the fault. Unless strict, unknown keys are skipped."""
+    """Raises `InputError`, with the place of the fault.
+
+    Unless strict, it skips the keys and the enum values that a later release has added.
+    """
     message = kind()
     _fill(message, data, label, strict)
     return message
@@ -102,7 +107,7 @@ def _set(message: Any, field: Any, value: Any, place: str, strict: bool) -> None
         elif field.message_type:
             held.SetInParent()
             _fill(held, value, place, strict)
-        else:
+        elif strict or not field.enum_type or str(value) in field.enum_type.values_by_name:
             setattr(message, field.name, _scalar(field, value, place))
     except (ValueError, OverflowError) as error:
         raise InputError(f"{place} is not valid: {str(error)[:200]}", "correct it") from None
@@ -124,11 +129,9 @@ def _typed(value: Any, types: tuple[type, ...], name: str, place: str) -> Any:
     return value
 
 
-def blobs_in(message: Message) -> Iterator[Blob]:
-    """Every blob that the message names, at any depth."""
-    if isinstance(message, Blob):
-        yield message
-        return
+def _within(message: Message) -> Iterator[Message]:
+    """The message, and those inside it at any depth."""
+    yield message
     for field, value in message.ListFields():
         if field.message_type is None:
             continue
@@ -136,7 +139,16 @@ def blobs_in(message: Message) -> Iterator[Blob]:
             value = [value]
         for item in value.values() if isinstance(value, Mapping) else value:
             if isinstance(item, Message):
-                yield from blobs_in(item)
+                yield from _within(item)
+
+
+def is_from_a_later_release(message: Message) -> bool:
+    """Whether it has fields that this one lacks. To act on it would ignore them in silence."""
+    return any(len(UnknownFieldSet(part)) for part in _within(message))
+
+
+def blobs_in(message: Message) -> Iterator[Blob]:
+    return (part for part in _within(message) if isinstance(part, Blob))
 
 
 def digests_in(message: Message) -> list[str]:

@@ -2,8 +2,6 @@
 
 import signal
 import socket
-import sqlite3
-from contextlib import closing
 
 import psutil
 import pytest
@@ -76,14 +74,6 @@ def test_bad_settings_are_refused_with_their_cause(tmp_path, flags, code, cause)
         done = cli("serve", "--port", 0, "--data-dir", tmp_path, *flags)
     assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
-
-
-def test_a_database_from_a_later_release_is_refused(cluster):
-    cluster.token()
-    with closing(sqlite3.connect(cluster.folder / "data/tensormill.sqlite")) as database, database:
-        database.execute("UPDATE tensormill_settings SET value = 99 WHERE name = 'format_version'")
-    done = cli("tokens", "list", "--data-dir", cluster.folder / "data")
-    assert (done.returncode, "upgrade tensormill" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("url", ["ftp://host", "http://", "http://host:port", "http://host:99999"])

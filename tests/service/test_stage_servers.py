@@ -49,6 +49,10 @@ def test_the_frontend_answers_with_mlir_and_refuses_a_broken_call(stages):
         weights = b"".join(part.chunk.data for part in parts if part.chunk.sha256 == digest)
         assert hashlib.sha256(weights).hexdigest() == digest
 
+        later = Part(call=pb.Call(stage="import", request=call.call.request + b"\xf8\x07\x01"))
+        *_, last = run(iter([later, whole]), **ALLOWED)
+        assert "of an earlier release" in last.outcome.failure.message
+
         for sent, code in (
             ([], Code.INVALID_ARGUMENT),
             ([whole], Code.INVALID_ARGUMENT),

@@ -54,6 +54,12 @@ def test_a_damaged_blob_is_never_served_and_is_made_again(cluster, stages):
     net.assert_gives(loaded(again.wait()).run(net.inputs))
     assert again.status()["bundle"]["sha256"] == bundle
 
+    stored(cluster)[bundle].unlink()
+    for entry in cluster.folder.glob("data/cache/v1/*"):
+        if b"hardware" in entry.read_bytes():  # so that it is a worker that misses the bundle
+            entry.unlink()
+    assert cached(job.rerun().wait().report) == ["import", "optimize"]
+
     stored(cluster)[model].unlink()
     with pytest.raises(tensormill.Error, match="submit the model again"):
         job.rerun(verify=False).wait()
@@ -73,6 +79,13 @@ def test_blobs_move_to_s3_with_the_flag_and_a_wrong_store_is_refused(cluster, st
     wrong = cluster.gateway(stages=stages)
     wrong.wait_for("this database's blobs are not in")
     assert wrong.popen.wait(30) == 2
+
+
+def test_gateways_on_one_database_must_share_their_blobs(cluster, stages, postgres):
+    flags = ["--no-worker", "--database", postgres.new_database(), "--blobs"]
+    both = [cluster.gateway(*flags, cluster.folder / name, stages=stages) for name in "ab"]
+    endings = {gateway.wait_for("is ready|blobs are not in")[0] for gateway in both}
+    assert endings == {"is ready", "blobs are not in"}
 
 
 def on_a_small_disk(folder):

@@ -1,5 +1,6 @@
 """Workers lease work, and it goes to another when they fail."""
 
+import re
 import signal
 
 import pytest
@@ -8,6 +9,10 @@ import tensormill
 from cluster import is_working, new_net, wait_for_workers, wait_until_in
 from processes import eventually, is_alive
 from support import verdicts
+from tensormill.messages import to_dict
+from tensormill.pipeline.failures import Crash, failed
+from tensormill.v1.report_pb2 import Comparison
+from tensormill.v1.stages_pb2 import EvaluateReply, Outcome
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +116,37 @@ def test_jobs_that_wait_for_a_device_hold_up_no_others(cluster, gateway):
     (worker,) = gateway.client.workers()
     assert tensormill.targets.resolve("cpu").name in worker["devices"][0]["targets"]
     assert {t["name"]: t["workers"] for t in gateway.client.targets()}["cpu:x86-64-v2"] == 1
+
+
+def test_jobs_behind_a_busy_worker_hold_up_no_others_and_keep_their_order(cluster, gateway):
+    client = gateway.client
+    with cluster.processor_taken("only"):
+        worker = cluster.worker(gateway, "only")
+        jobs = [job_in_the_hands_of(worker, client)[0]]
+        for _ in range(2):
+            jobs.append(client.submit(new_net().model()))
+            eventually(lambda: "to be free" in jobs[-1].status()["message"])
+        assert jobs[0].rerun(verify=False).wait(120)
+    assert [job.wait(120).report["ran_on"] for job in jobs] == ["hardware"] * 3
+    assert re.findall(r"job=(\w+) evaluate started", worker.log) == [job.id for job in jobs]
+
+
+WRONG = EvaluateReply(ran_on="hardware", comparison=Comparison(name="binary", verdict="failed"))
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [Outcome(reply=WRONG.SerializeToString()), failed(Crash("the evaluate stage crashed"))],
+    ids=["wrong", "crashed"],
+)
+def test_a_binary_that_failed_on_a_device_cannot_pass_as_not_run(gateway, outcome):
+    """The worker is played by the test. It is of a later release, with a field of its own."""
+    http = gateway.http
+    worker = {"key": "k" * 16, "devices": [{"targets": ["cpu:aarch64"], "memory": 1}]}
+    http.post("/v1/leases", json=worker).raise_for_status()
+    job = gateway.client.submit(new_net().model(), "cpu:aarch64")
+    lease = eventually(lambda: http.post("/v1/leases", json=worker).json()["id"])
+    http.post(f"/v1/leases/{lease}:finish", json=to_dict(outcome)).raise_for_status()
+    http.post("/v1/workers:leave", json=worker).raise_for_status()
+    with pytest.raises(tensormill.Error, match="and now the service has no worker"):
+        job.wait(120)

@@ -15,9 +15,10 @@ from tensormill.messages import blobs_in, to_dict
 from tensormill.pipeline import stages
 from tensormill.pipeline.cancellation import Cancellation, Cancelled
 from tensormill.pipeline.children import Child, Limits, Pool
-from tensormill.pipeline.failures import Crash, Interrupted, TimeLimit, failed
+from tensormill.pipeline.failures import Crash, Interrupted, failed
 from tensormill.serving import logs
 from tensormill.serving.logs import log
+from tensormill.store.blobs import LostBlob
 from tensormill.v1.stages_pb2 import ChildCall, Outcome
 from tensormill.v1.workers_pb2 import Announcement, Lease
 from tensormill_workers import devices
@@ -26,6 +27,7 @@ from tensormill_workers import devices
 PATIENCE = 10.0
 # This is also how soon a cancel is noticed.
 _RENEW_SECONDS = 0.5
+_REFUSED_FOR_GOOD = ("unauthenticated", "forbidden", "input")
 
 
 class Worker:
@@ -64,9 +66,9 @@ class Worker:
                 lease = self._connection.call(
                     "POST", "/v1/leases", Lease, self._announcement, timeout=15
                 )
-            except InputError:
-                raise
             except Error as error:
+                if error._kind in _REFUSED_FOR_GOOD:
+                    raise
                 if not waiting:
                     log.warning("%s; trying again until it answers", str(error).splitlines()[0])
                 waiting = True
@@ -92,11 +94,13 @@ class Worker:
         try:
             with self._pool.child() as child, cancellation.stopping(child.kill):
                 return self._answer(lease, child)
-        except (Crash, TimeLimit) as error:
-            return failed(error)
-        except (Outage, InputError) as error:  # the child's own failures are in its outcome
-            return failed(Interrupted(f"a worker could not move a blob: {error}"))
-        except Error as error:
+        except Error as error:  # the child's own failures are in its outcome
+            if error._kind == "lost":
+                return failed(LostBlob("the blob store has lost a file that the device needs"))
+            if error._kind == "too-large":
+                return failed(Error(f"the outputs cannot be sent back: {error}"))
+            if isinstance(error, Outage | InputError):
+                return failed(Interrupted(f"a worker could not move a blob: {error}"))
             return failed(error)
         except OSError as error:
             cause = f"the worker {self._announcement.name!r} cannot keep its files: {error}"
@@ -106,7 +110,7 @@ class Worker:
         call, path = lease.call, f"/v1/leases/{lease.id}/blobs"
         stage = stages.BY_NAME.get(call.stage)
         if stage is None or not stage.runs_binaries:
-            raise Error(f"the worker has no stage {call.stage!r}", "upgrade the worker")
+            raise Interrupted(f"a worker is of an earlier release, with no stage {call.stage!r}")
         with child.scratch() as blobs:
             for blob in blobs_in(stage.request.FromString(call.request)):
                 with blobs.path(blob.sha256).open("w+b") as file:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tensormill.errors import InputError
+from tensormill.serving.logs import log
 from tensormill.serving.network import is_loopback
 from tensormill_gateway.local import LocalParts
 from tensormill_gateway.metrics import Metrics
@@ -16,7 +17,7 @@ from tensormill_gateway.settings import Settings
 from tensormill_gateway.signals import Signals
 from tensormill_gateway.stores import placement
 from tensormill_gateway.stores.blobs import Blobs
-from tensormill_gateway.stores.database import Database
+from tensormill_gateway.stores.database import SQLITE_FILE, Database
 from tensormill_gateway.stores.entries import FolderEntries, RedisEntries
 from tensormill_gateway.stores.jobs import Jobs
 from tensormill_gateway.stores.objects import Folder, open_objects
@@ -47,11 +48,13 @@ class Gateway:
 
 def assemble(settings: Settings, local: LocalParts) -> Gateway:
     database = Database(settings.database, settings.data_dir)
+    if settings.database and (unused := settings.data_dir / SQLITE_FILE).exists():
+        log.warning("with --database, the jobs and the tokens in %s are not in use", unused)
     tokens = _tokens(database, settings.host)
     retention = settings.retention_seconds
     default = Folder(settings.data_dir / "blobs")
     objects = open_objects(settings.blobs) if settings.blobs else default
-    placement.settle(database, objects, default)
+    prefix = placement.settle(database, objects, default)
     entries = (
         RedisEntries(settings.redis, retention)
         if settings.redis
@@ -59,7 +62,7 @@ def assemble(settings: Settings, local: LocalParts) -> Gateway:
     )
 
     signals, queue = Signals(), JobQueue(database)
-    blobs = Blobs(database, objects, min(_GRACE_SECONDS, retention))
+    blobs = Blobs(database, objects, prefix, min(_GRACE_SECONDS, retention))
     jobs = Jobs(database, blobs, queue, signals, Metrics(database), settings.max_queued_jobs)
     workers = Workers(database, signals)
     servers = {

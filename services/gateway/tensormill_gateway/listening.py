@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import socket
+import sys
 import time
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Iterator
@@ -64,6 +65,9 @@ def listen(
             await stack.enter_async_context(_serving(app, public, settings.certificate))
             stack.callback(gateway.service.jobs.signals.close)
             gc.freeze()  # a full collection of what was imported would hold up every request
+            sys.setswitchinterval(
+                0.001
+            )  # a request changes threads often, and waits this long each time
             url = welcome.ready(settings, gateway.service, host, port, grpc_port)
             if model:
                 stack.callback(

@@ -11,9 +11,11 @@ from functools import partial
 from itertools import chain
 
 import sqlalchemy as sa
+from google.protobuf.message import Message
 
 from tensormill import targets
 from tensormill.errors import Error, InputError
+from tensormill.messages import is_from_a_later_release
 from tensormill.specs import ENDED
 from tensormill.store.blobs import LostBlob
 from tensormill.v1 import jobs_pb2 as pb
@@ -38,7 +40,7 @@ class Service:
     max_upload_bytes: int
 
     def submit(self, team: str, spec: pb.JobSpec, key: str) -> pb.Job:
-        return self._create(team, pb.Job(spec=validation.job_spec(spec)), key)
+        return self._create(team, pb.Job(spec=validation.job_spec(spec)), key, spec)
 
     def rerun(
         self, team: str, id: str, changes: pb.JobSpec, fields: Collection[str], key: str
@@ -50,7 +52,9 @@ class Service:
         for name in pb.JobSpec.DESCRIPTOR.fields_by_name:
             (earlier.spec if name in fields else changes).ClearField(name)
         earlier.spec.MergeFrom(changes)
-        return self._create(team, pb.Job(spec=validation.job_spec(earlier.spec), parent=id), key)
+        return self._create(
+            team, pb.Job(spec=validation.job_spec(earlier.spec), parent=id), key, earlier.spec
+        )
 
     def run(self, team: str, id: str, wanted: pb.RunSpec, key: str) -> pb.Job:
         built = self.jobs.get(team, id)
@@ -63,13 +67,14 @@ class Service:
             inputs=validation.digest(wanted.inputs, "inputs"),
             wait_for_device=wanted.wait_for_device,
         )
+        obstacle = None
         if not spec.wait_for_device and not self.workers.running(team, spec.target):
-            raise WrongState(
+            obstacle = WrongState(
                 f"the service has no worker that runs {spec.target}",
                 "start `tensormill worker` on such a machine, or ask to wait for a device",
             )
         job = pb.Job(kind=pb.Job.RUN, spec=spec, parent=id, bundle=built.bundle)
-        return self._create(team, job, key)
+        return self._create(team, job, key, wanted, obstacle)
 
     async def get(self, team: str, id: str, wait: float) -> pb.Job:
         if math.isnan(wait) or not 0 <= wait <= MAX_WAIT_SECONDS:
@@ -160,5 +165,12 @@ class Service:
     def check_health(self) -> None:
         self.jobs.database.rows(sa.select(tables.settings.c.name).limit(1))
 
-    def _create(self, team: str, job: pb.Job, key: str) -> pb.Job:
-        return self.jobs.create(team, job, validation.short(key, "the idempotency key"))
+    def _create(
+        self, team: str, job: pb.Job, key: str, asked: Message, obstacle: Error | None = None
+    ) -> pb.Job:
+        if is_from_a_later_release(asked):
+            raise InputError("the spec has options that this service lacks", "upgrade the service")
+        validation.short(key, "the idempotency key")
+        return self.jobs.create(
+            team, job, key, asked.SerializeToString(deterministic=True), obstacle
+        )

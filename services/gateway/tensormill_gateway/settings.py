@@ -74,7 +74,8 @@ def sole_user_of(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise Error(
                 f"another `tensormill serve` is using {str(folder)!r}",
-                "stop it, or give this one its own --data-dir. Gateways share jobs with --database",
+                "stop it, or give this one its own --data-dir. To share jobs, gateways need the"
+                " same --database and --blobs",
             ) from None
         yield
     finally:

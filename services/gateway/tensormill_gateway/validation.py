@@ -1,7 +1,5 @@
 """Checks what callers send, the same way for both APIs."""
 
-from google.protobuf.unknown_fields import UnknownFieldSet
-
 from tensormill import limits, targets
 from tensormill.errors import InputError
 from tensormill.store.blobs import is_digest
@@ -34,8 +32,6 @@ def options(given: JobSpec) -> JobSpec:
         raise TooLarge("the spec is over 1 MiB", "give fewer names, or fewer external files")
     spec = JobSpec(verify=True, winograd=True)
     spec.MergeFrom(given)
-    if len(UnknownFieldSet(given)):  # a newer client's option must not be ignored in silence
-        raise InputError("the spec has options that this service lacks", "upgrade the service")
     short(spec.name, "the name")
     target = short(spec.target, "the target") or "cpu"
     spec.precision = short(spec.precision, "the precision") or "f32"

@@ -32,6 +32,7 @@ JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 
 def follow(job: Job, owned: bool) -> Build:
     """Show a job's progress until it ends. Leaving early cancels it, if it is ours."""
+    shown = set()  # a job that starts over passes its stages again
     try:
         display.note(f"job {job.id} on {job._connection.url}")
         with display.progress("queued") as progress:
@@ -39,7 +40,9 @@ def follow(job: Job, owned: bool) -> Build:
                 if event.delay:
                     display.note(event.message)
                 elif event.HasField("timing"):
-                    progress(event.timing.name, event.timing)
+                    if not (event.timing.cached and event.timing.name in shown):
+                        progress(event.timing.name, event.timing)
+                    shown.add(event.timing.name)
                 elif event.stage:
                     progress(event.stage, None)
     except (KeyboardInterrupt, SystemExit):

@@ -54,11 +54,12 @@ class Connection:
         """Repeat the attempt for as long as an outage may be waited for."""
         deadline, pause = None, 0.1
         while True:
+            start = time.monotonic()
             try:
                 return attempt()
             except Outage as outage:
                 deadline = deadline or time.monotonic() + self._patience
-                if not self._has_answered or time.monotonic() >= deadline:
+                if not self._has_answered or start >= deadline or not self._patience:
                     raise outage from None
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)

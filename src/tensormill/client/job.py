@@ -146,7 +146,9 @@ class Job:
             return job
         if job.error_kind == MismatchError._kind:
             raise MismatchError(job.error, report=self._report())
-        raise of_kind(job.error_kind, job.error)
+        error = of_kind(job.error_kind, job.error)
+        error.exit_code = job.exit_code  # which a later release may have more of
+        raise error
 
     def _events(self) -> Iterator[pb.JobEvent]:
         from tensormill.client.connection import Outage

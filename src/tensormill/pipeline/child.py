@@ -19,8 +19,9 @@ from pathlib import Path
 from typing import IO
 
 from tensormill.errors import Error
+from tensormill.messages import is_from_a_later_release
 from tensormill.pipeline import frames, stages
-from tensormill.pipeline.failures import failed
+from tensormill.pipeline.failures import Interrupted, failed
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS
 from tensormill.v1.stages_pb2 import ChildCall, Outcome
@@ -33,6 +34,8 @@ def answer(asked: ChildCall) -> Outcome:
     try:
         Path(tempfile.gettempdir()).mkdir(0o700, exist_ok=True)  # a cleaner may have taken it
         request = stages.BY_NAME[call.stage].request.FromString(call.request)
+        if is_from_a_later_release(request):
+            raise Interrupted(f"the {call.stage} stage is of an earlier release than its gateway")
         with _locked(asked.lock_file):
             reply = _STAGES[call.stage].load()(request, BlobStore(Path(asked.blob_folder)))
         return Outcome(reply=reply.SerializeToString(deterministic=True))

@@ -59,9 +59,11 @@ class Child:
         with suppress(ProcessLookupError, PermissionError):  # gone, or limited further already
             if limits.memory_bytes:
                 resource.prlimit(self.process.pid, resource.RLIMIT_DATA, (limits.memory_bytes,) * 2)
-        with suppress(ProcessLookupError, PermissionError):
+        with suppress(OSError):
             if limits.niceness:
                 os.setpriority(os.PRIO_PROCESS, self.process.pid, limits.niceness)
+                # Linux may share the processor among sessions first, and the child is its own.
+                Path(f"/proc/{self.process.pid}/autogroup").write_text(str(limits.niceness))
 
     def call(self, call: ChildCall) -> Outcome:
         """Raises `Crash` or `TimeLimit` if the process ends before it answers."""

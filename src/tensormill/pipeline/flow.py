@@ -77,7 +77,8 @@ class Pipeline:
         if evaluated.comparison.verdict == FAILED:
             optimizing.measure_noise = True
             running.sample.CopyFrom(self.run(stages.OPTIMIZE, optimizing).sample)
-            evaluated = self.run(stages.EVALUATE, running)
+            again = self.run(stages.EVALUATE, running)
+            evaluated = evaluated if again.comparison.verdict == NOT_MADE else again
         self._record(evaluated)
         return generated.bundle
 

@@ -32,7 +32,8 @@ class Stage(Generic[Request, Reply]):
     runs_binaries: bool = False
 
     def call(self, request: Request, job: str = "") -> pb.Call:
-        return pb.Call(stage=self.name, request=request.SerializeToString(), job=job)
+        encoded = request.SerializeToString(deterministic=True)
+        return pb.Call(stage=self.name, request=encoded, job=job)
 
     def version(self) -> str:
         """Of this stage on this machine. One device's timings must not stand for another's."""

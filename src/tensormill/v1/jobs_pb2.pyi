@@ -58,7 +58,7 @@ class JobSpec(_message.Message):
     def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message")
+    __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message", "device_failure")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -99,6 +99,7 @@ class Job(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FAILURE_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: Job.State
     kind: Job.Kind
@@ -119,7 +120,8 @@ class Job(_message.Message):
     device: str
     latency_seconds: float
     message: str
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., parent: _Optional[str] = ..., error: _Optional[str] = ..., error_kind: _Optional[str] = ..., exit_code: _Optional[int] = ..., created: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finished: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stage: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[_report_pb2.StageTime, _Mapping]]] = ..., failed_tries: _Optional[int] = ..., interruptions: _Optional[int] = ..., bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., outputs: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., device: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., message: _Optional[str] = ...) -> None: ...
+    device_failure: str
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., parent: _Optional[str] = ..., error: _Optional[str] = ..., error_kind: _Optional[str] = ..., exit_code: _Optional[int] = ..., created: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finished: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stage: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[_report_pb2.StageTime, _Mapping]]] = ..., failed_tries: _Optional[int] = ..., interruptions: _Optional[int] = ..., bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., outputs: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., device: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., message: _Optional[str] = ..., device_failure: _Optional[str] = ...) -> None: ...
 
 class JobEvent(_message.Message):
     __slots__ = ("sequence", "time", "state", "stage", "timing", "message", "delay")

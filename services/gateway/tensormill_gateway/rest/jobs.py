@@ -102,7 +102,7 @@ async def list_jobs(
     wanted = pb.ListJobsRequest(
         states=state, target=target, name=name, page_size=page_size, page_token=page_token
     )
-    return answer(await to_thread(service.jobs.page, team, wanted))
+    return await to_thread(lambda: answer(service.jobs.page(team, wanted)))
 
 
 @router.post("/{id}:cancel", **route(pb.Job, 404))

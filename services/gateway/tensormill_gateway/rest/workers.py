@@ -1,4 +1,7 @@
-"""The routes that workers call. A lease opens only the blobs of its own call."""
+"""The routes that workers call. A lease opens only the blobs of its own call.
+
+A worker may be of a later release, so fields that this one lacks are skipped.
+"""
 
 from asyncio import to_thread
 
@@ -24,7 +27,7 @@ _LARGEST_OUTCOME = 64 << 20
 
 
 async def _announcement(request: Request) -> Announcement:
-    return from_dict(Announcement, await bodies.read_json(request), "the body")
+    return from_dict(Announcement, await bodies.read_json(request), "the body", strict=False)
 
 
 @router.post("/leases", **route(Lease, body=json_of(Announcement)))
@@ -59,7 +62,9 @@ async def renew_lease(id: str, service: TheService, _: WorkersTeam) -> Response:
 async def finish_lease(id: str, request: Request, service: TheService, _: WorkersTeam) -> Response:
     """Gives the call's outcome, after any blobs that it names."""
     await to_thread(service.workers.leased, id)
-    outcome = from_dict(Outcome, await bodies.read_json(request, _LARGEST_OUTCOME), "the body")
+    outcome = from_dict(
+        Outcome, await bodies.read_json(request, _LARGEST_OUTCOME), "the body", strict=False
+    )
     await to_thread(service.workers.finish, id, outcome)
     return Response(status_code=204)
 

@@ -15,7 +15,7 @@ from tensormill.v1.report_pb2 import Report, StageTime
 from tensormill.v1.stages_pb2 import Blob, RunRequest
 from tensormill_gateway.running.devices import NoWorker, OnDevices
 from tensormill_gateway.running.stage_servers import OnServers, StageServer
-from tensormill_gateway.running.work import Work
+from tensormill_gateway.running.work import A_WORKER, MustWait, Work
 from tensormill_gateway.stores.jobs import Edit
 from tensormill_gateway.stores.workers import Workers
 
@@ -53,7 +53,15 @@ class Attempt:
         try:
             return Cached(inner, means.entries, work.holds, secret)(stage, request)
         except NoWorker as error:
-            if work.job.spec.wait_for_device or stage.name != stages.EVALUATE.name:
+            job = work.job
+            if job.spec.wait_for_device:
+                raise MustWait(
+                    A_WORKER, f"waiting for a worker that runs {job.spec.target}"
+                ) from None
+            if job.device_failure:
+                cause = f"{job.device_failure}, and now {error}"
+                raise Error(cause, "re-run the job when a worker is there") from None
+            if stage.name != stages.EVALUATE.name:
                 raise
             return Result(cast(Reply, not_run(str(error))))
 

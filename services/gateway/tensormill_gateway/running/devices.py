@@ -1,21 +1,24 @@
 """An executor that has a worker run a job's bundle."""
 
 import threading
-from contextlib import suppress
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from tensormill.checks.compare import FAILED
 from tensormill.errors import Error
 from tensormill.messages import blobs_in
 from tensormill.pipeline.failures import Crash, Interrupted, TimeLimit, reply_of
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
-from tensormill.v1.stages_pb2 import Outcome
-from tensormill_gateway.refusals import Refusal
-from tensormill_gateway.running.work import Work
+from tensormill.v1.stages_pb2 import EvaluateReply, Outcome
+from tensormill_gateway.running.work import ITS_TASK, MustWait, Work
 from tensormill_gateway.signals import LOOK_AGAIN_SECONDS
 from tensormill_gateway.stores.workers import Workers
+
+# Seconds before a job whose task no worker has taken is set aside. The task keeps its place.
+_PATIENCE = 5.0
 
 
 class NoWorker(Error):
@@ -33,32 +36,33 @@ class OnDevices:
 
     def __call__(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
         work, able = self.work, self._able()
-        if not able:
-            raise NoWorker(work.job.spec.target)
         shunned = work.shunned if able.keys() - work.shunned else set()
         call = stage.call(request, work.job.id)
         id = self.workers.offer(work.team, work.job.spec.target, call, shunned)
-        try:
-            task = self._outcome_of(id)
-        finally:
-            with suppress(Refusal):  # the job's next claim or its end does that too
-                self.workers.withdraw(id)
+        task = self._outcome_of(id)
         try:
             reply = stage.reply.FromString(reply_of(Outcome.FromString(task.outcome)))
             if not all(map(work.holds, blobs_in(reply))):
                 raise Crash("a worker's answer names a blob that it did not send")
-        except (Crash, DecodeError, Interrupted, TimeLimit) as error:
+        except (DecodeError, Error) as error:
+            is_crash = isinstance(error, Crash | DecodeError | TimeLimit)
+            if is_crash:
+                work.note_device_failure(str(error))
             work.shunned.add(task.worker)
-            if isinstance(error, Interrupted):
-                raise
-            raise Crash(str(error)) from None  # a device that hangs may be to blame, so try again
+            self.workers.withdraw(id)
+            if is_crash:
+                raise Crash(str(error)) from None  # the device may be to blame, so try again
+            raise
+        if isinstance(reply, EvaluateReply) and reply.comparison.verdict == FAILED:
+            work.note_device_failure(f"the binary failed its check: {reply.comparison.detail}")
         return Result(reply, version=task.version)
 
     def _able(self) -> dict[str, str]:
         return self.workers.running(self.work.team, self.work.job.spec.target)
 
     def _outcome_of(self, id: str) -> Any:
-        changed = threading.Event()
+        changed, deadline = threading.Event(), time.monotonic() + _PATIENCE
+        target = self.work.job.spec.target
         listening = self.workers.signals.listening(f"outcome {self.work.job.id}", changed.set)
         with listening, self.work.cancellation.stopping(changed.set):
             while True:
@@ -69,5 +73,8 @@ class OnDevices:
                 if task.outcome is not None:
                     return task
                 if task.worker is None and not self._able():
-                    raise NoWorker(self.work.job.spec.target)
+                    self.workers.withdraw(id)
+                    raise NoWorker(target)
+                if task.worker is None and time.monotonic() > deadline:
+                    raise MustWait(ITS_TASK, f"waiting for a worker that runs {target} to be free")
                 changed.wait(LOOK_AGAIN_SECONDS)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -11,10 +12,11 @@ from tensormill.serving.logs import log
 from tensormill_gateway.refusals import Refusal
 from tensormill_gateway.running.queue import JobQueue
 from tensormill_gateway.running.runner import Runner
+from tensormill_gateway.running.work import A_WORKER, ITS_TASK
 from tensormill_gateway.signals import LOOK_AGAIN_SECONDS
 from tensormill_gateway.stores.database import reason
 from tensormill_gateway.stores.jobs import UNFINISHED, Overtaken
-from tensormill_gateway.stores.tables import Now, gateways, jobs
+from tensormill_gateway.stores.tables import Now, gateways, jobs, tasks
 
 # A gateway or a worker that is silent for this long is taken for dead.
 LEASE_SECONDS = 10.0
@@ -40,12 +42,18 @@ class Keeper:
         self._beat()
 
     def start(self) -> None:
+        seldom = min(max(self._retention / 4, 0.2), 60)
         for chore, seconds in (
             (self._beat, _BEAT_SECONDS),
             (self._runner.stop_unwanted, LOOK_AGAIN_SECONDS),
             (self._rescue, _BEAT_SECONDS),
+            (self._wake, _BEAT_SECONDS),
             (self._reconcile, LEASE_SECONDS),
-            (self._clean_up, min(max(self._retention / 4, 0.2), 60)),
+            (self._delete_old_jobs, seldom),
+            (self._store.blobs.collect, seldom),
+            (self._expire_entries, seldom),
+            (self._queue.forget_ended, seldom),
+            (self._database.keep_ballast, seldom),
         ):
             threading.Thread(target=self._repeat, args=(chore, seconds), daemon=True).start()
 
@@ -99,18 +107,24 @@ class Keeper:
         if dead := sorted(owners - alive):
             log.info("taking over the jobs of %d gateway(s) that have gone", len(dead))
             self._queue.recover(dead)
-        self._wake_waiting_jobs()
 
-    def _wake_waiting_jobs(self) -> None:
-        waiting = (UNFINISHED, jobs.c.workflow.is_(None))
-        wants = sa.select(jobs.c.team, jobs.c.target).where(*waiting).distinct()
-        for team, target in self._database.rows(wants):
-            if self._workers.running(team, target):
-                ids = sa.select(jobs.c.id).where(
-                    *waiting, jobs.c.team == team, jobs.c.target == target
-                )
-                for row in self._database.rows(ids.order_by(jobs.c.id)):
-                    self._enqueue(row.id, None, f"a worker that runs {target} has joined")
+    def _wake(self) -> None:
+        """Queue the jobs that were set aside, and whose wait is over."""
+        pending = sa.exists().where(tasks.c.job == jobs.c.id, tasks.c.outcome.is_(None))
+        query = sa.select(jobs.c.id, jobs.c.awaits, jobs.c.team, jobs.c.target, pending)
+        query = query.where(UNFINISHED, jobs.c.workflow.is_(None)).order_by(jobs.c.id)
+        servers = self._runner.means.servers
+        has_worker = cache(lambda team, target: bool(self._workers.running(team, target)))
+        is_down = cache(lambda name: name in servers and servers[name].is_down())
+        for id, awaits, team, target, is_pending in self._database.rows(query):
+            if awaits == A_WORKER:
+                is_over = has_worker(team, target)
+            elif awaits == ITS_TASK:
+                is_over = not is_pending or not has_worker(team, target)
+            else:
+                is_over = not is_down(awaits)
+            if is_over:
+                self._enqueue(id, None, "the wait is over")
 
     def _reconcile(self) -> None:
         """Queue any job whose workflow has ended before it, whatever the reason was."""
@@ -127,11 +141,7 @@ class Keeper:
         with suppress(Overtaken), self._store.editing(id, jobs.c.workflow == workflow) as edit:
             edit.enqueue, edit.event.message = True, message
 
-    def _clean_up(self) -> None:
-        self._database.keep_ballast()
+    def _delete_old_jobs(self) -> None:
         old = sa.select(jobs.c.id).where(jobs.c.finished < Now() - self._retention).limit(_BATCH)
         while rows := self._database.rows(old):
             self._store.delete([row.id for row in rows])
-        self._store.blobs.collect()
-        self._expire_entries()
-        self._queue.forget_ended()

@@ -9,6 +9,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from tensormill.errors import Error
+from tensormill.messages import is_from_a_later_release
 from tensormill.pipeline.cancellation import Cancellation, Cancelled
 from tensormill.pipeline.failures import Crash, Interrupted
 from tensormill.serving import logs
@@ -17,8 +18,7 @@ from tensormill.store.blobs import LostBlob
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.refusals import DatabaseDown, DiskFull, Stalled, Unavailable, our_fault
 from tensormill_gateway.running.attempt import Attempt, Means
-from tensormill_gateway.running.devices import NoWorker
-from tensormill_gateway.running.work import Work
+from tensormill_gateway.running.work import MustWait, Work
 from tensormill_gateway.stores.jobs import UNFINISHED, Edit, Jobs, Overtaken
 from tensormill_gateway.stores.tables import jobs
 
@@ -37,7 +37,7 @@ class Runner:
     _claimed: dict[str, Work] = field(default_factory=dict)
 
     def run(self, id: str, cancellation: Cancellation) -> None:
-        """Until the job ends, waits for a worker, or is no longer this runner's."""
+        """Until the job ends, is set aside, or is no longer this runner's."""
         work = Work(self.store, "", Job(id=id), cancellation)
         ending = self.store.signals.listening(f"end {id}", cancellation.cancel)
         with logs.about(id), ending, suppress(Cancelled, Overtaken):
@@ -71,11 +71,18 @@ class Runner:
             if not isinstance(error, Error):
                 log.exception("the job's runner failed")
             known = error if isinstance(error, Error) else our_fault()
-            return _patiently(work, partial(self._settle, work, known))
+            pause = _patiently(work, partial(self._settle, work, known))
+            # However long an outage lasts, it counts as one interruption.
+            while isinstance(error, Unavailable) and not self.store.blobs.can_be_reached():
+                work.cancellation.sleep(1)
+            return pause
         return None
 
     def _claim(self, work: Work) -> None:
         with self.store.editing(work.job.id) as edit:
+            if is_from_a_later_release(edit.job.spec) or edit.job.kind not in Job.Kind.values():
+                log.warning("this job is for a gateway of a later release")
+                raise Overtaken  # the keeper queues it again
             work.team, work.job = edit.team, edit.job
             edit.columns["runner"] = work.runner
             if edit.job.state == Job.RUNNING:
@@ -89,10 +96,10 @@ class Runner:
         cause = str(error).partition("\n")[0]
         with work.editing() as edit:
             job = edit.job
-            if isinstance(error, NoWorker) and job.spec.wait_for_device:
+            if isinstance(error, MustWait):
                 job.state, job.stage = Job.QUEUED, ""
-                edit.columns |= {"workflow": None, "runner": None}
-                edit.delay(f"waiting for a worker that runs {job.spec.target}")
+                edit.columns |= {"workflow": None, "runner": None, "awaits": error.awaits}
+                edit.delay(cause)
             elif isinstance(error, Crash):
                 self._crashed(edit, error)
             elif isinstance(error, Interrupted | LostBlob | Stalled | Unavailable):
@@ -117,8 +124,8 @@ class Runner:
         if edit.job.interruptions >= MAX_INTERRUPTIONS:
             error = Error(
                 f"the job was interrupted {MAX_INTERRUPTIONS} times, the last because {cause}",
-                "the job may be too large for the service's machines: its operator should see"
-                " the logs",
+                "the service's operator should see its logs. If the job itself brings a part"
+                " down, try smaller input shapes",
             )
             edit.end(Job.FAILED, error)
             return

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -19,7 +20,7 @@ from tensormill.pipeline.stages import Reply, Request, Result, Stage
 from tensormill.v1.stage_server_pb2 import DescribeRequest, Description, Part
 from tensormill.v1.stage_server_pb2_grpc import StagesStub
 from tensormill.v1.stages_pb2 import Call, Outcome
-from tensormill_gateway.running.work import Work
+from tensormill_gateway.running.work import MustWait, Work
 
 Code = grpc.StatusCode
 _CHANNEL = [
@@ -60,6 +61,11 @@ class StageServer:
             return None
         return description
 
+    def is_down(self) -> bool:
+        with suppress(Error):  # one that refuses is up, and its jobs should fail with the cause
+            return self.describe(seconds=0.2) is None
+        return False
+
     def failure(self, error: grpc.RpcError) -> Error:
         if error.code() in _MISCONFIGURED:
             return self.misconfigured(error.details() or error.code().name)
@@ -79,13 +85,9 @@ class OnServers:
     work: Work
 
     def versions(self, stage: Stage[Request, Reply]) -> list[str]:
-        """It waits for as long as the server is down."""
-        server, told = self._server(stage), False
-        while (description := server.describe(seconds=2)) is None:
-            self.work.cancellation.sleep(0.1)
-            if not told:
-                self.work.explain_delay(f"waiting for the {server.name} server, which is down")
-            told = True
+        server = self._server(stage)
+        if (description := server.describe(seconds=3)) is None:
+            raise MustWait(server.name, f"waiting for the {server.name} server, which is down")
         if stage.name not in description.versions:
             raise server.misconfigured(f"it has no stage {stage.name!r}")
         return [description.versions[stage.name]]

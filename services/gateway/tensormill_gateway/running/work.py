@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
+from tensormill.errors import Error
 from tensormill.pipeline.cancellation import Cancellation
 from tensormill.v1.jobs_pb2 import Job
 from tensormill.v1.report_pb2 import StageTime
@@ -12,6 +13,17 @@ from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway.stores.blobs import Upload
 from tensormill_gateway.stores.jobs import Edit, Jobs
 from tensormill_gateway.stores.tables import jobs
+
+# What a job that is set aside can await, besides a stage server.
+A_WORKER, ITS_TASK = "worker", "task"
+
+
+class MustWait(Error):
+    """The job is set aside, so that it keeps no other from running meanwhile."""
+
+    def __init__(self, awaits: str, message: str) -> None:
+        super().__init__(message)
+        self.awaits = awaits
 
 
 @dataclass
@@ -32,6 +44,12 @@ class Work:
     def explain_delay(self, message: str) -> None:
         with self.editing() as edit:
             edit.delay(message)
+
+    def note_device_failure(self, cause: str) -> None:
+        cause = cause.partition("\n")[0]
+        if cause != self.job.device_failure:
+            with self.editing() as edit:
+                edit.job.device_failure = edit.event.message = self.job.device_failure = cause
 
     def progress(self, stage: str, timing: StageTime | None) -> None:
         with self.editing() as edit:

@@ -31,9 +31,9 @@ _CONDEMNED = {"sha256": None, "used": 0}
 class Blobs:
     """A blob that no job holds is kept for `grace` seconds after its last use."""
 
-    def __init__(self, database: Database, objects: Objects, grace: float) -> None:
+    def __init__(self, database: Database, objects: Objects, prefix: str, grace: float) -> None:
         self._database, self._objects, self._grace = database, objects, grace
-        self._prefix = placement.prefix_of(database)
+        self._prefix = prefix
 
     def find(self, team: str, digest: str, job: str | None = None) -> Blob | None:
         """Finding counts as using it. With a job, that job holds it from now on."""
@@ -76,6 +76,11 @@ class Blobs:
                 blobs.update().where(blobs.c.location == row.location).values(_CONDEMNED)
             )
         raise LostBlob(f"the service has lost the blob {digest}")
+
+    def can_be_reached(self) -> bool:
+        with suppress(OSError):
+            return placement.is_marked(self._objects, self._prefix)
+        return False
 
     def collect(self) -> None:
         """Delete what has been of no use for a while, and the remains of broken uploads."""

@@ -121,7 +121,6 @@ class Database:
                 tables.metadata.create_all(connection)
                 fresh = {
                     "format_version": str(tables.FORMAT_VERSION),
-                    "service_id": secrets.token_hex(8),
                     "cache_secret": secrets.token_hex(32),
                 }
                 connection.execute(

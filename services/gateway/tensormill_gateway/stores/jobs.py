@@ -97,16 +97,23 @@ class Jobs:
     # For each team.
     max_unfinished: int
 
-    def create(self, team: str, job: Job, key: str) -> Job:
-        """The job, its holds on its blobs and its place in the queue are one transaction."""
+    def create(
+        self, team: str, job: Job, key: str, asked: bytes, obstacle: Error | None = None
+    ) -> Job:
+        """The job, its holds on its blobs and its place in the queue are one transaction.
+
+        `asked` is the request as it came. The obstacle is raised unless that is a repeat.
+        """
         request: dict[str, Any] = {
             "request_key": _sha256(key.encode()) if key else None,
-            "request_digest": _sha256(job.SerializeToString(deterministic=True)),
+            "request_digest": _sha256(f"{job.kind} {job.parent} ".encode() + asked),
         }
         with self.database.transaction() as connection:
             self.database.take_turns(connection, f"team {team}")
             if key and (earlier := self._earlier(connection, team, **request)):
                 return earlier
+            if obstacle:
+                raise obstacle
             self._require_room(connection, team)
             job.id, job.state = new_id(), Job.QUEUED
             job.created.GetCurrentTime()
@@ -116,7 +123,14 @@ class Jobs:
                 "target": job.spec.target,
                 "folded_name": _folded(job.spec.name),
             }
-            blank = {"id": job.id, "state": job.state, "revision": 0, "job": b""}
+            blank = {
+                "id": job.id,
+                "state": job.state,
+                "kind": job.kind,
+                "parent": job.parent,
+                "revision": 0,
+                "job": b"",
+            }
             connection.execute(jobs.insert(), blank | found_by | request)
             edit = Edit(team, job, JobEvent(message="queued"), enqueue=True)
             self._save(connection, edit, 1)
@@ -221,9 +235,9 @@ class Jobs:
         event.time.GetCurrentTime()
         job.message = event.message
         if edit.enqueue:
-            columns |= {"workflow": f"{job.id}.{revision}", "runner": None}
+            columns |= {"workflow": f"{job.id}.{revision}", "runner": None, "awaits": None}
             self.queue.add(connection, job.id, columns["workflow"])
-        if "runner" in columns or job.state in ENDED:  # which also stops a worker that has it
+        if job.state in ENDED:  # which also stops a worker that has it
             connection.execute(tasks.delete().where(tasks.c.job == job.id))
         columns |= {"state": job.state, "revision": revision, "job": job.SerializeToString()}
         changing = jobs.update().where(jobs.c.id == job.id)

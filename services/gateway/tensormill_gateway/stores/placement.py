@@ -4,6 +4,7 @@ A service keeps its objects under a prefix of its own, with a marker. So two ser
 a bucket, and a wrong --blobs is refused before any job can find its blobs missing.
 """
 
+import secrets
 import shutil
 from contextlib import closing, suppress
 
@@ -11,15 +12,12 @@ import sqlalchemy as sa
 
 from tensormill.errors import Error, InputError
 from tensormill.serving.logs import log
-from tensormill_gateway.stores import tables
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.objects import Folder, Objects
+from tensormill_gateway.stores.tables import blobs, settings
 
 MARKER = "marker"
-
-
-def prefix_of(database: Database) -> str:
-    return f"v1/{database.settings['service_id']}/"
+_SETTING = "blob_prefix"
 
 
 def is_marked(objects: Objects, prefix: str) -> bool:
@@ -30,36 +28,47 @@ def is_marked(objects: Objects, prefix: str) -> bool:
     return True
 
 
-def settle(database: Database, objects: Objects, default: Folder) -> None:
-    """Blobs that are still in the default folder are moved to the chosen store."""
-    prefix, table = prefix_of(database), tables.blobs
-    stored = sa.select(table.c.location).where(table.c.sha256.is_not(None))
+def settle(database: Database, objects: Objects, default: Folder) -> str:
+    """Gives the prefix. Blobs that are still in the default folder move to the chosen store."""
     try:
-        in_use = bool(database.rows(stored.limit(1)))
+        prefix = database.settings.get(_SETTING) or _first_prefix(database, objects)
         if is_marked(objects, prefix):
-            return
-        moving = is_marked(default, prefix)
-        if in_use and not moving:
+            return prefix
+        if not is_marked(default, prefix):
             raise InputError(
                 f"this database's blobs are not in {objects}",
-                f"give the same --blobs as before, or copy {prefix} from there. If they are lost"
-                f" for good, make an empty {prefix}{MARKER} to go on without them",
+                f"give every gateway the same --blobs as before, or copy {prefix} from there. If"
+                f" they are lost for good, make an empty {prefix}{MARKER} to go on without them",
             )
-        if moving and in_use:
-            log.info("moving the blobs from %s to %s", default, objects)
-            for row in database.rows(stored):
-                _copy(prefix + row.location, default, objects)
-        with closing(objects.create(prefix + MARKER)) as marker:
-            marker.write(b"tensormill keeps its blobs here\n")
-        if moving:
-            default.delete(prefix + MARKER)
-            shutil.rmtree(default.path / prefix, ignore_errors=True)
+        log.info("moving the blobs from %s to %s", default, objects)
+        for row in database.rows(sa.select(blobs.c.location).where(blobs.c.sha256.is_not(None))):
+            _copy(prefix + row.location, default, objects)
+        _mark(objects, prefix)
+        default.delete(prefix + MARKER)
+        shutil.rmtree(default.path / prefix, ignore_errors=True)
     except OSError as error:
         raise Error(
             f"cannot use the blob store {objects}: {error.strerror or error}".partition("\n")[0],
             "check that it exists and can be written to. For S3, set AWS_ENDPOINT_URL,"
             " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
         ) from None
+    return prefix
+
+
+def _first_prefix(database: Database, objects: Objects) -> str:
+    """Of gateways that start together, the first to record its own has chosen for all."""
+    _mark(objects, own := f"v1/{secrets.token_hex(8)}/")
+    recording = database.insert(settings).values(name=_SETTING, value=own)
+    database.write(recording.on_conflict_do_nothing())
+    chosen: str = database.rows(settings.select().where(settings.c.name == _SETTING))[0].value
+    if chosen != own:
+        objects.delete(own + MARKER)
+    return chosen
+
+
+def _mark(objects: Objects, prefix: str) -> None:
+    with closing(objects.create(prefix + MARKER)) as marker:
+        marker.write(b"tensormill keeps its blobs here\n")
 
 
 def _copy(name: str, source: Folder, destination: Objects) -> None:

@@ -57,14 +57,18 @@ jobs = sa.Table(
     Column("id", sa.Text, primary_key=True),
     Column("team", sa.Text, nullable=False),
     Column("state", sa.Integer, nullable=False),
+    Column("kind", sa.Integer, nullable=False),
+    Column("parent", sa.Text, nullable=False),
     Column("target", sa.Text, nullable=False),
     Column("folded_name", sa.Text, nullable=False),
     Column("finished", sa.Double, index=True),
     # Digests of the idempotency key, and of the request that it came with.
     Column("request_key", sa.Text),
     Column("request_digest", sa.Text),
-    # The DBOS workflow that is to run the job. Null while it waits for a worker.
+    # The DBOS workflow that is to run the job. Null while the job is set aside.
     Column("workflow", sa.Text),
+    # Why it is set aside: "worker", "task", or the name of a stage server.
+    Column("awaits", sa.Text),
     # Only the runner that claimed the job last may write to it.
     Column("runner", sa.Text),
     # The sequence number of the latest event.
@@ -122,7 +126,7 @@ workers = sa.Table(
     Column("worker", sa.LargeBinary, nullable=False),
 )
 
-# Calls for workers. A job has at most one.
+# Calls for workers. One with a reply stays until its job ends, for a job that starts over to find.
 tasks = sa.Table(
     "tensormill_tasks",
     metadata,

@@ -17,8 +17,8 @@ from tensormill.v1.workers_pb2 import Announcement, Lease
 from tensormill_gateway.refusals import NotFound
 from tensormill_gateway.signals import Signals
 from tensormill_gateway.stores.database import Database
-from tensormill_gateway.stores.jobs import new_id
-from tensormill_gateway.stores.tables import Now, tasks, workers
+from tensormill_gateway.stores.jobs import UNFINISHED, Overtaken, new_id
+from tensormill_gateway.stores.tables import Now, jobs, tasks, workers
 
 OFFERS = "offers"
 # How long a task is kept from a worker that has failed it, for another to take.
@@ -95,11 +95,21 @@ class Workers:
         }
 
     def offer(self, team: str, target: str, call: Call, shunned: set[str]) -> str:
+        """Gives the task's id. The job may have offered the same call before it started over."""
+        ours, same = tasks.c.job == call.job, tasks.c.call == call.SerializeToString()
+        for earlier in self.database.rows(sa.select(tasks.c.id).where(ours, same)):
+            return str(earlier.id)
         row = {"id": (id := new_id()), "job": call.job, "team": team, "target": target}
         adding = tasks.insert().values(
             **row, shunned=" ".join(shunned), seen=Now(), call=call.SerializeToString()
         )
-        self.database.write(adding)
+        with self.database.transaction() as connection:
+            # Only while the job is unfinished, since its end is what removes its tasks.
+            lock = sa.select(jobs.c.id).where(jobs.c.id == call.job, UNFINISHED).with_for_update()
+            if not connection.execute(lock).first():
+                raise Overtaken
+            connection.execute(tasks.delete().where(ours, tasks.c.outcome.is_(None)))
+            connection.execute(adding)
         self.signals.send(OFFERS)
         return id
 
