@@ -18,7 +18,7 @@ jobs:
           lfs: true
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.11"
       # The variable is the path or address of the wheel that `make wheels` builds.
       - name: Install the client
         run: pip install "$WHEEL"

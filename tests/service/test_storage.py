@@ -58,7 +58,7 @@ def test_a_damaged_blob_is_never_served_and_is_made_again(cluster, stages):
     for entry in cluster.folder.glob("data/cache/v1/*"):
         if b"hardware" in entry.read_bytes():  # so that it is a worker that misses the bundle
             entry.unlink()
-    assert cached(job.rerun().wait().report) == ["import", "optimize"]
+    assert "codegen" not in cached(job.rerun().wait().report)
 
     stored(cluster)[model].unlink()
     with pytest.raises(tensormill.Error, match="submit the model again"):

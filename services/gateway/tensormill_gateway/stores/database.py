@@ -41,7 +41,10 @@ class Database:
         # SQLite's own wait for its one writer sleeps and polls, and is not fair.
         self._writer: AbstractContextManager[object] = nullcontext() if url else threading.Lock()
         self.engine = _postgres(url) if url else _sqlite(data_dir / SQLITE_FILE)
-        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        # SQLite's driver starts no transaction for a read anyway.
+        self._reader = self.engine.execution_options(
+            **{"isolation_level": "AUTOCOMMIT"} if url else {}
+        )
         try:
             self.settings = self._prepare()
         except sa.exc.DBAPIError as error:
