@@ -30,9 +30,13 @@ def build_here(net, folder, target="cpu"):
     return pipeline.report, blobs.path(bundle.sha256)
 
 
-def run_graph(graph, inputs, folder):
-    """Compile `top` as it is, and run the binary."""
+def bundle_of_graph(graph, folder, target="cpu"):
+    """Compile `top` as it is."""
     blobs = BlobStore(folder)
     module = pb.StageModule(stage="import", module=serial.save(graph, blobs))
-    request = pb.CodegenRequest(modules=[module], target=resolve("cpu").name, precision="f32")
-    return tensormill.load(blobs.path(generate(request, blobs).bundle.sha256)).run(inputs)
+    request = pb.CodegenRequest(modules=[module], target=resolve(target).name, precision="f32")
+    return blobs.path(generate(request, blobs).bundle.sha256)
+
+
+def run_graph(graph, inputs, folder):
+    return tensormill.load(bundle_of_graph(graph, folder)).run(inputs)

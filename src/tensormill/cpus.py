@@ -1,6 +1,6 @@
 """The processors that the CPU target compiles for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensormill.errors import UnsupportedError
 from tensormill.runtime import host
@@ -17,13 +17,29 @@ class Cpu(Target):
     l2_bytes: int = 512 << 10
     x86_level: int = 0
     winograd: bool = True
+    # Whether one instruction adds four products of bytes to a 32-bit sum.
+    has_dot: bool = False
+
+
+_PRECISIONS = ("f32", "f16", "bf16", "int8")
+
+
+def _with_dot(cpu: Cpu, suffix: str, title: str, feature: str, flag: str) -> Cpu:
+    return replace(
+        cpu,
+        name=f"{cpu.name}-{suffix}",
+        summary=f"{cpu.summary}, and {title}",
+        features=(*cpu.features, feature),
+        clang_flags=(*cpu.clang_flags, flag),
+        has_dot=True,
+    )
 
 
 def _x86(level: int, summary: str, bits: int, features: str, tested: str) -> Cpu:
     return Cpu(
         name=f"cpu:x86-64-v{level}",
         summary=summary,
-        precisions=("f32",),
+        precisions=_PRECISIONS,
         vector_bits=bits,
         vector_registers=32 if bits == 512 else 16,
         machine="x86_64",
@@ -43,12 +59,14 @@ _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 # Within a machine type, the fastest comes last.
 CPUS = (
     _x86(2, "x86-64 with SSE4.2", 128, _V2, "on hardware"),
-    _x86(3, "x86-64 with AVX2 and FMA", 256, _V3, "on hardware"),
-    _x86(4, "x86-64 with AVX-512", 512, _V4, "on hardware"),
-    Cpu(
+    _AVX2 := _x86(3, "x86-64 with AVX2 and FMA", 256, _V3, "on hardware"),
+    _with_dot(_AVX2, "vnni", "VNNI", "avx_vnni", "-mavxvnni"),
+    _AVX512 := _x86(4, "x86-64 with AVX-512", 512, _V4, "on hardware"),
+    _with_dot(_AVX512, "vnni", "VNNI", "avx512_vnni", "-mavx512vnni"),
+    _NEON := Cpu(
         name="cpu:aarch64",
         summary="64-bit Arm with NEON",
-        precisions=("f32",),
+        precisions=_PRECISIONS,
         vector_bits=128,
         vector_registers=32,
         machine="aarch64",
@@ -58,10 +76,11 @@ CPUS = (
         clang_flags=("-march=armv8-a",),
         triple="aarch64-linux-gnu",
     ),
+    _with_dot(_NEON, "dotprod", "dot products", "asimddp", "-march=armv8.2-a+dotprod"),
     Cpu(
         name="cpu:riscv64",
         summary="64-bit RISC-V with the V extension",
-        precisions=("f32",),
+        precisions=_PRECISIONS,
         vector_bits=128,
         vector_registers=32,
         machine="riscv64",

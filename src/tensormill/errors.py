@@ -34,10 +34,8 @@ class UnsupportedError(InputError):
     _kind = "unsupported"
 
 
-class MismatchError(Error):
-    """A comparison failed, so the binary cannot be trusted. `report` has the figures."""
-
-    _kind = "mismatch"
+class ReportedError(Error):
+    """A build that was measured, and is not good enough to use."""
 
     def __init__(
         self, cause: str, next_step: str = "", report: dict[str, Any] | None = None
@@ -46,9 +44,23 @@ class MismatchError(Error):
         self.report = report or {}
 
 
+class MismatchError(ReportedError):
+    """A comparison failed, so the binary cannot be trusted. `report` has the figures."""
+
+    _kind = "mismatch"
+
+
+class AccuracyError(ReportedError):
+    """A gate was missed. `report` has the figures, and each layer's share of the blame."""
+
+    exit_code = 3
+    _kind = "accuracy"
+
+
 def of_kind(kind: str, message: str, otherwise: type[Error] = Error) -> Error:
     """The error that a service reported."""
-    known = {error._kind: error for error in (InputError, UnsupportedError, MismatchError)}
+    classes = InputError, UnsupportedError, MismatchError, AccuracyError
+    known = {error._kind: error for error in classes}
     error = known.get(kind, otherwise)(message)
     error._kind = kind
     return error

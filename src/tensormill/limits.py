@@ -13,3 +13,6 @@ MAX_ONNX_BYTES = (2 << 30) - 1
 MAX_THREADS = 256
 # Of a job, a worker, a team or an idempotency key.
 MAX_NAME_LENGTH = 200
+# Calibration or validation data, unpacked.
+MAX_DATA_BYTES = 64 << 30
+MAX_SAMPLES = 100_000

@@ -1,37 +1,157 @@
-"""What a user asks for, as a `JobSpec`, and the stage requests that follow from it."""
+"""Turns the options of `compile` into a `JobSpec`, which is what a build or a job is made from."""
 
+import math
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any, TypedDict
 
+from tensormill import limits, targets
+from tensormill.datasets import Dataset, store_dataset
 from tensormill.errors import InputError
-from tensormill.files import PathLike, read_npz
+from tensormill.files import PathLike, open_file, read_npz
+from tensormill.messages import from_dict
+from tensormill.precision_table import read_table
+from tensormill.sources import Sink
+from tensormill.store.arrays import put_arrays
 from tensormill.tensors import Tensors, numeric_arrays
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import Job, JobSpec
+from tensormill.v1.quantization_pb2 import Preprocessing
 
 ENDED = (Job.SUCCEEDED, Job.FAILED, Job.CANCELLED)
+METHODS = ("auto", "minmax", "percentile", "kl", "mse")
+# The fields that name one blob each, beside the model's.
+FILES = ("inputs", "calibration", "validation", "labels", "tokenizer")
+SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share")
 Shapes = Mapping[str, Sequence[int]]
 Inputs = PathLike | Mapping[str, Any]
 
 
-def spec_of(
-    shapes: Shapes | None = None,
-    input_names: Sequence[str] = (),
-    output_names: Sequence[str] = (),
-    **switches: Any,
-) -> JobSpec:
-    """A spec with the options of `compile` that need no look-up and no file."""
-    spec = JobSpec(
-        input_names=_names("input_names", input_names),
-        output_names=_names("output_names", output_names),
-    )
-    for switch, value in switches.items():
-        setattr(spec, switch, bool(value))
-    if not isinstance(shapes, Mapping | None):
+class Quantization(TypedDict, total=False):
+    """The options that docs/quantization.md describes."""
+
+    calibration: Dataset | None
+    validation: Dataset | None
+    labels: PathLike | None
+    tokenizer: PathLike | None
+    preprocess: Mapping[str, Any] | None
+    method: str
+    symmetric: bool
+    per_channel: bool
+    equalize: bool
+    bias_correction: bool
+    layer_precisions: Mapping[str, str] | PathLike | None
+    min_cosine: float | None
+    min_agreement: float | None
+    max_drop: float | None
+    min_int8_share: float | None
+
+
+OPTIONS = [name for name in JobSpec.DESCRIPTOR.fields_by_name if name not in ("model", "external_data", "file_names")]
+
+
+def require_known(options: Mapping[str, Any], known: Sequence[str]) -> None:
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"there is no option {unknown[0]!r}", f"use {', '.join(known)}")
+
+
+def spec_of(options: Mapping[str, Any]) -> JobSpec:
+    """With every option but the files. None is as good as absent, but for a switch."""
+    require_known(options, OPTIONS)
+    spec = JobSpec()
+    for name, value in options.items():
+        field = JobSpec.DESCRIPTOR.fields_by_name[name]
+        if field.type == field.TYPE_BOOL:
+            setattr(spec, name, bool(value))
+        elif value is None or name in FILES:
+            continue
+        elif name in SHARES:
+            if not isinstance(value, Real) or isinstance(value, bool):
+                raise InputError(f"{name} is {value!r}", "give a number from 0 to 1")
+            setattr(spec, name, float(value))
+        elif name in ("input_names", "output_names"):
+            getattr(spec, name).extend(_names(name, value))
+        elif name == "shapes":
+            _add_shapes(spec, value)
+        elif name == "preprocess":
+            spec.preprocess.CopyFrom(_preprocessing(value))
+        elif name == "layer_precisions":
+            table = value if isinstance(value, Mapping) else read_table(value)
+            for layer, precision in table.items():
+                spec.layer_precisions[text("a layer", layer)] = text("a precision", precision)
+        else:
+            setattr(spec, name, text(name, value))
+    check_values(spec)
+    return spec
+
+
+def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
+    for role in FILES:
+        if (given := options.get(role)) is None:
+            continue
+        if role == "inputs":
+            spec.inputs = put_arrays(blobs, input_arrays(given)).sha256
+            continue
+        if role in ("calibration", "validation"):
+            setattr(spec, role, store_dataset(role, given, blobs))
+        else:
+            is_folder = role == "tokenizer" and isinstance(given, str | os.PathLike) and os.path.isdir(given)  # noqa: PTH112
+            with open_file(Path(given, "tokenizer.json") if is_folder else given, role) as file:
+                setattr(spec, role, blobs.put(file).sha256)
+        name = Path(given).name if isinstance(given, str | os.PathLike) else ""
+        spec.file_names[role] = name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]
+
+
+def name_model(spec: JobSpec, model: pb.SourceModel) -> None:
+    spec.model = model.onnx.sha256
+    spec.external_data.update({name: blob.sha256 for name, blob in model.external_data.items()})
+
+
+def check_values(spec: JobSpec) -> None:
+    for name in SHARES:
+        if not 0 <= (value := getattr(spec, name)) <= 1:
+            raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
+    images = spec.preprocess
+    for name, value, choices in (
+        ("method", spec.method, METHODS),
+        ("crop", images.crop, ("center", "none")),
+        ("channel_order", images.channel_order, ("rgb", "bgr")),
+    ):
+        if value not in ("", *choices):
+            raise InputError(f"{name} is {value[:80]!r}", f"choose from {', '.join(choices)}")
+    numbers = [*images.mean, *images.std, images.scale]
+    divisors = [*images.std, *[images.scale] * images.HasField("scale")]
+    if not all(map(math.isfinite, numbers)) or 0 in divisors or not 0 <= images.resize <= 1 << 14:
+        raise InputError(
+            "the preprocessing has a number that cannot be right",
+            "give finite ones, no std or scale of 0, and a resize from 0 to 16384",
+        )
+
+
+def check_precisions(spec: JobSpec) -> None:
+    """The spec's target must be resolved."""
+    for precision in {spec.precision, *spec.layer_precisions.values()}:
+        targets.resolve(spec.target, precision)
+
+
+def text(option: str, value: str) -> str:
+    try:
+        return value.encode().decode()
+    except (AttributeError, UnicodeError):
+        raise InputError(f"{option} is {value!r}", "give text") from None
+
+
+def input_arrays(inputs: Inputs) -> Tensors:
+    return numeric_arrays(read_npz(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
+
+
+def _add_shapes(spec: JobSpec, shapes: Shapes) -> None:
+    if not isinstance(shapes, Mapping):
         raise InputError("shapes must map input names to shapes", "write {'input': (1, 128)}")
-    for name, shape in (shapes or {}).items():
+    for name, shape in shapes.items():
         try:
             dims = [operator.index(size) for size in shape]
             if min(dims, default=0) < 0:
@@ -42,48 +162,23 @@ def spec_of(
                 f"the shape of {name!r} is {shape!r}",
                 "give a size of 0 or more for each axis, such as (1, 128)",
             ) from None
-    return spec
-
-
-def text(option: str, value: str) -> str:
-    try:
-        return value.encode().decode()
-    except (AttributeError, UnicodeError):
-        raise InputError(f"{option} is {value!r}", "give text") from None
 
 
 def _names(option: str, names: Sequence[str]) -> list[str]:
     try:
-        listed = [names] if isinstance(names, str) else list(names or ())
+        listed = [names] if isinstance(names, str) else list(names)
         return [name.encode().decode() for name in dict.fromkeys(listed)]
     except (AttributeError, TypeError, UnicodeError):
         raise InputError(f"{option} is {names!r}", "give a list of tensor names") from None
 
 
-def input_arrays(inputs: Inputs) -> Tensors:
-    return numeric_arrays(read_npz(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
+def _preprocessing(given: Any) -> Preprocessing:
+    def plain(key: str, value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if key in ("mean", "std") and isinstance(value, Real | tuple):
+            return [plain("", x) for x in value] if isinstance(value, tuple) else [value]
+        return value.lower() if isinstance(value, str) else value
 
-
-def name_model(spec: JobSpec, model: pb.SourceModel) -> None:
-    spec.model = model.onnx.sha256
-    spec.external_data.update({name: blob.sha256 for name, blob in model.external_data.items()})
-
-
-def import_request(spec: JobSpec, describe: Callable[[str], pb.Blob]) -> pb.ImportRequest:
-    return pb.ImportRequest(
-        model=pb.SourceModel(
-            onnx=describe(spec.model),
-            external_data={name: describe(data) for name, data in spec.external_data.items()},
-        ),
-        options=pb.ModelOptions(
-            shapes=spec.shapes, input_names=spec.input_names, output_names=spec.output_names
-        ),
-        verify=spec.verify,
-        inputs=describe(spec.inputs) if spec.inputs else None,
-    )
-
-
-def codegen_request(spec: JobSpec) -> pb.CodegenRequest:
-    """It lacks only its modules."""
-    options = pb.CodegenOptions(no_winograd=not spec.winograd)
-    return pb.CodegenRequest(target=spec.target, precision=spec.precision, options=options)
+    if isinstance(given, Mapping):
+        given = {str(key): plain(key, value) for key, value in given.items()}
+    return from_dict(Preprocessing, given, "preprocess")

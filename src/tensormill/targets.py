@@ -1,11 +1,21 @@
 """What a target is, and how targets are found."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
 
 from tensormill.errors import UnsupportedError
+
+
+@dataclass(frozen=True)
+class Int8Rules:
+    """What a chip's integer products allow. Weights are always symmetric."""
+
+    # A scale for each output channel of the weights.
+    per_channel: bool = True
+    # A zero point other than the middle, for activations.
+    asymmetric: bool = True
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Target:
     features: tuple[str, ...]
     # How far the project's tests verify it.
     tested: str
+    int8: Int8Rules = field(default=Int8Rules(), kw_only=True)
 
 
 @dataclass(frozen=True)

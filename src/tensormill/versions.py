@@ -12,6 +12,8 @@ from tensormill.targets import families
 
 # These shape the bytes of a bundle. NumPy does so through constant folding.
 _TOOLCHAIN = ("tensormill", "numpy", "onnx", "xtc-mlir-python-bindings", "ziglang")
+# These shape what a stage finds.
+_READERS = ("onnxruntime", "pillow", "tokenizers")
 _SOURCES = (".py", ".c", ".h")
 
 
@@ -48,7 +50,7 @@ def stage_version(stage: str) -> str:
         modules += [family.backend for family in families().values()]
         modules += [point.module for point in entry_points(group="tensormill.targets")]
     packages = sorted({"tensormill", *(re.split("[.:]", module)[0] for module in modules)})
-    parts = (toolchain(), _installed("onnxruntime"), [_source_digest(p) for p in packages])
+    parts = (toolchain(), [*map(_installed, _READERS)], [_source_digest(p) for p in packages])
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

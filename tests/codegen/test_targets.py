@@ -2,22 +2,15 @@
 
 import dataclasses
 import platform
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import tensormill
 from compiling import build_here
-from processes import program
-from support import ROOT, Net, cli, f32, i64, kernels
+from foreign import QEMU_FLAGS, c_program, run_from_c, run_under_qemu
+from support import Net, cli, f32, i64, kernels
 from tensormill import targets
 from tensormill.runtime import host
-
-QEMU_FLAGS = {"aarch64": [], "riscv64": ["-cpu", "rv64,v=true,vlen=128,vext_spec=v1.0"]}
 
 
 @pytest.fixture(scope="module")
@@ -45,29 +38,13 @@ def net():
     return net
 
 
-def c_program(build, machine, folder):
-    """examples/run_model.c, linked with the bundle's library."""
-    build.save(folder / "model.mill")
-    zipfile.ZipFile(folder / "model.mill").extractall(folder)
-    zig = [sys.executable, "-m", "ziglang", "build-exe", "-target", f"{machine}-linux-gnu.2.28"]
-    options = ["-lc", "-OReleaseFast", "-fno-compiler-rt", "-I.", "-rpath", folder, "--name", "run"]
-    caches = ["--cache-dir", folder / "zig", "--global-cache-dir", folder / "zig"]
-    sources = [ROOT / "examples" / "run_model.c", "model.so"]
-    subprocess.run([*zig, *options, *caches, *sources], cwd=folder, check=True)
-    return folder / "run"
+def compiled(net, target, folder):
+    tensormill.compile(net.model(), target).save(folder / "model.mill")
+    return folder / "model.mill"
 
 
-def run_from_c(command, net, folder):
-    for name, array in net.inputs.items():
-        array.tofile(folder / name)
-    outputs = net.leaves()
-    files = ["weights.bin", *net.inputs, *(tensor.name for tensor in outputs)]
-    done = subprocess.run(
-        [*command, *files], cwd=folder, capture_output=True, text=True, timeout=200
-    )
-    if done.returncode:
-        return done.stderr
-    return {t.name: np.fromfile(folder / t.name, t.array.dtype).reshape(t.shape) for t in outputs}
+def ends(net):
+    return net.inputs, {tensor.name: tensor.array for tensor in net.leaves()}
 
 
 def test_this_processor(net):
@@ -110,29 +87,35 @@ def test_the_targets_vector_instructions_are_used(net, target, instruction, tmp_
 
 @pytest.mark.parametrize("machine", QEMU_FLAGS)
 def test_foreign_targets_under_qemu(net, machine, tmp_path):
-    qemu, libraries = program(f"qemu-{machine}"), Path(f"/usr/{machine}-linux-gnu")
-    if machine != platform.machine() and not (libraries / "lib" / "libc.so.6").exists():
-        pytest.skip(f"no C library for {machine} (Debian: libc6-arm64-cross, libc6-riscv64-cross)")
-    binary = c_program(tensormill.compile(net.model(), f"cpu:{machine}"), machine, tmp_path)
-    command = [qemu, "-L", libraries, *QEMU_FLAGS[machine], binary]
-    net.assert_gives(run_from_c(command, net, tmp_path), tolerance=1e-4)
+    results = run_under_qemu(compiled(net, f"cpu:{machine}", tmp_path), machine, *ends(net))
+    net.assert_gives(results, tolerance=1e-4)
 
 
 def test_from_c_on_this_processor_and_with_other_weights(net, tmp_path):
-    binary = c_program(tensormill.compile(net.model()), platform.machine(), tmp_path)
-    net.assert_gives(run_from_c([binary], net, tmp_path), tolerance=1e-4)
+    binary = c_program(compiled(net, "cpu", tmp_path), platform.machine())
+    net.assert_gives(run_from_c([binary], *ends(net)), tolerance=1e-4)
     weights = tmp_path / "weights.bin"
     weights.write_bytes(bytes(weights.stat().st_size))
-    assert "belong to another model" in run_from_c([binary], net, tmp_path)
+    assert "belong to another model" in run_from_c([binary], *ends(net))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs the x86-64 C library")
-@pytest.mark.parametrize("level", [2, 3])
-def test_a_processor_without_avx_runs_v2_and_refuses_v3(net, level, tmp_path):
-    qemu = program("qemu-x86_64")
-    binary = c_program(tensormill.compile(net.model(), f"cpu:x86-64-v{level}"), "x86_64", tmp_path)
-    results = run_from_c([qemu, "-cpu", "Nehalem", binary], net, tmp_path)
-    if level == 2:
+@pytest.mark.parametrize(
+    ("target", "processor", "runs"),
+    [
+        ("x86-64-v2", "Nehalem", True),
+        ("x86-64-v3", "Nehalem", False),
+        ("x86-64-v3-vnni", "Haswell", False),
+        ("aarch64-dotprod", "cortex-a53", False),
+    ],
+)
+def test_an_older_processor_runs_or_refuses(net, target, processor, runs, tmp_path):
+    bundle, machine = (
+        compiled(net, f"cpu:{target}", tmp_path),
+        targets.resolve(f"cpu:{target}").machine,
+    )
+    results = run_under_qemu(bundle, machine, *ends(net), "-cpu", processor)
+    if runs:
         net.assert_gives(results, tolerance=1e-4)
     else:
         assert "this processor lacks instructions" in results

@@ -15,11 +15,13 @@ from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import Model, obstacle
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
+from tensormill.checks.scoring import score
+from tensormill.store.examples import read_examples
 from tensormill.tensors import Array, Tensors, dtype_named
 from tensormill.timing import repeat
 from tensormill.v1.bundle_pb2 import Layer, StridedTensor
 from tensormill.v1.report_pb2 import Comparison
-from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, LayerResult
+from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
 
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
@@ -28,50 +30,74 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
         if reason := obstacle(bundle):
             return not_run(reason)
         model = Model(bundle, threads=1)
-    layers, sample = bundle.manifest.signatures[0].layers, request.sample
-    inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
+    reply = EvaluateReply(ran_on="hardware", device=host.name())
     try:
-        outputs, errors = _trace(model, layers, inputs, get_arrays(blobs, sample.sketches))
+        if request.HasField("sample"):
+            _check(reply, model, bundle.manifest.signatures[0].layers, request.sample, blobs)
+        if request.examples.chunks and reply.comparison.verdict != compare.FAILED:
+            examples = read_examples(blobs, request.examples)
+            reply.accuracy.CopyFrom(score((each, model.run(each.inputs)) for each in examples))
     except InputError as error:  # the evaluator accepted these inputs
         cause = str(error).splitlines()[0]
-        failed = Comparison(name="binary", verdict=compare.FAILED, detail=cause)
-        return EvaluateReply(ran_on="hardware", device=host.name(), comparison=failed)
+        reply.comparison.CopyFrom(Comparison(name="binary", verdict=compare.FAILED, detail=cause))
+    return reply
 
+
+def _check(
+    reply: EvaluateReply, model: Model, layers: Sequence[Layer], sample: Sample, blobs: BlobStore
+) -> None:
+    inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
+    trace = _Trace(layers, sample, blobs)
+    outputs = model._profile(inputs, trace.observe)[0]
     comparison = compare.compare(
         "binary", outputs, expected, sample.tolerances, lambda: sample.noise
     )
-    if comparison.verdict == compare.FAILED:
-        comparison.detail += "; " + first_bad_layer({layers[i].name: e for i, e in errors.items()})
+    if trace.faults:
+        comparison.verdict, comparison.detail = compare.FAILED, trace.faults[0]
+    elif comparison.verdict == compare.FAILED:
+        errors = {layers[index].name: error for index, error in trace.errors.items()}
+        comparison.detail += "; " + first_bad_layer(errors)
+    reply.comparison.CopyFrom(comparison)
     if sample.HasField("source_outputs"):
         expected = get_arrays(blobs, sample.source_outputs)
+    reply.outputs.extend(compare.differences(model.run(inputs), expected))
 
     profiles = repeat(lambda: model._profile(inputs)[1])
-    return EvaluateReply(
-        ran_on="hardware",
-        device=host.name(),
-        comparison=comparison,
-        outputs=compare.differences(outputs, expected),
-        layers=[
-            LayerResult(error=errors.get(index), seconds=median(seconds))
-            for index, seconds in enumerate(zip(*profiles))
-        ],
-        latency_seconds=median(map(sum, profiles)),
-    )
+    for index, seconds in enumerate(zip(*profiles)):
+        reply.layers.add(error=trace.errors.get(index), seconds=median(seconds))
+    reply.latency_seconds = median(map(sum, profiles))
 
 
-def _trace(
-    model: Model, layers: Sequence[Layer], inputs: Tensors, sketches: Tensors
-) -> tuple[Tensors, dict[int, float]]:
-    """The outputs, and the error of each layer that can be compared."""
-    errors = {}
+class _Trace:
+    """Compares each layer as the binary runs.
 
-    def observe(index: int, address: int) -> None:
-        layer = layers[index]
-        if layer.HasField("result") and layer.name in sketches:
-            found = sketch(_array_at(address, layer.result))
-            errors[index] = sketch_error(found, sketches[layer.name])
+    One flipped rounding would grow through every quantized layer after it. So each quantized
+    tensor is checked, and then replaced with the evaluator's: the next layer gets the same input
+    in both, and can be held to the same integers.
+    """
 
-    return model._profile(inputs, observe)[0], errors
+    def __init__(self, layers: Sequence[Layer], sample: Sample, blobs: BlobStore) -> None:
+        self._layers, self._slack = layers, sample.slack
+        self._sketches = get_arrays(blobs, sample.sketches)
+        self._levels = get_arrays(blobs, sample.levels) if sample.slack else {}
+        # By layer number.
+        self.errors: dict[int, float] = {}
+        self.faults: list[str] = []
+
+    def observe(self, index: int, address: int) -> None:
+        layer = self._layers[index]
+        if not layer.HasField("result") or layer.name not in self._sketches:
+            return
+        found = _array_at(address, layer.result)
+        self.errors[index] = sketch_error(sketch(found), self._sketches[layer.name])
+        if (expected := self._levels.get(layer.name)) is not None and found.shape == expected.shape:
+            gaps = np.abs(found.astype(np.int32) - expected)
+            if count := np.count_nonzero(gaps > self._slack[layer.name]):
+                self.faults.append(
+                    f"layer {layer.name!r} differs in {count} of {gaps.size} integers,"
+                    f" by up to {gaps.max()}"
+                )
+            found[...] = expected
 
 
 def _array_at(address: int, tensor: StridedTensor) -> Array:

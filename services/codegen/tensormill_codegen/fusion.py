@@ -7,7 +7,15 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 
 # Ops whose kernels can pass each result through elementwise ops before storing it.
-ANCHORS = (top.Matmul, top.WindowOp, top.Attention, top.Reduce, top.Softmax, top.LayerNorm)
+ANCHORS = (
+    top.Matmul,
+    top.IntMatmul,
+    top.WindowOp,
+    top.Attention,
+    top.Reduce,
+    top.Softmax,
+    top.LayerNorm,
+)
 # Keeps compile time linear in the length of an elementwise chain.
 MAX_GROUP_OPS = 32
 
@@ -34,6 +42,8 @@ def fuse(graph: Graph) -> list[Group]:
     def joinable(value: Value) -> Group | None:
         readers = graph.readers[value]
         if value in outputs or not isinstance(value, (top.Elementwise, top.Gather, *ANCHORS)):
+            return None
+        if isinstance(value, top.Quantize):  # it is stored, so that it can be checked
             return None
         group = group_of[readers[0]]
         fits = all(

@@ -4,7 +4,7 @@ import pkgutil
 
 from tensormill import targets
 from tensormill.checks.input_ranges import input_specs
-from tensormill.ir import serial
+from tensormill.ir import serial, work
 from tensormill.runtime.bundle import write_bundle
 from tensormill.store.blobs import BlobStore
 from tensormill.v1.bundle_pb2 import Manifest, Signature, TensorSpec
@@ -25,6 +25,7 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         outputs=[TensorSpec(name=name, dtype=x.dtype.name, shape=x.shape) for name, x in outputs],
         layers=compiled.layers,
         arena_bytes=compiled.arena_bytes,
+        int8_mac_fraction=work.int8_fraction(graph),
     )
     manifest = Manifest(
         target=target.name,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tensormill.ir import top
-from tensormill.tensors import DType, Ints
+from tensormill.tensors import I32, DType, Ints
 
 
 @dataclass(eq=False)
@@ -105,6 +105,16 @@ class View:
         stride = self.strides[axis]
         strides = top.replaced(self.strides, axis, stride * inner, stride)
         return self.restrided(top.replaced(self.shape, axis, outer, inner), strides)
+
+    def words(self, axis: int) -> "View | None":
+        """The same bytes as 32-bit words that run along the axis, if they lie so."""
+        count = I32.itemsize // self.dtype.itemsize
+        others = (self.offset, self.shape[axis], *top.replaced(self.strides, axis))
+        if self.strides[axis] != 1 or any(number % count for number in others):
+            return None
+        shape = top.replaced(self.shape, axis, self.shape[axis] // count)
+        strides = top.replaced(tuple(stride // count for stride in self.strides), axis, 1)
+        return View(self.buffer, I32, shape, strides, self.offset // count)
 
     def reshaped(self, shape: Ints) -> "View | None":
         """The same elements in row-major order under another shape, if strides can say it."""

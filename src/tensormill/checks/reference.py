@@ -7,6 +7,8 @@ from functools import cached_property
 from tensormill.checks.compare import TOLERANCE, deviation, tolerance
 from tensormill.checks.jitter import jitter
 from tensormill.checks.sketch import sketch
+from tensormill.checks.slack import slack
+from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
@@ -23,17 +25,22 @@ class Reference:
     outputs: Tensors
     # By source tensor, in the order of computing.
     sketches: Tensors
+    # The quantized tensors, by name.
+    levels: Tensors
 
     @classmethod
     def of(cls, graph: Graph, inputs: Mapping[str, Array]) -> "Reference":
         sketches: Tensors = {}
+        levels: Tensors = {}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
             if value.source and value.source.exact and not value.is_constant:
                 sketches[value.source.name] = sketch(result)
+                if isinstance(value, top.Quantize):
+                    levels[value.source.name] = result
             return result
 
-        return cls(graph, inputs, evaluate(graph, inputs, observe), sketches)
+        return cls(graph, inputs, evaluate(graph, inputs, observe), sketches, levels)
 
     @cached_property
     def tolerances(self) -> dict[str, float]:
@@ -66,4 +73,9 @@ class Reference:
         result.outputs.CopyFrom(put_arrays(blobs, self.outputs))
         result.sketches.CopyFrom(put_arrays(blobs, self.sketches))
         result.tolerances.update(self.tolerances)
+        result.ClearField("levels")
+        result.ClearField("slack")
+        if allowed := slack(self.graph):
+            result.slack.update(allowed)
+            result.levels.CopyFrom(put_arrays(blobs, {name: self.levels[name] for name in allowed}))
         return result

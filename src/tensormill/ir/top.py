@@ -6,4 +6,5 @@ from tensormill.ir.ops.elementwise import *
 from tensormill.ir.ops.leaves import *
 from tensormill.ir.ops.linear import *
 from tensormill.ir.ops.movement import *
+from tensormill.ir.ops.quantized import *
 from tensormill.ir.ops.reductions import *

@@ -143,19 +143,28 @@ class KernelBuilder:
         op = "vector.from_elements" if lanes > 1 else "vector.broadcast"
         return Vector(self, self.emit(op, self.vector_type(dtype, lanes), scalars), dtype, lanes)
 
+    def _callee(self, name: str, operands: Sequence[Any], result: Any) -> Any:
+        if name not in ir.SymbolTable(self._module.operation):
+            at_start = ir.InsertionPoint.at_block_begin(self._module.body)
+            func.FuncOp(name, (operands, [result]), visibility="private", ip=at_start)
+        return ir.FlatSymbolRefAttr.get(name)
+
     def call(self, name: str, *operands: Vector) -> Vector:
         """Call an outside function of scalars on each lane. All types are the same."""
         element = operands[0].value.type.element_type
-        if name not in ir.SymbolTable(self._module.operation):
-            at_start = ir.InsertionPoint.at_block_begin(self._module.body)
-            signature = [element] * len(operands), [element]
-            func.FuncOp(name, signature, visibility="private", ip=at_start)
-        callee = ir.FlatSymbolRefAttr.get(name)
+        callee = self._callee(name, [element] * len(operands), element)
         results = [
             self.emit("func.call", element, [x.scalar(lane) for x in operands], callee=callee)
             for lane in range(operands[0].lanes)
         ]
         return self.from_scalars(results, operands[0].dtype)
+
+    def intrinsic(self, name: str, like: Vector, *operands: Vector) -> Vector:
+        """One of LLVM's intrinsics, whose result has the type of `like`."""
+        values, result = [x.value for x in operands], like.value.type
+        callee = self._callee(f"llvm.{name}", [value.type for value in values], result)
+        called = self.emit("func.call", result, values, callee=callee)
+        return Vector(self, called, like.dtype, like.lanes)
 
     def loop(
         self, stop: Position, start: Position = 0, carry: list[Vector] | None = None

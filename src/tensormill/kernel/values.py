@@ -204,7 +204,11 @@ class Vector:
         return self._convert(op, dtype, self.lanes)
 
     def bits_as(self, dtype: DType) -> Vector:
-        return self._convert("arith.bitcast", dtype, self.lanes)
+        """A type of another size changes the number of lanes."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._convert(
+            "arith.bitcast" if lanes == self.lanes else "vector.bitcast", dtype, lanes
+        )
 
     def broadcast(self, lanes: int) -> Vector:
         return self if lanes == self.lanes else self._convert("vector.broadcast", self.dtype, lanes)

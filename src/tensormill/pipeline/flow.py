@@ -1,38 +1,40 @@
-"""The pipeline: which stages run, in what order, and the report that they add up to."""
+"""The pipeline: which stages run, and in what order."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensormill.checks.compare import FAILED, NOT_MADE
-from tensormill.errors import MismatchError
-from tensormill.messages import to_dict
-from tensormill.pipeline import stages
+from tensormill.checks.scoring import DEFAULT_COSINE
+from tensormill.pipeline import reporting, stages
+from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Executor, Reply, Request, Stage
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.report_pb2 import Comparison, Difference, LayerReport, Report, StageTime
+from tensormill.v1.report_pb2 import Comparison, Report, StageTime
 
-# Told a stage's name when it starts, and also its time when it ends.
+# Told a stage's name when it starts, and also its time so far when it ends.
 Progress = Callable[[str, StageTime | None], None]
-
-_OUR_FAULT = "this is a fault in tensormill: please report it with the model"
-_WINOGRAD = "for inputs with infinities or extreme outliers, compile with --no-winograd"
-_MISMATCHES = {
-    "import": (
-        "the imported model disagrees with ONNX Runtime",
-        "either tensormill's importer or ONNX Runtime is wrong there. Check that layer against"
-        " your framework: if ONNX Runtime is wrong, compile with --no-verify; if not, please"
-        " report it",
-    ),
-    "optimize": ("optimizing changed the model's results", _OUR_FAULT),
-    "binary": ("the binary disagrees with the optimized model", _OUR_FAULT),
-}
+NOT_RUN = "not-run"
 
 
 def not_run(reason: str) -> pb.EvaluateReply:
     """The reply of the evaluate stage where nothing can run the binary."""
     skipped = Comparison(name="binary", verdict=NOT_MADE, detail=reason)
-    return pb.EvaluateReply(ran_on="not-run", comparison=skipped)
+    return pb.EvaluateReply(ran_on=NOT_RUN, comparison=skipped)
+
+
+@dataclass(frozen=True)
+class _Made:
+    """A stage that made a module, with what it was asked and what it answered."""
+
+    stage: Stage[Any, Any]
+    request: Any
+    reply: Any
+
+    @property
+    def sample(self) -> pb.Sample | None:
+        return self.reply.sample if self.reply.HasField("sample") else None
 
 
 @dataclass
@@ -43,96 +45,130 @@ class Pipeline:
     progress: Progress
     report: Report = field(default_factory=Report)
 
-    def build(self, source: pb.ImportRequest, wanted: pb.CodegenRequest) -> pb.Blob:
-        """Make the bundle and fill in `report`. Raises `MismatchError` if a comparison fails.
+    def build(self, plan: Plan) -> pb.Blob:
+        """Make the bundle and fill in `report`. Raises a `ReportedError` if it is unusable."""
+        plan.check()
+        spec, report = plan.spec, self.report
+        report.target, report.precision, report.ran_on = spec.target, spec.precision, NOT_RUN
+        floats = self._prepare(plan)
+        data = self._read_data(plan, floats[-1].reply.module)
+        made, quantized = floats, pb.QuantizeReply()
+        if plan.quantizes:
+            made = [*floats, self._quantize(plan, floats[-1], data)]
+            quantized = made[-1].reply
+        generated = self._generate(plan, made, spec.precision)
+        reporting.add_bundle(report, generated, quantized.layers)
 
-        `wanted` lacks only its modules.
-        """
-        report = self.report
-        report.target, report.precision, report.ran_on = wanted.target, wanted.precision, "not-run"
+        role = next(reversed(data), "")
+        must_score = bool(role) and (plan.verify or bool(plan.gates.ListFields()))
+        examples = data[role].examples if must_score else None
+        evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
+        reporting.add_evaluation(report, evaluated)
+        if plan.quantizes and report.HasField("latency_seconds"):
+            bundle = self._generate(plan, floats, "f32").bundle
+            timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
+            reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
 
-        imported = self.run(stages.IMPORT, source)
-        self._accept(imported)
-        sample = imported.sample if imported.HasField("sample") else None
-        optimizing = pb.OptimizeRequest(module=imported.module, sample=sample)
-        optimized = self.run(stages.OPTIMIZE, optimizing)
-        self._accept(optimized)
-
-        modules = [
-            pb.StageModule(stage=stages.IMPORT.name, module=imported.module),
-            pb.StageModule(stage=stages.OPTIMIZE.name, module=optimized.module),
-        ]
-        request = pb.CodegenRequest(modules=modules)
-        request.MergeFrom(wanted)
-        generated = self.run(stages.CODEGEN, request)
-        self._describe(generated)
-
-        if sample is None:
-            reason = "there are no inputs to run it on" if source.verify else "verification is off"
-            self._record(not_run(reason))
+        if evaluated.HasField("accuracy"):
+            accuracy, by = evaluated.accuracy, "binary"
+        elif must_score:
+            scoring = pb.ScoreRequest(module=made[-1].reply.module, examples=examples)
+            accuracy, by = self.run(stages.SCORE, scoring), "evaluator"
+        elif quantized.HasField("accuracy"):
+            accuracy, by, role = quantized.accuracy, "evaluator", "calibration"
+        else:
+            self._warn_of_the_one_sample(plan)
             return generated.bundle
-        report.sample = "seeded" if sample.seeded else "given"
-        running = pb.EvaluateRequest(bundle=generated.bundle, sample=optimized.sample)
-        evaluated = self.run(stages.EVALUATE, running)
-        if evaluated.comparison.verdict == FAILED:
-            optimizing.measure_noise = True
-            running.sample.CopyFrom(self.run(stages.OPTIMIZE, optimizing).sample)
-            again = self.run(stages.EVALUATE, running)
-            evaluated = evaluated if again.comparison.verdict == NOT_MADE else again
-        self._record(evaluated)
+        accuracy.data, accuracy.measured_by = role, by
+        reporting.add_accuracy(report, accuracy, plan.gates, quantized.shortfall)
         return generated.bundle
 
     def run(self, stage: Stage[Request, Reply], request: Request) -> Reply:
         """One stage, timed."""
-        self.progress(stage.name, None)
+        name = stage.part_of or stage.name
+        self.progress(name, None)
         start = time.perf_counter()
         result = self.execute(stage, request)
-        timing = next((t for t in self.report.stages if t.name == stage.name), None)
-        timing = timing or self.report.stages.add(name=stage.name, cached=True)
+        timing = next((t for t in self.report.stages if t.name == name), None)
+        timing = timing or self.report.stages.add(name=name, cached=True)
         timing.seconds += time.perf_counter() - start
         timing.cached &= result.cached
-        self.progress(stage.name, timing)
+        self.progress(name, timing)
         return result.reply
 
-    def _accept(self, reply: pb.ModuleReply) -> None:
-        self.report.notes.extend(reply.notes)
-        self._judge(reply.comparison)
+    def _make(self, stage: Stage[Any, Any], request: Any) -> _Made:
+        made = _Made(stage, request, self.run(stage, request))
+        self.report.notes.extend(made.reply.notes)
+        if isinstance(made.reply, pb.ModuleReply) and made.reply.HasField("comparison"):
+            reporting.add_comparison(self.report, made.reply.comparison)
+        return made
 
-    def _judge(self, comparison: Comparison) -> None:
-        self.report.comparisons.append(comparison)
-        if comparison.verdict == FAILED:
-            cause, next_step = _MISMATCHES[comparison.name]
-            if any(layer.kernel.startswith("winograd") for layer in self.report.layers):
-                next_step = f"{_WINOGRAD}; if that does not help, {next_step}"
-            raise MismatchError(f"{cause}: {comparison.detail}", next_step, to_dict(self.report))
+    def _prepare(self, plan: Plan) -> list[_Made]:
+        """The float model, as each stage leaves it."""
+        imported = self._make(stages.IMPORT, plan.importing())
+        if sample := imported.sample:
+            self.report.sample = "seeded" if sample.seeded else "given"
+        optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=sample)
+        made = [imported, self._make(stages.OPTIMIZE, optimizing)]
+        if (images := plan.spec.preprocess).fuse:
+            module = made[-1].reply.module
+            fusing = pb.FuseRequest(module=module, preprocessing=images, verify=plan.verify)
+            made.append(self._make(stages.FUSE, fusing))
+        return made
 
-    def _describe(self, generated: pb.CodegenReply) -> None:
-        report, signature = self.report, generated.manifest.signatures[0]
-        report.bundle_bytes, report.arena_bytes = generated.bundle.size, signature.arena_bytes
-        report.inputs.extend(signature.inputs)
-        report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
-        for layer in signature.layers:
-            asked = layer.precision == report.precision
-            report.layers.append(
-                LayerReport(
-                    name=layer.name,
-                    op=layer.op,
-                    kernel=layer.kernel,
-                    fused=layer.fused,
-                    precision=layer.precision,
-                    why="as requested" if asked else "the source model's type",
+    def _read_data(self, plan: Plan, module: pb.Module) -> dict[str, pb.CalibrateReply]:
+        """By role. The last is what the gates are judged on."""
+        roles = ["calibration", "validation"]
+        if not plan.quantizes:
+            if plan.spec.validation or not plan.gates.ListFields():
+                roles.remove("calibration")
+            if plan.spec.calibration or plan.spec.layer_precisions:
+                self.report.notes.append("nothing is quantized, since the precision is f32")
+        found = {}
+        for role in roles:
+            if data := plan.data(role):
+                found[role] = self.run(stages.CALIBRATE, pb.CalibrateRequest(module=module, data=data))
+                self.report.notes.extend(found[role].notes)
+        return found
+
+    def _quantize(self, plan: Plan, last: _Made, data: dict[str, pb.CalibrateReply]) -> _Made:
+        request = pb.QuantizeRequest(
+            module=last.reply.module, sample=last.sample, options=plan.quantizing(), gates=plan.gates
+        )
+        if calibration := data.get("calibration"):
+            request.examples.CopyFrom(calibration.examples)
+            request.statistics.CopyFrom(calibration.statistics)
+        if validation := data.get("validation"):
+            request.validation_statistics.CopyFrom(validation.statistics)
+        made = self._make(stages.QUANTIZE, request)
+        self.report.warnings.extend(made.reply.warnings)
+        return made
+
+    def _generate(self, plan: Plan, made: list[_Made], precision: str) -> pb.CodegenReply:
+        modules = {each.stage.name: each.reply.module for each in made}
+        return self.run(stages.CODEGEN, plan.generating(modules, precision))
+
+    def _evaluate(
+        self, plan: Plan, bundle: pb.Blob, last: _Made, examples: pb.Examples | None
+    ) -> pb.EvaluateReply:
+        unchecked = not_run("there are no inputs to run it on" if plan.verify else "verification is off")
+        if last.sample is None and examples is None:
+            return unchecked
+        running = pb.EvaluateRequest(bundle=bundle, sample=last.sample, examples=examples)
+        evaluated = self.run(stages.EVALUATE, running)
+        if not evaluated.HasField("comparison"):
+            evaluated.comparison.CopyFrom(unchecked.comparison)
+        if evaluated.comparison.verdict == FAILED and last.sample is not None:
+            last.request.measure_noise = True
+            running.sample.CopyFrom(self.run(last.stage, last.request).sample)
+            again = self.run(stages.EVALUATE, running)
+            return evaluated if again.comparison.verdict == NOT_MADE else again
+        return evaluated
+
+    def _warn_of_the_one_sample(self, plan: Plan) -> None:
+        for output in self.report.outputs if plan.quantizes else ():
+            if output.HasField("cosine") and output.cosine < DEFAULT_COSINE:
+                self.report.warnings.append(
+                    f"output {output.name!r} has a cosine of {output.cosine:.4f} on one sample:"
+                    " measure it on real data with --validation"
                 )
-            )
-
-    def _record(self, evaluated: pb.EvaluateReply) -> None:
-        report = self.report
-        report.ran_on, report.device = evaluated.ran_on, evaluated.device
-        if evaluated.HasField("latency_seconds"):
-            report.latency_seconds = evaluated.latency_seconds
-        for output, measured in zip(report.outputs, evaluated.outputs):
-            output.CopyFrom(measured)
-        for layer, result in zip(report.layers, evaluated.layers):
-            layer.seconds = result.seconds
-            if result.HasField("error"):
-                layer.error = result.error
-        self._judge(evaluated.comparison)

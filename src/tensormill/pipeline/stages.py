@@ -13,6 +13,7 @@ from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.runtime import host
 from tensormill.targets import families
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.report_pb2 import Accuracy
 from tensormill.versions import stage_version
 
 Request = TypeVar("Request", bound=Message)
@@ -30,6 +31,8 @@ class Stage(Generic[Request, Reply]):
     cacheable: Callable[[Reply], bool] = lambda _: True
     # A stage that runs generated code never shares a process with the compiler.
     runs_binaries: bool = False
+    # The stage that it counts as in a report, if another.
+    part_of: str = ""
 
     def call(self, request: Request, job: str = "") -> pb.Call:
         encoded = request.SerializeToString(deterministic=True)
@@ -50,17 +53,21 @@ def _is_settled(reply: pb.ModuleReply) -> bool:
 CHECK = Stage("check", pb.CheckRequest, pb.CheckReply)
 IMPORT = Stage("import", pb.ImportRequest, pb.ModuleReply, _is_settled)
 OPTIMIZE = Stage("optimize", pb.OptimizeRequest, pb.ModuleReply, _is_settled)
+FUSE = Stage("fuse", pb.FuseRequest, pb.ModuleReply, part_of="optimize")
+CALIBRATE = Stage("calibrate", pb.CalibrateRequest, pb.CalibrateReply)
+QUANTIZE = Stage("quantize", pb.QuantizeRequest, pb.QuantizeReply)
+SCORE = Stage("score", pb.ScoreRequest, Accuracy, part_of="quantize")
 CODEGEN = Stage("codegen", pb.CodegenRequest, pb.CodegenReply)
 EVALUATE = Stage(
     "evaluate",
     pb.EvaluateRequest,
     pb.EvaluateReply,
-    cacheable=lambda reply: reply.comparison.verdict not in (FAILED, NOT_MADE),
+    cacheable=lambda reply: reply.comparison.verdict != FAILED and reply.ran_on != "not-run",
     runs_binaries=True,
 )
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
 BY_NAME: dict[str, Stage[Any, Any]] = {
-    stage.name: stage for stage in (CHECK, IMPORT, OPTIMIZE, CODEGEN, EVALUATE, RUN)
+    stage.name: stage for stage in (CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN, EVALUATE, RUN)
 }
 
 

@@ -41,16 +41,18 @@ class Manifest(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., toolchain: _Optional[_Mapping[str, str]] = ..., members: _Optional[_Mapping[str, str]] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Signature(_message.Message):
-    __slots__ = ("inputs", "outputs", "layers", "arena_bytes")
+    __slots__ = ("inputs", "outputs", "layers", "arena_bytes", "int8_mac_fraction")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     ARENA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    INT8_MAC_FRACTION_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     outputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     layers: _containers.RepeatedCompositeFieldContainer[Layer]
     arena_bytes: int
-    def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ...) -> None: ...
+    int8_mac_fraction: float
+    def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ..., int8_mac_fraction: _Optional[float] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
     __slots__ = ("name", "dtype", "shape", "sample_range")
@@ -73,20 +75,22 @@ class SampleRange(_message.Message):
     def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
 
 class Layer(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "result")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     FUSED_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    MAIN_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
     fused: _containers.RepeatedScalarFieldContainer[str]
     precision: str
     result: StridedTensor
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ...) -> None: ...
+    main: str
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ...) -> None: ...
 
 class StridedTensor(_message.Message):
     __slots__ = ("dtype", "shape", "strides")

@@ -4,6 +4,7 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
+from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, I64, DType
 from tensormill_frontend.node import Node, axis_of, converts, unless
@@ -33,8 +34,12 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
 
 def _saturate(steps: Value, zero: Value | None, dtype: DType) -> Value:
     unless(dtype.kind in "iu" and dtype.itemsize <= 2, f"quantizing to {dtype}")
+    limits = np.iinfo(dtype)
+    if steps.dtype == F32 and (zero is None or (zero.is_constant and zero.size == 1)):
+        offset = 0 if zero is None else int(constant_array(zero).item())
+        return top.Quantize(steps, offset, limits.min, limits.max, dtype)
     rounded = top.Round(steps) if zero is None else top.Round(steps) + top.cast(zero, steps.dtype)
-    return top.cast(top.clip(rounded, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+    return top.cast(top.clip(rounded, limits.min, limits.max), dtype)
 
 
 def _centred(x: Value, zero: Value | None, axis: int) -> Value:

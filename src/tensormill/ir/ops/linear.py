@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from tensormill.ir.ops.reductions import COMBINERS, identity, softmax
 from tensormill.ir.value import TensorType, Value, broadcast_shapes, common_dtype, require
 from tensormill.tensors import BOOL, Array, Ints, format_shape
 
+# One product of the unfolded input is quicker than one for each cell, but takes this much memory.
+_MOST_UNFOLDED = 1 << 23
 
-def _product_shape(a: Ints, b: Ints) -> Ints:
+
+def product_shape(a: Ints, b: Ints) -> Ints:
     require(
         len(a) >= 2 and len(b) >= 2 and a[-1] == b[-2],
         f"cannot multiply {format_shape(a)} by {format_shape(b)}",
@@ -30,7 +34,7 @@ class Matmul(Value):
 
     def infer(self) -> TensorType:
         require_kind(self, self.x.dtype, NUMBERS)
-        return TensorType(common_dtype(self.x, self.y), _product_shape(self.x.shape, self.y.shape))
+        return TensorType(common_dtype(self.x, self.y), product_shape(self.x.shape, self.y.shape))
 
     def evaluate(self, x: Array, y: Array) -> Array:
         return np.asarray(x @ y)
@@ -55,10 +59,10 @@ class Attention(Value):
         dtype = common_dtype(self.query, self.key, self.value, self.bias)
         require_kind(self, dtype, FLOATS)
         require(self.keep.dtype == BOOL, "the mask is not boolean")
-        scores = _product_shape(self.query.shape, self.key.shape)
+        scores = product_shape(self.query.shape, self.key.shape)
         masked = broadcast_shapes(scores, self.keep.shape, self.bias.shape)
         require(masked[-2:] == scores[-2:], "a mask is larger than the scores")
-        return TensorType(dtype, _product_shape(masked, self.value.shape))
+        return TensorType(dtype, product_shape(masked, self.value.shape))
 
     def evaluate(self, query: Array, key: Array, value: Array, keep: Array, bias: Array) -> Array:
         weights = softmax(np.where(keep, query @ key * self.scale, self.fill) + bias)
@@ -114,9 +118,7 @@ class WindowOp(Value, abstract=True):
             yield x[:, :, *(slice(c * d, c * d + (n - 1) * s + 1, s) for c, d, s, n in axes)]
 
 
-class Conv(WindowOp):
-    """Zero-padded convolution. `weight` is outputs by inputs of a group by the window."""
-
+class Convolution(WindowOp, abstract=True):
     weight: Value
     groups: int
 
@@ -124,8 +126,7 @@ class Conv(WindowOp):
     def window(self) -> Ints:
         return self.weight.shape[2:]
 
-    def infer(self) -> TensorType:
-        require_kind(self, self.x.dtype, NUMBERS)
+    def result_shape(self) -> Ints:
         positions = self.positions()
         outputs, inputs = self.weight.shape[:2]
         require(
@@ -135,20 +136,35 @@ class Conv(WindowOp):
             f"weights of {format_shape(self.weight.shape)} in {self.groups} group(s)"
             f" do not fit an input of {format_shape(self.x.shape)}",
         )
-        dtype = common_dtype(self.x, self.weight)
-        return TensorType(dtype, (self.x.shape[0], outputs, *positions))
+        return (self.x.shape[0], outputs, *positions)
 
-    def evaluate(self, x: Array, weight: Array) -> Array:
+    def convolve(self, x: Array, weight: Array, multiply: Callable[[Array, Array], Array]) -> Array:
+        result = np.zeros(self.shape, self.dtype)
         if not x.size:
-            return np.zeros(self.shape, x.dtype)
+            return result
         inputs = weight.shape[1]
         by_group = weight.reshape(self.groups, len(weight) // self.groups, inputs, -1)
-        multiply = np.multiply if inputs == 1 else np.matmul
-        result = np.zeros(self.shape, x.dtype)
+        if inputs > 1 and x.size * by_group.shape[-1] < _MOST_UNFOLDED:
+            cells = np.stack(list(self.taps(x)), 2).reshape(
+                len(x), self.groups, -1, math.prod(self.shape[2:])
+            )
+            return multiply(by_group.reshape(*by_group.shape[:2], -1), cells).reshape(self.shape)
         for kernel, tap in zip(np.moveaxis(by_group, -1, 0).copy(), self.taps(x)):
             columns = tap.reshape(len(x), self.groups, inputs, -1)
             result += multiply(kernel, columns).reshape(self.shape)
         return result
+
+
+class Conv(Convolution):
+    """Zero-padded convolution. `weight` is outputs by inputs of a group by the window."""
+
+    def infer(self) -> TensorType:
+        require_kind(self, self.x.dtype, NUMBERS)
+        shape = self.result_shape()
+        return TensorType(common_dtype(self.x, self.weight), shape)
+
+    def evaluate(self, x: Array, weight: Array) -> Array:
+        return self.convolve(x, weight, np.multiply if weight.shape[1] == 1 else np.matmul)
 
 
 class Pool(WindowOp):

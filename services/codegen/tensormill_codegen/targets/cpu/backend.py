@@ -10,14 +10,14 @@ from pathlib import Path
 from mlir import ir
 
 from tensormill.cpus import Cpu
-from tensormill.ir import dialect
+from tensormill.ir import dialect, work
 from tensormill.ir.graph import Graph
 from tensormill.targets import Target
 from tensormill.tensors import format_shape
 from tensormill.v1 import bundle_pb2
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
-from tensormill_codegen.targets.cpu import toolchain
+from tensormill_codegen.targets.cpu import integer_types, toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
 from tensormill_codegen.targets.cpu.kernels.base import Code
 from tensormill_codegen.targets.cpu.lowering import lower
@@ -31,7 +31,8 @@ _MAX_COMPILERS = 8
 
 def compile_graph(graph: Graph, target: Target, options: CodegenOptions) -> Compiled:
     assert isinstance(target, Cpu)
-    program = lower(graph, replace(target, winograd=not options.no_winograd))
+    target = replace(target, winograd=not options.no_winograd)
+    program = lower(integer_types.fit_to(graph, target), target)
     addresses = Addresses.of(program)
     functions = list(program.functions.values())
     emitted: dict[str, Emitted] = {}
@@ -99,7 +100,8 @@ def _describe(layer: Layer) -> bundle_pb2.Layer:
         op=layer.main.source.op if layer.main.source else "",
         kernel=layer.method,
         fused=[op.op for op in layer.ops],
-        precision=layer.main.dtype.name.replace("float", "f"),
+        precision=work.precision(layer.main),
+        main=layer.main.layer,
         result=result if source and source.exact else None,
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill.tensors import Ints
+from tensormill.tensors import DType, Ints
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.targets.cpu.kernels import elementwise, gemm
 from tensormill_codegen.targets.cpu.kernels.base import Kernel
@@ -55,6 +55,25 @@ class Context:
             return out
 
         return self.once((view, axis), copy)
+
+    def converted(self, value: Value, dtype: DType, order: Ints) -> View:
+        """A copy of the value without gaps, in that type and order."""
+
+        def copy() -> View:
+            out = View.dense(dtype, value.shape, order)
+            self.run(elementwise.copy(self.view(value), out), value)
+            return out
+
+        return self.once((value, dtype, order), copy)
+
+    def words(self, value: Value, axis: int) -> View:
+        """The value as 32-bit words, each of which holds neighbours along that axis."""
+        view = self.view(value)
+        found = view.words(axis) or self.converted(
+            value, value.dtype, order_ending_in(view, axis)
+        ).words(axis)
+        assert found is not None
+        return found
 
     def pack(self, value: Value, right: View, batch_rank: int, shape: TileShape) -> View:
         """`right`, which is a view of `value`, as panels for `Gemm`."""
@@ -108,7 +127,7 @@ class Context:
                 index = load(indices.restrided(shape, picked))
                 term = Term("gather", op.dtype, (index,), (slot(rows), extent, stride))
             else:
-                setting = (op.extent,) if isinstance(op, top.WrapIndex) else ()
+                setting = tuple(x for x in op.attributes.values() if isinstance(x, int))
                 term = Term(op.op, op.dtype, tuple(map(operand, op.operands)), setting)
             known[op] = add(term)
         return Formula(tuple(terms), tuple(views))

@@ -2,11 +2,16 @@
 
 import math
 
+import numpy as np
+
 from tensormill.cpus import Cpu
 from tensormill.ir import top
-from tensormill.tensors import F32, Ints
+from tensormill.ir.evaluator import constant_array
+from tensormill.ir.value import Value
+from tensormill.tensors import F32, I64, Ints
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
+from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
 
 # In a whole network the weights come from main memory on every run, at about this rate.
 _BYTES_PER_CYCLE = 4.0
@@ -14,15 +19,17 @@ _CYCLES_PER_TRANSFORMED_VECTOR = 5.0
 _MIN_CHANNELS = 16
 
 
-def is_depthwise(conv: top.Conv) -> bool:
+def is_depthwise(conv: top.Convolution) -> bool:
     return 1 < conv.groups == conv.x.shape[1] == conv.shape[1]
 
 
 def winograd_tile(op: top.WindowOp, cpu: Cpu) -> int | None:
     """The side of the output tile, where Winograd's method is estimated to be quicker."""
-    if not (
-        cpu.winograd and isinstance(op, top.Conv) and op.weight.is_constant and op.dtype == F32
-    ):
+    if not isinstance(op, top.Convolution) or not op.weight.is_constant:
+        return None
+    # On integers it is exact, so there is no reason to switch it off.
+    whole = isinstance(op, top.IntConv)
+    if op.weight.shape[1] % 2 if whole else not (cpu.winograd and op.dtype == F32):
         return None
     outputs, inputs = op.weight.shape[:2]
     plain = op.groups == 1 and op.strides == op.dilations == (1, 1)
@@ -30,8 +37,8 @@ def winograd_tile(op: top.WindowOp, cpu: Cpu) -> int | None:
         return None
     lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
 
-    def product_cycles(rows: int, planes: int) -> float:
-        weights = planes * inputs * outputs
+    def product_cycles(rows: int, planes: int, dot: Dot) -> float:
+        weights = planes * inputs * outputs / (dot.count if whole else 1)  # in words
         # Computing and fetching overlap, but not perfectly.
         return math.hypot(
             max(rows, 4) * weights / (2 * lanes), weights * F32.itemsize / _BYTES_PER_CYCLE
@@ -39,12 +46,21 @@ def winograd_tile(op: top.WindowOp, cpu: Cpu) -> int | None:
 
     def cycles(m: int | None) -> float:
         if m is None:
-            return product_cycles(batch * height * width, winograd.KERNEL**2)
+            return product_cycles(batch * height * width, winograd.KERNEL**2, best_dot(cpu))
         tiles, planes = batch * ceil_div(height, m) * ceil_div(width, m), (m + 2) ** 2
-        vectors = tiles * planes * (inputs + outputs) / lanes
-        return product_cycles(tiles, planes) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
+        vectors = tiles * planes * (inputs / (1 + whole) + outputs) / lanes
+        return product_cycles(tiles, planes, PAIRS) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
 
-    return min((None, *winograd.TILE_SIZES), key=cycles)
+    largest = _largest_sum(op.weight) if whole else 0
+    exact = [m for m in winograd.TILE_SIZES if largest <= winograd.largest_exact_sum(m)]
+    return min((None, *exact), key=cycles)
+
+
+def _largest_sum(weight: Value) -> int:
+    """That any 8-bit input could give."""
+    rows = constant_array(weight).reshape(weight.shape[0], -1)
+    positive = np.maximum(rows, 0).sum(1, I64)
+    return 256 * int(np.maximum(positive, positive - rows.sum(1, I64)).max())
 
 
 def padding_after(op: top.WindowOp, cpu: Cpu) -> Ints:

@@ -5,12 +5,14 @@ import math
 from tensormill.ir import top
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import TensorType, Value
+from tensormill.tensors import F32, I32, DType
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.context import Context
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
 from tensormill_codegen.targets.cpu.kernels.base import CACHE_LINE_BYTES, ceil_div
+from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
 from tensormill_codegen.targets.cpu.kernels.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
@@ -35,6 +37,22 @@ def matmul(context: Context, group: Group, op: top.Matmul) -> str:
     packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
     context.run(Gemm(left, packed, context.sink(group, range(op.rank)), len(batch), shape), op)
     return "gemm"
+
+
+def integer_matmul(context: Context, group: Group, op: top.IntMatmul) -> str:
+    dot = best_dot(context.cpu)
+    left, right = context.words(op.x, op.rank - 1), _weight_words(context, op.weight, 0, dot)
+    shape = TileShape.best(context.cpu, op.dtype, op.size // op.shape[-1], op.shape[-1], dot)
+    packed, sink = context.pack(op.weight, right, 0, shape), context.sink(group, range(op.rank))
+    context.run(Gemm(left, packed, sink, 0, shape, dot), op)
+    return "int8 gemm"
+
+
+def _weight_words(context: Context, weight: Value, axis: int, dot: Dot) -> View:
+    order = (*(other for other in range(weight.rank) if other != axis), axis)
+    words = context.converted(weight, dot.right, order).words(axis)
+    assert words is not None
+    return words
 
 
 def attention(context: Context, group: Group, op: top.Attention) -> str:
@@ -86,16 +104,27 @@ def pool(context: Context, group: Group, op: top.Pool) -> str:
     return "window"
 
 
-def conv(context: Context, group: Group, op: top.Conv) -> str:
-    image, sink, weight = _image(context, op), _pixels(context, group), context.view(op.weight)
+def conv(context: Context, group: Group, op: top.Convolution) -> str:
+    sink, whole = _pixels(context, group), isinstance(op, top.IntConv)
+    kind = "int8 " * whole
     if m := conv_methods.winograd_tile(op, context.cpu):
-        _winograd(context, op, image.axes(channels_last(4)), sink, m)
-        return f"winograd {m}x{m}"
+        _winograd(context, op, _image(context, op).axes(channels_last(4)), sink, m)
+        return f"{kind}winograd {m}x{m}"
     if conv_methods.is_depthwise(op):
-        taps = context.innermost(op.weight, 0).axes((*range(2, op.rank), 0))
-        context.run(Window(_unfolded(image, op), taps, sink, "add"), op)
-        return "depthwise"
+        order = (*range(1, op.rank), 0)
+        # x86 multiplies floats faster than 32-bit integers, and a short sum of them is exact.
+        exact = F32 if context.cpu.x86_level and math.prod(op.window) <= top.EXACT_IN_FLOAT else I32
+        taps = (
+            context.converted(op.weight, exact, order) if whole else context.innermost(op.weight, 0)
+        )
+        context.run(
+            Window(_unfolded(_image(context, op), op), taps.axes(order[1:]), sink, "add"), op
+        )
+        return f"{kind}depthwise"
 
+    dot = best_dot(context.cpu) if whole else None
+    image = context.words(context.placement.padded[op], 1) if dot else _image(context, op)
+    weight = _weight_words(context, op.weight, 1, dot) if dot else context.view(op.weight)
     # Groups are the product's batch. The sum runs over channels and cells in memory order.
     channel, (outputs, inputs) = op.rank - 1, (weight.shape[0] // op.groups, weight.shape[1])
     left = _unfolded(image, op).split(channel, op.groups, inputs)
@@ -104,46 +133,54 @@ def conv(context: Context, group: Group, op: top.Conv) -> str:
     right = weight.split(0, op.groups, outputs).axes((0, *(2 + axis for axis in depth), 1))
     by_group = (channel, *range(channel), channel + 1)
     sink = sink.map(lambda view: view.split(channel, op.groups, outputs).axes(by_group))
-    shape = TileShape.best(context.cpu, op.dtype, op.size // op.shape[1], outputs)
-    context.run(Gemm(left, context.pack(op.weight, right, 1, shape), sink, 1, shape), op)
-    return "gemm"
+    shape = TileShape.best(context.cpu, op.dtype, op.size // op.shape[1], outputs, dot)
+    context.run(Gemm(left, context.pack(op.weight, right, 1, shape), sink, 1, shape, dot), op)
+    return f"{kind}gemm"
 
 
-def _winograd(context: Context, op: top.Conv, image: View, sink: Sink, m: int) -> None:
+def _winograd(context: Context, op: top.Convolution, image: View, sink: Sink, m: int) -> None:
     batch, height, width, outputs = sink.out.shape
     inputs, planes, item = image.shape[-1], (m + 2) ** 2, op.dtype.itemsize
+    dot = PAIRS if isinstance(op, top.IntConv) else None
     down, across = ceil_div(height, m), ceil_div(width, m)
     budget = max(_BAND_BYTES // (planes * (inputs + outputs) * item), _MIN_BAND_TILES)
     images = max(min(budget // (down * across), batch), 1)
     lines = ceil_div(down, ceil_div(down * across, budget))
-    shape = TileShape.best(context.cpu, op.dtype, images * lines * across, outputs)
+    shape = TileShape.best(context.cpu, op.dtype, images * lines * across, outputs, dot)
     weights = context.once(
-        (op.weight, m, shape.width), lambda: _winograd_weights(context, op, m, shape)
+        (op.weight, m, shape.width), lambda: _winograd_weights(context, op, m, shape, dot)
     )
 
-    def plane_stack(tiles: int, channels: int) -> View:
+    def plane_stack(tiles: int, channels: int, dtype: DType) -> View:
         # A spare line keeps the planes out of each other's cache sets.
-        stack = View.dense(op.dtype, (planes, tiles * channels + CACHE_LINE_BYTES // item))
+        stack = View.dense(dtype, (planes, tiles * channels + CACHE_LINE_BYTES // dtype.itemsize))
         return stack.split(1, tiles, channels)
 
     for n in range(0, batch, images):
         for line in range(0, down, lines):
             count, rows, top_row = min(images, batch - n), min(lines, down - line), line * m
-            source, result = (plane_stack(count * rows * across, c) for c in (inputs, outputs))
+            source = plane_stack(count * rows * across, inputs, dot.left if dot else op.dtype)
+            result = plane_stack(count * rows * across, outputs, op.dtype)
+            left = (source.words(2) if dot else None) or source
             band = image.narrow(0, n, count).narrow(1, top_row, rows * m + 2)
             extent = (count, min(rows * m, height - top_row), width, outputs)
             part = sink.with_views([view.window((n, top_row, 0, 0), extent) for view in sink.views])
             context.run(winograd.TransformInput(band, source, m), op)
-            context.run(Gemm(source, weights, Sink.plain(result), 1, shape), op)
+            context.run(Gemm(left, weights, Sink.plain(result), 1, shape, dot), op)
             context.run(winograd.TransformOutput(result, part, m), op)
 
 
-def _winograd_weights(context: Context, op: top.Conv, m: int, shape: TileShape) -> View:
-    taps = context.pack(op.weight, context.view(op.weight).axes((2, 3, 1, 0)), 2, shape)
+def _winograd_weights(
+    context: Context, op: top.Convolution, m: int, shape: TileShape, dot: Dot | None
+) -> View:
+    weight = _weight_words(context, op.weight, 1, dot) if dot else context.view(op.weight)
+    taps = context.pack(op.weight, weight.axes((2, 3, 1, 0)), 2, shape)
     planes = View.dense(op.dtype, ((m + 2) ** 2, *taps.shape[2:]))
-    length = math.prod(taps.shape[2:])
+    dtype = dot.right if dot else op.dtype
+    length = math.prod(taps.shape[2:]) * op.dtype.itemsize // dtype.itemsize
     source, out = (
-        view.restrided((view.size // length, length), (length, 1)) for view in (taps, planes)
+        View(view.buffer, dtype, (count, length), (length, 1))
+        for view, count in ((taps, winograd.KERNEL**2), (planes, planes.shape[0]))
     )
     context.run(winograd.TransformWeights(source, out, m), op.weight)
     return planes

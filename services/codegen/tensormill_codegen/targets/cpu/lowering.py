@@ -54,9 +54,11 @@ def _lower_group(context: Context, group: Group) -> str:
     match op:
         case top.Matmul():
             return lower_linear.matmul(context, group, op)
+        case top.IntMatmul():
+            return lower_linear.integer_matmul(context, group, op)
         case top.Attention():
             return lower_linear.attention(context, group, op)
-        case top.Conv():
+        case top.Convolution():
             return lower_linear.conv(context, group, op)
         case top.Pool():
             return lower_linear.pool(context, group, op)

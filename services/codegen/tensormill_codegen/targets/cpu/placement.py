@@ -51,12 +51,14 @@ class Placement:
                 )
                 self.padded[value] = value.x
                 if any(before + after):
-                    pad = top.Pad(value.x, value.lift(value.fill), before, after)
+                    pad = top.Pad(value.x, value.x.lift(value.fill), before, after)
                     whole = self.padded[value] = pads.setdefault(
                         (value.x, value.fill, before, after), pad
                     )
-                if value.x.shape[1] >= MIN_CHANNELS_LAST:
+                if value.x.shape[1] >= MIN_CHANNELS_LAST or isinstance(value, top.IntConv):
                     self._windowed |= {value.x, self.padded[value]}
+                if isinstance(value, top.IntConv) and isinstance(value.x, top.Pad):
+                    self._windowed.add(value.x.x)
             if isinstance(whole, top.Concat | top.Pad):
                 for part, start in parts_of(whole):
                     if self._can_move(part, whole):

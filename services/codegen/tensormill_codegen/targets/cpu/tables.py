@@ -96,6 +96,7 @@ def write_tables(
         "weights_bytes": addresses.weights_bytes,
         "fingerprint": _string(fingerprint),
         "x86_level": cpu.x86_level,
+        "needs_dot": int(cpu.has_dot),
     }
     settings = "".join(f".{name} = {value},\n" for name, value in fields.items())
     return "\n".join(

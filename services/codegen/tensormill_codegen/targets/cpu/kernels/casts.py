@@ -5,7 +5,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
 from tensormill.kernel.values import Vector
-from tensormill.tensors import F16, F32, DType
+from tensormill.tensors import F16, F32, I32, DType
 
 _U16, _U32 = np.dtype(np.uint16), np.dtype(np.uint32)
 _SIGN, _F32_INFINITY, _F16_INFINITY = 1 << 31, 0x7F800000, 0x7C00
@@ -30,6 +30,12 @@ def cast(x: Vector, source: DType, to: DType) -> Vector:
     if to == np.uint64:
         x = (x >= bound).select(x - 2 * bound, x)
     return (abs(x) < bound).select(x, -bound).to(carrier).to(to)
+
+
+def quantize(x: Vector, zero: int, low: int, high: int, to: DType) -> Vector:
+    clipped = (x > low - zero).select(x, low - zero).at_most(high - zero)
+    # At this size a float's last bit is worth 1, so the sum rounds and its low bits are the result.
+    return ((clipped + 1.5 * 2**23).bits_as(I32) + zero).to(to)
 
 
 def _from_f16(bits: Vector) -> Vector:

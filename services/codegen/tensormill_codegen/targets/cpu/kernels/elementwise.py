@@ -48,7 +48,10 @@ class Map(Kernel):
 
 
 def copy(source: View, out: View) -> Map:
-    return Map.of(Sink(Formula((Term("load", out.dtype, setting=(0,)),), (source,)), out))
+    """It converts, if the types differ."""
+    terms = [Term("load", source.dtype, setting=(0,))]
+    terms += [Term("cast", out.dtype, (0,))] * (source.dtype != out.dtype)
+    return Map.of(Sink(Formula(tuple(terms), (source,)), out))
 
 
 def fill(value: Term, out: View) -> Map:

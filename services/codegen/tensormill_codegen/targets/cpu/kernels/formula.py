@@ -10,7 +10,7 @@ from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import Array, DType, Ints
 from tensormill_codegen.targets.cpu.kernels import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, address, storage
-from tensormill_codegen.targets.cpu.kernels.casts import cast
+from tensormill_codegen.targets.cpu.kernels.casts import cast, quantize
 from tensormill_codegen.views import View
 
 
@@ -60,6 +60,9 @@ class Formula:
                 value = self._gather(code, term, where, operands[0])
             elif term.op == "cast":
                 value = cast(operands[0], self.terms[term.operands[0]].dtype, term.dtype)
+            elif term.op == "quantize":
+                zero, low, high = term.setting
+                value = quantize(operands[0], zero, low, high, term.dtype)
             elif term.op == "wrap_index":
                 value = arithmetic.wrap_index(operands[0], term.setting[0])
             else:

@@ -19,6 +19,7 @@ from tensormill_codegen.targets.cpu.kernels.base import (
     ceil_div,
     distance,
 )
+from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.formula import Row, Sink, number
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.views import View, merge_axes
@@ -66,6 +67,7 @@ class Gemm(Kernel):
     sink: Sink
     batch_rank: int
     shape: TileShape
+    dot: Dot | None = None
 
     def emit(self, code: Code) -> None:
         _Loops(self, code).emit()
@@ -185,6 +187,6 @@ class _Loops:
         )
         left, right = code.memory(gemm.left), code.memory(gemm.packed)
         tile = tiles.multiply(
-            code, left, starts, self.depth, right, start, gemm.shape, columns, fetch
+            code, left, starts, self.depth, right, start, gemm.shape, columns, fetch, gemm.dot
         )
         tiles.write_tile(targets, column, columns, tile)

@@ -9,6 +9,7 @@ from tensormill.kernel.builder import Memory
 from tensormill.kernel.values import Position, Vector, smaller
 from tensormill.tensors import DType
 from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
+from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.formula import Row
 
 UNROLL = 4
@@ -31,11 +32,13 @@ class TileShape:
         return self.vectors * self.lanes
 
     @classmethod
-    def best(cls, cpu: Cpu, dtype: DType, rows: int, columns: int) -> "TileShape":
+    def best(
+        cls, cpu: Cpu, dtype: DType, rows: int, columns: int, dot: Dot | None = None
+    ) -> "TileShape":
         """The shape with the fewest estimated cycles that fits the registers."""
         lanes = lanes_of(cpu, dtype)
         # Beside the sums: the right operand's vectors, the left's value, and a product's result.
-        spare = cpu.vector_registers - 1 - (not cpu.has_fma)
+        spare = cpu.vector_registers - 1 - (dot.needs_a_register(cpu) if dot else not cpu.has_fma)
 
         def cycles(shape: TileShape) -> float:
             whole, rest = divmod(ceil_div(columns, lanes), shape.vectors)
@@ -95,10 +98,12 @@ def multiply(
     shape: TileShape,
     columns: int,
     each_round: Callable[[Position], None] = lambda _: None,
+    dot: Dot | None = None,
 ) -> list[list[Vector]]:
     """The products of `rows` with the first `columns` of a packed panel, by row and vector.
 
-    `each_round` is told how far the sum has come, once for every few steps.
+    `each_round` is told how far the sum has come, once for every few steps. With `dot`, the
+    operands are words of small integers.
     """
     lanes, vectors = shape.lanes, ceil_div(columns, shape.lanes)
     zeros = [code.constant(0, left.dtype, lanes)] * (len(rows) * vectors)
@@ -110,7 +115,9 @@ def multiply(
         for i, row in enumerate(rows):
             value = left.load(row + moved, lanes, stride=0)
             for j, factor in enumerate(factors):
-                sums[i * vectors + j] = value.fma(factor, sums[i * vectors + j])
+                old = sums[i * vectors + j]
+                new = dot(code.cpu, value, factor, old) if dot else value.fma(factor, old)
+                sums[i * vectors + j] = new
 
     def descend(axes: Depth, moved: Position, done: Position) -> None:
         (size, stride), *inner = axes

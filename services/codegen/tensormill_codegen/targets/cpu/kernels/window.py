@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tensormill.ir import top
 from tensormill.kernel.values import Position, Vector
+from tensormill.tensors import I32
 from tensormill_codegen.targets.cpu.kernels import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
 from tensormill_codegen.targets.cpu.kernels.formula import Row, Sink
@@ -18,7 +19,8 @@ _MAX_UNROLLED_TAPS = 9
 class Window(Kernel):
     """The sink has position axes and then channels. `x` has those, and then the window's axes.
 
-    `weights`, if any, has the window's axes and then channels.
+    `weights`, if any, has the window's axes and then channels. With weights of another type than
+    `x`, that holds 8-bit integers: they are summed in the weights' type, and given as int32.
     """
 
     x: View
@@ -63,7 +65,8 @@ class Window(Kernel):
         """The results for `count` neighbouring positions. They share loads where they overlap."""
         x, rank = self.x, self.sink.out.rank
         pixel_stride, channel_stride = x.strides[rank - 2 : rank]
-        results = [code.constant(top.identity(self.combine, x.dtype), x.dtype, lanes)] * count
+        dtype = (self.weights or x).dtype
+        results = [code.constant(top.identity(self.combine, dtype), dtype, lanes)] * count
         taps, tap_stride = x.shape[-1], x.strides[-1]
         lines = math.prod(x.shape[rank:-1])
         unrolled = lines * taps <= _MAX_UNROLLED_TAPS
@@ -81,13 +84,13 @@ class Window(Kernel):
                         )
                 first = corner + tap * tap_stride
                 for offset in sorted(readers):
-                    value = code.memory(x).load(first + offset, lanes, channel_stride)
+                    value = code.memory(x).load(first + offset, lanes, channel_stride).to(dtype)
                     for pixel, t in readers[offset]:
                         if (factor := factors[t]) is not None:
                             results[pixel] = value.fma(factor, results[pixel])
                         else:
                             results[pixel] = arithmetic.OPS[self.combine](results[pixel], value)
-        return results
+        return results if dtype == x.dtype else [result.to(I32) for result in results]
 
     def _weight(self, code: Code, tap: Position, channel: Position, lanes: int) -> Vector | None:
         if (weights := self.weights) is None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from tensormill.kernel.values import Position, Vector
-from tensormill.tensors import Array
+from tensormill.tensors import Array, DType
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, unravel
 from tensormill_codegen.targets.cpu.kernels.formula import Sink
 from tensormill_codegen.views import View
@@ -23,21 +23,41 @@ KERNEL = 3
 # times less precision than the usual 1 and 2.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 TILE_SIZES = tuple(_POINTS)
+# On integers the method is exact: the weights' divisors move to the output's transform, times
+# this number to keep that whole. The sums wrap, and the square of it is divided out at the end.
+_MULTIPLE = {2: 2, 4: 24}
+_WHOLE_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+
+
+def _lost_bits(m: int) -> int:
+    return 2 * ((_MULTIPLE[m] & -_MULTIPLE[m]).bit_length() - 1)
+
+
+def largest_exact_sum(m: int) -> int:
+    return (1 << 31 - _lost_bits(m)) - 1
+
+
+def _divided_out(total: Vector, m: int) -> Vector:
+    """An odd factor has an inverse among the wrapping integers."""
+    odd = _MULTIPLE[m] ** 2 >> _lost_bits(m)
+    return (total * pow(odd, -1, 1 << 32)) >> _lost_bits(m)
 
 
 @cache
-def matrices(m: int) -> tuple[Array, Array, Array]:
+def matrices(m: int, dtype: DType) -> tuple[Array, Array, Array]:
     """The transforms of the input, the weights and the output, by Cook and Toom's method."""
-    points = np.array(_POINTS[m], float)
+    points = np.array((_POINTS if dtype.kind == "f" else _WHOLE_POINTS)[m], float)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
-    scales = np.array([np.prod(point - roots) for point, roots in zip(points, others)])
+    scales = np.append([np.prod(point - roots) for point, roots in zip(points, others)], 1)
 
     def evaluations(terms: int) -> Array:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    weights = evaluations(KERNEL) / np.append(scales, 1)[:, None]
-    return np.array([*inputs, polynomial.polyfromroots(points)]), weights, evaluations(m).T
+    first = np.array([*inputs, polynomial.polyfromroots(points)])
+    if dtype.kind == "f":
+        return first, evaluations(KERNEL) / scales[:, None], evaluations(m).T
+    return first, evaluations(KERNEL), evaluations(m).T * (_MULTIPLE[m] / scales)
 
 
 def _combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
@@ -55,6 +75,8 @@ def _combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
 def _to_point(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
     """A pair of rows shares the sum over the even columns, and that over the odd ones."""
     halves = [[(c, x) for c, x in list(zip(row, xs))[parity::2] if c] for parity in (0, 1)]
+    if xs[0].dtype.kind != "f" and any(c % half[-1][0] for half in halves for c, _ in half):
+        return _combination(zip(row, xs))
     return _combination(
         (half[-1][0], _combination((c / half[-1][0], x) for c, x in half))
         for half in halves
@@ -108,7 +130,10 @@ class TransformWeights(Kernel):
         for index in code.shared_loop(out.shape[1] // lanes, lanes * out.shape[0]):
             taps = _planes(code, source, index * lanes + source.offset, KERNEL, lanes)
             _store_planes(
-                code, out, index * lanes + out.offset, _transform(matrices(self.m)[1], taps)
+                code,
+                out,
+                index * lanes + out.offset,
+                _transform(matrices(self.m, out.dtype)[1], taps),
             )
 
 
@@ -127,14 +152,17 @@ class TransformInput(Kernel):
         for tile in code.shared_loop(planes.shape[1], 4 * planes.shape[0] * channels):
             n, y, x = unravel(tile, (batch, (height - 2) // m, (width - 2) // m))
             corner = address(image, n, range(1)) + y * (m * down) + x * (m * across)
-            for c, lanes in code.chunks(channels, code.lanes(image.dtype)):
+            for c, lanes in code.chunks(
+                channels, code.cpu.vector_bits // 8 // planes.dtype.itemsize
+            ):
                 pixels = partial(self._pixel, code, corner + c * channel, lanes)
                 start = address(planes, tile, range(1, 2)) + c
-                _store_planes(code, planes, start, _transform(matrices(m)[0], pixels))
+                _store_planes(code, planes, start, _transform(matrices(m, planes.dtype)[0], pixels))
 
     def _pixel(self, code: Code, corner: Position, lanes: int, i: int, j: int) -> Vector:
         _, down, across, channel = self.image.strides
-        return code.memory(self.image).load(corner + (i * down + j * across), lanes, channel)
+        pixel = code.memory(self.image).load(corner + (i * down + j * across), lanes, channel)
+        return pixel.to(self.planes.dtype)
 
 
 @dataclass(frozen=True)
@@ -155,9 +183,12 @@ class TransformOutput(Kernel):
             for c, lanes in code.chunks(channels, code.lanes(planes.dtype)):
                 cells = _planes(code, planes, address(planes, tile, range(1, 2)) + c, m + 2, lanes)
                 here = corner.moved(-1, c)
-                for i, line in enumerate(_transform(matrices(m)[2], cells)):
+                for i, line in enumerate(_transform(matrices(m, planes.dtype)[2], cells)):
                     # The last tile of each axis may hang over the image's edge.
                     for _ in code.when(i <= (height - 1) % m or y < down - 1):
                         for j, pixel in enumerate(line):
                             for _ in code.when(j <= (width - 1) % m or x < across - 1):
-                                here.moved(1, i).moved(2, j).write(0, lanes, pixel)
+                                result = (
+                                    pixel if pixel.dtype.kind == "f" else _divided_out(pixel, m)
+                                )
+                                here.moved(1, i).moved(2, j).write(0, lanes, result)

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__riscv)
+#else
 #include <sys/auxv.h>
 #endif
 
@@ -112,6 +112,13 @@ static bool processor_fits(void) {
   for (int level = 2; level <= P->x86_level; level++)
     for (int i = 0; i < 3; i++)
       if (needs[level - 2][i] & ~has[i]) return false;
+  if (P->needs_dot) {
+    /* AVX512-VNNI is in ECX of leaf 7, and AVX-VNNI in EAX of its second subleaf. */
+    __get_cpuid_count(7, P->x86_level < 4, &a, &b, &c, &d);
+    return P->x86_level < 4 ? a >> 4 & 1 : c >> 11 & 1;
+  }
+#elif defined(__aarch64__)
+  if (P->needs_dot) return getauxval(AT_HWCAP) >> 20 & 1;
 #elif defined(__riscv)
   return getauxval(AT_HWCAP) >> ('v' - 'a') & 1;
 #endif

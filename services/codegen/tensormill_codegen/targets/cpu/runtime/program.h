@@ -42,6 +42,8 @@ typedef struct {
   const char *fingerprint;
   /* The x86-64 level that the kernels need, or 0. */
   int32_t x86_level;
+  /* Whether they need VNNI, or Arm's dot products. */
+  int32_t needs_dot;
 } program;
 
 extern const program the_program;

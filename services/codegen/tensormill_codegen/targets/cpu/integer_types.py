@@ -1,0 +1,80 @@
+"""Gives each integer product the operands that the processor's dot product takes."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tensormill.cpus import Cpu
+from tensormill.ir import top
+from tensormill.ir.evaluator import constant_array
+from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.value import Source, Value
+from tensormill.tensors import I8, I16, I32, U8, DType
+from tensormill_codegen.targets.cpu import conv_methods
+from tensormill_codegen.targets.cpu.kernels.dots import best_dot
+
+Product = top.IntConv | top.IntMatmul
+# What is added to a value to move it from one 8-bit type to the other.
+_SHIFTS = {(U8, I8): -128, (I8, U8): 128}
+
+
+def fit_to(graph: Graph, cpu: Cpu) -> Graph:
+    if not any(isinstance(value, Product) for value in graph.values):
+        return graph
+    dot, outputs = best_dot(cpu), set(graph.outputs.values())
+    converted: dict[Value, Value] = {}
+
+    def takes_words(op: Value) -> bool:
+        if isinstance(op, top.IntConv):
+            return not (conv_methods.is_depthwise(op) or conv_methods.winograd_tile(op, cpu))
+        return isinstance(op, top.IntMatmul)
+
+    def is_best_stored_wide(value: Value) -> bool:
+        readers = graph.readers[value]
+        indifferent = all(isinstance(reader, Product | top.Cast) for reader in readers)
+        return indifferent and any(map(takes_words, readers)) and value not in outputs
+
+    def change(old: Value, operands: list[Value]) -> Value:
+        op = rebuilt(old, operands)
+        if isinstance(op, top.Quantize) and dot.left == I16 and is_best_stored_wide(old):
+            return top.Quantize(op.x, op.zero, op.low, op.high, I16) if op.to != I16 else op
+        if not isinstance(op, Product) or not takes_words(op):
+            return op
+        if op.x not in converted:
+            converted[op.x] = _as_type(op.x, dot.left)
+        return _on_words(op, converted[op.x], dot.count)
+
+    return graph.map(change)
+
+
+def _as_type(x: Value, dtype: DType) -> Value:
+    shift = _SHIFTS.get((x.dtype, dtype))
+    result = top.cast(top.cast(x, I32) + shift if shift else x, dtype)
+    label(result, Source(x.layer, x.source.op if x.source else "", exact=False))
+    return result
+
+
+def _on_words(op: Product, x: Value, count: int) -> Value:
+    """The same product of the converted `x`, with a whole number of words to sum over."""
+    weight, shift = constant_array(op.weight), _SHIFTS.get((op.x.dtype, x.dtype), 0)
+    result: Value
+    if isinstance(op, top.IntMatmul):
+        spare, sums = -len(weight) % count, weight.sum(0, I32)
+        padded = top.Constant(np.pad(weight, [(0, spare), (0, 0)])) if spare else op.weight
+        result = top.IntMatmul(top.pad_axis(x, -1, 0, spare), padded)
+    else:
+        inputs, spare = weight.shape[1], -weight.shape[1] % count
+        sums = weight.reshape(len(weight), -1).sum(1, I32).reshape(-1, *[1] * len(op.window))
+        if spare and op.groups > 1:
+            grouped = top.reshape(x, (x.shape[0], op.groups, inputs, math.prod(x.shape[2:])))
+            x = top.reshape(
+                top.pad_axis(grouped, 2, 0, spare),
+                top.replaced(x.shape, 1, op.groups * (inputs + spare)),
+            )
+        else:
+            x = top.pad_axis(x, 1, 0, spare)
+        pads = [(0, spare * (axis == 1)) for axis in range(weight.ndim)]
+        padded = top.Constant(np.pad(weight, pads)) if spare else op.weight
+        result = replace(op, x=x, weight=padded, zero=op.zero + shift)
+    return result - top.Constant(sums * shift) if shift else result

@@ -1,0 +1,57 @@
+"""The `calibrate` stage."""
+
+from collections.abc import Iterator
+
+from tensormill.checks.scoring import classifier
+from tensormill.errors import InputError
+from tensormill.ir import serial
+from tensormill.ir.evaluator import evaluate
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import EvaluationError, Value
+from tensormill.store.arrays import put_arrays
+from tensormill.store.blobs import BlobStore
+from tensormill.store.examples import Example, write_examples
+from tensormill.tensors import Array, is_float
+from tensormill.v1.stages_pb2 import CalibrateReply, CalibrateRequest
+from tensormill_quantizer.data.reading import read_samples
+from tensormill_quantizer.data.rows import Rows
+from tensormill_quantizer.layers import Layers
+from tensormill_quantizer.running import side_by_side
+from tensormill_quantizer.statistics import Statistics, to_arrays
+
+
+def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
+    graph = serial.load(request.module, blobs)
+    watched = {readers[0].op: readers[0] for readers in Layers(graph).readers.values()}
+    totals: list[Statistics] = []
+    notes: list[str] = []
+
+    def run(sample: Rows) -> tuple[Example, list[Statistics]]:
+        found: dict[Value, Statistics] = {}
+
+        def observe(value: Value, operands: list[Array], result: Array) -> Array:
+            if product := watched.get(value):
+                found[value] = Statistics.of(operands[product.is_flipped], product.axis)
+            return result
+
+        try:
+            outputs = evaluate(graph, sample.arrays, observe)
+        except EvaluationError as error:
+            raise InputError(f"{sample.label}: {error}", "mend that sample, or remove it") from None
+        return Example(sample.arrays, outputs, sample.classes), [found[op] for op in watched]
+
+    def examples() -> Iterator[Example]:
+        samples = read_samples(request.data, graph.input_infos, _classes(graph), blobs, notes)
+        for example, found in side_by_side(run, samples):
+            totals[:] = map(Statistics.merged, totals, found) if totals else found
+            yield example
+
+    written = write_examples(blobs, examples())
+    return CalibrateReply(examples=written, statistics=put_arrays(blobs, to_arrays(totals)), notes=notes)
+
+
+def _classes(graph: Graph) -> int | None:
+    name = classifier({name: (x.dtype, x.shape) for name, x in graph.outputs.items()})
+    if name is None or not is_float((scores := graph.outputs[name]).dtype):
+        return None
+    return max(scores.shape[1:] or scores.shape)

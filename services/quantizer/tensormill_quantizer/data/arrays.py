@@ -1,0 +1,161 @@
+"""Samples from .npy and .npz files. A file holds one, or many on a leading axis."""
+
+import io
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import PurePosixPath
+from typing import IO
+
+import numpy as np
+
+from tensormill import limits
+from tensormill.errors import InputError
+from tensormill.store.examples import UNLABELLED
+from tensormill.tensors import I64, Array, Ints, TensorInfo, as_array, format_shape, is_float, quoted
+from tensormill_quantizer.data.archives import Member, damaged, members_of_zip
+from tensormill_quantizer.data.labels import Labels
+from tensormill_quantizer.data.rows import Rows, batch_size
+
+SUFFIXES = (".npy", ".npz")
+_LABEL_KEYS = ("labels", "label")
+
+
+def read_arrays(
+    members: Sequence[Member], inputs: Sequence[TensorInfo], labels: Labels, label: str
+) -> Iterator[Rows]:
+    """The archive is itself an .npz if its files are named for the inputs."""
+    plain = [member for member in members if member.suffix == ".npy"]
+    keys = {_key(member) for member in plain}
+    if plain and (len(inputs) > 1 or keys & {*_LABEL_KEYS, *(info.name for info in inputs)}):
+        yield from _of_npz(plain, inputs, label, UNLABELLED)
+        return
+    for member in members:
+        if member.suffix == ".npy":
+            yield from _stacked({inputs[0].name: member}, None, inputs, labels.of(member))
+        else:
+            with member.open() as file, zipfile.ZipFile(file) as archive:
+                inner = members_of_zip(archive, member.label)
+                yield from _of_npz(inner, inputs, member.label, labels.of(member))
+
+
+def _key(member: Member) -> str:
+    return str(member.path)[: -len(".npy")]
+
+
+def _of_npz(
+    members: Sequence[Member], inputs: Sequence[TensorInfo], label: str, number: int
+) -> Iterator[Rows]:
+    by_key = {_key(member): member for member in members}
+    names = {str(PurePosixPath(info.name)): info.name for info in inputs}
+    classes = next((by_key.pop(key) for key in _LABEL_KEYS if key in by_key.keys() - names), None)
+    if len(inputs) == len(by_key) == 1:  # such as numpy.savez's "arr_0"
+        by_key = dict(zip(names, by_key.values()))
+    if missing := [name for key, name in names.items() if key not in by_key]:
+        raise InputError(
+            f"{label} has no array {quoted(missing)}, only {quoted(list(by_key)[:10])}",
+            f"save one for each input: {quoted(names.values())}",
+        )
+    return _stacked({name: by_key[key] for key, name in names.items()}, classes, inputs, number)
+
+
+def _stacked(
+    members: dict[str, Member], classes: Member | None, inputs: Sequence[TensorInfo], number: int
+) -> Iterator[Rows]:
+    with ExitStack() as stack:
+        streams = {n: _Stream(m, stack.enter_context(m.open())) for n, m in members.items()}
+        first = streams[inputs[0].name]
+        ways = [_cuts(streams[info.name], info, batch_size(inputs)) for info in inputs]
+        shared = [way for way in ways[0] if all(way in others for others in ways)]
+        if not shared:
+            counts = ", ".join(f"{way[0][0]} in {info.name!r}" for way, info in zip(ways, inputs))
+            raise InputError(
+                f"{first.label} and its partners have different numbers of samples: {counts}",
+                "give every input the same number",
+            )
+        count, whole = shared[0]
+        each = batch_size(inputs) if whole else 1
+        numbers = _classes(classes, count * each) if classes else np.full(count * each, number, I64)
+        for index in range(count):
+            where = f"sample {index} of " * (count > 1)
+            arrays = {
+                info.name: _fitted(
+                    streams[info.name].take(info.shape if whole else (1, *info.shape[1:])),
+                    info,
+                    where + streams[info.name].label,
+                )
+                for info in inputs
+            }
+            yield Rows(where + first.label, arrays, numbers[index * each : (index + 1) * each])
+
+
+def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bool]]:
+    """The ways to cut it: into how many parts, and whether each is a sample or a row."""
+    shape, wanted, ways = stream.shape, info.shape, []
+    if shape == wanted:
+        ways.append((1, True))
+    if shape and shape[1:] == wanted:
+        ways.append((shape[0], True))
+    if wanted[:1] == (batch,):
+        if shape == wanted[1:]:
+            ways.append((1, False))
+        if shape and shape[1:] in (wanted[1:], (1, *wanted[1:])):
+            ways.append((shape[0], False))
+        if shape[2:] == wanted[1:] and len(shape) > 1:  # batches of another size
+            ways.append((shape[0] * shape[1], False))
+    if not ways:
+        raise InputError(
+            f"{stream.label} has shape {format_shape(shape)}, but input {info.name!r} takes"
+            f" {format_shape(wanted)}",
+            "stack the samples on a new first axis or on the batch axis, or compile with --shape",
+        )
+    if not ways[0][0]:
+        raise InputError(f"{stream.label} holds no samples", "save it again, with some")
+    return [(count, whole or batch == 1) for count, whole in ways]
+
+
+def _fitted(array: Array, info: TensorInfo, label: str) -> Array:
+    with np.errstate(all="ignore"):
+        fitted = array.astype(info.dtype)
+    if is_float(info.dtype) and not np.isfinite(fitted).all():
+        raise InputError(f"{label} holds NaN or infinity", "remove that sample, or mend it")
+    if not is_float(info.dtype) and not np.array_equal(fitted, array):
+        raise InputError(
+            f"{label} has values that input {info.name!r} cannot hold as {info.dtype}",
+            "save it with the input's type",
+        )
+    return fitted
+
+
+def _classes(member: Member, count: int) -> Array:
+    with member.open() as file:
+        stream = _Stream(member, file)
+        if math.prod(stream.shape) != count:
+            raise InputError(
+                f"{member.label} has {math.prod(stream.shape)} labels for {count} samples",
+                "give one class number for each",
+            )
+        return _fitted(stream.take((count,)), TensorInfo("labels", I64, (count,)), member.label)
+
+
+class _Stream:
+    """An .npy file, read a part at a time."""
+
+    def __init__(self, member: Member, file: IO[bytes]) -> None:
+        self.label, self._file = member.label, file
+        npy = np.lib.format
+        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        self.shape, by_columns, self._dtype = read(file)
+        if self._dtype.kind not in "biuf" and self._dtype.str != "|V2":
+            raise InputError(f"{self.label} holds {self._dtype}", "save it as an array of numbers")
+        if by_columns:  # no sample lies in one piece
+            if math.prod(self.shape) * self._dtype.itemsize > limits.MAX_TENSOR_BYTES:
+                raise damaged(self.label, "it is very large, and in Fortran order")
+            self._file = io.BytesIO(self.take(self.shape[::-1]).T.astype(self._dtype).tobytes())
+
+    def take(self, shape: Ints) -> Array:
+        size = math.prod(shape) * self._dtype.itemsize
+        if len(data := self._file.read(size)) < size:
+            raise damaged(self.label, "it is cut short")
+        return as_array(self.label, np.frombuffer(data, self._dtype).reshape(shape))

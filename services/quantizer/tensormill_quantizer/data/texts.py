@@ -1,0 +1,93 @@
+"""Samples from text: each line of a text file, or each row of a table with a column of text."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensormill.errors import InputError
+from tensormill.store.examples import UNLABELLED
+from tensormill.tensors import TensorInfo, format_shape
+from tensormill.text_files import rows_of
+from tensormill_quantizer.data.archives import Member, damaged
+from tensormill_quantizer.data.labels import CLASS_COLUMNS, Labels, numbered_or_refused
+from tensormill_quantizer.data.rows import Rows
+
+SUFFIXES = (".txt", ".csv", ".tsv")
+_TEXT_COLUMNS = ("sentence", "text", "sentence1", "question", "review")
+_PADS = ("[PAD]", "<pad>", "<|endoftext|>", "</s>")
+# By a word in an input's name. The first that is found counts.
+_FIELDS = {
+    "mask": "attention_mask",
+    "type": "type_ids",
+    "segment": "type_ids",
+    "position": "positions",
+    "": "ids",
+}
+
+
+def read_texts(
+    members: Sequence[Member],
+    inputs: Sequence[TensorInfo],
+    labels: Labels,
+    tokenizer_file: Member,
+    classes: int | None,
+) -> Iterator[Rows]:
+    fields = [next(f for word, f in _FIELDS.items() if word in info.name.lower()) for info in inputs]
+    if len({info.shape for info in inputs}) != 1 or len(inputs[0].shape) != 2 or fields.count("ids") != 1:
+        shapes = ", ".join(f"{info.name!r} of {format_shape(info.shape)}" for info in inputs)
+        raise InputError(
+            f"the model does not take token ids and their masks, but {shapes}",
+            "give the data as arrays, in an .npz",
+        )
+    length = inputs[0].shape[1]
+    tokenizer = _tokenizer(tokenizer_file, length)
+    for member in members:
+        for line, text, number in _texts(member, labels.of(member), classes):
+            try:
+                tokens = tokenizer.encode(text)
+            except Exception as error:  # the library has no class of its own
+                raise damaged(tokenizer_file.label, error) from None
+            arrays = {
+                info.name: np.array([getattr(tokens, field, range(length))[:length]], info.dtype)
+                for info, field in zip(inputs, fields)
+            }
+            yield Rows.one(f"line {line} of {member.label}", arrays, number)
+
+
+def _tokenizer(member: Member, length: int) -> Any:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    from tokenizers import Tokenizer
+
+    text = member.text()
+    try:
+        tokenizer = Tokenizer.from_str(text)
+    except Exception as error:
+        raise damaged(member.label, error) from None
+    known = (id for pad in _PADS if (id := tokenizer.token_to_id(pad)) is not None)
+    padding = tokenizer.padding or {"pad_id": next(known, 0), "direction": "right"}
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(padding["direction"], padding["pad_id"], length=length)
+    return tokenizer
+
+
+def _texts(member: Member, number: int, classes: int | None) -> list[tuple[int, str, int]]:
+    if member.suffix == ".txt":
+        lines = enumerate(member.text().split("\n"), 1)
+        return [(line, text.strip(), number) for line, text in lines if text.strip()]
+    (_, header), *rows = rows_of(member.text(), member.label) or [(0, [])]
+    header = [cell.lower() for cell in header]
+    text_at = next((header.index(name) for name in _TEXT_COLUMNS if name in header), None)
+    class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
+    if text_at is None:
+        raise InputError(f"{member.label} has no column of text", "call it 'text' in the first row")
+    for line, row in rows:
+        if len(row) <= max(text_at, class_at or 0) or any(row[len(header) :]):
+            raise InputError(
+                f"line {line} of {member.label} has {len(row)} cells, not {len(header)}",
+                "put quotation marks around a text that has the delimiter in it",
+            )
+    cells = {} if class_at is None else {line: row[class_at] for line, row in rows}
+    numbers = numbered_or_refused(cells, classes, member.label)
+    return [(line, row[text_at], numbers[cells[line]] if cells else UNLABELLED) for line, row in rows]

@@ -1,0 +1,94 @@
+"""What the report says of each layer that has weights."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import median
+
+import numpy as np
+
+from tensormill.checks.scoring import closeness
+from tensormill.ir.evaluator import evaluate
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
+from tensormill.store.examples import Example
+from tensormill.tensors import Array, Tensors
+from tensormill.v1.report_pb2 import Difference, LayerReport
+from tensormill_quantizer.layers import Product
+from tensormill_quantizer.rewriting import Activation, Quantizer
+from tensormill_quantizer.running import side_by_side
+from tensormill_quantizer.statistics import Statistics
+
+_BARS = 16
+# A larger result is compared on evenly spaced elements. The number is prime, to suit no shape.
+_COMPARED_ELEMENTS = 65521
+# Validation data is far outside a range if this share of it is beyond half as much again.
+_FAR, _FAR_SHARE = 1.5, 0.001
+
+
+def describe(
+    quantizer: Quantizer, precisions: Mapping[str, str], examples: Iterable[Example]
+) -> dict[str, LayerReport]:
+    layers = quantizer.layers
+    ends: dict[Value, Value] = {}
+    graph = quantizer.graph(precisions, tidy=False, replacements=ends)
+    last = {name: ops[-1] for name, ops in layers.by_name.items()}
+
+    def compared(example: Example) -> dict[str, Difference]:
+        theirs = _results(layers.graph, {op: name for name, op in last.items()}, example.inputs)
+        ours = _results(graph, {ends[op]: name for name, op in last.items()}, example.inputs)
+        return {name: closeness(name, ours[name], theirs[name]) for name in last}
+
+    found = list(side_by_side(compared, examples))
+    reports = {}
+    for name, op in last.items():
+        report = reports[name] = LayerReport(
+            name=name, op=op.source.op if op.source else "", precision=precisions[name], adjustable=True
+        )
+        if found:
+            report.cosine = median(each[name].cosine for each in found)
+            report.sqnr_db = median(each[name].sqnr_db for each in found)
+        if (product := layers.products.get(op)) and precisions[name] == "int8":
+            _add_range(report, quantizer, product)
+    return reports
+
+
+def _results(graph: Graph, names: Mapping[Value, str], inputs: Tensors) -> Tensors:
+    results = {}
+
+    def observe(value: Value, _: list[Array], result: Array) -> Array:
+        if value in names:
+            count = min(result.size, _COMPARED_ELEMENTS)
+            results[names[value]] = result.reshape(-1)[np.arange(count) * result.size // count]
+        return result
+
+    evaluate(graph, inputs, observe)
+    return results
+
+
+def _add_range(report: LayerReport, quantizer: Quantizer, product: Product) -> None:
+    grid = quantizer.grid(product)
+    values, counts = quantizer.statistics[product.x, product.axis].histogram()
+    report.low, report.high = low, high = grid.ends
+    half = grid.steps.max() / 2
+    report.clipped = counts[(values < low - half) | (values > high + half)].sum() / counts.sum()
+    bars = np.histogram(values.clip(low, high), _BARS, (low, high), weights=counts)[0]
+    report.histogram.extend(np.round(bars / counts.sum(), 6))
+
+
+def range_warnings(
+    quantizer: Quantizer, precisions: Mapping[str, str], validation: Mapping[Activation, Statistics]
+) -> Iterator[str]:
+    far = []
+    for op, product in quantizer.layers.products.items():
+        if precisions[op.layer] == "int8" and (seen := validation.get((product.x, product.axis))):
+            (low, high), (values, counts) = quantizer.grid(product).ends, seen.histogram()
+            margin = (_FAR - 1) * (high - low)
+            outside = counts[~((values >= low - margin) & (values <= high + margin))].sum()
+            if outside > _FAR_SHARE * counts.sum():
+                far.append((op.layer, low, high, seen))
+    for name, low, high, seen in far[:1]:
+        yield (
+            f"the validation data falls far outside the calibrated ranges at {len(far)} layer(s):"
+            f" the input of {name!r} runs from {seen.lowest.min():.3g} to {seen.highest.max():.3g},"
+            f" and its range is {low:.3g} to {high:.3g}. Check that both sets are alike, and are"
+            " preprocessed alike"
+        )

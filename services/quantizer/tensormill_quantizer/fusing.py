@@ -1,0 +1,42 @@
+"""The `fuse` stage: it puts an image's preprocessing into the graph."""
+
+import numpy as np
+
+from tensormill.checks.reference import recorded
+from tensormill.errors import InputError
+from tensormill.ir import serial, top
+from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.value import Source, TensorType
+from tensormill.store.arrays import put_arrays
+from tensormill.store.blobs import BlobStore
+from tensormill.tensors import F32, U8, format_shape, is_float
+from tensormill.v1.stages_pb2 import FuseRequest, ModuleReply, Sample
+from tensormill_quantizer.data.images import ImageInput
+
+
+def fuse(request: FuseRequest, blobs: BlobStore) -> ModuleReply:
+    graph, how = serial.load(request.module, blobs), request.preprocessing
+    image, (old,) = ImageInput.of(graph.input_infos), graph.inputs
+    if not is_float(old.dtype):
+        raise InputError(f"input {old.name!r} takes {old.dtype} already", "leave out fuse")
+    shape = (*old.shape[:-3], image.height, image.width, image.channels)
+    pixels = top.Input(old.name, TensorType(U8, shape))
+    pixels.source = Source(old.name)
+
+    x = top.flip(pixels, -1) if how.channel_order == "bgr" else pixels
+    factor, shift = map(top.Constant, image.arithmetic(how))
+    if image.channels_first:
+        x = top.move_axis(x, -1, -3)
+        factor, shift = (top.reshape(each, (each.size, 1, 1)) for each in (factor, shift))
+    x = top.cast(top.cast(x, F32) * factor + shift, old.dtype)
+    label(x, Source(f"{old.name}.preprocessed", "Preprocess"))
+    fused = graph.map(lambda value, operands: x if value is old else rebuilt(value, operands))
+    fused = Graph([pixels], fused.outputs)
+
+    note = f"input {old.name!r} now takes uint8 pixels of {format_shape(shape)}, as RGB"
+    reply = ModuleReply(module=serial.save(fused, blobs), notes=[note])
+    if request.verify:
+        inputs = {old.name: np.random.default_rng(0).integers(0, 256, shape, U8)}
+        sample = Sample(inputs=put_arrays(blobs, inputs), seeded=True)
+        reply.sample.CopyFrom(recorded(fused, sample, blobs, request.measure_noise))
+    return reply

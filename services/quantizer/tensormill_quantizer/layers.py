@@ -1,0 +1,96 @@
+"""The ops that have weights to quantize."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.ir.evaluator import constant_array
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
+from tensormill.tensors import F32, Array
+
+# Beyond this, a sum of 8-bit products could overflow 32 bits.
+LONGEST_SUM = (1 << 31) // (255 * 127)
+# A smaller table is not worth its scales.
+_SMALLEST_TABLE, _NARROWEST_TABLE = 1 << 14, 16
+
+
+@dataclass(frozen=True)
+class Product:
+    """A convolution or a matrix product of an activation with constant weights."""
+
+    op: top.Conv | top.Matmul
+    x: Value
+    weight: Value
+    # Of `x` and of the result: the one with the channels.
+    axis: int
+
+    @property
+    def groups(self) -> int:
+        return self.op.groups if isinstance(self.op, top.Conv) else 1
+
+    @property
+    def is_flipped(self) -> bool:
+        """Whether the weights are the left operand."""
+        return self.weight is self.op.operands[0]
+
+    def weights(self) -> Array:
+        """As groups, outputs of a group, inputs of a group, and the window's cells."""
+        array = constant_array(self.weight)
+        if isinstance(self.op, top.Conv):
+            return array.reshape(self.groups, -1, array.shape[1], array[0, 0].size)
+        matrix = array.reshape(array.shape[-2:])
+        return (matrix if self.is_flipped else matrix.T)[None, :, :, None]
+
+    def along_channels(self, values: Array, like: Value) -> Value:
+        """A constant that broadcasts to `like`, which is `x` or the result."""
+        shape = (-1, *[1] * (-self.axis - 1)) if np.ptp(values) else ()
+        return top.constant(values.reshape(shape) if shape else values.flat[0], like.dtype)
+
+
+def product_of(op: Value) -> Product | None:
+    if op.dtype != F32 or op.is_constant or not all(x.size for x in op.operands):
+        return None
+    if isinstance(op, top.Conv) and op.weight.is_constant:
+        return Product(op, op.x, op.weight, 1 - op.rank)
+    if isinstance(op, top.Matmul):
+        for x, weight, axis in (op.x, op.y, -1), (op.y, op.x, -2):
+            if weight.is_constant and weight.size == weight.shape[-1] * weight.shape[-2]:
+                return Product(op, x, weight, axis)
+    return None
+
+
+def is_embedding(op: Value) -> bool:
+    if not isinstance(op, top.Gather) or op.is_constant or not op.x.is_constant:
+        return False
+    is_table = op.dtype == F32 and op.axis == 0 and op.x.rank == 2
+    return is_table and op.x.size >= _SMALLEST_TABLE and op.x.shape[1] >= _NARROWEST_TABLE
+
+
+@dataclass(frozen=True)
+class Layers:
+    """A layer is all such ops that come from one node of the source model."""
+
+    graph: Graph
+
+    @cached_property
+    def products(self) -> dict[Value, Product]:
+        return {op: product for op in self.graph.values if (product := product_of(op))}
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Value]]:
+        found: dict[str, list[Value]] = {}
+        for op in self.graph.values:
+            if op in self.products or is_embedding(op):
+                found.setdefault(op.layer, []).append(op)
+        return found
+
+    @cached_property
+    def readers(self) -> dict[tuple[Value, int], list[Product]]:
+        """By activation and channel axis, in an order that is the same for the same graph."""
+        found: dict[tuple[Value, int], list[Product]] = {}
+        for product in self.products.values():
+            found.setdefault((product.x, product.axis), []).append(product)
+        return found

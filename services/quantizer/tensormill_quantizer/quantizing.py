@@ -1,0 +1,96 @@
+"""The `quantize` and `score` stages."""
+
+import difflib
+from collections.abc import Iterator
+
+from tensormill.checks.reference import recorded
+from tensormill.errors import InputError
+from tensormill.ir import serial, work
+from tensormill.store.arrays import get_arrays
+from tensormill.store.blobs import BlobStore
+from tensormill.store.examples import Example, count_of, read_examples
+from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.quantization_pb2 import QuantizeOptions
+from tensormill.v1.report_pb2 import Accuracy
+from tensormill_quantizer import explaining
+from tensormill_quantizer.layers import Layers
+from tensormill_quantizer.rewriting import Activation, Quantizer
+from tensormill_quantizer.running import accuracy_of
+from tensormill_quantizer.search import Search
+from tensormill_quantizer.statistics import Statistics, from_arrays
+
+_SAMPLES_FOR_LAYERS = 4
+_FEW_SAMPLES = 16
+
+
+def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
+    layers, options = Layers(serial.load(request.module, blobs)), request.options
+    count, reply = count_of(request.examples), pb.QuantizeReply()
+    if not count and "int8" in (options.precision, *options.layer_precisions.values()):
+        if not work.int8_fraction(layers.graph):
+            raise InputError(
+                "int8 needs samples to calibrate on",
+                "give about 100 real inputs with --calibration: an .npz, or a folder of images",
+            )
+    elif count < _FEW_SAMPLES and options.precision == "int8":
+        reply.warnings.append(f"the ranges come from only {count} sample(s): give about 100")
+
+    def statistics(blob: pb.Blob) -> dict[Activation, Statistics]:
+        return dict(zip(layers.readers, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+
+    def examples(most: int) -> Iterator[Example]:
+        spread = {index * count // most for index in range(most)}
+        return read_examples(blobs, request.examples, spread)
+
+    quantizer = Quantizer(layers, statistics(request.statistics), options)
+    precisions, reasons = _first_choice(quantizer, options)
+    sensitivities: dict[str, float] = {}
+    if count:
+        free = [n for n, p in precisions.items() if p != "f32" and n not in options.layer_precisions]
+        found = Search(quantizer, examples, request.gates, options.min_int8_share).run(precisions, free)
+        precisions, sensitivities, reply.shortfall = found.precisions, found.sensitivities, found.shortfall
+        reasons |= dict.fromkeys(found.promoted, "the search found it too sensitive")
+        reply.accuracy.CopyFrom(found.accuracy)
+        if found.promoted:
+            reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in f32")
+
+    for name, report in explaining.describe(quantizer, precisions, examples(_SAMPLES_FOR_LAYERS)).items():
+        report.why = reasons[name]
+        if name in sensitivities:
+            report.sensitivity = sensitivities[name]
+        reply.layers.append(report)
+    validation = statistics(request.validation_statistics)
+    reply.warnings.extend(explaining.range_warnings(quantizer, precisions, validation))
+    graph = quantizer.graph(precisions)
+    if options.precision == "int8" and 0 < (share := work.int8_fraction(graph)) < options.min_int8_share:
+        reply.warnings.append(f"only {share:.0%} of the work is in int8: the report says why for each layer")
+    reply.module.CopyFrom(serial.save(graph, blobs))
+    if request.HasField("sample"):
+        reply.sample.CopyFrom(recorded(graph, request.sample, blobs, request.measure_noise))
+    return reply
+
+
+def _first_choice(
+    quantizer: Quantizer, options: QuantizeOptions
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Each layer's precision before any search, and the reason for it."""
+    names, table = quantizer.layers.by_name, options.layer_precisions
+    for name in sorted(table.keys() - names.keys()):
+        near = difflib.get_close_matches(name, names, 1)
+        raise InputError(
+            f"the model has no layer {name!r} with weights",
+            f"did you mean {near[0]!r}?" if near else "--save-table lists the layers",
+        )
+    precisions, reasons = {}, {}
+    for name in names:
+        wanted = table.get(name, options.precision)
+        obstacle = quantizer.obstacle(name, wanted)
+        if obstacle and name in table:
+            raise InputError(f"layer {name!r} cannot be {wanted}: {obstacle}", "give it f32")
+        precisions[name] = "f32" if obstacle else wanted
+        reasons[name] = obstacle or ("as the table says" if name in table else "as requested")
+    return precisions, reasons
+
+
+def score(request: pb.ScoreRequest, blobs: BlobStore) -> Accuracy:
+    return accuracy_of(serial.load(request.module, blobs), read_examples(blobs, request.examples))

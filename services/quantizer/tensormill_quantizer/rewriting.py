@@ -1,0 +1,152 @@
+"""Builds the graph for a choice of precisions."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.ir.dtypes import BF16
+from tensormill.ir.evaluator import constant_array
+from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.value import Source, Value
+from tensormill.tensors import F16, F32, I32, U8, DType
+from tensormill.v1.quantization_pb2 import QuantizeOptions
+from tensormill_quantizer import scales
+from tensormill_quantizer.layers import LONGEST_SUM, Layers, Product
+from tensormill_quantizer.propagation import propagate_scales
+from tensormill_quantizer.ranges import LEVELS
+from tensormill_quantizer.scales import Grid, Weights
+from tensormill_quantizer.statistics import Statistics
+
+HALVES = {"f16": F16, "bf16": BF16}
+Activation = tuple[Value, int]
+
+
+class Quantizer:
+    """Each layer's integers are made once, however many graphs a search asks for."""
+
+    def __init__(
+        self, layers: Layers, statistics: Mapping[Activation, Statistics], options: QuantizeOptions
+    ) -> None:
+        self.layers, self.statistics, self._options = layers, statistics, options
+        self._grids: dict[Activation, Grid] = {}
+        self._weights: dict[Value, Weights] = {}
+        self._tables: dict[tuple[Value, str], tuple[Value, ...]] = {}
+
+    def obstacle(self, name: str, precision: str) -> str | None:
+        """Why the layer cannot have that precision, if it cannot."""
+        for op in self.layers.by_name[name] if precision != "f32" else ():
+            product = self.layers.products.get(op)
+            weights = constant_array(product.weight if product else op.operands[0])
+            peak = max(weights.max(), -weights.min())
+            if not np.isfinite(peak):
+                return "its weights are not all finite"
+            if precision in HALVES:
+                # In f16, a tensor of tiny weights would lose most of its bits.
+                if precision == "f16" and (peak > 65504 or 0 < peak < 2**-14):
+                    return "its weights are outside the range of f16"
+            elif product and not self.statistics:
+                return "there is no calibration data"
+            elif product and not self.statistics[product.x, product.axis].is_finite:
+                return "its input is not always finite"
+            elif product and product.weights()[0, 0].size > LONGEST_SUM:
+                return "its sums could overflow 32 bits"
+        return None
+
+    def grid(self, product: Product) -> Grid:
+        if (key := (product.x, product.axis)) not in self._grids:
+            finite = [p for p in self.layers.readers[key] if np.isfinite(p.weights()).all()]
+            self._grids[key] = scales.choose_grid(self.statistics[key], finite, self._options)
+        return self._grids[key]
+
+    def graph(self, precisions: Mapping[str, str], tidy: bool = True) -> Graph:
+        """Unless it is tidied, each layer's result is still a value of its own."""
+        source, products = self.layers.graph, self.layers.products
+        chosen = {op: p for name, p in precisions.items() for op in self.layers.by_name[name]}
+        whole = {op: product for op, product in products.items() if chosen.get(op) == "int8"}
+        levels: dict[Activation, Value] = {}
+        shared = self._shared(whole)
+        names = {value.layer for value in source.values}
+
+        def quantized(product: Product, x: Value) -> Value:
+            if (key := (product.x, product.axis)) not in levels:
+                grid, name = self.grid(product), f"{product.x.layer}.int8"
+                while name in names:
+                    name += "'"
+                names.add(name)
+                inverse = product.along_channels(1 / grid.steps, x)
+                levels[key] = top.Quantize(x * inverse, grid.zero, 0, LEVELS, U8)
+                label(levels[key], Source(name, "Quantize"))
+            return levels[key]
+
+        def restored(product: Product, x: Value) -> Value:
+            grid, steps = self.grid(product), top.cast(quantized(product, x), F32)
+            return (steps - grid.zero if grid.zero else steps) * product.along_channels(grid.steps, x)
+
+        def change(old: Value, operands: list[Value]) -> Value:
+            if product := whole.get(old):
+                return self._integer_product(product, quantized(product, operands[product.is_flipped]))
+            if (precision := chosen.get(old, "f32")) != "f32":
+                return self._stored_small(old, operands, precision)
+            return rebuilt(
+                old,
+                [restored(shared[was], x) if was in shared else x for was, x in zip(old.operands, operands)],
+            )
+
+        graph = source.map(change)
+        return propagate_scales(graph) if tidy else graph
+
+    def _shared(self, whole: Mapping[Value, Product]) -> dict[Value, Product]:
+        """The inputs of convolutions that residual sums also read as integers.
+
+        A float copy would be four times the memory traffic. Transformers keep theirs, since their
+        residuals hold the outliers and their products take far longer.
+        """
+        graph, found = self.layers.graph, {}
+        for product in whole.values():
+            x = product.x
+            alike = all(
+                whole[reader].axis == product.axis if reader in whole else isinstance(reader, top.Add)
+                for reader in graph.readers[x]
+            )
+            is_inner = x.operands and x not in graph.outputs.values()
+            if isinstance(product.op, top.Conv) and alike and is_inner:
+                found[x] = product
+        return found
+
+    def _integer_product(self, product: Product, x: Value) -> Value:
+        op, grid = product.op, self.grid(product)
+        if op not in self._weights:
+            statistics = self.statistics[product.x, product.axis]
+            self._weights[op] = scales.quantize_weights(product, grid, statistics, self._options)
+        weights = self._weights[op]
+        total: Value
+        if isinstance(op, top.Conv):
+            taps = top.Constant(weights.integers.reshape(op.weight.shape))
+            window = op.strides, op.dilations, op.before, op.after
+            total = top.IntConv(x, *window, taps, op.groups, grid.zero)
+        else:
+            rows = top.move_axis(x, product.axis, -1)
+            total = top.IntMatmul(rows, top.Constant(weights.integers[0, :, :, 0].T))
+            total = top.reshape(top.move_axis(total, -1, product.axis), op.shape)
+        if grid.zero:
+            total = total - product.along_channels(weights.offsets.astype(I32), total)
+        result = top.cast(total, F32) * product.along_channels(weights.gains, op)
+        return result + product.along_channels(weights.shifts, op) if weights.shifts.any() else result
+
+    def _stored_small(self, old: Value, operands: list[Value], precision: str) -> Value:
+        """An embedding in any precision, or a product's weights as halves."""
+        product = self.layers.products.get(old)
+        weight = product.weight if product else old.operands[0]
+        if (key := (weight, precision)) not in self._tables:
+            self._tables[key] = _stored(weight, HALVES.get(precision))
+        if product:
+            operands[not product.is_flipped] = top.cast(self._tables[key][0], F32)
+            return old.with_operands(operands)
+        rows, *steps = (top.Gather(table, operands[1], 0) for table in self._tables[key])
+        return top.cast(rows, F32) * steps[0] if steps else top.cast(rows, F32)
+
+
+def _stored(weight: Value, half: DType | None) -> tuple[Value, ...]:
+    array = constant_array(weight)
+    return tuple(map(top.Constant, [array.astype(half)] if half else scales.quantize_rows(array)))

@@ -1,0 +1,46 @@
+"""How far each quantized tensor of a binary may be from the evaluator's."""
+
+from tensormill.ir import top
+from tensormill.ir.dtypes import HALVES
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
+from tensormill.tensors import is_float
+
+_EXACT, _ROUNDED, _UNBOUNDED = range(3)
+# IEEE 754 fixes their results, so every implementation has the same bits.
+_FIXED = (
+    *(top.Add, top.Sub, top.Mul, top.Div, top.Neg, top.Abs, top.Max, top.Min, top.Select, top.Cast),
+    *(top.Input, top.Constant, top.ViewOp, top.Concat, top.Pad, top.Gather),
+)
+# The smallest difference before them can be a large one after.
+_STEPPED = (top.Floor, top.Ceil, top.Round, top.Rem, top.Comparison, top.TopK)
+
+
+def slack(graph: Graph) -> dict[str, int]:
+    """By name: 0, or 1 level where a float op that rounds in its own way comes before.
+
+    It stops at the first tensor for which there is no such bound.
+    """
+    found: dict[Value, int] = {}
+    allowed: dict[str, int] = {}
+    for value in graph.values:
+        doubt = max((found[operand] for operand in value.operands), default=_EXACT)
+        if isinstance(value, top.Quantize) and not value.is_constant:
+            if doubt == _UNBOUNDED or not (value.source and value.source.exact):
+                break
+            allowed[value.source.name], doubt = doubt, _EXACT
+        elif doubt and _is_stepped(value):
+            doubt = _UNBOUNDED
+        elif is_float(value.dtype) and not _is_fixed(value):
+            doubt = max(doubt, _ROUNDED)
+        found[value] = doubt
+    return allowed
+
+
+def _is_fixed(value: Value) -> bool:
+    return isinstance(value, _FIXED) or (isinstance(value, top.Pool) and value.combine == "max")
+
+
+def _is_stepped(value: Value) -> bool:
+    narrows = isinstance(value, top.Cast) and (value.to in HALVES or not is_float(value.to))
+    return narrows or isinstance(value, _STEPPED)

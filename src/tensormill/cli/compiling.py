@@ -1,0 +1,141 @@
+"""The options that say how to compile, from flags and from a configuration file."""
+
+import inspect
+import re
+import tomllib
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tensormill import specs
+from tensormill.cli.options import InputNameOption, OutputNameOption, ShapeOption, parse_shapes
+from tensormill.errors import InputError
+from tensormill.text_files import read_text
+from tensormill.v1.jobs_pb2 import JobSpec
+
+Options = dict[str, Any]
+_PATHS = (*specs.FILES, "layer_precisions")
+
+
+def _path(help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="PATH", help=help)
+
+
+def _switch(name: str, help: str) -> Any:
+    return typer.Option(f"--{name}/--no-{name}", help=help, show_default=False)
+
+
+def _options(
+    config: Annotated[Path | None, _path("A TOML file of these options. Flags come first.")] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(envvar="TENSORMILL_TARGET", help="cpu, or one that `tensormill targets` lists."),
+    ] = None,
+    precision: Annotated[
+        str | None, typer.Option(envvar="TENSORMILL_PRECISION", help="f32, f16, bf16 or int8.")
+    ] = None,
+    shape: ShapeOption = None,
+    inputs: Annotated[Path | None, _path("An .npz for the comparisons, in place of seeded inputs.")] = None,
+    input_name: InputNameOption = None,
+    output_name: OutputNameOption = None,
+    verify: Annotated[bool | None, _switch("verify", "Run the comparisons and the timing.")] = None,
+    winograd: Annotated[
+        bool | None, _switch("winograd", "Use Winograd's method for the convolutions that it speeds up.")
+    ] = None,
+    wait_for_device: Annotated[
+        bool | None, _switch("wait-for-device", "If the service has no worker for the target, wait.")
+    ] = None,
+    calibration: Annotated[Path | None, _path("Samples to calibrate on: arrays, images or text.")] = None,
+    validation: Annotated[Path | None, _path("Samples to judge the gates on.")] = None,
+    labels: Annotated[Path | None, _path("A CSV of file names and classes.")] = None,
+    tokenizer: Annotated[Path | None, _path("A tokenizer.json, for text.")] = None,
+    resize: Annotated[int | None, typer.Option(help="Scale an image's shorter side to this.")] = None,
+    crop: Annotated[str | None, typer.Option(help="center, or none to stretch.")] = None,
+    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")] = None,
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")] = None,
+    pixel_scale: Annotated[float | None, typer.Option(help="In place of 1/255.")] = None,
+    channel_order: Annotated[str | None, typer.Option(help="The model's: rgb or bgr.")] = None,
+    fuse: Annotated[bool | None, _switch("fuse-preprocessing", "The binary takes uint8 pixels.")] = None,
+    method: Annotated[str | None, typer.Option(help=f"{', '.join(specs.METHODS)}.")] = None,
+    symmetric: Annotated[bool | None, _switch("symmetric", "Give activations no zero point.")] = None,
+    per_channel: Annotated[bool | None, _switch("per-channel", "Scale weights by channel.")] = None,
+    equalize: Annotated[bool | None, _switch("equalize", "Even out the channels' ranges.")] = None,
+    bias_correction: Annotated[bool | None, _switch("bias-correction", "Undo the weights' mean error.")] = None,
+    layer_precisions: Annotated[Path | None, _path("A CSV of precisions by layer.", "--table")] = None,
+    min_cosine: Annotated[float | None, typer.Option(help="A gate on each output's median cosine.")] = None,
+    min_agreement: Annotated[float | None, typer.Option(help="A gate on the share of equal predictions.")] = None,
+    max_drop: Annotated[float | None, typer.Option(help="A gate on top-1: 0.01 is one point.")] = None,
+    min_int8_share: Annotated[
+        float | None, typer.Option(help="The share of integer work that the search must keep.")
+    ] = None,
+) -> Options:
+    """Only those that were given, by the names that `tensormill.compile` has for them."""
+    given = {name: value for name, value in locals().items() if name in specs.OPTIONS}
+    given |= {"shapes": parse_shapes(shape) or None, "input_names": input_name or None, "output_names": output_name or None}
+    images = {
+        "resize": resize,
+        "crop": crop,
+        "mean": mean and _numbers("--mean", mean),
+        "std": std and _numbers("--std", std),
+        "scale": pixel_scale,
+        "channel_order": channel_order,
+        "fuse": fuse,
+    }
+    options = read_config(config) if config else {}
+    if images := {name: value for name, value in images.items() if value is not None}:
+        given["preprocess"] = options.get("preprocess", {}) | images
+    return options | {name: value for name, value in given.items() if value is not None}
+
+
+def _numbers(flag: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
+    except ValueError:
+        raise InputError(f"{flag} is {text!r}", "write numbers with commas: 0.5,0.5,0.5") from None
+
+
+def read_config(path: Path) -> Options:
+    """Its paths start from its own folder."""
+    label = f"the configuration {str(path)!r}"
+    try:
+        found = tomllib.loads(read_text(path, "configuration").replace("\N{NO-BREAK SPACE}", " "))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{label} is not TOML: {error}", "put text in straight quotes, and write / in paths"
+        ) from None
+    options = {name.replace("-", "_"): value for name, value in found.items()}
+    if isinstance(images := options.get("preprocess"), dict):
+        options["preprocess"] = {name.replace("-", "_"): value for name, value in images.items()}
+    for name in options.keys() & _PATHS:
+        if isinstance(options[name], str):
+            options[name] = path.parent / Path(options[name].replace("\\", "/")).expanduser()
+        elif name != "layer_precisions":
+            raise InputError(f"{label}: {name} is {options[name]!r}", "give a path, in quotes")
+    try:
+        specs.require_known(options, [name for name in specs.OPTIONS if name != "name"])
+        for name, value in options.items():
+            field = JobSpec.DESCRIPTOR.fields_by_name[name]
+            if field.type == field.TYPE_BOOL and not isinstance(value, bool):
+                raise InputError(f"{name} is {value!r}", "write true or false, with no quotes")
+        specs.spec_of(options)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+    return options
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command all these flags, which reach it as its parameter `options`."""
+    shared = inspect.signature(_options).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+
+    @wraps(command)
+    def wrapped(**given: Any) -> None:
+        command(options=_options(**{name: given.pop(name) for name in shared}), **given)
+
+    every = sorted([*own, *shared.values()], key=lambda p: p.default is not p.empty)
+    wrapped.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+    return wrapped

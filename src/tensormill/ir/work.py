@@ -1,0 +1,39 @@
+"""How much arithmetic an op does, and in what precision."""
+
+import math
+
+from tensormill.ir import top
+from tensormill.ir.dtypes import HALVES
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
+
+
+def macs(op: Value) -> int:
+    """Multiply-accumulates in one run."""
+    if op.is_constant:
+        return 0
+    if isinstance(op, top.Convolution):
+        return op.size * math.prod(op.weight.shape[1:])
+    if isinstance(op, top.Matmul | top.IntMatmul):
+        return op.size * op.x.shape[-1]
+    if isinstance(op, top.Attention):
+        return op.size // op.shape[-1] * op.key.shape[-1] * (op.query.shape[-1] + op.shape[-1])
+    return 0
+
+
+def precision(op: Value) -> str:
+    """A product of stored halves counts as theirs, though it is summed in float32."""
+    if isinstance(op, top.IntConv | top.IntMatmul):
+        return "int8"
+    dtype = op.dtype
+    if isinstance(op, top.Conv | top.Matmul):
+        weight = op.operands[1]
+        while isinstance(weight, top.ViewOp | top.Cast) and weight.is_constant:
+            weight = weight.x
+        dtype = weight.dtype if weight.dtype in HALVES else dtype
+    return dtype.name.replace("float", "f")
+
+
+def int8_fraction(graph: Graph) -> float:
+    whole = sum(macs(op) for op in graph.values if precision(op) == "int8")
+    return whole and whole / sum(map(macs, graph.values))

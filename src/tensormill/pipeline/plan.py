@@ -1,0 +1,97 @@
+"""What each stage is asked, as far as the spec decides it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensormill import targets
+from tensormill.errors import InputError
+from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.jobs_pb2 import JobSpec
+from tensormill.v1.quantization_pb2 import Gates, Preprocessing, QuantizeOptions
+
+MIN_INT8_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The spec's target must be resolved. `describe` gives the blob of a digest."""
+
+    spec: JobSpec
+    describe: Callable[[str], pb.Blob]
+
+    def _is_on(self, switch: str) -> bool:
+        return getattr(self.spec, switch) or not self.spec.HasField(switch)  # type: ignore[arg-type]
+
+    def _blob(self, digest: str) -> pb.Blob | None:
+        return self.describe(digest) if digest else None
+
+    @property
+    def verify(self) -> bool:
+        return self._is_on("verify")
+
+    @property
+    def gates(self) -> Gates:
+        given = {field.name: value for field, value in self.spec.ListFields()}
+        return Gates(**{name: given.get(name) for name in Gates.DESCRIPTOR.fields_by_name})
+
+    @property
+    def quantizes(self) -> bool:
+        return self.spec.precision != "f32"
+
+    def check(self) -> None:
+        if (gates := self.gates.ListFields()) and not (self.spec.calibration or self.spec.validation):
+            raise InputError(
+                f"there is no data to judge {gates[0][0].name} on",
+                "give --calibration or --validation",
+            )
+
+    def importing(self) -> pb.ImportRequest:
+        spec = self.spec
+        external = {name: self.describe(digest) for name, digest in spec.external_data.items()}
+        return pb.ImportRequest(
+            model=pb.SourceModel(onnx=self.describe(spec.model), external_data=external),
+            options=pb.ModelOptions(
+                shapes=spec.shapes, input_names=spec.input_names, output_names=spec.output_names
+            ),
+            verify=self.verify,
+            inputs=self._blob(spec.inputs),
+        )
+
+    def data(self, role: str) -> pb.Data | None:
+        spec = self.spec
+        if not getattr(spec, role):
+            return None
+        preprocessing = Preprocessing()
+        preprocessing.CopyFrom(spec.preprocess)
+        # A table of labels is for the data that the gates are judged on.
+        is_judged = role == "validation" or not spec.validation
+        return pb.Data(
+            role=role,
+            name=spec.file_names.get(role, ""),
+            content=self.describe(getattr(spec, role)),
+            labels=self._blob(spec.labels) if is_judged else None,
+            tokenizer=self._blob(spec.tokenizer),
+            preprocessing=preprocessing,
+        )
+
+    def quantizing(self) -> QuantizeOptions:
+        """It holds the target's rules and not its name, so that like targets share the result."""
+        spec, rules = self.spec, targets.resolve(self.spec.target).int8
+        return QuantizeOptions(
+            precision=spec.precision,
+            method=spec.method or "auto",
+            symmetric=spec.symmetric or not rules.asymmetric,
+            per_channel=self._is_on("per_channel") and rules.per_channel,
+            equalize=self._is_on("equalize"),
+            bias_correction=self._is_on("bias_correction"),
+            layer_precisions=spec.layer_precisions,
+            min_int8_share=spec.min_int8_share if spec.HasField("min_int8_share") else MIN_INT8_SHARE,
+        )
+
+    def generating(self, modules: dict[str, pb.Module], precision: str) -> pb.CodegenRequest:
+        return pb.CodegenRequest(
+            modules=[pb.StageModule(stage=name, module=module) for name, module in modules.items()],
+            target=self.spec.target,
+            precision=precision,
+            options=pb.CodegenOptions(no_winograd=not self._is_on("winograd")),
+        )

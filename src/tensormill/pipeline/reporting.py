@@ -1,0 +1,129 @@
+"""Adds up the stages' replies to a report, and raises if that shows a build to be unusable."""
+
+from collections.abc import Sequence
+
+from tensormill.checks import scoring
+from tensormill.checks.compare import FAILED
+from tensormill.errors import AccuracyError, MismatchError
+from tensormill.messages import to_dict
+from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.quantization_pb2 import Gates
+from tensormill.v1.report_pb2 import Accuracy, Comparison, Difference, LayerReport, Report
+
+_OUR_FAULT = "this is a fault in tensormill: please report it with the model"
+_WINOGRAD = "for inputs with infinities or extreme outliers, compile with --no-winograd"
+_MISMATCHES = {
+    "import": (
+        "the imported model disagrees with ONNX Runtime",
+        "either tensormill's importer or ONNX Runtime is wrong there. Check that layer against"
+        " your framework: if ONNX Runtime is wrong, compile with --no-verify; if not, please"
+        " report it",
+    ),
+    "optimize": ("optimizing changed the model's results", _OUR_FAULT),
+    "binary": ("the binary disagrees with the optimized model", _OUR_FAULT),
+}
+_PRODUCTS = {"conv", "matmul", "int_conv", "int_matmul"}
+_BLAMED_LAYERS = 3
+
+
+def add_comparison(report: Report, comparison: Comparison) -> None:
+    report.comparisons.append(comparison)
+    if comparison.verdict == FAILED:
+        cause, next_step = _MISMATCHES[comparison.name]
+        if any(layer.kernel.startswith("winograd") for layer in report.layers):
+            next_step = f"{_WINOGRAD}; if that does not help, {next_step}"
+        raise MismatchError(f"{cause}: {comparison.detail}", next_step, to_dict(report))
+
+
+def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[LayerReport]) -> None:
+    """`chosen` are the quantizer's layers. One that has no kernel to itself comes last."""
+    signature, by_name = generated.manifest.signatures[0], {layer.name: layer for layer in chosen}
+    report.bundle_bytes, report.arena_bytes = generated.bundle.size, signature.arena_bytes
+    report.int8_mac_fraction = signature.int8_mac_fraction
+    report.inputs.extend(signature.inputs)
+    report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
+    for layer in signature.layers:
+        why = "the source model's type"
+        if layer.precision == "f32":
+            why = "as requested" if report.precision == "f32" else "it has no weights to quantize"
+        row = report.layers.add(
+            name=layer.name,
+            op=layer.op,
+            kernel=layer.kernel,
+            fused=layer.fused,
+            precision=layer.precision,
+            why=why,
+        )
+        if layer.main in by_name and _PRODUCTS & set(layer.fused):
+            row.MergeFrom(by_name[layer.main])
+    merged = {layer.name for layer in report.layers if layer.adjustable}
+    report.layers.extend(layer for layer in chosen if layer.name not in merged)
+
+
+def add_evaluation(report: Report, evaluated: pb.EvaluateReply) -> None:
+    report.ran_on, report.device = evaluated.ran_on, evaluated.device
+    if evaluated.HasField("latency_seconds"):
+        report.latency_seconds = evaluated.latency_seconds
+    for output, measured in zip(report.outputs, evaluated.outputs):
+        output.CopyFrom(measured)
+    for layer, result in zip(report.layers, evaluated.layers):
+        layer.seconds = result.seconds
+        if result.HasField("error"):
+            layer.error = result.error
+    add_comparison(report, evaluated.comparison)
+
+
+def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateReply) -> None:
+    report.float_bundle_bytes = bundle.size
+    if evaluated.HasField("latency_seconds") and evaluated.device == report.device:
+        report.float_latency_seconds = evaluated.latency_seconds
+        ratio = report.latency_seconds / max(evaluated.latency_seconds, 1e-12)
+        if report.precision == "int8" and ratio > 1:
+            report.warnings.append(
+                f"int8 takes {ratio:.2f} times as long as f32 on this device: unless the size"
+                " matters, use f32"
+            )
+
+
+def add_accuracy(report: Report, accuracy: Accuracy, gates: Gates, shortfall: str) -> None:
+    """`shortfall` is what the quantizer's search has to say, if it failed."""
+    report.accuracy.CopyFrom(accuracy)
+    report.accuracy.gates.extend(judged := scoring.judge(accuracy, gates))
+    if accuracy.measured_by == "binary":
+        for output, found in zip(report.outputs, accuracy.outputs):
+            output.cosine, output.sqnr_db = found.median_cosine, found.median_sqnr_db
+            output.max_error = found.max_error
+    missed = scoring.misses(judged)
+    cause = missed and f"on {accuracy.samples} {accuracy.data} samples, {missed}"
+    if report.precision == "int8" and not report.int8_mac_fraction:
+        cause = "nothing in the model could be quantized to int8"
+        next_step = "the report says why for each layer. Compile with --precision f32"
+    elif shortfall:
+        next_step = (
+            f"{shortfall}. Try a looser gate, another --method, a lower --min-int8-share, or"
+            " --precision f16"
+        )
+    else:
+        next_step = (
+            "calibrate on more data that is like the validation data, or keep the worst layers"
+            " in f32 with --save-table and --table"
+        )
+    if cause and (blame := _worst_layers(report)) and missed:
+        cause += f". {blame}"
+    if cause and gates.ListFields():
+        raise AccuracyError(cause, next_step, to_dict(report))
+    if cause:
+        report.warnings.append(f"{cause}: {next_step}")
+
+
+def _worst_layers(report: Report) -> str:
+    layers = [x for x in report.layers if x.adjustable and x.precision != "f32"]
+    ranked = [x for x in report.layers if x.HasField("sensitivity")]
+    if ranked:
+        worst = sorted({x.name: x for x in ranked}.values(), key=lambda x: -x.sensitivity)
+        named = (f"{x.name!r} (alone, it costs {x.sensitivity:.2g} of cosine)" for x in worst)
+    else:
+        worst = sorted((x for x in layers if x.HasField("cosine")), key=lambda x: x.cosine)
+        named = (f"{x.name!r} (cosine {x.cosine:.4f})" for x in worst)
+    listed = ", ".join(list(named)[:_BLAMED_LAYERS])
+    return listed and f"The worst layers are {listed}"

@@ -1,0 +1,62 @@
+"""The table of each layer's precision, as a CSV that a user can edit and pass back."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tensormill.errors import InputError
+from tensormill.files import PathLike, output_file
+from tensormill.text_files import read_text, rows_of
+
+FORMAT_VERSION = 1
+_TITLE = "# tensormill precision table, format"
+_COLUMNS = ("precision", "op", "cosine", "sensitivity", "why")
+# A spreadsheet would run a name that starts so, or turn it into a number or a date.
+_NEEDS_A_GUARD = re.compile(r"""^[-=+@'"#\s\d.]|\s$""")
+
+
+def write_table(path: PathLike, report: Mapping[str, Any]) -> None:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([[f"{_TITLE} {FORMAT_VERSION}".replace(",", ":")], ["layer", *_COLUMNS]])
+    for name, layer in {x["name"]: x for x in report["layers"] if x.get("adjustable")}.items():
+        cells = (layer.get(column, "") for column in _COLUMNS)
+        writer.writerow([_guarded(name), *(f"{x:.6g}" if isinstance(x, float) else _guarded(x) for x in cells)])
+    with output_file(path) as file:
+        file.write(text.getvalue().encode("utf-8-sig"))
+
+
+def _guarded(text: str) -> str:
+    return f"'{text}'" if _NEEDS_A_GUARD.search(text) else text
+
+
+def _unguarded(cell: str) -> str:
+    """A spreadsheet may have taken the first mark for its own."""
+    inner = cell[:-1].removeprefix("'")
+    return inner if cell.endswith("'") and _NEEDS_A_GUARD.search(inner) else cell
+
+
+def read_table(path: PathLike) -> dict[str, str]:
+    """Precisions by layer. A row with none is left to the search."""
+    label = f"the table {str(path)!r}"
+    rows = rows_of(read_text(path, "table"), label)
+    for _, cells in rows:
+        found = re.match(r"# tensormill precision table\W+format (\d{1,9})", cells[0])
+        if found and int(found[1]) > FORMAT_VERSION:
+            raise InputError(f"{label} has format {found[1]}", "upgrade tensormill")
+    rows = [(line, cells) for line, cells in rows if not cells[0].startswith("#")]
+    header = [cell.lower() for cell in rows[0][1]] if rows else []
+    if "layer" not in header or "precision" not in header:
+        raise InputError(
+            f"{label} has no columns 'layer' and 'precision'", "start from one that --save-table wrote"
+        )
+    table: dict[str, str] = {}
+    for line, cells in rows[1:]:
+        row = dict(zip(header, cells))
+        if "precision" not in row:
+            raise InputError(f"line {line} of {label} is cut short", "give it a layer and a precision")
+        name, precision = _unguarded(row.get("layer", "")), row["precision"].lower()
+        if precision not in ("", "auto") and table.setdefault(name, precision) != precision:
+            raise InputError(f"line {line} of {label} gives {name!r} a second precision", "keep one")
+    return table

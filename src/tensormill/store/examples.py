@@ -1,0 +1,66 @@
+"""Samples with their float outputs, in blobs that are small enough to map one at a time."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+
+from tensormill.store.arrays import get_arrays, put_arrays
+from tensormill.store.blobs import BlobStore
+from tensormill.tensors import Array, Tensors
+from tensormill.v1.stages_pb2 import Examples
+
+_CHUNK_BYTES = 16 << 20
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Example:
+    inputs: Tensors
+    outputs: Tensors
+    # A class or `UNLABELLED` for each row of the batch. Rows that only fill it up have none.
+    labels: Array
+
+
+def write_examples(blobs: BlobStore, examples: Iterable[Example]) -> Examples:
+    written, count = Examples(), 0
+    pending: Tensors = {}
+    size = 0
+
+    def flush() -> None:
+        written.chunks.add(blob=put_arrays(blobs, pending), count=count)
+        pending.clear()
+
+    for example in examples:
+        parts = {"in": example.inputs, "out": example.outputs, "labels": {"": example.labels}}
+        for part, arrays in parts.items():
+            # The position keeps the order, which the blob does not.
+            for position, (name, array) in enumerate(arrays.items()):
+                pending[f"{count}/{part}/{position}/{name}"] = array
+                size += array.nbytes + len(name) + 100
+        count += 1
+        if size >= _CHUNK_BYTES:
+            flush()
+            count = size = 0
+    if count:
+        flush()
+    return written
+
+
+def count_of(examples: Examples) -> int:
+    return sum(chunk.count for chunk in examples.chunks)
+
+
+def read_examples(
+    blobs: BlobStore, examples: Examples, wanted: Container[int] | None = None
+) -> Iterator[Example]:
+    """All of them, or those at these positions."""
+    first = 0
+    for chunk in examples.chunks:
+        picks = [i for i in range(chunk.count) if wanted is None or first + i in wanted]
+        first += chunk.count
+        arrays = get_arrays(blobs, chunk.blob) if picks else {}
+        parts: dict[tuple[int, str], Tensors] = {}
+        for key in sorted(arrays, key=lambda key: int(key.split("/")[2])):
+            index, part, _, name = key.split("/", 3)
+            parts.setdefault((int(index), part), {})[name] = arrays[key]
+        for i in picks:
+            yield Example(parts.get((i, "in"), {}), parts[i, "out"], parts[i, "labels"][""])

@@ -1,0 +1,62 @@
+"""Text and tables, as editors and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import unicodedata
+
+from tensormill.errors import InputError
+from tensormill.files import PathLike, open_file, refuse_lfs_pointer
+
+MAX_TEXT_BYTES = 256 << 20
+# UTF-32's marks start as UTF-16's do, so they come first.
+_MARKS = [
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+]
+_DELIMITERS = ",;\t"
+
+
+def decode(data: bytes, label: str) -> str:
+    """With every line ending as "\\n"."""
+    refuse_lfs_pointer(data[:64], label)
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{label} is over {MAX_TEXT_BYTES >> 20} MiB", "give a part of it")
+    encodings = [name for marks, name in _MARKS if data.startswith(marks)]
+    if not encodings and b"\0" in data[:2]:
+        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
+    for encoding in encodings or ["utf-8", "cp1252"]:
+        try:
+            text = data.decode(encoding).lstrip("\ufeff").rstrip("\0\x1a")
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError(f"{label} is not text", "save it as UTF-8 text, or from a spreadsheet as CSV")
+
+
+def read_text(path: PathLike, what: str) -> str:
+    with open_file(path, what) as file:
+        return decode(file.read(MAX_TEXT_BYTES + 1), f"{what} {str(path)!r}")
+
+
+def comparable(name: str) -> str:
+    """macOS spells accents in file names in another way than editors do."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def rows_of(text: str, label: str) -> list[tuple[int, list[str]]]:
+    """The line number and the cells of each row that has any. The delimiter is found out."""
+    lines = text.split("\n")
+    if lines[0].strip('"').lower().startswith("sep="):  # as Excel may write
+        lines[0] = ""
+    first = next((line for line in lines if line.strip(_DELIMITERS + " ") and not line.lstrip('"').startswith("#")), "")
+    delimiter = max(_DELIMITERS, key=lambda d: (len(next(csv.reader([first[:4096]], delimiter=d), [])), d != ","))
+    # In tab-separated sentences a quotation mark is just that, unless the first row has them too.
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL
+    reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=False)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num} of {label}: {error}", "check its quotes") from None
+    return [(line, cells) for line, cells in rows if any(cells)]
