@@ -1,23 +1,34 @@
 #!/bin/sh
 # Compiles a model on a service with curl and jq alone, and exits as `tensormill compile` would.
-#   compile-with-curl.sh model.onnx model.mill ['{"target": "cpu:aarch64"}']
-# It reads TENSORMILL_SERVER and TENSORMILL_TOKEN, and prints the report.
+# It reads TENSORMILL_SERVER, TENSORMILL_TOKEN and TENSORMILL_CA_FILE, and prints the report.
 set -eu
-model=$1 output=$2
+if [ $# -lt 2 ] || [ ! -f "$1" ]; then
+  echo "usage: $0 MODEL.onnx OUT.mill [SPEC_AS_JSON], where the model is a file" >&2
+  exit 2
+fi
+model=$1 output=$2 id=
 # Without wait_for_device, a binary that no worker could run would pass unchecked.
 spec=$(printf %s "${3:-null}" | jq -c '{wait_for_device: true} + .') || exit 2
-jobs=${TENSORMILL_SERVER:-http://localhost:8470}/v1/jobs
+server=${TENSORMILL_SERVER:-http://localhost:8470}
+jobs=${server%/}/v1/jobs
 answer=$(mktemp)
-trap 'rm -f "$answer"' EXIT
+[ -z "${TENSORMILL_CA_FILE:-}" ] || export CURL_CA_BUNDLE="$TENSORMILL_CA_FILE"
 
 # Leaves the body in $answer. The token goes by standard input, where `ps` does not show it.
 call() {
-  status=$(printf 'Authorization: Bearer %s\n' "${TENSORMILL_TOKEN:-none}" |
-    curl -sS --retry 8 --retry-all-errors -H @- -o "$answer" -w '%{http_code}' "$@") || exit 1
+  status=$(printf 'Authorization:%s\n' "${TENSORMILL_TOKEN:+ Bearer $TENSORMILL_TOKEN}" |
+    curl -sS --retry "$retries" --retry-all-errors -H @- -o "$answer" -w '%{http_code}' "$@") || exit 1
   case $status in 2??) return ;; esac
   jq -r '"error: " + .error' "$answer" >&2 || true
   case $status in 429 | 5??) exit 1 ;; *) exit 2 ;; esac
 }
+trap 'rm -f "$answer"' EXIT
+trap 'retries=0; [ -z "$id" ] || call -X POST "$jobs/$id:cancel"; exit 143' INT TERM
+
+# A wrong address fails at once. After that, an outage of some minutes is sat out.
+retries=0
+call "$jobs?page_size=1"
+retries=8
 
 # The key makes a retried request give the same job.
 key=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
@@ -25,8 +36,12 @@ quoted=$(printf %s "$model" | sed 's/["\\]/\\&/g')
 call -H "Idempotency-Key: $key" --form-string "spec=$spec" -F "model=@\"$quoted\"" "$jobs"
 id=$(jq -r .id "$answer")
 
+said=
 until jq -e 'has("exit_code")' "$answer" >/dev/null; do
-  call "$jobs/$id?wait=30"
+  now="job $id: $(jq -r .message "$answer")"
+  [ "$now" = "$said" ] || printf '%s\n' "$now" >&2
+  said=$now
+  call "$jobs/$id?wait=5"
 done
 code=$(jq .exit_code "$answer")
 if [ "$code" != 0 ]; then

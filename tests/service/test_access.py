@@ -116,6 +116,12 @@ def test_tokens_are_stored_hashed_and_can_be_revoked(service, module_cluster):
         assert (refused.returncode, "revoked" in refused.stderr) == (2, True)
 
 
+def test_tokens_in_a_folder_that_no_service_uses_do_not_pass_in_silence(tmp_path):
+    flags = ["--data-dir", tmp_path / "typo"]
+    assert (cli("tokens", "list", *flags).returncode, (tmp_path / "typo").exists()) == (2, False)
+    assert "warning: no service has used" in cli("tokens", "create", *flags).stderr
+
+
 def test_it_will_not_listen_beyond_loopback_without_tokens(tmp_path):
     done = cli("serve", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
     assert (done.returncode, "tensormill tokens create" in done.stderr) == (2, True)

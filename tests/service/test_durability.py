@@ -97,6 +97,7 @@ def test_a_stage_server_is_killed(service, stages, name):
         stages[name].kill()
     eventually(lambda: not is_alive(child))
     eventually(lambda: any("which is down" in job.status()["message"] for job in jobs))
+    service.wait_for(f"the {name} server at {stages[name].address} does not answer")
     stages[name].start_again()
     assert_all_succeed(jobs)
     assert any(job.status()["interruptions"] for job in jobs)

@@ -60,6 +60,7 @@ def test_it_compiles_the_example_restarts_its_parts_and_stops_cleanly(cluster):
         ),
         (["--redis", "127.0.0.1:{free}"], 2, "not a Redis address"),
         (["--blobs", "gs://bucket"], 2, "s3://bucket/prefix"),
+        (["--blobs", "s3:/bucket"], 2, "s3://bucket/prefix"),
         (["--stage", "frontend"], 2, "SERVICE=HOST:PORT"),
         (["--tls-cert", DIGITS, "--tls-key", DIGITS], 2, "cannot use the certificate"),
         (["--retention-days", "nan"], 2, "above 0"),

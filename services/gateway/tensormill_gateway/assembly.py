@@ -1,5 +1,6 @@
 """Opens the stores, and connects the gateway's parts to each other."""
 
+import threading
 from dataclasses import dataclass
 
 from tensormill.errors import InputError
@@ -39,6 +40,8 @@ class Gateway:
         self.keeper.enrol()
         self.queue.start(self.runner.run, concurrency)
         self.keeper.start()
+        for server in self.runner.means.servers.values():
+            threading.Thread(target=server.log_if_down, daemon=True).start()
 
     def stop_jobs(self) -> None:
         self.keeper.stop()

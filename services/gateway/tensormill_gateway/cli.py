@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -71,6 +71,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run the compile service: the gateway, the stage servers and a worker."""
+    if port and port == grpc_port:
+        raise InputError(f"--port and --grpc-port are both {port}", "give each a port of its own")
     if stage_ca_file:
         network.trusting(stage_ca_file)
     memory = ["--memory-limit-gb", str(memory_limit_gb)] if memory_limit_gb else []
@@ -106,11 +108,21 @@ tokens = typer.Typer(
 )
 
 
-def _store(data_dir: Path | None, database: str | None) -> "Tokens":
-    from tensormill_gateway.stores.database import Database
+def _store(data_dir: Path | None, database: str | None, may_create: bool = False) -> "Tokens":
+    """It names the database, since a token in the wrong one would leave a service open."""
+    from tensormill_gateway.stores.database import SQLITE_FILE, Database
     from tensormill_gateway.stores.tokens import Tokens
 
-    return Tokens(Database(database or None, Path() if database else data_folder(data_dir)))
+    folder = data_folder(data_dir, make=may_create and not database)
+    same = "give the same --data-dir or --database as to `tensormill serve`"
+    if not (database or may_create or (folder / SQLITE_FILE).exists()):
+        raise InputError(f"there is no service's database in {str(folder)!r}", same)
+    opened = Database(database or None, folder)
+    if opened.is_new:
+        display.warn(f"no service has used {opened} yet. For one that is running, {same}")
+    else:
+        display.note(f"the database is {opened}")
+    return Tokens(opened)
 
 
 @tokens.command()
@@ -119,7 +131,7 @@ def create(
         str | None,
         typer.Option(help="By default, 'default' for a user, and every team for a worker."),
     ] = None,
-    role: Annotated[Literal["user", "worker"], typer.Option()] = "user",
+    role: Annotated[str, typer.Option(help="user or worker.")] = "user",
     label: Annotated[str, typer.Option(help="What it is for.")] = "",
     data_dir: DataDirOption = None,
     database: DatabaseOption = None,
@@ -129,10 +141,12 @@ def create(
 
     if team is not None and not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", team):
         raise InputError(f"the team is {team!r}", "use up to 64 of a-z, 0-9, '.', '_' and '-'")
+    if role not in list(Role):
+        raise InputError(f"the role is {role!r}", "give user or worker")
     if not label.isprintable():
         raise InputError(f"the label is {label!r}", "give one line of text")
     team = team or (DEFAULT_TEAM if role == "user" else None)
-    issued = _store(data_dir, database).create(Role(role), team, label)
+    issued = _store(data_dir, database, may_create=True).create(Role(role), team, label)
     display.note(f"token {issued.id} is for a {role} of {f'team {team}' if team else 'every team'}")
     print(issued.token)
 
@@ -169,3 +183,4 @@ def revoke(
 ) -> None:
     """Refuse a token from now on."""
     _store(data_dir, database).revoke(id)
+    display.note(f"token {id} is revoked")

@@ -51,12 +51,13 @@ def stage_addresses(flags: list[str]) -> dict[str, str]:
     return addresses
 
 
-def data_folder(given: Path | None) -> Path:
+def data_folder(given: Path | None, make: bool = True) -> Path:
     """It is made if it is missing, for this user alone."""
     default = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "tensormill")
     folder = (given or default).expanduser().absolute()
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if make:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(
             f"cannot make the data folder {str(folder)!r}: {error.strerror}",

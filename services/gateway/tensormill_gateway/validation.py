@@ -53,7 +53,7 @@ def job_spec(given: JobSpec) -> JobSpec:
     if not spec.model:
         raise InputError(
             "the request has no model",
-            "send the file as the form part 'model', or give its blob's SHA-256 as 'model'",
+            "give its blob's SHA-256 as 'model'. Over REST, the file can be the form part 'model'",
         )
     spec.model = digest(spec.model, "the model")
     spec.inputs = spec.inputs and digest(spec.inputs, "inputs")

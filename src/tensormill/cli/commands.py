@@ -28,7 +28,6 @@ from tensormill.cli.options import (
     check_output,
     parse_shapes,
 )
-from tensormill.client.service import Client
 from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
 from tensormill.files import read_npz, write_npz
 from tensormill.messages import to_dict
@@ -112,7 +111,7 @@ def compile_model(
             return api.compile(model, target, precision, **options, _progress=progress)
 
     def there() -> api.Build:
-        client = Client(server, token, ca_file=ca_file)
+        client = jobs.connect(server, token, ca_file)
         with display.progress("uploading"):
             job = client.submit(
                 model, target, precision, **options, wait_for_device=wait_for_device

@@ -72,6 +72,10 @@ def note(text: str) -> None:
     _say(text, "cyan", "note: ", stderr=True)
 
 
+def warn(text: str) -> None:
+    _say(text, "yellow", "warning: ", stderr=True)
+
+
 @contextmanager
 def progress(at_first: str = "reading the model") -> Iterator[Progress]:
     """A line for each stage that ends, and on a terminal, a spinner for the one under way."""
@@ -99,7 +103,7 @@ def remarks(report: Data, verify: bool) -> None:
     for comparison in report["comparisons"]:
         if verify and comparison["verdict"] != PASSED:
             what = f"{_COMPARED[comparison['name']]}: {comparison['verdict'].replace('-', ' ')}"
-            _say(f"{what}: {comparison['detail']}", "yellow", "warning: ", stderr=True)
+            warn(f"{what}: {comparison['detail']}")
 
 
 def summary(report: Data, output: str) -> None:
@@ -149,7 +153,7 @@ def findings(reply: Data) -> None:
         next_step = (
             "check again once these are dealt with" if reply["unsupported"] else "give --shape"
         )
-        _say(f"{unsure}: {next_step}", "yellow", "warning: ", stderr=True)
+        warn(f"{unsure}: {next_step}")
     table("", ((node["op"], node["name"], node["reason"]) for node in reply["unsupported"]))
     if not reply["unsupported"]:
         _say(f"No unsupported node among {reply['nodes']}", "green")

@@ -30,6 +30,12 @@ app = typer.Typer(no_args_is_help=True, help="List and manage the jobs on a serv
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 
 
+def connect(server: str | None, token: str | None, ca_file: Path | None) -> Client:
+    client = Client(server, token, ca_file=ca_file)
+    client._connection.on_outage = display.warn
+    return client
+
+
 def follow(job: Job, owned: bool) -> Build:
     """Show a job's progress until it ends. Leaving early cancels it, if it is ours."""
     shown = set()  # a job that starts over passes its stages again
@@ -46,8 +52,10 @@ def follow(job: Job, owned: bool) -> Build:
                 elif event.stage:
                     progress(event.stage, None)
     except (KeyboardInterrupt, SystemExit):
-        if owned:
-            job._abandon()
+        if owned and job._abandon():
+            display.note(f"job {job.id} is cancelled")
+        else:
+            display.note(f"job {job.id} goes on: `tensormill jobs cancel {job.id}` stops it")
         raise
     return job.wait()
 
@@ -82,7 +90,7 @@ def list_jobs(
     json: JsonOption = False,
 ) -> None:
     """List your team's jobs, newest first."""
-    jobs = Client(server, token, ca_file=ca_file).jobs(state or (), target, name)
+    jobs = connect(server, token, ca_file).jobs(state or (), target, name)
     (display.json if json else display.jobs)(list(islice(jobs, limit)))
 
 
@@ -95,7 +103,7 @@ def show(
     json: JsonOption = False,
 ) -> None:
     """Show a job's state, its stages and its error."""
-    status = Client(server, token, ca_file=ca_file).job(job).status()
+    status = connect(server, token, ca_file).job(job).status()
     (display.json if json else display.job)(status)
 
 
@@ -108,9 +116,11 @@ def cancel(
     json: JsonOption = False,
 ) -> None:
     """Stop a job."""
-    found = Client(server, token, ca_file=ca_file).job(job)
+    found = connect(server, token, ca_file).job(job)
     found.cancel()
-    (display.json if json else display.job)(found.status())
+    if (status := found.status())["state"] != "CANCELLED":
+        display.note("the job had already ended")
+    (display.json if json else display.job)(status)
 
 
 @app.command()
@@ -121,7 +131,7 @@ def delete(
     ca_file: CaFileOption = None,
 ) -> None:
     """Remove a job that has ended, with its report and its bundle."""
-    Client(server, token, ca_file=ca_file).job(job).delete()
+    connect(server, token, ca_file).job(job).delete()
 
 
 @app.command()
@@ -137,7 +147,7 @@ def download(
 ) -> None:
     """Wait for a job and save its result. It exits as `compile` does."""
     check_output(output)
-    found = Client(server, token, ca_file=ca_file).job(job)
+    found = connect(server, token, ca_file).job(job)
     status = found.status()
     if status["kind"] == "COMPILE":
         deliver(lambda: follow(found, owned=False), output, status["spec"]["verify"], json)
@@ -182,7 +192,7 @@ def rerun(
         "winograd": winograd,
         "wait_for_device": wait_for_device,
     }
-    earlier = Client(server, token, ca_file=ca_file).job(job)
+    earlier = connect(server, token, ca_file).job(job)
     again = earlier.rerun(**{key: value for key, value in options.items() if value is not None})
     deliver(lambda: follow(again, owned=True), output, again.status()["spec"]["verify"], json)
 
@@ -201,7 +211,7 @@ def run(
 ) -> None:
     """Run a job's bundle once, on one of the service's workers."""
     check_output(output, inputs)
-    found = Client(server, token, ca_file=ca_file).job(job)
+    found = connect(server, token, ca_file).job(job)
     found._succeeded(None)
     if not inputs and found._report()["inputs"]:
         raise InputError("the model takes inputs", "give them with --inputs FILE.npz")

@@ -38,6 +38,7 @@ class Connection:
         self.url, self._patience = str(base).rstrip("/"), patience
         # Until then, silence more likely means a wrong address than an outage.
         self._has_answered = False
+        self.on_outage: Callable[[str], object] = lambda _: None
         headers = {"User-Agent": f"tensormill/{product_version()}"}
         if token := checked_token(token, "the token"):
             headers["Authorization"] = f"Bearer {token}"
@@ -58,6 +59,9 @@ class Connection:
             try:
                 return attempt()
             except Outage as outage:
+                if deadline is None and self._has_answered and self._patience:
+                    cause = str(outage).partition("\n")[0]
+                    self.on_outage(f"{cause}; trying again for up to {self._patience:g} s")
                 deadline = deadline or time.monotonic() + self._patience
                 if not self._has_answered or start >= deadline or not self._patience:
                     raise outage from None
@@ -76,10 +80,14 @@ class Connection:
         except httpx2.RequestError as error:
             cause = f"cannot reach {self.url}: {str(error) or type(error).__name__}"
             if "CERTIFICATE_VERIFY_FAILED" in cause:
-                raise Error(cause, "name the certificate's authority with --ca-file") from None
-            raise Outage(
-                cause, "check the address, and that `tensormill serve` is running there"
-            ) from None
+                advice = (
+                    "use a name that the certificate has, and name its authority with --ca-file"
+                )
+                raise Error(cause, advice) from None
+            advice = "check the address, and that `tensormill serve` is running there"
+            if not self._has_answered and "refused" not in cause:
+                advice += ". Use its REST port, and https:// exactly if it has TLS"
+            raise Outage(cause, advice) from None
 
     def call(
         self,

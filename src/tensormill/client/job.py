@@ -39,7 +39,7 @@ class Job:
     """A job on a service, from `Client.submit` or `Client.job`."""
 
     def __init__(self, connection: "Connection", id: str) -> None:
-        if not specs.text("the job's id", id).strip(". "):
+        if not specs.text("the job's id", id).strip(". ") or "/" in id:
             raise InputError(f"the job's id is {id!r}", "`tensormill jobs list` shows the ids")
         self._connection, self.id = connection, id.strip()
         self._path = f"/v1/jobs/{quote(self.id, safe='')}"
@@ -115,10 +115,11 @@ class Job:
             run._abandon()
             raise
 
-    def _abandon(self) -> None:
+    def _abandon(self) -> bool:
         """Cancel if that can be done at once, for a caller that is on its way out."""
         with suppress(Error), self._connection.stream("POST", f"{self._path}:cancel", timeout=3):
-            pass
+            return True
+        return False
 
     def _get(self, wait: float = 0) -> pb.Job:
         return self._connection.call("GET", self._path, pb.Job, params={"wait": f"{wait:.3f}"})

@@ -16,7 +16,7 @@ from tensormill_gateway.rest.guard import Guard, problem
 from tensormill_gateway.service import Service
 
 _DESCRIPTION = "Compiles machine-learning models to fast, checked binaries."
-_SEE_DOCS = "see /docs"
+_SEE_DOCS = "the service describes its API at /docs"
 
 
 def public_app(service: Service) -> FastAPI:
@@ -53,7 +53,8 @@ def _finished(app: FastAPI, service: Service) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def bad_route(request: Request, error: HTTPException) -> Response:
         if error.status_code == NotFound.status:
-            return problem(NotFound("there is no such route", _SEE_DOCS))
+            cause = f"the service has no route {request.scope['path'][:200]!r}"
+            return problem(NotFound(cause, f"give clients the address with no path; {_SEE_DOCS}"))
         response = problem(InputError(error.detail.lower(), _SEE_DOCS), error.status_code)
         if error.status_code == 405:
             response.headers["Allow"] = _methods_of(request.scope["path"]) or "GET, HEAD"

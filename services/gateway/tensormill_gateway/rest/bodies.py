@@ -17,6 +17,7 @@ from tensormill_gateway.refusals import TooLarge
 from tensormill_gateway.validation import MAX_MESSAGE_BYTES
 
 T = TypeVar("T")
+_CHECK = "check its quotes and commas"
 
 
 def stream(request: Request, limit: int, refusal: TooLarge) -> AsyncIterator[bytes]:
@@ -31,16 +32,16 @@ def too_much_json(limit: int = MAX_MESSAGE_BYTES) -> TooLarge:
     return TooLarge(f"the JSON is over {limit >> 20} MiB", "send files as blobs, or as form parts")
 
 
-def parse_json(data: bytes | bytearray, label: str) -> Any:
+def parse_json(data: bytes | bytearray, label: str, advice: str = _CHECK) -> Any:
     try:
         return json.loads(data)
     except (RecursionError, ValueError) as error:
-        raise InputError(f"{label} is not JSON: {error}", "check its quotes and commas") from None
+        raise InputError(f"{label} is not JSON: {error}", advice) from None
 
 
-async def read_json(request: Request, limit: int = MAX_MESSAGE_BYTES) -> Any:
+async def read_json(request: Request, limit: int = MAX_MESSAGE_BYTES, advice: str = _CHECK) -> Any:
     data = b"".join([chunk async for chunk in stream(request, limit, too_much_json(limit))])
-    return parse_json(data or b"{}", "the body")
+    return parse_json(data or b"{}", "the body", advice)
 
 
 async def while_connected(request: Request, wait: Awaitable[T]) -> T:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from tensormill.errors import InputError
 from tensormill_gateway.service import Service
 
 
@@ -21,6 +22,16 @@ async def _user(request: Request) -> str:
 async def _worker(request: Request) -> str | None:
     tokens = (await _service(request)).tokens
     return await to_thread(tokens.worker, request.headers.get("authorization", ""))
+
+
+async def refuse_unknown_query(request: Request) -> None:
+    """Or `?target=...` on a submit would build for another target in silence."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if unknown := [name for name in request.query_params if name not in known]:
+        raise InputError(
+            f"this route has no parameter {unknown[0][:80]!r}",
+            f"use {', '.join(known)}" if known else "a job's options go in its spec",
+        )
 
 
 TheService = Annotated[Service, Depends(_service)]

@@ -17,6 +17,7 @@ from tensormill_gateway.validation import MAX_MESSAGE_BYTES
 _SPEC = "spec"
 _AS_CURL_DOES = "send it as curl -F model=@model.onnx does"
 _MAX_PARTS = 10_000
+_LONGEST_PATH = 4096
 
 
 @dataclass
@@ -117,6 +118,7 @@ class Form(Generic[M]):
     def _add(self, data: bytes, start: int, end: int) -> None:
         if self._part.upload:
             self._part.upload.write(data[start:end])
+            self._part.text += data[start : min(end, start + _LONGEST_PATH - len(self._part.text))]
             return
         self._part.text += data[start:end]
         if len(self._part.text) > MAX_MESSAGE_BYTES:
@@ -128,6 +130,12 @@ class Form(Generic[M]):
             self._spec = from_dict(self._kind, parse_json(part.text or b"{}", "spec"), "spec")
             self._check(self._spec)
         else:
+            text = part.text.decode(errors="replace")
+            if part.filename is None and text and text.isprintable() and "\ufffd" not in text:
+                raise InputError(
+                    f"the part {part.name!r} is the text {text[:80]!r}, not a file",
+                    f"put @ before the path, as in curl -F {part.name}=@FILE",
+                )
             blob = part.upload.finish()
             part.upload.close()
             if self._is_map(part.name):

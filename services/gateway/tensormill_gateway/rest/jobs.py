@@ -7,8 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import BeforeValidator
 
 from tensormill.messages import M, from_dict, to_dict
 from tensormill.v1 import jobs_pb2 as pb
@@ -18,12 +19,12 @@ from tensormill_gateway.receiving import receive
 from tensormill_gateway.refusals import Refusal, WrongMediaType
 from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.bodies import answer
-from tensormill_gateway.rest.callers import Team, TheService
+from tensormill_gateway.rest.callers import Team, TheService, refuse_unknown_query
 from tensormill_gateway.rest.forms import Form
 from tensormill_gateway.rest.schema import BINARY, form_of, json_of, of, route
 from tensormill_gateway.service import MAX_WAIT_SECONDS, Service
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], dependencies=[Depends(refuse_unknown_query)])
 Key = Annotated[
     str,
     Header(
@@ -31,7 +32,9 @@ Key = Annotated[
         description="A second request with the same key gives the first one's job.",
     ),
 ]
-State = Literal["QUEUED", "RUNNING", "SUCCEEDED", "FAILED", "CANCELLED"]
+State = Annotated[
+    Literal["QUEUED", "RUNNING", "SUCCEEDED", "FAILED", "CANCELLED"], BeforeValidator(str.upper)
+]
 _MODEL_FILES = {
     "model": BINARY | {"description": "The ONNX file."},
     "external_data": {
@@ -66,7 +69,8 @@ async def _read(
         raise WrongMediaType(
             f"the body is {media[:80]!r}", f"send a form with the part {files[0]!r}, or JSON"
         )
-    return from_dict(kind, await bodies.read_json(request), "the body"), ""
+    advice = f"check its quotes and commas, or send a file as curl -F {files[0]}=@FILE does"
+    return from_dict(kind, await bodies.read_json(request, advice=advice), "the body"), ""
 
 
 def _accepted(job: pb.Job) -> Response:

@@ -48,6 +48,7 @@ async def list_workers(service: TheService, team: Team) -> Response:
     return answer(pb.WorkerList(workers=await to_thread(service.workers.serving, team)))
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", tags=["service"], **route(pb.Health, 403, 503, public=True))
 async def check_health(service: TheService) -> Response:
     """Whether this gateway can take jobs, which is whether its database answers."""

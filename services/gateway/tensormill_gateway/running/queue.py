@@ -31,7 +31,8 @@ def _worth_logging(record: logging.LogRecord) -> bool:
     record.msg, record.args = record.getMessage().partition("\n")[0], ()
     if record.exc_info and isinstance(record.exc_info[1], sa.exc.OperationalError):
         record.exc_info = None
-    return not record.msg.startswith("Asyncio task cancelled") and "Traceback" not in record.msg
+    routine = ("Asyncio task cancelled", "Database connection failed", "Connection error")
+    return not record.msg.startswith(routine) and "Traceback" not in record.msg
 
 
 class JobQueue:

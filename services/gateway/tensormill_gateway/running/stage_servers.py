@@ -17,6 +17,7 @@ from tensormill.messages import digests_in
 from tensormill.pipeline import stages
 from tensormill.pipeline.failures import Interrupted, reply_of
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
+from tensormill.serving.logs import log
 from tensormill.v1.stage_server_pb2 import DescribeRequest, Description, Part
 from tensormill.v1.stage_server_pb2_grpc import StagesStub
 from tensormill.v1.stages_pb2 import Call, Outcome
@@ -40,7 +41,7 @@ class StageServer:
     """The gateway's connection to one."""
 
     def __init__(self, name: str, address: str, token: str, authority: Path | None) -> None:
-        self.name = name
+        self.name, self._address, self._was_down = name, address, False
         if authority:
             credentials = grpc.ssl_channel_credentials(authority.read_bytes())
             self.channel = grpc.secure_channel(address, credentials, _CHANNEL)
@@ -59,7 +60,21 @@ class StageServer:
             if error.code() in _MISCONFIGURED:
                 raise self.failure(error) from None
             return None
+        self._was_down = False
         return description
+
+    def log_if_down(self) -> None:
+        """Only a call that does not wait is told why, such as a wrong port or certificate."""
+        try:
+            self.stub.Describe(DescribeRequest(), timeout=3, metadata=self.metadata)
+        except grpc.RpcError as error:
+            if not self._was_down:
+                log.warning(
+                    "the %s server at %s does not answer: %s. If it is running, check --stage,"
+                    " --stage-token, and that --stage-ca-file is given exactly if it uses TLS",
+                    *(self.name, self._address, error.details()),
+                )
+            self._was_down = True
 
     def is_down(self) -> bool:
         with suppress(Error):  # one that refuses is up, and its jobs should fail with the cause
@@ -87,6 +102,7 @@ class OnServers:
     def versions(self, stage: Stage[Request, Reply]) -> list[str]:
         server = self._server(stage)
         if (description := server.describe(seconds=3)) is None:
+            server.log_if_down()
             raise MustWait(server.name, f"waiting for the {server.name} server, which is down")
         if stage.name not in description.versions:
             raise server.misconfigured(f"it has no stage {stage.name!r}")

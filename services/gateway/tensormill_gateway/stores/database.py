@@ -48,11 +48,15 @@ class Database:
         try:
             self.settings = self._prepare()
         except sa.exc.DBAPIError as error:
-            where = self.engine.url.set(drivername=self.engine.name, query={})
             raise Error(
-                f"cannot open the database {where}: {_cause(error)}",
+                f"cannot open the database {self}: {_cause(error)}",
                 "check the address, and that the database exists and can be written to",
             ) from None
+
+    def __str__(self) -> str:
+        """Without the password."""
+        url = self.engine.url
+        return str(url.database if self.is_sqlite else url.set(drivername="postgresql", query={}))
 
     def rows(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
         with self._translating(), self._reader.connect() as connection:
@@ -120,7 +124,8 @@ class Database:
         table = tables.settings
         with self._begin() as connection:
             self.take_turns(connection, "tensormill schema")
-            if not sa.inspect(connection).has_table(table.name):
+            self.is_new = not sa.inspect(connection).has_table(table.name)
+            if self.is_new:
                 tables.metadata.create_all(connection)
                 fresh = {
                     "format_version": str(tables.FORMAT_VERSION),

@@ -226,7 +226,7 @@ class Jobs:
             if not self.blobs.find_in(connection, team, digest, job.id):
                 raise MissingBlob(
                     f"the service does not have the blob {digest}",
-                    f"upload it first, with PUT /v1/blobs/{digest}, or submit the model again",
+                    "upload it first, with PUT /v1/blobs/SHA256 or UploadBlob, or submit it again",
                 )
 
     def _save(self, connection: sa.Connection, edit: Edit, revision: int) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -35,7 +36,7 @@ class Objects(Protocol):
 def open_objects(place: str) -> Objects:
     if place.startswith("s3://"):
         return Bucket(place)
-    if "://" in place:
+    if re.match(r"\w+:", place.strip()):
         raise InputError(f"--blobs is {place!r}", "give a folder, or s3://bucket/prefix")
     return Folder(Path(place).expanduser().absolute())
 

@@ -10,14 +10,14 @@ from contextlib import closing, suppress
 
 import sqlalchemy as sa
 
-from tensormill.errors import Error, InputError
+from tensormill.errors import Error, InputError, printable
 from tensormill.serving.logs import log
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.objects import Folder, Objects
 from tensormill_gateway.stores.tables import blobs, settings
 
 MARKER = "marker"
-_SETTING = "blob_prefix"
+_SETTING, _LAST_PLACE = "blob_prefix", "blob_place"
 
 
 def is_marked(objects: Objects, prefix: str) -> bool:
@@ -32,27 +32,34 @@ def settle(database: Database, objects: Objects, default: Folder) -> str:
     """Gives the prefix. Blobs that are still in the default folder move to the chosen store."""
     try:
         prefix = database.settings.get(_SETTING) or _first_prefix(database, objects)
-        if is_marked(objects, prefix):
-            return prefix
-        if not is_marked(default, prefix):
-            raise InputError(
-                f"this database's blobs are not in {objects}",
-                f"give every gateway the same --blobs as before, or copy {prefix} from there. If"
-                f" they are lost for good, make an empty {prefix}{MARKER} to go on without them",
-            )
-        log.info("moving the blobs from %s to %s", default, objects)
-        for row in database.rows(sa.select(blobs.c.location).where(blobs.c.sha256.is_not(None))):
-            _copy(prefix + row.location, default, objects)
-        _mark(objects, prefix)
-        default.delete(prefix + MARKER)
-        shutil.rmtree(default.path / prefix, ignore_errors=True)
+        if not is_marked(objects, prefix):
+            _move(database, default, objects, prefix)
     except OSError as error:
         raise Error(
             f"cannot use the blob store {objects}: {error.strerror or error}".partition("\n")[0],
             "check that it exists and can be written to. For S3, set AWS_ENDPOINT_URL,"
             " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
         ) from None
+    place = {"value": printable(objects)}
+    noting = database.insert(settings).values(name=_LAST_PLACE, **place)
+    database.write(noting.on_conflict_do_update(index_elements=["name"], set_=place))
     return prefix
+
+
+def _move(database: Database, default: Folder, objects: Objects, prefix: str) -> None:
+    if not is_marked(default, prefix):
+        last = database.settings.get(_LAST_PLACE, "another gateway's store")
+        raise InputError(
+            f"this database's blobs are not in {objects}: they were last in {last}",
+            f"give every gateway that as --blobs, or copy {prefix} from there. If they are lost"
+            f" for good, make an empty {prefix}{MARKER} to go on without them",
+        )
+    log.info("moving the blobs from %s to %s", default, objects)
+    for row in database.rows(sa.select(blobs.c.location).where(blobs.c.sha256.is_not(None))):
+        _copy(prefix + row.location, default, objects)
+    _mark(objects, prefix)
+    default.delete(prefix + MARKER)
+    shutil.rmtree(default.path / prefix, ignore_errors=True)
 
 
 def _first_prefix(database: Database, objects: Objects) -> str:
