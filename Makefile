@@ -23,7 +23,6 @@ lint: .venv/.dev ## Check the style, the types and the import rules
 	$(BIN)/lint-imports
 
 embed: .venv/.product ## Download, compile and use a sentence encoder
-	$(INSTALL) tokenizers
 	$(BIN)/python examples/embed_sentences.py
 
 bench: .venv/.dev build/models/.exported ## Race the peers, and measure the compiler
@@ -31,6 +30,7 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 	$(BIN)/python benchmarks/race.py build/models
 	$(BIN)/python benchmarks/race.py build/models --threads 2
 	$(BIN)/python benchmarks/compile_cost.py build/models
+	$(BIN)/python benchmarks/quantize_cost.py build/models
 
 bench-service: .venv/.dev ## Measure the service
 	$(BIN)/python benchmarks/service.py
@@ -45,7 +45,7 @@ generate: .venv/.dev ## Rewrite the generated files
 
 constraints: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet '.[dev]' tokenizers
+	build/pins/bin/pip install --quiet '.[dev]'
 	build/pins/bin/pip install --quiet --no-deps openvino
 	build/pins/bin/pip freeze --exclude tensormill > constraints.txt
 

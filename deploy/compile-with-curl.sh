@@ -3,12 +3,13 @@
 # It reads TENSORMILL_SERVER, TENSORMILL_TOKEN and TENSORMILL_CA_FILE, and prints the report.
 set -eu
 if [ $# -lt 2 ] || [ ! -f "$1" ]; then
-  echo "usage: $0 MODEL.onnx OUT.mill [SPEC_AS_JSON], where the model is a file" >&2
+  echo "usage: $0 MODEL.onnx OUT.mill [SPEC_AS_JSON [-F PART=@FILE]...], where the model is a file" >&2
   exit 2
 fi
 model=$1 output=$2 id=
 # Without wait_for_device, a binary that no worker could run would pass unchecked.
 spec=$(printf %s "${3:-null}" | jq -c '{wait_for_device: true} + .') || exit 2
+shift $(($# < 3 ? 2 : 3)) # the rest is for curl, such as -F calibration=@images.zip
 server=${TENSORMILL_SERVER:-http://localhost:8470}
 jobs=${server%/}/v1/jobs
 answer=$(mktemp)
@@ -33,7 +34,7 @@ retries=8
 # The key makes a retried request give the same job.
 key=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
 quoted=$(printf %s "$model" | sed 's/["\\]/\\&/g')
-call -H "Idempotency-Key: $key" --form-string "spec=$spec" -F "model=@\"$quoted\"" "$jobs"
+call -H "Idempotency-Key: $key" --form-string "spec=$spec" -F "model=@\"$quoted\"" "$@" "$jobs"
 id=$(jq -r .id "$answer")
 
 said=

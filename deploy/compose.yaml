@@ -28,6 +28,7 @@ services:
       - --no-worker
       - --stage=frontend=frontend:8480
       - --stage=optimizer=optimizer:8480
+      - --stage=quantizer=quantizer:8480
       - --stage=codegen:cpu=codegen-cpu:8480
     environment:
       <<: *s3-keys
@@ -55,6 +56,10 @@ services:
   optimizer:
     <<: *stage
     command: [stage, optimizer, --listen=0.0.0.0:8480]
+
+  quantizer:
+    <<: *stage
+    command: [stage, quantizer, --listen=0.0.0.0:8480]
 
   codegen-cpu:
     <<: *stage

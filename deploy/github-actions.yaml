@@ -1,4 +1,4 @@
-# Copy it to .github/workflows/. The step fails if the model is refused or misses a check.
+# Copy it to .github/workflows/. The step fails if the model is refused or misses a gate.
 name: compile
 on: [push]
 
@@ -28,7 +28,10 @@ jobs:
       - name: Compile and check
         run: >-
           tensormill compile model.onnx -o model.mill
-          --target cpu:x86-64-v3 --wait-for-device --json > report.json
+          --target cpu:x86-64-v3 --wait-for-device --json
+          --precision int8 --calibration calibration.npz --min-cosine "$MIN_COSINE" > report.json
+        env:
+          MIN_COSINE: "0.99"
       - uses: actions/upload-artifact@v5
         if: ${{ !cancelled() }}
         with:

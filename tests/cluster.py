@@ -21,7 +21,7 @@ from support import Net, cli, i64
 from tensormill.v1.jobs_pb2_grpc import JobsStub
 
 TENSORMILL = [sys.executable, "-m", "tensormill"]
-SERVICES = ("frontend", "optimizer", "codegen:cpu")
+SERVICES = ("frontend", "optimizer", "quantizer", "codegen:cpu")
 STAGE_TOKEN = "a secret of the tests"
 _seeds = itertools.count(1)
 

@@ -3,18 +3,21 @@
 from importlib.metadata import entry_points
 
 import tensormill
+from tensormill import specs
 from tensormill.ir import serial
 from tensormill.pipeline.flow import Pipeline
+from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Result
 from tensormill.sources import store_model
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.targets import resolve
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill_codegen.stage import generate
 
 
-def build_here(net, folder, target="cpu"):
+def build_here(net, folder, target="cpu", **options):
     """The report and the bundle's path."""
     blobs = BlobStore(folder)
 
@@ -23,10 +26,11 @@ def build_here(net, folder, target="cpu"):
 
     model, inputs = store_model(net.model(), blobs), put_arrays(blobs, net.inputs)
     pipeline = Pipeline(execute, lambda name, timing: None)
-    request = pb.ImportRequest(model=model, inputs=inputs, verify=True)
-    bundle = pipeline.build(
-        request, pb.CodegenRequest(target=resolve(target).name, precision="f32")
-    )
+    spec = JobSpec(model=model.onnx.sha256, inputs=inputs.sha256, precision="f32")
+    spec.target = resolve(target).name
+    spec.MergeFrom(specs.spec_of(options))
+    specs.add_files(spec, options, blobs)
+    bundle = pipeline.build(Plan(spec, blobs.describe))
     return pipeline.report, blobs.path(bundle.sha256)
 
 

@@ -28,6 +28,7 @@ spec:
             - --no-worker
             - --stage=frontend=tensormill-frontend:8480
             - --stage=optimizer=tensormill-optimizer:8480
+            - --stage=quantizer=tensormill-quantizer:8480
             - --stage=codegen:cpu=tensormill-codegen-cpu:8480
           envFrom:
             - secretRef: { name: tensormill-stores }

@@ -87,6 +87,48 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
+  name: tensormill-quantizer
+spec:
+  replicas: 1
+  selector:
+    matchLabels: { app: tensormill, component: quantizer }
+  template:
+    metadata:
+      labels: { app: tensormill, component: quantizer, role: stage }
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext: { runAsNonRoot: true }
+      containers:
+        - name: quantizer
+          image: tensormill:0.1.0
+          args: [stage, quantizer, "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
+          envFrom:
+            - secretRef: { name: tensormill-stages }
+          readinessProbe:
+            grpc: { port: 8480 }
+          livenessProbe:
+            grpc: { port: 8480 }
+            initialDelaySeconds: 30
+            timeoutSeconds: 10
+          resources:
+            requests: { cpu: "1", memory: 4Gi }
+            limits: { memory: 17Gi }
+          securityContext: { allowPrivilegeEscalation: false }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: tensormill-quantizer
+spec:
+  clusterIP: None
+  selector: { app: tensormill, component: quantizer }
+  ports:
+    - { name: grpc, port: 8480 }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
   name: tensormill-codegen-cpu
 spec:
   replicas: 1

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, Unpack
 
 from tensormill import specs, targets
 from tensormill.errors import Error
@@ -16,10 +16,11 @@ from tensormill.pipeline import stages
 from tensormill.pipeline.cached import Cached
 from tensormill.pipeline.flow import Pipeline, Progress
 from tensormill.pipeline.isolated import Isolated
+from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Executor
+from tensormill.precision_table import write_table
 from tensormill.sources import store_model
-from tensormill.specs import Inputs, Shapes
-from tensormill.store.arrays import put_arrays
+from tensormill.specs import Inputs, Quantization, Shapes
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
 from tensormill.v1 import stages_pb2 as pb
@@ -51,6 +52,10 @@ class Build:
             self._file.seek(0)
             shutil.copyfileobj(self._file, file, 1 << 20)
 
+    def save_table(self, path: PathLike) -> None:
+        """Write each layer's precision as a CSV, to edit and pass back as `layer_precisions`."""
+        write_table(path, self.report)
+
 
 def compile(
     model: ModelSource,
@@ -64,13 +69,14 @@ def compile(
     verify: bool = True,
     winograd: bool = True,
     _progress: Progress = lambda name, timing: None,
+    **quantization: Unpack[Quantization],
 ) -> Build:
     """Compile an ONNX model, and check the result against ONNX Runtime.
 
     Args:
         model: A path, `hf://owner/repo/file` or an `onnx.ModelProto`.
         target: `cpu` for this processor, or a name that `tensormill targets` lists.
-        precision: `f32`.
+        precision: `f32`, `f16`, `bf16` or `int8`.
         shapes: Shapes for the inputs that have dynamic axes.
         inputs: Arrays by name, or an `.npz`, to run the comparisons on. Their shapes also fix
             dynamic axes. Without them, the comparisons run on seeded inputs.
@@ -79,23 +85,35 @@ def compile(
         verify: False skips the comparisons and the timing.
         winograd: False computes every convolution directly. That is slower, but an infinity
             or an extreme outlier then affects only the windows that contain it.
+        quantization: `calibration`, `validation`, the gates `min_cosine`, `min_agreement` and
+            `max_drop`, and the other options in docs/quantization.md.
 
     Raises:
         InputError: The model, data or options are not valid.
         UnsupportedError: The model uses something that cannot be compiled.
         MismatchError: A comparison failed.
+        AccuracyError: A gate was missed.
     """
     require_compiler("compile on this machine", "give the address of a service with --server")
-    spec = specs.spec_of(shapes, input_names, output_names, verify=verify, winograd=winograd)
+    specs.require_known(quantization, list(Quantization.__annotations__))
+    options = {
+        "shapes": shapes,
+        "inputs": inputs,
+        "input_names": input_names,
+        "output_names": output_names,
+        "verify": verify,
+        "winograd": winograd,
+        **quantization,
+    }
+    spec = specs.spec_of(options)
     spec.target, spec.precision = targets.resolve(target, precision).name, precision
+    specs.check_precisions(spec)
 
     def build(execute: Executor, blobs: BlobStore) -> Build:
         specs.name_model(spec, store_model(model, blobs))
-        if inputs is not None:
-            spec.inputs = put_arrays(blobs, specs.input_arrays(inputs)).sha256
+        specs.add_files(spec, options, blobs)
         pipeline = Pipeline(execute, _progress)
-        source = specs.import_request(spec, blobs.describe)
-        bundle = pipeline.build(source, specs.codegen_request(spec))
+        bundle = pipeline.build(Plan(spec, blobs.describe))
         return Build(blobs.path(bundle.sha256), to_dict(pipeline.report))
 
     return _locally(build)
@@ -111,11 +129,13 @@ def check(
     """Find the unsupported nodes. Every target has a lowering for every op that is imported."""
     require_compiler("check a model", "compile it on a service with --server")
     targets.resolve(target)
-    spec = specs.spec_of(shapes, input_names, output_names)
+    spec = specs.spec_of(
+        {"shapes": shapes, "input_names": input_names, "output_names": output_names}
+    )
 
     def ask(execute: Executor, blobs: BlobStore) -> pb.CheckReply:
         specs.name_model(spec, store_model(model, blobs))
-        source = specs.import_request(spec, blobs.describe)
+        source = Plan(spec, blobs.describe).importing()
         request = pb.CheckRequest(model=source.model, options=source.options)
         return execute(stages.CHECK, request).reply
 

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from tensormill import limits
 from tensormill.errors import InputError
 from tensormill.files import PathLike, open_file, pack_npz
-from tensormill.sources import Sink
+from tensormill.store.blobs import Sink
 from tensormill.tensors import numeric_arrays
 
 Dataset = PathLike | Iterable[Mapping[str, Any]] | Mapping[str, Any]
@@ -50,7 +50,9 @@ def _is_tar(path: PathLike) -> bool:
 
 def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
     def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read {error.filename!r}: {error.strerror}", "check its permissions")
+        raise InputError(
+            f"cannot read {error.filename!r}: {error.strerror}", "check its permissions"
+        )
 
     seen, count = set(), 0
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):

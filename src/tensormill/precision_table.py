@@ -22,7 +22,9 @@ def write_table(path: PathLike, report: Mapping[str, Any]) -> None:
     writer.writerows([[f"{_TITLE} {FORMAT_VERSION}".replace(",", ":")], ["layer", *_COLUMNS]])
     for name, layer in {x["name"]: x for x in report["layers"] if x.get("adjustable")}.items():
         cells = (layer.get(column, "") for column in _COLUMNS)
-        writer.writerow([_guarded(name), *(f"{x:.6g}" if isinstance(x, float) else _guarded(x) for x in cells)])
+        writer.writerow(
+            [_guarded(name), *(f"{x:.6g}" if isinstance(x, float) else _guarded(x) for x in cells)]
+        )
     with output_file(path) as file:
         file.write(text.getvalue().encode("utf-8-sig"))
 
@@ -49,14 +51,19 @@ def read_table(path: PathLike) -> dict[str, str]:
     header = [cell.lower() for cell in rows[0][1]] if rows else []
     if "layer" not in header or "precision" not in header:
         raise InputError(
-            f"{label} has no columns 'layer' and 'precision'", "start from one that --save-table wrote"
+            f"{label} has no columns 'layer' and 'precision'",
+            "start from one that --save-table wrote",
         )
     table: dict[str, str] = {}
     for line, cells in rows[1:]:
         row = dict(zip(header, cells))
         if "precision" not in row:
-            raise InputError(f"line {line} of {label} is cut short", "give it a layer and a precision")
+            raise InputError(
+                f"line {line} of {label} is cut short", "give it a layer and a precision"
+            )
         name, precision = _unguarded(row.get("layer", "")), row["precision"].lower()
         if precision not in ("", "auto") and table.setdefault(name, precision) != precision:
-            raise InputError(f"line {line} of {label} gives {name!r} a second precision", "keep one")
+            raise InputError(
+                f"line {line} of {label} gives {name!r} a second precision", "keep one"
+            )
     return table

@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from tensormill import external_data, limits
 from tensormill.errors import Error, InputError, UnsupportedError
 from tensormill.files import PathLike, open_file, refuse_lfs_pointer
-from tensormill.v1.stages_pb2 import Blob, SourceModel
+from tensormill.store.blobs import Sink
+from tensormill.v1.stages_pb2 import SourceModel
 
 _HUB = "hf://"
 _EXPORT = "export the model with torch.onnx.export, and compile that file"
@@ -26,10 +27,6 @@ _OTHER_FORMATS = [
     ((b"GGUF",), "a GGUF file", "use the model's ONNX export"),
     ((b"<!DOCTYPE", b"<!doctype", b"<html"), "a web page", "download the raw file"),
 ]
-
-
-class Sink(Protocol):
-    def put(self, source: BinaryIO) -> Blob: ...
 
 
 def store_model(model: object, blobs: Sink) -> SourceModel:

@@ -14,8 +14,8 @@ from tensormill.errors import InputError
 from tensormill.files import PathLike, open_file, read_npz
 from tensormill.messages import from_dict
 from tensormill.precision_table import read_table
-from tensormill.sources import Sink
 from tensormill.store.arrays import put_arrays
+from tensormill.store.blobs import Sink
 from tensormill.tensors import Tensors, numeric_arrays
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import Job, JobSpec
@@ -50,7 +50,11 @@ class Quantization(TypedDict, total=False):
     min_int8_share: float | None
 
 
-OPTIONS = [name for name in JobSpec.DESCRIPTOR.fields_by_name if name not in ("model", "external_data", "file_names")]
+OPTIONS = [
+    name
+    for name in JobSpec.DESCRIPTOR.fields_by_name
+    if name not in ("model", "external_data", "file_names")
+]
 
 
 def require_known(options: Mapping[str, Any], known: Sequence[str]) -> None:
@@ -98,8 +102,7 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
         if role in ("calibration", "validation"):
             setattr(spec, role, store_dataset(role, given, blobs))
         else:
-            is_folder = role == "tokenizer" and isinstance(given, str | os.PathLike) and os.path.isdir(given)  # noqa: PTH112
-            with open_file(Path(given, "tokenizer.json") if is_folder else given, role) as file:
+            with open_file(given, role) as file:
                 setattr(spec, role, blobs.put(file).sha256)
         name = Path(given).name if isinstance(given, str | os.PathLike) else ""
         spec.file_names[role] = name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]

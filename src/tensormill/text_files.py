@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import unicodedata
+from typing import Any
 
 from tensormill.errors import InputError
 from tensormill.files import PathLike, open_file, refuse_lfs_pointer
@@ -50,13 +51,31 @@ def rows_of(text: str, label: str) -> list[tuple[int, list[str]]]:
     lines = text.split("\n")
     if lines[0].strip('"').lower().startswith("sep="):  # as Excel may write
         lines[0] = ""
-    first = next((line for line in lines if line.strip(_DELIMITERS + " ") and not line.lstrip('"').startswith("#")), "")
-    delimiter = max(_DELIMITERS, key=lambda d: (len(next(csv.reader([first[:4096]], delimiter=d), [])), d != ","))
+    first = next(
+        (
+            line
+            for line in lines
+            if line.strip(_DELIMITERS + " ") and not line.lstrip('"').startswith("#")
+        ),
+        "",
+    )
+    delimiter = max(
+        _DELIMITERS,
+        key=lambda d: (len(next(csv.reader([first[:4096]], delimiter=d), [])), d != ","),
+    )
     # In tab-separated sentences a quotation mark is just that, unless the first row has them too.
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL
-    reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=False)
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        io.StringIO("\n".join(lines)),
+        delimiter=delimiter,
+        quoting=quoting,
+        skipinitialspace=True,
+        strict=False,
+    )
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num} of {label}: {error}", "check its quotes") from None
+        raise InputError(
+            f"line {reader.line_num} of {label}: {error}", "check its quotes"
+        ) from None
     return [(line, cells) for line, cells in rows if any(cells)]

@@ -249,3 +249,34 @@ def test_logs_carry_the_job_id_and_metrics_count_it(service, stages):
     service.wait_for(f"gateway job={job.id} succeeded")
     service.wait_for(f"worker job={job.id} evaluate ended")
     stages["optimizer"].wait_for(f"optimizer job={job.id} optimize ended")
+
+
+def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tmp_path):
+    held_out = np.load(ROOT / "examples" / "digits-test.npz")
+    np.savez(tmp_path / "cal.npz", image=held_out["image"][:40])
+    data = {"calibration": tmp_path / "cal.npz", "validation": dict(held_out)}
+    local = tensormill.compile(DIGITS, V3, "int8", **data, max_drop=0.01)
+    job = service.client.submit(DIGITS, V3, "int8", **data, max_drop=0.01)
+    assert bundle_of(job.wait(), tmp_path) == bundle_of(local, tmp_path)
+    assert job.wait().report["accuracy"] == local.report["accuracy"]
+    assert cached(job.rerun(method="mse").wait().report) == ["import", "optimize", "calibrate"]
+    assert job.rerun(precision="f32", max_drop=None).wait().report["accuracy"]["agreement"] == 1
+
+    flags = ["-o", tmp_path / "no.mill", "--min-cosine", 1, "--save-table", tmp_path / "t.csv"]
+    assert service.cli("jobs", "rerun", job.id, *flags).returncode == 3
+    assert (tmp_path / "t.csv").exists() and not (tmp_path / "no.mill").exists()
+
+    spec = json.dumps({"precision": "int8", "min_cosine": 1})
+    parts = {
+        "model": DIGITS.read_bytes(),
+        "spec": spec,
+        "calibration": data["calibration"].read_bytes(),
+    }
+    missed = service.client.job(service.http.post("/v1/jobs", files=parts).json()["id"])
+    with pytest.raises(tensormill.AccuracyError) as raised:
+        missed.wait()
+    assert raised.value.report["accuracy"]["measured_by"] == "binary"
+    assert (missed.status()["error_kind"], missed.status()["exit_code"]) == ("accuracy", 3)
+    parts["calibration"] = ("mine.zip", b"PK cut short")
+    with pytest.raises(tensormill.InputError, match=r"calibration data 'mine\.zip' cannot be read"):
+        service.client.job(service.http.post("/v1/jobs", files=parts).json()["id"]).wait()

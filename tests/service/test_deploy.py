@@ -28,7 +28,7 @@ def test_each_file_passes_its_own_checker():
     output_of(program("actionlint"), DEPLOY / "github-actions.yaml")
     output_of(program("shellcheck"), DEPLOY / "compile-with-curl.sh")
     checked = output_of(program("kubernetes-validate"), "--strict", *MANIFESTS)
-    assert checked.count("passed for resource") == 10
+    assert checked.count("passed for resource") == 12
 
 
 def from_compose(secrets):
@@ -84,7 +84,7 @@ def test_the_same_commands_as_plain_processes_compile_a_model(cluster, new_store
         argument = re.sub(r"(?<=port=)\d+", lambda m: str(ports[own, m[0]]), argument)
         return re.sub(r"([\w-]+):(\d+)$", lambda m: f"127.0.0.1:{ports[m[1], m[2]]}", argument)
 
-    assert len(services) == 5
+    assert len(services) == 6
     for host, (arguments, variables) in services.items():
         command = [*TENSORMILL, *(on_loopback(host, argument) for argument in arguments)]
         variables |= {"TENSORMILL_DATA_DIR": str(cluster.folder / host)}
@@ -99,7 +99,9 @@ def test_the_same_commands_as_plain_processes_compile_a_model(cluster, new_store
 def with_curl(folder, **options):
     for name in "curl", "jq":
         program(name)
-    command = [DEPLOY / "compile-with-curl.sh", "model.onnx", "model.mill"]
+    spec = json.dumps({"precision": "int8", "min_cosine": float(options["env"]["MIN_COSINE"])})
+    command = [DEPLOY / "compile-with-curl.sh", "model.onnx", "model.mill", spec]
+    command += ["-F", "calibration=@calibration.npz"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
 
 
@@ -114,13 +116,15 @@ def as_the_workflow_does(folder, **options):
 def test_a_pipeline_passes_only_with_a_checked_bundle(service, tmp_path, pipeline):
     path = f"{os.path.dirname(program('tensormill'))}:{os.environ['PATH']}"  # noqa: PTH120
     environment = os.environ | {"TENSORMILL_SERVER": service.url, "PATH": path, "no_proxy": "*"}
-    for model, code, cause in (
-        (b"no model", 2, "cannot be read as ONNX"),
-        (disputed_net().model().SerializeToString(), 1, "disagrees with ONNX Runtime"),
-        (DIGITS.read_bytes(), 0, ""),
+    (tmp_path / "calibration.npz").symlink_to(ROOT / "examples" / "digits-test.npz")
+    for model, gate, code, cause in (
+        (b"no model", "0.99", 2, "cannot be read as ONNX"),
+        (disputed_net().model().SerializeToString(), "0.99", 1, "disagrees with ONNX Runtime"),
+        (DIGITS.read_bytes(), "1", 3, "and min_cosine is 1"),
+        (DIGITS.read_bytes(), "0.99", 0, ""),
     ):
         (tmp_path / "model.onnx").write_bytes(model)
-        done = pipeline(tmp_path, env=environment)
+        done = pipeline(tmp_path, env=environment | {"MIN_COSINE": gate})
         assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
         assert (tmp_path / "model.mill").exists() == (code == 0)
     assert tensormill.load(tmp_path / "model.mill").target == "cpu:x86-64-v3"

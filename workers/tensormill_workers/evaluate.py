@@ -7,6 +7,7 @@ from statistics import median
 import numpy as np
 
 from tensormill.checks import compare
+from tensormill.checks.scoring import score
 from tensormill.checks.sketch import first_bad_layer, sketch, sketch_error
 from tensormill.errors import InputError
 from tensormill.pipeline.flow import not_run
@@ -15,9 +16,8 @@ from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import Model, obstacle
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.checks.scoring import score
 from tensormill.store.examples import read_examples
-from tensormill.tensors import Array, Tensors, dtype_named
+from tensormill.tensors import Array, dtype_named
 from tensormill.timing import repeat
 from tensormill.v1.bundle_pb2 import Layer, StridedTensor
 from tensormill.v1.report_pb2 import Comparison

@@ -50,7 +50,8 @@ class Service:
         if earlier.kind != pb.Job.COMPILE:
             raise WrongState(f"job {id} is a run", f"re-run its compile job, {earlier.parent}")
         for name in pb.JobSpec.DESCRIPTOR.fields_by_name:
-            (earlier.spec if name in fields else changes).ClearField(name)
+            if name != "file_names":  # those of the files that stay are still right
+                (earlier.spec if name in fields else changes).ClearField(name)
         earlier.spec.MergeFrom(changes)
         return self._create(
             team, pb.Job(spec=validation.job_spec(earlier.spec), parent=id), key, earlier.spec

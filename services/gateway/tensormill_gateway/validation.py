@@ -1,9 +1,11 @@
 """Checks what callers send, the same way for both APIs."""
 
-from tensormill import limits, targets
+from tensormill import limits, specs, targets
 from tensormill.errors import InputError
+from tensormill.pipeline.plan import Plan
 from tensormill.store.blobs import is_digest
 from tensormill.v1.jobs_pb2 import JobSpec
+from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway.refusals import TooLarge
 
 MAX_MESSAGE_BYTES = 1 << 20
@@ -37,6 +39,10 @@ def options(given: JobSpec) -> JobSpec:
     spec.precision = short(spec.precision, "the precision") or "f32"
     family = targets.families().get(target)
     spec.target = targets.resolve(family.common if family else target, spec.precision).name
+    specs.check_values(spec)
+    specs.check_precisions(spec)
+    for name in spec.file_names.values():
+        short(name, "a file's name")
     for name, shape in spec.shapes.items():
         if len(shape.dims) > limits.MAX_RANK or min(shape.dims, default=0) < 0:
             raise InputError(
@@ -56,7 +62,10 @@ def job_spec(given: JobSpec) -> JobSpec:
             "give its blob's SHA-256 as 'model'. Over REST, the file can be the form part 'model'",
         )
     spec.model = digest(spec.model, "the model")
-    spec.inputs = spec.inputs and digest(spec.inputs, "inputs")
+    for field in specs.FILES:
+        if named := getattr(spec, field):
+            setattr(spec, field, digest(named, field))
+    Plan(spec, lambda sha256: Blob(sha256=sha256)).check()
     for location, data in list(spec.external_data.items()):
         spec.external_data[location] = digest(data, f"external data {location[:80]!r}")
     return spec

@@ -1,6 +1,8 @@
 """What `serve` prints on its standard output: where to look."""
 
+import io
 from asyncio import to_thread
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import PurePath
 from typing import BinaryIO
@@ -49,6 +51,10 @@ class _Sink:
             for chunk in chunks_of(source):
                 upload.write(chunk)
             return upload.finish()
+
+    def write(self, fill: Callable[[BinaryIO], object]) -> Blob:
+        fill(file := io.BytesIO())
+        return self.put(file)
 
 
 async def submit(service: Service, model: str, url: str) -> None:

@@ -39,10 +39,7 @@ def optimize(request: OptimizeRequest, blobs: BlobStore) -> ModuleReply:
     sample = request.sample
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
     reference = Reference.of(optimized, inputs)
-    reply.sample.CopyFrom(reference.record(sample, blobs))
-    if request.measure_noise:
-        for name, deviation in reference.noise.items():
-            reply.sample.noise[name].CopyFrom(deviation)
+    reply.sample.CopyFrom(reference.record(sample, blobs, request.measure_noise))
     comparison = compare.compare(
         "optimize",
         reference.outputs,

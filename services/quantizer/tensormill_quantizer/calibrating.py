@@ -15,14 +15,16 @@ from tensormill.tensors import Array, is_float
 from tensormill.v1.stages_pb2 import CalibrateReply, CalibrateRequest
 from tensormill_quantizer.data.reading import read_samples
 from tensormill_quantizer.data.rows import Rows
-from tensormill_quantizer.layers import Layers
+from tensormill_quantizer.layers import Layers, Product
 from tensormill_quantizer.running import side_by_side
 from tensormill_quantizer.statistics import Statistics, to_arrays
 
 
 def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
     graph = serial.load(request.module, blobs)
-    watched = {readers[0].op: readers[0] for readers in Layers(graph).readers.values()}
+    watched: dict[Value, Product] = {
+        readers[0].op: readers[0] for readers in Layers(graph).readers.values()
+    }
     totals: list[Statistics] = []
     notes: list[str] = []
 
@@ -47,7 +49,9 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
             yield example
 
     written = write_examples(blobs, examples())
-    return CalibrateReply(examples=written, statistics=put_arrays(blobs, to_arrays(totals)), notes=notes)
+    return CalibrateReply(
+        examples=written, statistics=put_arrays(blobs, to_arrays(totals)), notes=notes
+    )
 
 
 def _classes(graph: Graph) -> int | None:

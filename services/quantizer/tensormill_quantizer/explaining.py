@@ -28,8 +28,7 @@ def describe(
     quantizer: Quantizer, precisions: Mapping[str, str], examples: Iterable[Example]
 ) -> dict[str, LayerReport]:
     layers = quantizer.layers
-    ends: dict[Value, Value] = {}
-    graph = quantizer.graph(precisions, tidy=False, replacements=ends)
+    graph, ends = quantizer.draft(precisions)
     last = {name: ops[-1] for name, ops in layers.by_name.items()}
 
     def compared(example: Example) -> dict[str, Difference]:
@@ -41,7 +40,10 @@ def describe(
     reports = {}
     for name, op in last.items():
         report = reports[name] = LayerReport(
-            name=name, op=op.source.op if op.source else "", precision=precisions[name], adjustable=True
+            name=name,
+            op=op.source.op if op.source else "",
+            precision=precisions[name],
+            adjustable=True,
         )
         if found:
             report.cosine = median(each[name].cosine for each in found)

@@ -24,7 +24,7 @@ def fuse(request: FuseRequest, blobs: BlobStore) -> ModuleReply:
     pixels.source = Source(old.name)
 
     x = top.flip(pixels, -1) if how.channel_order == "bgr" else pixels
-    factor, shift = map(top.Constant, image.arithmetic(how))
+    factor, shift = (top.constant(array, F32) for array in image.arithmetic(how))
     if image.channels_first:
         x = top.move_axis(x, -1, -3)
         factor, shift = (top.reshape(each, (each.size, 1, 1)) for each in (factor, shift))

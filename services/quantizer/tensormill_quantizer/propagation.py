@@ -21,9 +21,13 @@ def propagate_scales(graph: Graph) -> Graph:
     def change(old: Value, operands: list[Value]) -> Value:
         new = rebuilt(old, operands)
         match new:
-            case top.Quantize(top.Mul(x, top.Constant(factor))) if old.source and old.source.op == "Quantize":
+            case top.Quantize(top.Mul(x, top.Constant(factor))) if (
+                old.source and old.source.op == "Quantize"
+            ):
                 new = _Mover(new, old.source, uses).quantized(x, factor.astype(F64), _DEPTH)
-            case top.Add(top.Add(x, top.Constant(a)) as inner, top.Constant(b)) if _ends_a_product(x) and uses[inner] == 1:
+            case top.Add(top.Add(x, top.Constant(a)) as inner, top.Constant(b)) if (
+                _ends_a_product(x) and uses[inner] == 1
+            ):
                 new = x + top.Constant(np.asarray(a + b))
         uses[new] += graph.uses[old]
         return new
@@ -48,13 +52,24 @@ class _Mover:
                 case top.Reshape() | top.Transpose() if factor.size == 1:
                     return self._moved(x, [self.quantized(x.x, factor.reshape(()), depth - 1)])
                 case top.Concat(a, b, axis) if not (a.is_constant or b.is_constant):
-                    parts = np.split(factor, [a.shape[axis]], axis) if factor.shape[axis] > 1 else [factor] * 2
-                    return self._moved(x, [self.quantized(*pair, depth - 1) for pair in zip((a, b), parts)])
-                case top.Max(inner, top.Constant(floor)) if not (self._op.zero or floor.any()) and inner.shape == x.shape:
+                    parts = (
+                        np.split(factor, [a.shape[axis]], axis)
+                        if factor.shape[axis] > 1
+                        else [factor] * 2
+                    )
+                    return self._moved(
+                        x, [self.quantized(*pair, depth - 1) for pair in zip((a, b), parts)]
+                    )
+                case top.Max(inner, top.Constant(floor)) if (
+                    not (self._op.zero or floor.any()) and inner.shape == x.shape
+                ):
                     x = inner  # clipping does the ReLU's work
         result = replace(self._op, x=self._scaled(x, factor, _DEPTH))
         self._made += 1
-        label(result, replace(self._source, name=self._source.name + f".{self._made}" * (self._made > 1)))
+        label(
+            result,
+            replace(self._source, name=self._source.name + f".{self._made}" * (self._made > 1)),
+        )
         return result
 
     def _moved(self, x: Value, operands: list[Value]) -> Value:

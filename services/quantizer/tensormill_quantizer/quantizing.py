@@ -36,7 +36,9 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         reply.warnings.append(f"the ranges come from only {count} sample(s): give about 100")
 
     def statistics(blob: pb.Blob) -> dict[Activation, Statistics]:
-        return dict(zip(layers.readers, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+        return (
+            dict(zip(layers.readers, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+        )
 
     def examples(most: int) -> Iterator[Example]:
         spread = {index * count // most for index in range(most)}
@@ -46,15 +48,25 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     precisions, reasons = _first_choice(quantizer, options)
     sensitivities: dict[str, float] = {}
     if count:
-        free = [n for n, p in precisions.items() if p != "f32" and n not in options.layer_precisions]
-        found = Search(quantizer, examples, request.gates, options.min_int8_share).run(precisions, free)
-        precisions, sensitivities, reply.shortfall = found.precisions, found.sensitivities, found.shortfall
+        free = [
+            n for n, p in precisions.items() if p != "f32" and n not in options.layer_precisions
+        ]
+        found = Search(quantizer, examples, request.gates, options.min_int8_share).run(
+            precisions, free
+        )
+        precisions, sensitivities, reply.shortfall = (
+            found.precisions,
+            found.sensitivities,
+            found.shortfall,
+        )
         reasons |= dict.fromkeys(found.promoted, "the search found it too sensitive")
         reply.accuracy.CopyFrom(found.accuracy)
         if found.promoted:
             reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in f32")
 
-    for name, report in explaining.describe(quantizer, precisions, examples(_SAMPLES_FOR_LAYERS)).items():
+    for name, report in explaining.describe(
+        quantizer, precisions, examples(_SAMPLES_FOR_LAYERS)
+    ).items():
         report.why = reasons[name]
         if name in sensitivities:
             report.sensitivity = sensitivities[name]
@@ -62,8 +74,13 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     validation = statistics(request.validation_statistics)
     reply.warnings.extend(explaining.range_warnings(quantizer, precisions, validation))
     graph = quantizer.graph(precisions)
-    if options.precision == "int8" and 0 < (share := work.int8_fraction(graph)) < options.min_int8_share:
-        reply.warnings.append(f"only {share:.0%} of the work is in int8: the report says why for each layer")
+    if (
+        options.precision == "int8"
+        and 0 < (share := work.int8_fraction(graph)) < options.min_int8_share
+    ):
+        reply.warnings.append(
+            f"only {share:.0%} of the work is in int8: the report says why for each layer"
+        )
     reply.module.CopyFrom(serial.save(graph, blobs))
     if request.HasField("sample"):
         reply.sample.CopyFrom(recorded(graph, request.sample, blobs, request.measure_noise))

@@ -31,7 +31,9 @@ def _percentile(statistics: Statistics) -> Range:
 def _least_error(values: Array, counts: Array, ends: Range, clipping_weight: float) -> Range:
     """The squared error of rounding and of clipping, over every pair of candidate ends."""
     lows, highs = ends[0] * _FRACTIONS[:, None], ends[1] * _FRACTIONS[:, None]
-    below, above = (np.square(np.maximum(gap, 0)) @ counts for gap in (lows - values, values - highs))
+    below, above = (
+        np.square(np.maximum(gap, 0)) @ counts for gap in (lows - values, values - highs)
+    )
     rounding = counts[values != 0].sum() * np.square((highs.T - lows) / LEVELS) / 12
     errors = rounding + clipping_weight * (below[:, None] + above[None, :])
     # Of equals, the widest.

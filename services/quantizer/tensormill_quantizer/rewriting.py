@@ -59,8 +59,11 @@ class Quantizer:
             self._grids[key] = scales.choose_grid(self.statistics[key], finite, self._options)
         return self._grids[key]
 
-    def graph(self, precisions: Mapping[str, str], tidy: bool = True) -> Graph:
-        """Unless it is tidied, each layer's result is still a value of its own."""
+    def graph(self, precisions: Mapping[str, str]) -> Graph:
+        return propagate_scales(self.draft(precisions)[0])
+
+    def draft(self, precisions: Mapping[str, str]) -> tuple[Graph, dict[Value, Value]]:
+        """A graph in which each float op still has a value that stands for it, and those."""
         source, products = self.layers.graph, self.layers.products
         chosen = {op: p for name, p in precisions.items() for op in self.layers.by_name[name]}
         whole = {op: product for op, product in products.items() if chosen.get(op) == "int8"}
@@ -81,20 +84,27 @@ class Quantizer:
 
         def restored(product: Product, x: Value) -> Value:
             grid, steps = self.grid(product), top.cast(quantized(product, x), F32)
-            return (steps - grid.zero if grid.zero else steps) * product.along_channels(grid.steps, x)
+            return (steps - grid.zero if grid.zero else steps) * product.along_channels(
+                grid.steps, x
+            )
 
         def change(old: Value, operands: list[Value]) -> Value:
             if product := whole.get(old):
-                return self._integer_product(product, quantized(product, operands[product.is_flipped]))
+                return self._integer_product(
+                    product, quantized(product, operands[product.is_flipped])
+                )
             if (precision := chosen.get(old, "f32")) != "f32":
                 return self._stored_small(old, operands, precision)
             return rebuilt(
                 old,
-                [restored(shared[was], x) if was in shared else x for was, x in zip(old.operands, operands)],
+                [
+                    restored(shared[was], x) if was in shared else x
+                    for was, x in zip(old.operands, operands)
+                ],
             )
 
-        graph = source.map(change)
-        return propagate_scales(graph) if tidy else graph
+        ends: dict[Value, Value] = {}
+        return source.map(lambda old, operands: ends.setdefault(old, change(old, operands))), ends
 
     def _shared(self, whole: Mapping[Value, Product]) -> dict[Value, Product]:
         """The inputs of convolutions that residual sums also read as integers.
@@ -106,7 +116,9 @@ class Quantizer:
         for product in whole.values():
             x = product.x
             alike = all(
-                whole[reader].axis == product.axis if reader in whole else isinstance(reader, top.Add)
+                whole[reader].axis == product.axis
+                if reader in whole
+                else isinstance(reader, top.Add)
                 for reader in graph.readers[x]
             )
             is_inner = x.operands and x not in graph.outputs.values()
@@ -132,7 +144,9 @@ class Quantizer:
         if grid.zero:
             total = total - product.along_channels(weights.offsets.astype(I32), total)
         result = top.cast(total, F32) * product.along_channels(weights.gains, op)
-        return result + product.along_channels(weights.shifts, op) if weights.shifts.any() else result
+        return (
+            result + product.along_channels(weights.shifts, op) if weights.shifts.any() else result
+        )
 
     def _stored_small(self, old: Value, operands: list[Value], precision: str) -> Value:
         """An embedding in any precision, or a product's weights as halves."""

@@ -49,7 +49,9 @@ class Grid:
         return -self.zero * step, (LEVELS - self.zero) * step
 
 
-def choose_grid(statistics: Statistics, readers: Sequence[Product], options: QuantizeOptions) -> Grid:
+def choose_grid(
+    statistics: Statistics, readers: Sequence[Product], options: QuantizeOptions
+) -> Grid:
     low, high = METHODS[options.method](statistics)
     grids = [Grid.over(low, high, np.ones(len(statistics.means)), options.symmetric)]
     # A channel's own ends are known less well than the tensor's, above all from few samples.
@@ -77,8 +79,12 @@ def _errors(grids: list[Grid], statistics: Statistics, reader: Product, per_chan
     errors = []
     for grid in grids:
         steps = grid.steps.reshape(groups, inputs)
-        largest = (peaks * (steps / steps.max()).astype(F32)[:, None]).max(2).astype(F64) * steps.max()
-        weight_steps = (largest if per_channel else np.full((groups, outputs), largest.max())) / WEIGHT_LEVELS
+        largest = (peaks * (steps / steps.max()).astype(F32)[:, None]).max(2).astype(
+            F64
+        ) * steps.max()
+        weight_steps = (
+            largest if per_channel else np.full((groups, outputs), largest.max())
+        ) / WEIGHT_LEVELS
         of_weights = np.square(weight_steps).sum(1) @ (cells * squares / np.square(steps)).sum(1)
         errors.append((np.square(steps) * energy).sum() + of_weights)
     return np.asarray(np.array(errors) / ((squares * energy).sum() or 1))
@@ -101,7 +107,9 @@ def quantize_weights(
     steps = grid.steps.reshape(product.groups, 1, -1, 1)
     scaled = weights * (steps / steps.max()).astype(F32)
     peaks = np.abs(scaled).max((2, 3) if options.per_channel else None, keepdims=True)
-    units = np.broadcast_to(np.maximum(peaks / WEIGHT_LEVELS, _SMALLEST_STEP), (*weights.shape[:2], 1, 1))
+    units = np.broadcast_to(
+        np.maximum(peaks / WEIGHT_LEVELS, _SMALLEST_STEP), (*weights.shape[:2], 1, 1)
+    )
     exact = scaled / units
     rounded = np.rint(exact)
     gains = units[..., 0, 0].astype(F64) * steps.max()

@@ -60,14 +60,20 @@ class Search:
         total = sum(costs.values())
         # A table has no arithmetic, but its size is a cost too.
         floor = total / 100 / len(costs) + 1
-        order = _affordable(sorted(free, key=lambda n: -harm[n] / (costs[n] + floor)), costs, (1 - self.min_share) * total)
+        order = _affordable(
+            sorted(free, key=lambda n: -harm[n] / (costs[n] + floor)),
+            costs,
+            (1 - self.min_share) * total,
+        )
         if self.min_share and len(order) == len(costs):
             order.pop()
 
         shortfall = ""
         if is_enough(order):
-            order = order[: bisect_left(range(len(order)), True, 1, key=lambda n: is_enough(order[:n]))]
-            # An early, cheap choice may have been made needless by a later one, and a dear one too.
+            order = order[
+                : bisect_left(range(len(order)), True, 1, key=lambda n: is_enough(order[:n]))
+            ]
+            # A later choice may have made an earlier one needless.
             for name in sorted(order[:-1], key=lambda name: -costs[name])[:_MOST_RETURNS]:
                 if is_enough(fewer := [other for other in order if other != name]):
                     order = fewer

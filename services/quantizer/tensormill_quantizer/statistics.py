@@ -64,14 +64,22 @@ class Statistics:
     def channel_ends(self, robust: bool) -> tuple[Array, Array]:
         """Each channel's lowest and highest value, or those that a second sample reaches too."""
         rank = int(robust and self.samples >= _ENOUGH_SAMPLES)
-        return np.minimum(self.lowest[rank], 0).astype(F64), np.maximum(self.highest[rank], 0).astype(F64)
+        return np.minimum(self.lowest[rank], 0).astype(F64), np.maximum(
+            self.highest[rank], 0
+        ).astype(F64)
 
     def histogram(self, robust: bool = False) -> tuple[Array, Array]:
         """The values that occur, in rising order, and how often. Zeros are exact."""
-        counts = self.counts - self.wildest if robust and self.samples >= _ENOUGH_SAMPLES else self.counts
+        counts = (
+            self.counts - self.wildest
+            if robust and self.samples >= _ENOUGH_SAMPLES
+            else self.counts
+        )
         (bins,) = np.nonzero(counts)
         middles = (bins.astype(np.uint32) << _SHIFT | 1 << _SHIFT - 1).view(F32).astype(F64)
-        values = np.where(bins % (_BINS // 2), middles, 0).clip(self.lowest.min(), self.highest.max())
+        values = np.where(bins % (_BINS // 2), middles, 0).clip(
+            self.lowest.min(), self.highest.max()
+        )
         order = np.argsort(values, stable=True)
         return values[order], counts[bins][order]
 

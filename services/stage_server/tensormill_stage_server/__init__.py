@@ -1,1 +1,1 @@
-"""Serves the frontend, the optimizer or a code generator over gRPC."""
+"""Serves the frontend, the optimizer, the quantizer or a code generator over gRPC."""

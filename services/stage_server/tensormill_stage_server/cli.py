@@ -19,7 +19,8 @@ def stage(
     service: Annotated[
         str,
         typer.Argument(
-            metavar="SERVICE", help="frontend, optimizer, codegen, or codegen:cpu for one family."
+            metavar="SERVICE",
+            help="frontend, optimizer, quantizer, codegen, or codegen:cpu for one family.",
         ),
     ],
     listen: Annotated[

@@ -12,7 +12,7 @@ from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
-from tensormill.store.arrays import put_arrays
+from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors
 from tensormill.v1.stages_pb2 import Deviation, Sample
@@ -66,16 +66,24 @@ class Reference:
             noise[name] = Deviation(worst=worst, share=first.share + second.share)
         return noise
 
-    def record(self, sample: Sample, blobs: BlobStore) -> Sample:
+    def record(self, sample: Sample, blobs: BlobStore, measure_noise: bool = False) -> Sample:
         """The sample, with this graph's results in place of an earlier graph's."""
         result = Sample()
         result.CopyFrom(sample)
         result.outputs.CopyFrom(put_arrays(blobs, self.outputs))
         result.sketches.CopyFrom(put_arrays(blobs, self.sketches))
         result.tolerances.update(self.tolerances)
+        for name, found in self.noise.items() if measure_noise else ():
+            result.noise[name].CopyFrom(found)
         result.ClearField("levels")
         result.ClearField("slack")
         if allowed := slack(self.graph):
             result.slack.update(allowed)
             result.levels.CopyFrom(put_arrays(blobs, {name: self.levels[name] for name in allowed}))
         return result
+
+
+def recorded(graph: Graph, sample: Sample, blobs: BlobStore, measure_noise: bool) -> Sample:
+    return Reference.of(graph, get_arrays(blobs, sample.inputs)).record(
+        sample, blobs, measure_noise
+    )

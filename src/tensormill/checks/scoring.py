@@ -20,11 +20,16 @@ _ROUNDING = 1e-12
 
 def classifier(outputs: Mapping[str, tuple[DType, Ints]]) -> str | None:
     """The first output with a row of scores for each sample, or else with one integer for each."""
-    shaped = {name: (dtype, [n for n in shape[1:] if n > 1], shape) for name, (dtype, shape) in outputs.items()}
+    shaped = {
+        name: (dtype, [n for n in shape[1:] if n > 1], shape)
+        for name, (dtype, shape) in outputs.items()
+    }
     for name, (dtype, axes, shape) in shaped.items():
         if is_float(dtype) and (len(axes) == 1 or (len(shape) == 1 and shape[0] > 1)):
             return name
-    return next((n for n, (dtype, axes, _) in shaped.items() if dtype.kind in "iu" and not axes), None)
+    return next(
+        (n for n, (dtype, axes, _) in shaped.items() if dtype.kind in "iu" and not axes), None
+    )
 
 
 def _classes(output: Array) -> Array:
@@ -55,11 +60,11 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             labels = example.labels
             ours, theirs = (_classes(x[chosen])[: len(labels)] for x in (outputs, example.outputs))
             accuracy.predictions += len(ours)
-            agreed += np.count_nonzero(ours == theirs)
+            agreed += int(np.count_nonzero(ours == theirs))
             if len(labels) == len(ours):
                 accuracy.labelled += int(np.count_nonzero(labels != UNLABELLED))
-                right += np.count_nonzero(ours == labels)
-                float_right += np.count_nonzero(theirs == labels)
+                right += int(np.count_nonzero(ours == labels))
+                float_right += int(np.count_nonzero(theirs == labels))
     for name, rows in figures.items():
         cosines, ratios, errors = zip(*rows)
         accuracy.outputs.add(

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -13,6 +13,7 @@ import typer
 from tensormill import api, targets, timing
 from tensormill.checks.seeding import seeded_inputs
 from tensormill.cli import display, jobs
+from tensormill.cli.compiling import Options, with_options
 from tensormill.cli.options import (
     BundleArgument,
     CaFileOption,
@@ -20,11 +21,11 @@ from tensormill.cli.options import (
     JsonOption,
     ModelArgument,
     OutputNameOption,
+    SaveTableOption,
     ServerOption,
     ShapeOption,
     TargetOption,
     TokenOption,
-    WaitForDeviceOption,
     check_output,
     parse_shapes,
 )
@@ -63,62 +64,42 @@ def tensormill(
 ) -> None:
     """Compile machine-learning models to fast, checked binaries.
 
-    Exit codes: 0 done, 1 a failure of tensormill's, 2 bad input.
+    Exit codes: 0 done, 1 a failure of tensormill's, 2 bad input, 3 a gate was missed.
     """
 
 
 @app.command("compile")
+@with_options
 def compile_model(
     model: ModelArgument,
     output: Annotated[str, typer.Option("--output", "-o", help="The .mill file to write.")],
-    target: TargetOption = "cpu",
-    precision: Annotated[str, typer.Option(envvar="TENSORMILL_PRECISION")] = "f32",
-    shape: ShapeOption = None,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(help="An .npz to run the comparisons on, in place of seeded inputs."),
-    ] = None,
-    input_name: InputNameOption = None,
-    output_name: OutputNameOption = None,
-    verify: Annotated[bool, typer.Option(help="Run the comparisons and the timing.")] = True,
-    winograd: Annotated[
-        bool, typer.Option(help="Use Winograd's method for the convolutions that it speeds up.")
-    ] = True,
+    options: Options,
+    save_table: SaveTableOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
-    wait_for_device: WaitForDeviceOption = False,
     json: JsonOption = False,
 ) -> None:
     """Compile a model to a bundle and check it, here or on a service."""
-    check_output(output, inputs)
-    if os.access(output, os.F_OK):
+    outputs = jobs.check_outputs(output, save_table, options)
+    if any(os.access(path, os.F_OK) for path in outputs):
         path, external = model_files(model)
-        check_output(output, path, *external.values())
-    options: dict[str, Any] = {
-        "shapes": parse_shapes(shape),
-        "inputs": inputs,
-        "input_names": input_name or (),
-        "output_names": output_name or (),
-        "verify": verify,
-        "winograd": winograd,
-    }
-    if wait_for_device and not server:
+        for written in outputs:
+            check_output(written, path, *external.values())
+    if not server and options.pop("wait_for_device", False):
         raise InputError("--wait-for-device is for a service's workers", "give --server too")
 
     def here() -> api.Build:
         with display.progress() as progress:
-            return api.compile(model, target, precision, **options, _progress=progress)
+            return api.compile(model, **options, _progress=progress)
 
     def there() -> api.Build:
         client = jobs.connect(server, token, ca_file)
         with display.progress("uploading"):
-            job = client.submit(
-                model, target, precision, **options, wait_for_device=wait_for_device
-            )
+            job = client.submit(model, **options)
         return jobs.follow(job, owned=True)
 
-    jobs.deliver(there if server else here, output, verify, json)
+    jobs.deliver(there if server else here, output, save_table, options.get("verify", True), json)
 
 
 @app.command()

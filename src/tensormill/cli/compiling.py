@@ -32,49 +32,81 @@ def _options(
     config: Annotated[Path | None, _path("A TOML file of these options. Flags come first.")] = None,
     target: Annotated[
         str | None,
-        typer.Option(envvar="TENSORMILL_TARGET", help="cpu, or one that `tensormill targets` lists."),
+        typer.Option(
+            envvar="TENSORMILL_TARGET", help="cpu, or one that `tensormill targets` lists."
+        ),
     ] = None,
     precision: Annotated[
         str | None, typer.Option(envvar="TENSORMILL_PRECISION", help="f32, f16, bf16 or int8.")
     ] = None,
     shape: ShapeOption = None,
-    inputs: Annotated[Path | None, _path("An .npz for the comparisons, in place of seeded inputs.")] = None,
+    inputs: Annotated[
+        Path | None, _path("An .npz for the comparisons, in place of seeded inputs.")
+    ] = None,
     input_name: InputNameOption = None,
     output_name: OutputNameOption = None,
     verify: Annotated[bool | None, _switch("verify", "Run the comparisons and the timing.")] = None,
     winograd: Annotated[
-        bool | None, _switch("winograd", "Use Winograd's method for the convolutions that it speeds up.")
+        bool | None,
+        _switch("winograd", "Use Winograd's method for the convolutions that it speeds up."),
     ] = None,
     wait_for_device: Annotated[
-        bool | None, _switch("wait-for-device", "If the service has no worker for the target, wait.")
+        bool | None,
+        _switch("wait-for-device", "If the service has no worker for the target, wait."),
     ] = None,
-    calibration: Annotated[Path | None, _path("Samples to calibrate on: arrays, images or text.")] = None,
+    calibration: Annotated[
+        Path | None, _path("Samples to calibrate on: arrays, images or text.")
+    ] = None,
     validation: Annotated[Path | None, _path("Samples to judge the gates on.")] = None,
     labels: Annotated[Path | None, _path("A CSV of file names and classes.")] = None,
     tokenizer: Annotated[Path | None, _path("A tokenizer.json, for text.")] = None,
-    resize: Annotated[int | None, typer.Option(help="Scale an image's shorter side to this.")] = None,
+    resize: Annotated[
+        int | None, typer.Option(help="Scale an image's shorter side to this.")
+    ] = None,
     crop: Annotated[str | None, typer.Option(help="center, or none to stretch.")] = None,
-    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")] = None,
-    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")] = None,
+    mean: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="Subtracted from pixels of 0 to 1.")
+    ] = None,
+    std: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")
+    ] = None,
     pixel_scale: Annotated[float | None, typer.Option(help="In place of 1/255.")] = None,
     channel_order: Annotated[str | None, typer.Option(help="The model's: rgb or bgr.")] = None,
-    fuse: Annotated[bool | None, _switch("fuse-preprocessing", "The binary takes uint8 pixels.")] = None,
+    fuse: Annotated[
+        bool | None, _switch("fuse-preprocessing", "The binary takes uint8 pixels.")
+    ] = None,
     method: Annotated[str | None, typer.Option(help=f"{', '.join(specs.METHODS)}.")] = None,
-    symmetric: Annotated[bool | None, _switch("symmetric", "Give activations no zero point.")] = None,
+    symmetric: Annotated[
+        bool | None, _switch("symmetric", "Give activations no zero point.")
+    ] = None,
     per_channel: Annotated[bool | None, _switch("per-channel", "Scale weights by channel.")] = None,
     equalize: Annotated[bool | None, _switch("equalize", "Even out the channels' ranges.")] = None,
-    bias_correction: Annotated[bool | None, _switch("bias-correction", "Undo the weights' mean error.")] = None,
-    layer_precisions: Annotated[Path | None, _path("A CSV of precisions by layer.", "--table")] = None,
-    min_cosine: Annotated[float | None, typer.Option(help="A gate on each output's median cosine.")] = None,
-    min_agreement: Annotated[float | None, typer.Option(help="A gate on the share of equal predictions.")] = None,
-    max_drop: Annotated[float | None, typer.Option(help="A gate on top-1: 0.01 is one point.")] = None,
+    bias_correction: Annotated[
+        bool | None, _switch("bias-correction", "Undo the weights' mean error.")
+    ] = None,
+    layer_precisions: Annotated[
+        Path | None, _path("A CSV of precisions by layer.", "--table")
+    ] = None,
+    min_cosine: Annotated[
+        float | None, typer.Option(help="A gate on each output's median cosine.")
+    ] = None,
+    min_agreement: Annotated[
+        float | None, typer.Option(help="A gate on the share of equal predictions.")
+    ] = None,
+    max_drop: Annotated[
+        float | None, typer.Option(help="A gate on top-1: 0.01 is one point.")
+    ] = None,
     min_int8_share: Annotated[
         float | None, typer.Option(help="The share of integer work that the search must keep.")
     ] = None,
 ) -> Options:
     """Only those that were given, by the names that `tensormill.compile` has for them."""
     given = {name: value for name, value in locals().items() if name in specs.OPTIONS}
-    given |= {"shapes": parse_shapes(shape) or None, "input_names": input_name or None, "output_names": output_name or None}
+    given |= {
+        "shapes": parse_shapes(shape) or None,
+        "input_names": input_name or None,
+        "output_names": output_name or None,
+    }
     images = {
         "resize": resize,
         "crop": crop,

@@ -100,6 +100,8 @@ def remarks(report: Data, verify: bool) -> None:
     """The choices made for the user, and each comparison that was asked for and did not pass."""
     for text in report["notes"]:
         note(text)
+    for text in report["warnings"]:
+        warn(text)
     for comparison in report["comparisons"]:
         if verify and comparison["verdict"] != PASSED:
             what = f"{_COMPARED[comparison['name']]}: {comparison['verdict'].replace('-', ' ')}"
@@ -110,6 +112,8 @@ def summary(report: Data, output: str) -> None:
     size = _size(report["bundle_bytes"])
     _say(f"Wrote {output}: {report['target']}, {report['precision']}, {size}", "bold green")
     table("Inputs", _tensor_rows(report["inputs"]))
+    if "accuracy" in report:
+        _accuracy(report["accuracy"])
     table(
         "Outputs",
         (
@@ -117,6 +121,7 @@ def summary(report: Data, output: str) -> None:
             if "cosine" in o
             else (o["name"], "not compared", "")
             for o in report["outputs"]
+            if "accuracy" not in report
         ),
     )
     table(
@@ -124,12 +129,33 @@ def summary(report: Data, output: str) -> None:
         ((_COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
     )
     if latency := report.get("latency_seconds"):
-        layers = sorted(report["layers"], key=lambda layer: -layer["seconds"])[:_SLOWEST_LAYERS]
+        layers = sorted(report["layers"], key=lambda x: -x.get("seconds", 0))[:_SLOWEST_LAYERS]
         table(
             f"One run takes {_duration(latency)} on one thread."
             f" The slowest of {len(report['layers'])} layers:",
-            ((_duration(x["seconds"]), x["op"], x["kernel"], x["name"]) for x in layers),
+            ((_duration(x.get("seconds", 0)), x["op"], x["kernel"], x["name"]) for x in layers),
         )
+    if "float_latency_seconds" in report:
+        took, size = _duration(report["float_latency_seconds"]), _size(report["float_bundle_bytes"])
+        _say(f"In f32 it takes {took}, and is {size}.")
+    if report["int8_mac_fraction"]:
+        _say(f"{report['int8_mac_fraction']:.1%} of the multiply-accumulates are in int8.")
+
+
+def _accuracy(found: Data) -> None:
+    rows = [
+        (o["name"], f"median cosine {o['median_cosine']:.6f}, worst {o['worst_cosine']:.6f}")
+        for o in found["outputs"]
+    ]
+    if "agreement" in found:
+        rows.append(("agreement", f"{found['agreement']:.1%} of {found['predictions']}"))
+    if "top1" in found:
+        both = f"{found['top1']:.1%} of {found['labelled']}, and {found['float_top1']:.1%} in float"
+        rows.append(("top-1", both))
+    gates = {gate["name"]: gate["limit"] for gate in found["gates"] if gate["given"]}
+    rows += [(name, f"{limit:g}, met") for name, limit in gates.items()]
+    by = "the binary" if found["measured_by"] == "binary" else "the evaluator, not the binary,"
+    table(f"Against float: {by} on {found['samples']} {found['data']} sample(s)", rows)
 
 
 def written(arrays: Tensors, output: str) -> None:

@@ -3,28 +3,28 @@
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from tensormill import specs
 from tensormill.api import Build
 from tensormill.cli import display
+from tensormill.cli.compiling import Options, with_options
 from tensormill.cli.options import (
     CaFileOption,
-    InputNameOption,
     JsonOption,
-    OutputNameOption,
+    SaveTableOption,
     ServerOption,
-    ShapeOption,
     TokenOption,
     WaitForDeviceOption,
     check_output,
-    parse_shapes,
 )
 from tensormill.client.job import Job
 from tensormill.client.service import Client
-from tensormill.errors import InputError, MismatchError
+from tensormill.errors import AccuracyError, InputError, ReportedError
 from tensormill.files import write_npz
+from tensormill.precision_table import write_table
 
 app = typer.Typer(no_args_is_help=True, help="List and manage the jobs on a service.")
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
@@ -60,15 +60,36 @@ def follow(job: Job, owned: bool) -> Build:
     return job.wait()
 
 
-def deliver(make: Callable[[], Build], output: str, verify: bool, json: bool) -> None:
+def check_outputs(output: str, table: str | None, options: Options) -> list[str]:
+    """Gives the files that will be written. A table may replace the one that it started from."""
+    read = [options.get(name) for name in specs.FILES]
+    given_table = options.get("layer_precisions")
+    check_output(output, *read, given_table if isinstance(given_table, Path) else None)
+    if table is None:
+        return [output]
+    check_output(table, *read)
+    if Path(table).resolve() == Path(output).resolve():
+        raise InputError(f"-o and --save-table are both {output!r}", "give each its own file")
+    return [output, table]
+
+
+def deliver(
+    make: Callable[[], Build], output: str, table: str | None, verify: bool, json: bool
+) -> None:
     """Save a build and tell of it, wherever it is made."""
     try:
         build = make()
-    except MismatchError as error:
+    except ReportedError as error:
+        if isinstance(error, AccuracyError):
+            display.remarks(error.report, verify)
+            if table:
+                write_table(table, error.report)
         if json:
             display.json(error.report)
         raise
     build.save(output)
+    if table:
+        build.save_table(table)
     display.remarks(build.report, verify)
     if json:
         display.json(build.report)
@@ -140,17 +161,20 @@ def download(
     output: Annotated[
         str, typer.Option("--output", "-o", help="The .mill file to write, or a run's .npz.")
     ],
+    save_table: SaveTableOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Wait for a job and save its result. It exits as `compile` does."""
-    check_output(output)
+    check_outputs(output, save_table, {})
     found = connect(server, token, ca_file).job(job)
     status = found.status()
     if status["kind"] == "COMPILE":
-        deliver(lambda: follow(found, owned=False), output, status["spec"]["verify"], json)
+        deliver(
+            lambda: follow(found, owned=False), output, save_table, status["spec"]["verify"], json
+        )
         return
     write_npz(output, results := found._outputs())
     if json:
@@ -160,41 +184,27 @@ def download(
 
 
 @app.command()
+@with_options
 def rerun(
     job: JobArgument,
     output: Annotated[str, typer.Option("--output", "-o", help="The .mill file to write.")],
-    target: Annotated[str | None, typer.Option()] = None,
-    precision: Annotated[str | None, typer.Option()] = None,
-    shape: ShapeOption = None,
-    inputs: Annotated[Path | None, typer.Option(help="An .npz for the comparisons.")] = None,
-    input_name: InputNameOption = None,
-    output_name: OutputNameOption = None,
-    verify: Annotated[bool | None, typer.Option("--verify/--no-verify")] = None,
-    winograd: Annotated[bool | None, typer.Option("--winograd/--no-winograd")] = None,
-    wait_for_device: Annotated[
-        bool | None, typer.Option("--wait-for-device/--no-wait-for-device")
-    ] = None,
+    options: Options,
+    save_table: SaveTableOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Compile a job's model again. Options of `compile` that are not given stay as they were."""
-    check_output(output, inputs)
-    options: dict[str, Any] = {
-        "target": target,
-        "precision": precision,
-        "shapes": parse_shapes(shape) or None,
-        "inputs": inputs,
-        "input_names": input_name or None,
-        "output_names": output_name or None,
-        "verify": verify,
-        "winograd": winograd,
-        "wait_for_device": wait_for_device,
-    }
-    earlier = connect(server, token, ca_file).job(job)
-    again = earlier.rerun(**{key: value for key, value in options.items() if value is not None})
-    deliver(lambda: follow(again, owned=True), output, again.status()["spec"]["verify"], json)
+    check_outputs(output, save_table, options)
+    again = connect(server, token, ca_file).job(job).rerun(**options)
+    deliver(
+        lambda: follow(again, owned=True),
+        output,
+        save_table,
+        again.status()["spec"]["verify"],
+        json,
+    )
 
 
 @app.command()

@@ -48,6 +48,10 @@ WaitForDeviceOption = Annotated[
     bool,
     typer.Option("--wait-for-device", help="If the service has no worker for the target, wait."),
 ]
+SaveTableOption = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="Write each layer's precision as a CSV, for --table."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 

@@ -12,10 +12,11 @@ from google.protobuf.empty_pb2 import Empty
 from tensormill import specs, targets
 from tensormill.api import Build
 from tensormill.client.uploads import scratch_folder, uploading
-from tensormill.errors import Error, InputError, MismatchError, of_kind
+from tensormill.errors import Error, InputError, ReportedError, of_kind
 from tensormill.files import read_npz
 from tensormill.messages import from_dict, to_dict
 from tensormill.specs import ENDED, Inputs
+from tensormill.store.arrays import put_arrays
 from tensormill.tensors import Tensors, numeric_arrays
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.report_pb2 import Report
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
 
 # Proxies often give up on a request after a minute.
 _POLL_SECONDS = 30.0
-_TEXT_OPTIONS = ("precision", "name")
-_OTHER_OPTIONS = ("shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device")
 
 
 def target_for_service(target: str) -> str:
@@ -78,18 +77,15 @@ class Job:
 
     def rerun(self, *, idempotency_key: str | None = None, **options: Any) -> "Job":
         """Start a job on the same model. `options` are those of `Client.submit` to change."""
-        known = ("target", "inputs", *_TEXT_OPTIONS, *_OTHER_OPTIONS)
-        if unknown := [option for option in options if option not in known]:
-            raise InputError(f"there is no option {unknown[0]!r}", f"use {', '.join(known)}")
-        spec = specs.spec_of(**{key: options[key] for key in _OTHER_OPTIONS if key in options})
-        for key in options.keys() & _TEXT_OPTIONS:
-            setattr(spec, key, specs.text(key, options[key]))
         if "target" in options:
-            spec.target = target_for_service(options["target"])
+            options["target"] = target_for_service(options["target"])
+        spec = specs.spec_of(options)
         with uploading(self._connection) as uploads:
-            if options.get("inputs") is not None:
-                spec.inputs = uploads.put_inputs(options["inputs"])
-            body = {key: value for key, value in to_dict(spec).items() if key in options}
+            specs.add_files(spec, options, uploads)
+            given = to_dict(spec)
+            body = {
+                key: given.get(key) for key in (*options, *["file_names"] * bool(spec.file_names))
+            }
             job = uploads.submit(f"{self._path}:rerun", body, idempotency_key)
         return Job(self._connection, job.id)
 
@@ -106,7 +102,8 @@ class Job:
         self._succeeded(timeout)
         with uploading(self._connection) as uploads:
             spec = pb.RunSpec(
-                inputs=uploads.put_inputs(inputs), wait_for_device=bool(wait_for_device)
+                inputs=put_arrays(uploads, specs.input_arrays(inputs)).sha256,
+                wait_for_device=bool(wait_for_device),
             )
             run = Job(self._connection, uploads.submit(f"{self._path}:run", to_dict(spec), None).id)
         try:
@@ -145,9 +142,9 @@ class Job:
                 raise TimeoutError(f"job {self.id} has not ended after {timeout} s")
         if job.state == pb.Job.SUCCEEDED:
             return job
-        if job.error_kind == MismatchError._kind:
-            raise MismatchError(job.error, report=self._report())
         error = of_kind(job.error_kind, job.error)
+        if isinstance(error, ReportedError):
+            error.report = self._report()
         error.exit_code = job.exit_code  # which a later release may have more of
         raise error
 

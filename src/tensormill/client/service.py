@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Unpack
 
 from tensormill import limits, specs
 from tensormill.api import ModelSource
@@ -12,7 +12,7 @@ from tensormill.client.uploads import uploading
 from tensormill.files import PathLike
 from tensormill.messages import to_dict
 from tensormill.sources import store_model
-from tensormill.specs import Inputs, Shapes
+from tensormill.specs import Inputs, Quantization, Shapes
 from tensormill.v1 import jobs_pb2 as pb
 
 DEFAULT_URL = "http://localhost:8470"
@@ -60,6 +60,7 @@ class Client:
         wait_for_device: bool = False,
         name: str | None = None,
         idempotency_key: str | None = None,
+        **quantization: Unpack[Quantization],
     ) -> Job:
         """Start a compile job. It returns once the job is durable.
 
@@ -71,20 +72,24 @@ class Client:
             name: For people. By default, the model's file name.
             idempotency_key: A second submit with the same key gives the first one's job.
         """
-        spec = specs.spec_of(
-            shapes,
-            input_names,
-            output_names,
-            verify=verify,
-            winograd=winograd,
-            wait_for_device=wait_for_device,
-        )
-        spec.target, spec.precision = target_for_service(target), specs.text("precision", precision)
-        spec.name = _name_of(model) if name is None else specs.text("name", name)
+        specs.require_known(quantization, list(Quantization.__annotations__))
+        options = {
+            "target": target_for_service(target),
+            "precision": precision,
+            "shapes": shapes,
+            "inputs": inputs,
+            "input_names": input_names,
+            "output_names": output_names,
+            "verify": verify,
+            "winograd": winograd,
+            "wait_for_device": wait_for_device,
+            "name": _name_of(model) if name is None else name,
+            **quantization,
+        }
+        spec = specs.spec_of(options)
         with uploading(self._connection) as uploads:
             specs.name_model(spec, store_model(model, uploads))
-            if inputs is not None:
-                spec.inputs = uploads.put_inputs(inputs)
+            specs.add_files(spec, options, uploads)
             # Only what is asked for is sent, so that an older service takes what it can.
             body = {key: value for key, value in to_dict(spec).items() if key in _given(spec)}
             return Job(self._connection, uploads.submit("/v1/jobs", body, idempotency_key).id)

@@ -13,8 +13,6 @@ from google.protobuf.empty_pb2 import Empty
 
 from tensormill.errors import Error, InputError
 from tensormill.files import open_file
-from tensormill.specs import Inputs, input_arrays
-from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore, sha256
 from tensormill.v1 import jobs_pb2
 from tensormill.v1.stages_pb2 import Blob
@@ -39,10 +37,9 @@ class Uploads:
             self._files[blob.sha256] = blob.size, partial(open_file, source.name, "file")
         return blob
 
-    def put_inputs(self, inputs: Inputs) -> str:
-        blob = put_arrays(self._scratch, input_arrays(inputs))
-        with self._scratch.path(blob.sha256).open("rb") as file:
-            return self.put(file).sha256
+    def write(self, fill: Callable[[BinaryIO], object]) -> Blob:
+        with self._scratch.path(self._scratch.write(fill).sha256).open("rb") as file:
+            return self.put(file)
 
     def submit(self, path: str, body: Mapping[str, Any], key: str | None) -> jobs_pb2.Job:
         """Asking first means that bad options are refused before anything is uploaded."""

@@ -127,13 +127,18 @@ class Pipeline:
         found = {}
         for role in roles:
             if data := plan.data(role):
-                found[role] = self.run(stages.CALIBRATE, pb.CalibrateRequest(module=module, data=data))
+                found[role] = self.run(
+                    stages.CALIBRATE, pb.CalibrateRequest(module=module, data=data)
+                )
                 self.report.notes.extend(found[role].notes)
         return found
 
     def _quantize(self, plan: Plan, last: _Made, data: dict[str, pb.CalibrateReply]) -> _Made:
         request = pb.QuantizeRequest(
-            module=last.reply.module, sample=last.sample, options=plan.quantizing(), gates=plan.gates
+            module=last.reply.module,
+            sample=last.sample,
+            options=plan.quantizing(),
+            gates=plan.gates,
         )
         if calibration := data.get("calibration"):
             request.examples.CopyFrom(calibration.examples)
@@ -151,7 +156,9 @@ class Pipeline:
     def _evaluate(
         self, plan: Plan, bundle: pb.Blob, last: _Made, examples: pb.Examples | None
     ) -> pb.EvaluateReply:
-        unchecked = not_run("there are no inputs to run it on" if plan.verify else "verification is off")
+        unchecked = not_run(
+            "there are no inputs to run it on" if plan.verify else "verification is off"
+        )
         if last.sample is None and examples is None:
             return unchecked
         running = pb.EvaluateRequest(bundle=bundle, sample=last.sample, examples=examples)

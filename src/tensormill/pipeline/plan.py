@@ -20,7 +20,7 @@ class Plan:
     describe: Callable[[str], pb.Blob]
 
     def _is_on(self, switch: str) -> bool:
-        return getattr(self.spec, switch) or not self.spec.HasField(switch)  # type: ignore[arg-type]
+        return getattr(self.spec, switch) or not self.spec.HasField(switch)
 
     def _blob(self, digest: str) -> pb.Blob | None:
         return self.describe(digest) if digest else None
@@ -39,7 +39,9 @@ class Plan:
         return self.spec.precision != "f32"
 
     def check(self) -> None:
-        if (gates := self.gates.ListFields()) and not (self.spec.calibration or self.spec.validation):
+        if (gates := self.gates.ListFields()) and not (
+            self.spec.calibration or self.spec.validation
+        ):
             raise InputError(
                 f"there is no data to judge {gates[0][0].name} on",
                 "give --calibration or --validation",
@@ -85,7 +87,9 @@ class Plan:
             equalize=self._is_on("equalize"),
             bias_correction=self._is_on("bias_correction"),
             layer_precisions=spec.layer_precisions,
-            min_int8_share=spec.min_int8_share if spec.HasField("min_int8_share") else MIN_INT8_SHARE,
+            min_int8_share=spec.min_int8_share
+            if spec.HasField("min_int8_share")
+            else MIN_INT8_SHARE,
         )
 
     def generating(self, modules: dict[str, pb.Module], precision: str) -> pb.CodegenRequest:

@@ -67,7 +67,8 @@ EVALUATE = Stage(
 )
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
 BY_NAME: dict[str, Stage[Any, Any]] = {
-    stage.name: stage for stage in (CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN, EVALUATE, RUN)
+    stage.name: stage
+    for stage in (CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN, EVALUATE, RUN)
 }
 
 

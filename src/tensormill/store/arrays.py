@@ -17,7 +17,7 @@ from typing import BinaryIO
 import numpy as np
 
 from tensormill.files import read_npz
-from tensormill.store.blobs import BlobStore
+from tensormill.store.blobs import BlobStore, Sink
 from tensormill.tensors import DTYPE_NAMES, Array, DType, Ints, Tensors, dtype_named, numeric_arrays
 from tensormill.v1.stages_pb2 import Blob
 
@@ -41,7 +41,7 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def put_arrays(blobs: BlobStore, arrays: Mapping[str, Array | Deferred]) -> Blob:
+def put_arrays(blobs: Sink, arrays: Mapping[str, Array | Deferred]) -> Blob:
     # The format allows no gaps, so wide types go first to keep every tensor aligned.
     ordered = sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize)
     header, offset = {}, 0

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from tensormill.errors import Error
 from tensormill.v1.stages_pb2 import Blob
@@ -35,6 +35,14 @@ def sha256(file: BinaryIO) -> str:
     for chunk in chunks_of(file):
         digest.update(chunk)
     return digest.hexdigest()
+
+
+class Sink(Protocol):
+    """Where a user's files go: a store, or the uploads of a request."""
+
+    def put(self, source: BinaryIO) -> Blob: ...
+
+    def write(self, fill: Callable[[BinaryIO], object]) -> Blob: ...
 
 
 class BlobStore:

@@ -3,6 +3,7 @@ import datetime
 from google.protobuf import empty_pb2 as _empty_pb2
 from google.protobuf import field_mask_pb2 as _field_mask_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from tensormill.v1 import quantization_pb2 as _quantization_pb2
 from tensormill.v1 import report_pb2 as _report_pb2
 from tensormill.v1 import stages_pb2 as _stages_pb2
 from tensormill.v1 import workers_pb2 as _workers_pb2
@@ -16,7 +17,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSpec(_message.Message):
-    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device")
+    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +32,20 @@ class JobSpec(_message.Message):
         key: str
         value: _stages_pb2.Shape
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_stages_pb2.Shape, _Mapping]] = ...) -> None: ...
+    class FileNamesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class LayerPrecisionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     EXTERNAL_DATA_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +58,22 @@ class JobSpec(_message.Message):
     VERIFY_FIELD_NUMBER: _ClassVar[int]
     WINOGRAD_FIELD_NUMBER: _ClassVar[int]
     WAIT_FOR_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATION_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    FILE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESS_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    SYMMETRIC_FIELD_NUMBER: _ClassVar[int]
+    PER_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    EQUALIZE_FIELD_NUMBER: _ClassVar[int]
+    BIAS_CORRECTION_FIELD_NUMBER: _ClassVar[int]
+    LAYER_PRECISIONS_FIELD_NUMBER: _ClassVar[int]
+    MIN_COSINE_FIELD_NUMBER: _ClassVar[int]
+    MIN_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    MAX_DROP_FIELD_NUMBER: _ClassVar[int]
+    MIN_INT8_SHARE_FIELD_NUMBER: _ClassVar[int]
     model: str
     external_data: _containers.ScalarMap[str, str]
     inputs: str
@@ -55,7 +86,23 @@ class JobSpec(_message.Message):
     verify: bool
     winograd: bool
     wait_for_device: bool
-    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ...) -> None: ...
+    calibration: str
+    validation: str
+    labels: str
+    tokenizer: str
+    file_names: _containers.ScalarMap[str, str]
+    preprocess: _quantization_pb2.Preprocessing
+    method: str
+    symmetric: bool
+    per_channel: bool
+    equalize: bool
+    bias_correction: bool
+    layer_precisions: _containers.ScalarMap[str, str]
+    min_cosine: float
+    min_agreement: float
+    max_drop: float
+    min_int8_share: float
+    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message", "device_failure")

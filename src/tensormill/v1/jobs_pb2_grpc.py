@@ -197,7 +197,7 @@ class JobsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetReport(self, request, context):
-        """A job has a report if it succeeded, or if it failed on a comparison.
+        """A job has a report if it succeeded, or if it failed on a comparison or a gate.
         - FAILED_PRECONDITION: it has none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device")
+    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,10 @@ class Report(_message.Message):
     ARENA_BYTES_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_BUNDLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     target: str
     precision: str
     stages: _containers.RepeatedCompositeFieldContainer[StageTime]
@@ -39,7 +43,67 @@ class Report(_message.Message):
     arena_bytes: int
     notes: _containers.RepeatedScalarFieldContainer[str]
     device: str
-    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ...) -> None: ...
+    accuracy: Accuracy
+    float_latency_seconds: float
+    float_bundle_bytes: int
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Accuracy(_message.Message):
+    __slots__ = ("data", "measured_by", "samples", "outputs", "agreement", "predictions", "top1", "float_top1", "labelled", "gates")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_BY_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    TOP1_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_TOP1_FIELD_NUMBER: _ClassVar[int]
+    LABELLED_FIELD_NUMBER: _ClassVar[int]
+    GATES_FIELD_NUMBER: _ClassVar[int]
+    data: str
+    measured_by: str
+    samples: int
+    outputs: _containers.RepeatedCompositeFieldContainer[OutputAccuracy]
+    agreement: float
+    predictions: int
+    top1: float
+    float_top1: float
+    labelled: int
+    gates: _containers.RepeatedCompositeFieldContainer[Gate]
+    def __init__(self, data: _Optional[str] = ..., measured_by: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputAccuracy, _Mapping]]] = ..., agreement: _Optional[float] = ..., predictions: _Optional[int] = ..., top1: _Optional[float] = ..., float_top1: _Optional[float] = ..., labelled: _Optional[int] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ...) -> None: ...
+
+class OutputAccuracy(_message.Message):
+    __slots__ = ("name", "median_cosine", "mean_cosine", "worst_cosine", "median_sqnr_db", "max_error")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEDIAN_COSINE_FIELD_NUMBER: _ClassVar[int]
+    MEAN_COSINE_FIELD_NUMBER: _ClassVar[int]
+    WORST_COSINE_FIELD_NUMBER: _ClassVar[int]
+    MEDIAN_SQNR_DB_FIELD_NUMBER: _ClassVar[int]
+    MAX_ERROR_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    median_cosine: float
+    mean_cosine: float
+    worst_cosine: float
+    median_sqnr_db: float
+    max_error: float
+    def __init__(self, name: _Optional[str] = ..., median_cosine: _Optional[float] = ..., mean_cosine: _Optional[float] = ..., worst_cosine: _Optional[float] = ..., median_sqnr_db: _Optional[float] = ..., max_error: _Optional[float] = ...) -> None: ...
+
+class Gate(_message.Message):
+    __slots__ = ("name", "output", "limit", "value", "passed", "given")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    output: str
+    limit: float
+    value: float
+    passed: bool
+    given: bool
+    def __init__(self, name: _Optional[str] = ..., output: _Optional[str] = ..., limit: _Optional[float] = ..., value: _Optional[float] = ..., passed: bool = ..., given: bool = ...) -> None: ...
 
 class StageTime(_message.Message):
     __slots__ = ("name", "seconds", "cached")
@@ -76,7 +140,7 @@ class Comparison(_message.Message):
     def __init__(self, name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ...) -> None: ...
 
 class LayerReport(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +149,14 @@ class LayerReport(_message.Message):
     WHY_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ADJUSTABLE_FIELD_NUMBER: _ClassVar[int]
+    COSINE_FIELD_NUMBER: _ClassVar[int]
+    SQNR_DB_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    CLIPPED_FIELD_NUMBER: _ClassVar[int]
+    HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
+    SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -93,4 +165,12 @@ class LayerReport(_message.Message):
     why: str
     error: float
     seconds: float
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ...) -> None: ...
+    adjustable: bool
+    cosine: float
+    sqnr_db: float
+    low: float
+    high: float
+    clipped: float
+    histogram: _containers.RepeatedScalarFieldContainer[float]
+    sensitivity: float
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ...) -> None: ...

@@ -1,4 +1,5 @@
 from tensormill.v1 import bundle_pb2 as _bundle_pb2
+from tensormill.v1 import quantization_pb2 as _quantization_pb2
 from tensormill.v1 import report_pb2 as _report_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -64,7 +65,7 @@ class ModelOptions(_message.Message):
     def __init__(self, shapes: _Optional[_Mapping[str, Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Sample(_message.Message):
-    __slots__ = ("inputs", "seeded", "source_outputs", "outputs", "sketches", "noise", "tolerances")
+    __slots__ = ("inputs", "seeded", "source_outputs", "outputs", "sketches", "noise", "tolerances", "levels", "slack")
     class NoiseEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +80,13 @@ class Sample(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class SlackEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     SEEDED_FIELD_NUMBER: _ClassVar[int]
     SOURCE_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +94,8 @@ class Sample(_message.Message):
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
     NOISE_FIELD_NUMBER: _ClassVar[int]
     TOLERANCES_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
+    SLACK_FIELD_NUMBER: _ClassVar[int]
     inputs: Blob
     seeded: bool
     source_outputs: Blob
@@ -93,7 +103,9 @@ class Sample(_message.Message):
     sketches: Blob
     noise: _containers.MessageMap[str, Deviation]
     tolerances: _containers.ScalarMap[str, float]
-    def __init__(self, inputs: _Optional[_Union[Blob, _Mapping]] = ..., seeded: bool = ..., source_outputs: _Optional[_Union[Blob, _Mapping]] = ..., outputs: _Optional[_Union[Blob, _Mapping]] = ..., sketches: _Optional[_Union[Blob, _Mapping]] = ..., noise: _Optional[_Mapping[str, Deviation]] = ..., tolerances: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    levels: Blob
+    slack: _containers.ScalarMap[str, int]
+    def __init__(self, inputs: _Optional[_Union[Blob, _Mapping]] = ..., seeded: bool = ..., source_outputs: _Optional[_Union[Blob, _Mapping]] = ..., outputs: _Optional[_Union[Blob, _Mapping]] = ..., sketches: _Optional[_Union[Blob, _Mapping]] = ..., noise: _Optional[_Mapping[str, Deviation]] = ..., tolerances: _Optional[_Mapping[str, float]] = ..., levels: _Optional[_Union[Blob, _Mapping]] = ..., slack: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Deviation(_message.Message):
     __slots__ = ("worst", "share")
@@ -167,6 +179,111 @@ class ModuleReply(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class FuseRequest(_message.Message):
+    __slots__ = ("module", "preprocessing", "verify", "measure_noise")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESSING_FIELD_NUMBER: _ClassVar[int]
+    VERIFY_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_NOISE_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    preprocessing: _quantization_pb2.Preprocessing
+    verify: bool
+    measure_noise: bool
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., verify: bool = ..., measure_noise: bool = ...) -> None: ...
+
+class Data(_message.Message):
+    __slots__ = ("role", "name", "content", "labels", "tokenizer", "preprocessing")
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    PREPROCESSING_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    name: str
+    content: Blob
+    labels: Blob
+    tokenizer: Blob
+    preprocessing: _quantization_pb2.Preprocessing
+    def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ..., content: _Optional[_Union[Blob, _Mapping]] = ..., labels: _Optional[_Union[Blob, _Mapping]] = ..., tokenizer: _Optional[_Union[Blob, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ...) -> None: ...
+
+class CalibrateRequest(_message.Message):
+    __slots__ = ("module", "data")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    data: Data
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ...) -> None: ...
+
+class Examples(_message.Message):
+    __slots__ = ("chunks",)
+    class Chunk(_message.Message):
+        __slots__ = ("blob", "count")
+        BLOB_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        blob: Blob
+        count: int
+        def __init__(self, blob: _Optional[_Union[Blob, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+    CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    chunks: _containers.RepeatedCompositeFieldContainer[Examples.Chunk]
+    def __init__(self, chunks: _Optional[_Iterable[_Union[Examples.Chunk, _Mapping]]] = ...) -> None: ...
+
+class CalibrateReply(_message.Message):
+    __slots__ = ("examples", "statistics", "notes")
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    examples: Examples
+    statistics: Blob
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class QuantizeRequest(_message.Message):
+    __slots__ = ("module", "sample", "measure_noise", "options", "gates", "examples", "statistics", "validation_statistics")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_NOISE_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    GATES_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    sample: Sample
+    measure_noise: bool
+    options: _quantization_pb2.QuantizeOptions
+    gates: _quantization_pb2.Gates
+    examples: Examples
+    statistics: Blob
+    validation_statistics: Blob
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ..., options: _Optional[_Union[_quantization_pb2.QuantizeOptions, _Mapping]] = ..., gates: _Optional[_Union[_quantization_pb2.Gates, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+
+class QuantizeReply(_message.Message):
+    __slots__ = ("module", "sample", "layers", "accuracy", "notes", "warnings", "shortfall")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SHORTFALL_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    sample: Sample
+    layers: _containers.RepeatedCompositeFieldContainer[_report_pb2.LayerReport]
+    accuracy: _report_pb2.Accuracy
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    shortfall: str
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[_report_pb2.LayerReport, _Mapping]]] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., shortfall: _Optional[str] = ...) -> None: ...
+
+class ScoreRequest(_message.Message):
+    __slots__ = ("module", "examples")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    examples: Examples
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
+
 class StageModule(_message.Message):
     __slots__ = ("stage", "module")
     STAGE_FIELD_NUMBER: _ClassVar[int]
@@ -202,28 +319,32 @@ class CodegenReply(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("bundle", "sample")
+    __slots__ = ("bundle", "sample", "examples")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     sample: Sample
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+    examples: Examples
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
     layers: _containers.RepeatedCompositeFieldContainer[LayerResult]
     latency_seconds: float
     device: str
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ...) -> None: ...
+    accuracy: _report_pb2.Accuracy
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ...) -> None: ...
 
 class LayerResult(_message.Message):
     __slots__ = ("error", "seconds")

@@ -48,7 +48,7 @@ class Form(Generic[M]):
         self._spec, self._digests = kind(), kind()
         self._seen: set[tuple[str, str | None]] = set()
         self._part, self._ended = _Part(), False
-        self.first_filename = ""
+        self.filenames: dict[str, str] = {}
         boundary = parse_options_header(content_type)[1].get(b"boundary")
         try:
             if not boundary:
@@ -112,8 +112,7 @@ class Form(Generic[M]):
             if part.filename is None and self._is_map(part.name):
                 raise InputError(f"a part {part.name!r} has no file name", _AS_CURL_DOES)
             part.upload = self._upload()
-            if part.name == self._files[0]:
-                self.first_filename = (part.filename or "")[: limits.MAX_NAME_LENGTH]
+            self.filenames[part.name] = (part.filename or "")[: limits.MAX_NAME_LENGTH]
 
     def _add(self, data: bytes, start: int, end: int) -> None:
         if self._part.upload:

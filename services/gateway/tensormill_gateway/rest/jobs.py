@@ -11,6 +11,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
+from tensormill import specs
 from tensormill.messages import M, from_dict, to_dict
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.report_pb2 import Report
@@ -43,6 +44,10 @@ _MODEL_FILES = {
         "description": "Each file's name is the location that the model gives for it.",
     },
     "inputs": BINARY | {"description": "An .npz to run the comparisons on."},
+    "calibration": BINARY | {"description": "An .npz, or a zip or tar of arrays, images or text."},
+    "validation": BINARY | {"description": "The same, to judge the gates on."},
+    "labels": BINARY | {"description": "A CSV of file names and classes."},
+    "tokenizer": BINARY | {"description": "A tokenizer.json."},
 }
 _RUN_FILES = {"inputs": BINARY | {"description": "An .npz with an array for each input."}}
 _FILE = {"application/octet-stream": {"schema": BINARY}}
@@ -57,20 +62,20 @@ async def _read(
     kind: type[M],
     files: tuple[str, ...],
     check: Callable[[M], object] = lambda _: None,
-) -> tuple[M, str]:
-    """The message from a form or from JSON, and the name of the form's main file."""
+) -> tuple[M, dict[str, str]]:
+    """The message from a form or from JSON, and the file name of each part."""
     content_type = request.headers.get("content-type", "")
     media = content_type.partition(";")[0].strip().lower()
     if media == "multipart/form-data":
         form = Form(content_type, kind, files, partial(service.jobs.blobs.upload, team), check)
         chunks = bodies.stream(request, service.max_upload_bytes, service.too_large())
-        return await receive(chunks, form), form.first_filename
+        return await receive(chunks, form), form.filenames
     if media not in ("", "application/json", "application/x-www-form-urlencoded"):  # as curl -d
         raise WrongMediaType(
             f"the body is {media[:80]!r}", f"send a form with the part {files[0]!r}, or JSON"
         )
     advice = f"check its quotes and commas, or send a file as curl -F {files[0]}=@FILE does"
-    return from_dict(kind, await bodies.read_json(request, advice=advice), "the body"), ""
+    return from_dict(kind, await bodies.read_json(request, advice=advice), "the body"), {}
 
 
 def _accepted(job: pb.Job) -> Response:
@@ -85,10 +90,11 @@ def _accepted(job: pb.Job) -> Response:
 )
 async def submit_job(request: Request, service: TheService, team: Team, key: Key = "") -> Response:
     """Send a form with the files, or JSON that names blobs. It answers once the job is durable."""
-    spec, filename = await _read(
+    spec, filenames = await _read(
         request, service, team, pb.JobSpec, tuple(_MODEL_FILES), validation.options
     )
-    spec.name = spec.name or filename
+    spec.name = spec.name or filenames.get("model", "")
+    spec.file_names.update({part: filenames[part] for part in specs.FILES[1:] if part in filenames})
     return _accepted(await to_thread(service.submit, team, spec, key))
 
 
@@ -204,7 +210,7 @@ async def watch_job(
 
 @router.get("/{id}/report", **route(Report, 404, 409))
 async def get_report(id: str, service: TheService, team: Team) -> Response:
-    """A job has a report if it succeeded, or if it failed on a comparison."""
+    """A job has a report if it succeeded, or if it failed on a comparison or a gate."""
     return await to_thread(lambda: answer(service.jobs.report(team, id)))
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 
-from tensormill import specs
-from tensormill.errors import Error, MismatchError
+from tensormill.errors import Error, ReportedError
 from tensormill.pipeline import stages
 from tensormill.pipeline.cached import Cached, Entries
 from tensormill.pipeline.flow import Pipeline, not_run
+from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
 from tensormill.v1.jobs_pb2 import Job
 from tensormill.v1.report_pb2 import Report, StageTime
@@ -75,13 +75,12 @@ class Attempt:
 
     def _compile(self) -> None:
         spec, pipeline = self.work.job.spec, Pipeline(self._execute, self.work.progress)
-        source = specs.import_request(spec, self._source)
         try:
-            bundle = pipeline.build(source, specs.codegen_request(spec))
-        except MismatchError as mismatch:
+            bundle = pipeline.build(Plan(spec, self._source))
+        except ReportedError as error:
             with self.work.editing() as edit:
                 _attach(edit, pipeline.report)
-                edit.end(Job.FAILED, mismatch)
+                edit.end(Job.FAILED, error)
             return
         with self.work.editing() as edit:
             _attach(edit, pipeline.report)

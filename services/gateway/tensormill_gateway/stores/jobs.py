@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from tensormill.errors import Error, InputError
 from tensormill.serving import logs
 from tensormill.serving.logs import log
-from tensormill.specs import ENDED
+from tensormill.specs import ENDED, FILES
 from tensormill.v1.jobs_pb2 import Job, JobEvent, JobList, ListJobsRequest
 from tensormill.v1.report_pb2 import Report
 from tensormill_gateway.metrics import Metrics
@@ -221,7 +221,8 @@ class Jobs:
 
     def _hold_sources(self, connection: sa.Connection, team: str, job: Job) -> None:
         spec = job.spec
-        named = {spec.model, spec.inputs, job.bundle.sha256, *spec.external_data.values()}
+        named = {spec.model, job.bundle.sha256, *spec.external_data.values()}
+        named |= {getattr(spec, field) for field in FILES}
         for digest in sorted(named - {""}):  # in one order, so that two jobs cannot deadlock
             if not self.blobs.find_in(connection, team, digest, job.id):
                 raise MissingBlob(

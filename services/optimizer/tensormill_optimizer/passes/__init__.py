@@ -11,6 +11,7 @@ from tensormill_optimizer.passes.attention import recognize_attention
 from tensormill_optimizer.passes.constants import fold_constants
 from tensormill_optimizer.passes.empty import drop_empty
 from tensormill_optimizer.passes.gelu import recognize_gelu
+from tensormill_optimizer.passes.integers import recognize_integers
 from tensormill_optimizer.passes.layer_norm import recognize_layer_norm
 from tensormill_optimizer.passes.pads import fold_pads
 from tensormill_optimizer.passes.scales import fold_scales
@@ -20,6 +21,7 @@ from tensormill_optimizer.passes.transposes import fold_transposes
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
     "drop-empty": drop_empty,
+    "recognize-integers": recognize_integers,
     "fold-constants": fold_constants,
     "simplify": simplify,
     "share-subexpressions": share_subexpressions,

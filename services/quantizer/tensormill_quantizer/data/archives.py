@@ -90,7 +90,9 @@ def opened(path: Path, name: str, label: str) -> Iterator[list[Member]]:
 def _name(entry: zipfile.ZipInfo) -> str:
     """macOS writes UTF-8 names without the flag that says so."""
     try:
-        return entry.filename if entry.flag_bits & 0x800 else entry.filename.encode("cp437").decode()
+        return (
+            entry.filename if entry.flag_bits & 0x800 else entry.filename.encode("cp437").decode()
+        )
     except UnicodeError:
         return entry.filename
 
@@ -121,7 +123,9 @@ def _require_room(label: str, files: int, size: int) -> None:
     if files > 2 * limits.MAX_SAMPLES:
         raise too_many(label)
     if size > limits.MAX_DATA_BYTES:
-        raise InputError(f"{label} unpacks to over {limits.MAX_DATA_BYTES >> 30} GiB", "give a part")
+        raise InputError(
+            f"{label} unpacks to over {limits.MAX_DATA_BYTES >> 30} GiB", "give a part"
+        )
 
 
 def _members(entries: list[tuple[str, Callable[[], Any]]], label: str) -> list[Member]:

@@ -13,7 +13,16 @@ import numpy as np
 from tensormill import limits
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
-from tensormill.tensors import I64, Array, Ints, TensorInfo, as_array, format_shape, is_float, quoted
+from tensormill.tensors import (
+    I64,
+    Array,
+    Ints,
+    TensorInfo,
+    as_array,
+    format_shape,
+    is_float,
+    quoted,
+)
 from tensormill_quantizer.data.archives import Member, damaged, members_of_zip
 from tensormill_quantizer.data.labels import Labels
 from tensormill_quantizer.data.rows import Rows, batch_size
@@ -145,7 +154,11 @@ class _Stream:
     def __init__(self, member: Member, file: IO[bytes]) -> None:
         self.label, self._file = member.label, file
         npy = np.lib.format
-        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        read = (
+            npy.read_array_header_1_0
+            if npy.read_magic(file) == (1, 0)
+            else npy.read_array_header_2_0
+        )
         self.shape, by_columns, self._dtype = read(file)
         if self._dtype.kind not in "biuf" and self._dtype.str != "|V2":
             raise InputError(f"{self.label} holds {self._dtype}", "save it as an array of numbers")

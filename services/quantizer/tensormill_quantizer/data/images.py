@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tensormill.errors import InputError
 from tensormill.tensors import F32, U8, Array, TensorInfo, format_shape, is_float
@@ -14,7 +14,20 @@ from tensormill_quantizer.data.archives import Member, damaged
 from tensormill_quantizer.data.labels import Labels
 from tensormill_quantizer.data.rows import Rows
 
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
 # Pillow has other decoders, and one of them starts a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _CHANNELS = (1, 3)
@@ -78,7 +91,7 @@ def _pixels(member: Member, wanted: ImageInput, how: Preprocessing) -> Array:
     with member.open() as file, warnings.catch_warnings(action="ignore"):
         try:
             image = ImageOps.exif_transpose(Image.open(file, formats=_FORMATS))
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise damaged(member.label, "it is empty, or not an image") from None
         except (Image.DecompressionBombError, SyntaxError) as error:
             raise damaged(member.label, error) from None

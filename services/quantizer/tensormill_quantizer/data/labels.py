@@ -44,12 +44,16 @@ class Labels:
 
     def __init__(self, files: Sequence[Member], table: Member | None, classes: int | None) -> None:
         self.notes: list[str] = []
-        self._numbers = self._from_table(files, table, classes) if table else self._from_folders(files, classes)
+        self._numbers = (
+            self._from_table(files, table, classes) if table else self._from_folders(files, classes)
+        )
 
     def of(self, member: Member) -> int:
         return self._numbers.get(member.path, UNLABELLED)
 
-    def _from_folders(self, files: Sequence[Member], classes: int | None) -> dict[PurePosixPath, int]:
+    def _from_folders(
+        self, files: Sequence[Member], classes: int | None
+    ) -> dict[PurePosixPath, int]:
         folders = {member.path: member.path.parent.name for member in files}
         if len(set(folders.values())) < 2 or "" in folders.values():
             return {}
@@ -76,12 +80,15 @@ class Labels:
         cells: dict[int, str] = {}
         for line, row in rows:
             if len(row) <= max(name_at, class_at) or not row[class_at]:
-                raise InputError(f"line {line} of {table.label} lacks a file or a class", "give both")
+                raise InputError(
+                    f"line {line} of {table.label} lacks a file or a class", "give both"
+                )
             if path := _find(index, row[name_at], f"line {line} of {table.label}"):
                 cells[line] = row[class_at]
                 if cells[lines.setdefault(path, line)] != cells[line]:
                     raise InputError(
-                        f"line {line} of {table.label} gives {str(path)!r} a second class", "keep one"
+                        f"line {line} of {table.label} gives {str(path)!r} a second class",
+                        "keep one",
                     )
         if not lines:
             raise InputError(
@@ -114,7 +121,11 @@ def _find(
     parts = _folded(name)
     for start in range(len(parts)):
         # With folders left out, only a file that has no more of its own can be meant.
-        found = [p for p in index.get(parts[start:], []) if not start or len(p.parts) == len(parts) - start]
+        found = [
+            p
+            for p in index.get(parts[start:], [])
+            if not start or len(p.parts) == len(parts) - start
+        ]
         exact = [path for path in found if str(path) == comparable(name)]
         if len(exact or found) > 1:
             raise InputError(f"{where} could mean {len(found)} files", "give its folder too")

@@ -20,7 +20,11 @@ _NOT_DATA = ("readme", "license", "licence", "vocab", "merges")
 
 
 def read_samples(
-    data: Data, inputs: Sequence[TensorInfo], classes: int | None, blobs: BlobStore, notes: list[str]
+    data: Data,
+    inputs: Sequence[TensorInfo],
+    classes: int | None,
+    blobs: BlobStore,
+    notes: list[str],
 ) -> Iterator[Rows]:
     """Each has the shapes and types of the model's inputs. There is at least one."""
     label = f"the {data.role} data" + f" {data.name!r}" * bool(data.name)
@@ -50,13 +54,21 @@ def _rows(
 ) -> Iterator[Rows]:
     def beside(blob: Blob, what: str, *names: str) -> Member | None:
         if blob.sha256:
-            return Member(PurePosixPath(names[0]), what, partial(blobs.path(blob.sha256).open, "rb"))
+            return Member(
+                PurePosixPath(names[0]), what, partial(blobs.path(blob.sha256).open, "rb")
+            )
         return next((member for member in members if member.path.name.lower() in names), None)
 
     table = beside(data.labels, "the labels file", *_LABELS)
     tokenizer = beside(data.tokenizer, "the tokenizer file", _TOKENIZER)
-    others = [m for m in members if m not in (table, tokenizer) and m.path.stem.lower() not in _NOT_DATA]
-    kinds = [images, arrays] if any(is_float(i.dtype) or i.dtype == "uint8" for i in inputs) else [arrays, texts]
+    others = [
+        m for m in members if m not in (table, tokenizer) and m.path.stem.lower() not in _NOT_DATA
+    ]
+    kinds = (
+        [images, arrays]
+        if any(is_float(i.dtype) or i.dtype == "uint8" for i in inputs)
+        else [arrays, texts]
+    )
     for kind in (*kinds, images, texts):
         if files := [member for member in others if member.suffix in kind.SUFFIXES]:
             break
@@ -68,10 +80,18 @@ def _rows(
     if tables and not table:
         labels.notes.append(f"to use {str(tables[0].path)!r} for labels, give it as --labels")
     elif skipped:
-        labels.notes.append(f"{len(skipped)} file(s) were skipped, such as {str(skipped[0].path)!r}")
+        labels.notes.append(
+            f"{len(skipped)} file(s) were skipped, such as {str(skipped[0].path)!r}"
+        )
     how = data.preprocessing
-    if kind is images and not (how.mean or how.std or how.HasField("scale")) and is_float(inputs[0].dtype):
-        labels.notes.append("pixels were scaled to 0..1; give --mean and --std if the model needs them")
+    if (
+        kind is images
+        and not (how.mean or how.std or how.HasField("scale"))
+        and is_float(inputs[0].dtype)
+    ):
+        labels.notes.append(
+            "pixels were scaled to 0..1; give --mean and --std if the model needs them"
+        )
     notes.extend(f"{label}: {note}" for note in labels.notes)
 
     if kind is images:

@@ -30,11 +30,14 @@ def batch_size(inputs: Sequence[TensorInfo]) -> int:
 
 def batches(rows: Iterable[Rows], inputs: Sequence[TensorInfo]) -> Iterator[Rows]:
     """The last batch is filled up with its own rows, which then have no class."""
-    size, pending = batch_size(inputs), []
+    size = batch_size(inputs)
+    pending: list[Rows] = []
 
     def joined() -> Rows:
         filled = list(islice(cycle(pending), size))
-        arrays = {info.name: np.concatenate([r.arrays[info.name] for r in filled]) for info in inputs}
+        arrays = {
+            info.name: np.concatenate([r.arrays[info.name] for r in filled]) for info in inputs
+        }
         return Rows(pending[0].label, arrays, np.concatenate([row.classes for row in pending]))
 
     for row in rows:

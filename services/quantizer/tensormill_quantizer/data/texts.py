@@ -34,8 +34,14 @@ def read_texts(
     tokenizer_file: Member,
     classes: int | None,
 ) -> Iterator[Rows]:
-    fields = [next(f for word, f in _FIELDS.items() if word in info.name.lower()) for info in inputs]
-    if len({info.shape for info in inputs}) != 1 or len(inputs[0].shape) != 2 or fields.count("ids") != 1:
+    fields = [
+        next(f for word, f in _FIELDS.items() if word in info.name.lower()) for info in inputs
+    ]
+    if (
+        len({info.shape for info in inputs}) != 1
+        or len(inputs[0].shape) != 2
+        or fields.count("ids") != 1
+    ):
         shapes = ", ".join(f"{info.name!r} of {format_shape(info.shape)}" for info in inputs)
         raise InputError(
             f"the model does not take token ids and their masks, but {shapes}",
@@ -90,4 +96,6 @@ def _texts(member: Member, number: int, classes: int | None) -> list[tuple[int, 
             )
     cells = {} if class_at is None else {line: row[class_at] for line, row in rows}
     numbers = numbered_or_refused(cells, classes, member.label)
-    return [(line, row[text_at], numbers[cells[line]] if cells else UNLABELLED) for line, row in rows]
+    return [
+        (line, row[text_at], numbers[cells[line]] if cells else UNLABELLED) for line, row in rows
+    ]

@@ -1,0 +1,150 @@
+"""A build meets the gate that it was given, or fails and says why."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+import tensormill
+from support import DIGITS, Net, cli, f32, saved
+from tensormill import precision_table
+
+
+@pytest.fixture(scope="module")
+def net():
+    """The layer `fragile` reads small values that stand on a large one, and takes that away."""
+    net = Net()
+    x = net.op(
+        "Relu", net.op("MatMul", net.random(8, 64), net.normal(64, 64, scale=0.2), name="=first")
+    )
+    x = net.op("MatMul", x, net.normal(64, 16, scale=0.2), name="second")
+    weight = net.normal(16, 10)
+    net.op("MatMul", net.op("Add", x, f32(300)), weight - weight.mean(0), name="fragile")
+    net.data = [{"input0": net.normal(8, 64)} for _ in range(32)]
+    return net
+
+
+def compiled(net, **options):
+    return tensormill.compile(
+        net.model(), **{"precision": "int8", "calibration": net.data} | options
+    )
+
+
+def in_float(report):
+    return [x["name"] for x in report["layers"] if x["adjustable"] and x["precision"] == "f32"]
+
+
+@pytest.mark.parametrize("gate", [{}, {"min_cosine": 0.999}, {"min_agreement": 0.95}], ids=str)
+def test_the_search_keeps_only_the_sensitive_layer_in_float(net, gate):
+    report = compiled(net, **gate).report
+    assert in_float(report) == ["fragile"]
+    assert [(g["passed"], g["given"]) for g in report["accuracy"]["gates"]] == [(True, bool(gate))]
+    assert 0.9 < report["int8_mac_fraction"] < 1
+
+
+def test_a_gate_is_never_met_by_leaving_the_model_in_float(net):
+    with pytest.raises(tensormill.AccuracyError, match="worst layers are 'fragile'") as raised:
+        compiled(net, min_cosine=0.9999999)
+    assert "may not go below 50%" in str(raised.value)
+    assert raised.value.report["int8_mac_fraction"] >= 0.5
+    plain = Net()
+    plain.op("Relu", plain.random(8, 64))
+    plain.data = net.data
+    with pytest.raises(tensormill.AccuracyError, match="nothing in the model could be quantized"):
+        compiled(plain, min_cosine=0.5)
+
+
+def test_with_no_gate_a_miss_is_a_warning(net):
+    report = compiled(net, layer_precisions={"fragile": "int8"}).report
+    assert any("the aim is 0.99" in warning for warning in report["warnings"])
+
+
+def test_each_output_must_meet_the_gate_on_its_own(net):
+    options = {"output_names": ["second", "fragile"], "layer_precisions": {"fragile": "int8"}}
+    with pytest.raises(tensormill.AccuracyError, match="output 'fragile' has a median") as raised:
+        compiled(net, min_cosine=0.99, verify=False, **options)
+    assert [gate["passed"] for gate in raised.value.report["accuracy"]["gates"]] == [True, False]
+
+
+def test_gates_are_judged_on_validation_data_which_the_search_never_sees(net):
+    unlike = [{"input0": sample["input0"] * 30} for sample in net.data[:5]]
+    with pytest.raises(tensormill.AccuracyError, match="on 5 validation samples") as raised:
+        compiled(net, min_cosine=0.99, validation=unlike)
+    assert in_float(raised.value.report) == ["fragile"]
+    assert "far outside the calibrated ranges" in raised.value.report["warnings"][0]
+
+
+def test_where_no_device_runs_the_binary_the_report_says_who_measured(net):
+    report = compiled(net, target="cpu:riscv64", min_cosine=0.99, validation=net.data[:3]).report
+    assert (report["ran_on"], report["accuracy"]["measured_by"]) == ("not-run", "evaluator")
+    assert report["accuracy"]["samples"] == 3
+
+
+def test_another_method_or_precision_does_not_calibrate_again(net, cache):
+    compiled(net)
+    for change in {"method": "kl"}, {"precision": "bf16"}:
+        done = [s["name"] for s in compiled(net, **change).report["stages"] if not s["cached"]]
+        assert done == ["quantize", "codegen", "evaluate"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"calibration": None}, "int8 needs samples"),
+        ({"calibration": []}, "has no samples"),
+        ({"calibration": np.zeros((3, 8, 64))}, "is a ndarray"),
+        ({"calibration": None, "precision": "f16", "min_cosine": 0.9}, "no data to judge"),
+        ({"min_agreement": 99}, "99% is 0.99"),
+        ({"min_cosine": float("nan")}, "from 0 to 1"),
+        ({"max_drop": 0.01}, "needs labels"),
+        ({"method": "entropy"}, "choose from auto"),
+        ({"min_cosin": 0.9}, "no option 'min_cosin'"),
+        ({"layer_precisions": {"secnd": "f32"}}, "did you mean 'second'"),
+        ({"layer_precisions": {"second": "int4"}}, "no precision 'int4'"),
+        ({"preprocess": {"std": 0}}, "no std"),
+        ({"preprocess": {"fuse": True}}, "does not take one image"),
+    ],
+    ids=str,
+)
+def test_bad_options(net, options, words):
+    with pytest.raises(tensormill.InputError, match=words):
+        compiled(net, **options)
+
+
+def test_names_survive_the_table_and_no_spreadsheet_runs_them(tmp_path):
+    names = ["=1+1", "-x", "@a", "007", "1e5", "'q'", " a, b ", "#3", 'say "é"', "plain/name"]
+    layers = [{"name": name, "precision": "f16", "adjustable": True} for name in names]
+    precision_table.write_table(tmp_path / "t.csv", {"layers": layers})
+    assert precision_table.read_table(tmp_path / "t.csv") == dict.fromkeys(names, "f16")
+    rows = csv.reader((tmp_path / "t.csv").read_text("utf-8-sig").splitlines()[1:])
+    assert not any(row[0].startswith(tuple("=-+@01")) for row in rows)
+    (tmp_path / "t.csv").write_text("# tensormill precision table: format 2\nlayer,precision\n")
+    with pytest.raises(tensormill.InputError, match="upgrade"):
+        precision_table.read_table(tmp_path / "t.csv")
+
+
+def test_the_command_with_a_configuration_and_an_edited_table(net, tmp_path):
+    saved(net.model(), tmp_path / "m.onnx")
+    (tmp_path / "conf").mkdir()
+    np.savez(tmp_path / "conf/data.npz", input0=np.stack([s["input0"] for s in net.data]))
+    config = 'precision = "int8"\r\ncalibration = "data.npz"\r\nmin-cosine = 0.9999999\r\n'
+    (tmp_path / "conf/c.toml").write_text(config, "utf-8-sig")
+
+    def run(*flags):
+        return cli(
+            "compile", "m.onnx", "-o", "m.mill", "--config", "conf/c.toml", *flags, cwd=tmp_path
+        )
+
+    missed = run("--save-table", "t.csv", "--json")
+    assert (missed.returncode, (tmp_path / "m.mill").exists()) == (3, False)
+    assert not json.loads(missed.stdout)["accuracy"]["gates"][0]["passed"]
+    table = (tmp_path / "t.csv").read_text("utf-8-sig").replace("'=first',int8", "'=first',BF16")
+    (tmp_path / "t.csv").write_text(table.replace(",", ";"), "utf-16")
+    done = run("--table", "t.csv", "--min-cosine", "0.999", "--save-table", "t.csv")
+    assert (done.returncode, "min_cosine  0.999, met" in done.stdout) == (0, True), done.stderr
+    assert precision_table.read_table(tmp_path / "t.csv")["=first"] == "bf16"
+
+    (tmp_path / "conf/c.toml").write_text('verify = "false"')
+    assert "with no quotes" in run().stderr
+    assert cli("compile", DIGITS, "-o", tmp_path / "x", "--mean", "a").returncode == 2
