@@ -1,7 +1,4 @@
-"""Compile a published sentence encoder, and compare a few sentences with it.
-
-Needs: pip install "tokenizers>=1"
-"""
+"""Compile a published sentence encoder, and compare a few sentences with it."""
 
 import tempfile
 from pathlib import Path

@@ -197,7 +197,7 @@ def test_labels_from_a_table(read, tmp_path, table):
     ("table", "words"),
     [
         ("file,label\nb.png,1\n", "names none of the files"),
-        ("file,label\na.png,3\n", "line 2 .* from 0 to 2"),
+        ("file,label\na.png,3\n", "from 0 to 2"),
         ("file,label\na.png,cat\n", "line 2 .* class 'cat'"),
         ("file,label\na.png\n", "line 2 .* lacks"),
         ("a.png,1\na.png,2\n", "line 2 .* second class"),

@@ -140,7 +140,8 @@ def test_the_command_with_a_configuration_and_an_edited_table(net, tmp_path):
     assert (missed.returncode, (tmp_path / "m.mill").exists()) == (3, False)
     assert not json.loads(missed.stdout)["accuracy"]["gates"][0]["passed"]
     table = (tmp_path / "t.csv").read_text("utf-8-sig").replace("'=first',int8", "'=first',BF16")
-    (tmp_path / "t.csv").write_text(table.replace(",", ";"), "utf-16")
+    table = table.replace("second,f32", "second,").replace(",", ";")
+    (tmp_path / "t.csv").write_text(table, "utf-16")
     done = run("--table", "t.csv", "--min-cosine", "0.999", "--save-table", "t.csv")
     assert (done.returncode, "min_cosine  0.999, met" in done.stdout) == (0, True), done.stderr
     assert precision_table.read_table(tmp_path / "t.csv")["=first"] == "bf16"

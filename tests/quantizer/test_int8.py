@@ -229,7 +229,6 @@ def test_the_digits_keep_their_top1_and_the_figures_are_the_binarys():
 
 def test_fused_preprocessing_takes_pixels(tmp_path):
 
-
     net = Net()
     conv(net, net.random(1, 3, 8, 8), 6)
     pixels = net.rng.integers(0, 256, (20, 8, 8, 3), np.uint8)

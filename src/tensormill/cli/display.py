@@ -82,11 +82,18 @@ def progress(at_first: str = "reading the model") -> Iterator[Progress]:
     console = Console(stderr=True)
     spinner = console.status(at_first)
 
+    shown: dict[str, float] = {}
+
     def tell(name: str, timing: StageTime | None) -> None:
+        """A stage can run several times. Only a repeat that took a while gets another line."""
         if timing is None:
             spinner.update(name)
-        else:
+            return
+        if name not in shown:
             console.print(Text(f"{printable(name):<10}{_took(to_dict(timing))}", "dim"))
+        elif (more := timing.seconds - shown[name]) >= 1 and not timing.cached:
+            console.print(Text(f"{printable(name):<10}{more:.1f} s more", "dim"))
+        shown[name] = timing.seconds
 
     if sys.stderr.isatty():
         spinner.start()

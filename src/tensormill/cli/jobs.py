@@ -38,7 +38,6 @@ def connect(server: str | None, token: str | None, ca_file: Path | None) -> Clie
 
 def follow(job: Job, owned: bool) -> Build:
     """Show a job's progress until it ends. Leaving early cancels it, if it is ours."""
-    shown = set()  # a job that starts over passes its stages again
     try:
         display.note(f"job {job.id} on {job._connection.url}")
         with display.progress("queued") as progress:
@@ -46,9 +45,7 @@ def follow(job: Job, owned: bool) -> Build:
                 if event.delay:
                     display.note(event.message)
                 elif event.HasField("timing"):
-                    if not (event.timing.cached and event.timing.name in shown):
-                        progress(event.timing.name, event.timing)
-                    shown.add(event.timing.name)
+                    progress(event.timing.name, event.timing)
                 elif event.stage:
                     progress(event.stage, None)
     except (KeyboardInterrupt, SystemExit):

@@ -1,10 +1,9 @@
 """Samples from text: each line of a text file, or each row of a table with a column of text."""
 
-import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
@@ -62,20 +61,17 @@ def read_texts(
             yield Rows.one(f"line {line} of {member.label}", arrays, number)
 
 
-def _tokenizer(member: Member, length: int) -> Any:
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    from tokenizers import Tokenizer
-
+def _tokenizer(member: Member, length: int) -> CompiledTokenizer:
     text = member.text()
     try:
         tokenizer = Tokenizer.from_str(text)
+        ids = map(tokenizer.compile().token_to_id, _PADS)
+        given = tokenizer.padding or Padding(pad_id=next((id for id in ids if id is not None), 0))
+        tokenizer.padding = Padding(given.direction, given.pad_id, given.pad_type_id, length=length)
+        tokenizer.truncation = Truncation(length)
+        return tokenizer.compile()
     except Exception as error:
         raise damaged(member.label, error) from None
-    known = (id for pad in _PADS if (id := tokenizer.token_to_id(pad)) is not None)
-    padding = tokenizer.padding or {"pad_id": next(known, 0), "direction": "right"}
-    tokenizer.enable_truncation(length)
-    tokenizer.enable_padding(padding["direction"], padding["pad_id"], length=length)
-    return tokenizer
 
 
 def _texts(member: Member, number: int, classes: int | None) -> list[tuple[int, str, int]]:
