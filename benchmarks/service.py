@@ -113,9 +113,11 @@ def many_jobs(service: Service) -> Iterator[Figure]:
         chain.graph.node[2].attribute[0].f = (number + 1) / (JOBS + 1)
         return chain
 
+    models = [model(number) for number in range(JOBS)]
+
     def one_client(first: int) -> int:
         client = tensormill.Client(service.url)
-        jobs = [client.submit(model(number)) for number in range(first, JOBS, CLIENTS)]
+        jobs = [client.submit(each) for each in models[first::CLIENTS]]
         for job in jobs:
             while True:
                 start = time.perf_counter()

@@ -40,11 +40,9 @@ class Database:
         self._ballast = data_dir / "ballast"
         # SQLite's own wait for its one writer sleeps and polls, and is not fair.
         self._writer: AbstractContextManager[object] = nullcontext() if url else threading.Lock()
-        self.engine = _postgres(url) if url else _sqlite(data_dir / SQLITE_FILE)
-        # SQLite's driver starts no transaction for a read anyway.
-        self._reader = self.engine.execution_options(
-            **{"isolation_level": "AUTOCOMMIT"} if url else {}
-        )
+        self.engine = _postgres(url, pool_pre_ping=True) if url else _sqlite(data_dir / SQLITE_FILE)
+        # With connections of their own, status calls never wait behind a transaction.
+        self._reader = _postgres(url, isolation_level="AUTOCOMMIT") if url else self.engine
         try:
             self.settings = self._prepare()
         except sa.exc.DBAPIError as error:
@@ -59,8 +57,17 @@ class Database:
         return str(url.database if self.is_sqlite else url.set(drivername="postgresql", query={}))
 
     def rows(self, query: sa.Executable, **parameters: object) -> Sequence[Any]:
-        with self._translating(), self._reader.connect() as connection:
-            return connection.execute(query, parameters).all()
+        def read() -> Sequence[Any]:
+            with self._reader.connect() as connection:
+                return connection.execute(query, parameters).all()
+
+        with self._translating():
+            try:
+                return read()
+            except sa.exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+            return read()  # which costs less than a ping before every read
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
@@ -173,7 +180,7 @@ def _sqlite(path: Path) -> sa.Engine:
     return engine
 
 
-def _postgres(url: str) -> sa.Engine:
+def _postgres(url: str, **options: Any) -> sa.Engine:
     try:
         parsed = sa.make_url(url.strip())
         if parsed.get_backend_name() not in ("postgres", "postgresql"):
@@ -187,7 +194,7 @@ def _postgres(url: str) -> sa.Engine:
         parsed.set(drivername="postgresql+psycopg"),
         connect_args={k: v for k, v in POSTGRES_TIMEOUTS.items() if k not in parsed.query},
         pool_size=10,
-        max_overflow=10,
+        max_overflow=0,  # Postgres starts a process for each new connection
         pool_timeout=10,
-        pool_pre_ping=True,
+        **options,
     )
