@@ -17,7 +17,7 @@ from tensormill_quantizer.data.reading import read_samples
 from tensormill_quantizer.data.rows import Rows
 from tensormill_quantizer.layers import Layers, Product
 from tensormill_quantizer.running import side_by_side
-from tensormill_quantizer.statistics import Statistics, to_arrays
+from tensormill_quantizer.statistics import Statistics, Summary, to_arrays
 
 
 def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
@@ -28,12 +28,12 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
     totals: list[Statistics] = []
     notes: list[str] = []
 
-    def run(sample: Rows) -> tuple[Example, list[Statistics]]:
-        found: dict[Value, Statistics] = {}
+    def run(sample: Rows) -> tuple[Example, list[Summary]]:
+        found: dict[Value, Summary] = {}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
             if product := watched.get(value):
-                found[value] = Statistics.of(operands[product.is_flipped], product.axis)
+                found[value] = Summary.of(operands[product.is_flipped], product.axis)
             return result
 
         try:
@@ -45,7 +45,9 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
     def examples() -> Iterator[Example]:
         samples = read_samples(request.data, graph.input_infos, _classes(graph), blobs, notes)
         for example, found in side_by_side(run, samples):
-            totals[:] = map(Statistics.merged, totals, found) if totals else found
+            totals[:] = (
+                map(Statistics.including, totals, found) if totals else map(Statistics, found)
+            )
             yield example
 
     written = write_examples(blobs, examples())

@@ -68,7 +68,7 @@ def _results(graph: Graph, names: Mapping[Value, str], inputs: Tensors) -> Tenso
 
 def _add_range(report: LayerReport, quantizer: Quantizer, product: Product) -> None:
     grid = quantizer.grid(product)
-    values, counts = quantizer.statistics[product.x, product.axis].histogram()
+    values, counts = quantizer.statistics[product.x, product.axis].whole.histogram()
     report.low, report.high = low, high = grid.ends
     half = grid.steps.max() / 2
     report.clipped = counts[(values < low - half) | (values > high + half)].sum() / counts.sum()
@@ -82,11 +82,11 @@ def range_warnings(
     far = []
     for op, product in quantizer.layers.products.items():
         if precisions[op.layer] == "int8" and (seen := validation.get((product.x, product.axis))):
-            (low, high), (values, counts) = quantizer.grid(product).ends, seen.histogram()
+            (low, high), (values, counts) = quantizer.grid(product).ends, seen.whole.histogram()
             margin = (_FAR - 1) * (high - low)
             outside = counts[~((values >= low - margin) & (values <= high + margin))].sum()
             if outside > _FAR_SHARE * counts.sum():
-                far.append((op.layer, low, high, seen))
+                far.append((op.layer, low, high, seen.whole))
     for name, low, high, seen in far[:1]:
         yield (
             f"the validation data falls far outside the calibrated ranges at {len(far)} layer(s):"

@@ -5,24 +5,23 @@ from collections.abc import Callable
 import numpy as np
 
 from tensormill.tensors import Array
-from tensormill_quantizer.statistics import Statistics
+from tensormill_quantizer.statistics import Summary
 
 Range = tuple[float, float]
 LEVELS = 255
 PERCENTILE = 99.99
 # Clipping errs the same way every time, so it adds up in a sum where rounding cancels.
-_CLIPPING_WEIGHT = 8.0
+CLIPPING_WEIGHT = 8.0
 _FRACTIONS = np.geomspace(1 / 256, 1, 129)
 _KL_BINS = 2048
 
 
-def _minmax(statistics: Statistics) -> Range:
-    low, high = statistics.channel_ends(robust=False)
-    return float(low.min()), float(high.max())
+def _minmax(seen: Summary) -> Range:
+    return seen.ends
 
 
-def _percentile(statistics: Statistics) -> Range:
-    values, counts = statistics.histogram()
+def _percentile(seen: Summary) -> Range:
+    values, counts = seen.histogram()
     shares = np.cumsum(counts) / counts.sum()
     low, high = values[np.searchsorted(shares, [1 - PERCENTILE / 100, PERCENTILE / 100])]
     return min(low, 0), max(high, 0)
@@ -41,24 +40,17 @@ def _least_error(values: Array, counts: Array, ends: Range, clipping_weight: flo
     return float(lows[i, 0]), float(highs[j, 0])
 
 
-def _mse(statistics: Statistics) -> Range:
-    return _least_error(*statistics.histogram(), _minmax(statistics), 1)
+def _mse(seen: Summary) -> Range:
+    return _least_error(*seen.histogram(), seen.ends, 1)
 
 
-def _auto(statistics: Statistics) -> Range:
-    """The wildest sample has no say, unless it is all that is not zero."""
-    values, counts = statistics.histogram(robust=True)
-    if not values.any():
-        return _minmax(statistics)
-    low, high = _minmax(statistics)
-    # A bin's values reach a little past its middle.
-    ends = max(min(values[0], 0) * 1.02, low), min(max(values[-1], 0) * 1.02, high)
-    return _least_error(values, counts, ends, _CLIPPING_WEIGHT)
+def _auto(seen: Summary) -> Range:
+    return _least_error(*seen.histogram(), seen.ends, CLIPPING_WEIGHT)
 
 
-def _kl(statistics: Statistics) -> Range:
+def _kl(seen: Summary) -> Range:
     """The threshold at which the quantized magnitudes diverge least from the clipped ones."""
-    (low, high), (values, counts) = _minmax(statistics), statistics.histogram()
+    (low, high), (values, counts) = seen.ends, seen.histogram()
     sizes, counts = np.abs(values[values != 0]), counts[values != 0]
     if len(sizes) < LEVELS // 8:  # a few distinct values have no distribution to keep
         return low, high
@@ -79,7 +71,7 @@ def _kl(statistics: Statistics) -> Range:
     return max(low, -threshold), min(high, threshold)
 
 
-METHODS: dict[str, Callable[[Statistics], Range]] = {
+METHODS: dict[str, Callable[[Summary], Range]] = {
     "auto": _auto,
     "minmax": _minmax,
     "percentile": _percentile,

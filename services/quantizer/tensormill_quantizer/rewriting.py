@@ -16,7 +16,7 @@ from tensormill_quantizer.layers import LONGEST_SUM, Layers, Product
 from tensormill_quantizer.propagation import propagate_scales
 from tensormill_quantizer.ranges import LEVELS
 from tensormill_quantizer.scales import Grid, Weights
-from tensormill_quantizer.statistics import Statistics
+from tensormill_quantizer.statistics import Statistics, Summary
 
 HALVES = {"f16": F16, "bf16": BF16}
 Activation = tuple[Value, int]
@@ -47,7 +47,7 @@ class Quantizer:
                     return "its weights are outside the range of f16"
             elif product and not self.statistics:
                 return "there is no calibration data"
-            elif product and not self.statistics[product.x, product.axis].is_finite:
+            elif product and not self.statistics[product.x, product.axis].whole.is_finite:
                 return "its input is not always finite"
             elif product and product.weights()[0, 0].size > LONGEST_SUM:
                 return "its sums could overflow 32 bits"
@@ -56,7 +56,7 @@ class Quantizer:
     def grid(self, product: Product) -> Grid:
         if (key := (product.x, product.axis)) not in self._grids:
             finite = [p for p in self.layers.readers[key] if np.isfinite(p.weights()).all()]
-            self._grids[key] = scales.choose_grid(self.statistics[key], finite, self._options)
+            self._grids[key] = scales.choose_grid(self._seen(product), finite, self._options)
         return self._grids[key]
 
     def graph(self, precisions: Mapping[str, str]) -> Graph:
@@ -106,6 +106,10 @@ class Quantizer:
         ends: dict[Value, Value] = {}
         return source.map(lambda old, operands: ends.setdefault(old, change(old, operands))), ends
 
+    def _seen(self, product: Product) -> Summary:
+        statistics = self.statistics[product.x, product.axis]
+        return statistics.typical if self._options.method == "auto" else statistics.whole
+
     def _shared(self, whole: Mapping[Value, Product]) -> dict[Value, Product]:
         """The inputs of convolutions that residual sums also read as integers.
 
@@ -129,8 +133,9 @@ class Quantizer:
     def _integer_product(self, product: Product, x: Value) -> Value:
         op, grid = product.op, self.grid(product)
         if op not in self._weights:
-            statistics = self.statistics[product.x, product.axis]
-            self._weights[op] = scales.quantize_weights(product, grid, statistics, self._options)
+            self._weights[op] = scales.quantize_weights(
+                product, grid, self._seen(product), self._options
+            )
         weights = self._weights[op]
         total: Value
         if isinstance(op, top.Conv):

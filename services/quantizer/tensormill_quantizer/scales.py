@@ -15,10 +15,16 @@ from tensormill.tensors import F32, F64, I8, Array
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill_quantizer.layers import Product
 from tensormill_quantizer.ranges import LEVELS, METHODS
-from tensormill_quantizer.statistics import Statistics
+from tensormill_quantizer.statistics import Summary
 
 WEIGHT_LEVELS = 127
-_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+_STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
+# In lengths of a channel's tail.
+_ROOMS = (0, 1, 2, 4, 8)
+# A value that is clipped has neighbours that are too, and it is the kind that decides a class.
+_UNSEEN_WEIGHT = 32.0
+_GUESSED_GAP, _QUIET_SHARE = 0.2, 0.5
+_SAMPLED_OUTPUTS = 256
 # So that a step's inverse, and a product of two steps, are ordinary float32 numbers.
 _SMALLEST_STEP = 1e-18
 
@@ -49,44 +55,85 @@ class Grid:
         return -self.zero * step, (LEVELS - self.zero) * step
 
 
-def choose_grid(
-    statistics: Statistics, readers: Sequence[Product], options: QuantizeOptions
-) -> Grid:
-    low, high = METHODS[options.method](statistics)
-    grids = [Grid.over(low, high, np.ones(len(statistics.means)), options.symmetric)]
-    # A channel's own ends are known less well than the tensor's, above all from few samples.
-    headroom = 1.25 + 4 / np.sqrt(statistics.samples)
-    lows, highs = (x * headroom for x in statistics.channel_ends(robust=options.method == "auto"))
-    lows, highs = np.maximum(lows, low), np.minimum(highs, high)
-    if not options.equalize or not (spans := highs - lows).any():
-        return grids[0]
-    # A channel that was nearly silent may not stay so.
-    spans = np.maximum(spans, np.quantile(spans[spans > 0], 0.25))
-    for strength in _STRENGTHS:
-        factors = (spans / spans.max()) ** strength
-        ends = (lows / factors).min(), (highs / factors).max()
-        grids.append(Grid.over(*ends, factors, options.symmetric))
-    errors = sum(_errors(grids, statistics, reader, options.per_channel) for reader in readers)
+def choose_grid(seen: Summary, readers: Sequence[Product], options: QuantizeOptions) -> Grid:
+    """Only the default method may go beyond its own range, where later samples are likely to."""
+    low, high = METHODS[options.method](seen)
+    tails = _Tail.of(-seen.lowest), _Tail.of(seen.highest)
+    is_free = options.method == "auto"
+    grids = []
+    for room in _ROOMS:
+        lows, highs = (
+            np.minimum(tail.reach, end) + room * tail.decay
+            if is_free
+            else np.minimum(tail.reach + room * tail.decay, end)
+            for tail, end in zip(tails, (-low, high))
+        )
+        spans = np.maximum(lows + highs, (lows + highs).max() * 1e-6 or 1)
+        for strength in _STRENGTHS if options.equalize else (0,):
+            factors = (spans / spans.max()) ** strength
+            ends = -(lows / factors).max(), (highs / factors).max()
+            grids.append(Grid.over(*ends, factors, options.symmetric))
+    # By grid and channel: the variance of the activation's error.
+    elements = seen.counts.sum() / len(seen.means)
+    clipping = (
+        tails[0].energy_beyond(grid.steps * grid.zero, -low * (not is_free))
+        + tails[1].energy_beyond(grid.steps * (LEVELS - grid.zero), high * (not is_free))
+        for grid in grids
+    )
+    noises = [
+        grid.steps**2 / 12 + _UNSEEN_WEIGHT * lost / elements for grid, lost in zip(grids, clipping)
+    ]
+    errors = sum(_errors(grids, noises, seen, reader, options.per_channel) for reader in readers)
     return grids[int(np.argmin(errors))]
 
 
-def _errors(grids: list[Grid], statistics: Statistics, reader: Product, per_channel: bool) -> Array:
-    """For each grid: the variance that rounding adds to the reader's result, against its size."""
+@dataclass(frozen=True)
+class _Tail:
+    """How far each channel goes to one side, as an exponential tail past its farthest value.
+
+    The gap between the two farthest samples measures such a tail's length. That is how a channel
+    that fires for one class in a thousand gets room, and one that is bounded gets none.
+    """
+
+    reach: Array
+    decay: Array
+
+    @classmethod
+    def of(cls, farthest: Array) -> "_Tail":
+        first = farthest[0].astype(F64)
+        if not first.any():
+            return cls(first, first)
+        gaps = first - farthest[1] if len(farthest) > 1 else first * _GUESSED_GAP
+        # A channel that was nearly silent may not stay so.
+        reach = np.maximum(first, np.quantile(first[first > 0], _QUIET_SHARE))
+        return cls(reach, np.maximum(reach * gaps.sum() / first.sum(), gaps / 2))
+
+    def energy_beyond(self, limits: Array, accepted: float) -> Array:
+        """The squared error of clipping, summed over as many new samples as were seen."""
+        reach = np.minimum(self.reach, accepted) if accepted else self.reach
+        short, decay = np.maximum(reach - limits, 0), np.maximum(self.decay, 1e-30)
+        fading = np.exp(-np.maximum(limits - reach, 0) / decay)
+        return np.asarray((short + decay) ** 2 * fading + decay**2 * fading)
+
+
+def _errors(
+    grids: list[Grid], noises: list[Array], seen: Summary, reader: Product, per_channel: bool
+) -> Array:
+    """For each grid: the variance that is added to the reader's result, against its size."""
     weights = reader.weights()
     groups, outputs, inputs, cells = weights.shape
-    peaks, energy = np.abs(weights).max(3), np.einsum("goic,goic->gi", weights, weights, dtype=F64)
-    squares = statistics.squares.reshape(groups, inputs) / statistics.samples
+    energy = np.einsum("goic,goic->gi", weights, weights).astype(F64)
+    stride = -(-outputs // _SAMPLED_OUTPUTS) if per_channel else 1
+    peaks = np.abs(weights[:, ::stride]).max(3)
+    squares = seen.squares.reshape(groups, inputs) / seen.samples
     errors = []
-    for grid in grids:
+    for grid, noise in zip(grids, noises):
         steps = grid.steps.reshape(groups, inputs)
-        largest = (peaks * (steps / steps.max()).astype(F32)[:, None]).max(2).astype(
-            F64
-        ) * steps.max()
-        weight_steps = (
-            largest if per_channel else np.full((groups, outputs), largest.max())
-        ) / WEIGHT_LEVELS
-        of_weights = np.square(weight_steps).sum(1) @ (cells * squares / np.square(steps)).sum(1)
-        errors.append((np.square(steps) * energy).sum() + of_weights)
+        largest = (peaks * (steps / steps.max()).astype(F32)[:, None]).max(2).astype(F64)
+        largest = largest if per_channel else np.full_like(largest, largest.max())
+        variances = np.square(largest * steps.max() / WEIGHT_LEVELS).mean(1) * outputs / 12
+        of_weights = variances @ (cells * squares / np.square(steps)).sum(1)
+        errors.append((noise.reshape(groups, inputs) * energy).sum() + of_weights)
     return np.asarray(np.array(errors) / ((squares * energy).sum() or 1))
 
 
@@ -101,7 +148,7 @@ class Weights:
 
 
 def quantize_weights(
-    product: Product, grid: Grid, statistics: Statistics, options: QuantizeOptions
+    product: Product, grid: Grid, seen: Summary, options: QuantizeOptions
 ) -> Weights:
     weights = product.weights()
     steps = grid.steps.reshape(product.groups, 1, -1, 1)
@@ -111,13 +158,29 @@ def quantize_weights(
         np.maximum(peaks / WEIGHT_LEVELS, _SMALLEST_STEP), (*weights.shape[:2], 1, 1)
     )
     exact = scaled / units
-    rounded = np.rint(exact)
+    rounded = _rounded(exact)
     gains = units[..., 0, 0].astype(F64) * steps.max()
-    means = statistics.means.reshape(product.groups, -1) / statistics.samples / steps[:, 0, :, 0]
+    means = seen.means.reshape(product.groups, -1) / seen.samples / steps[:, 0, :, 0]
     lost = np.einsum("goi,gi->go", (exact - rounded).sum(3), means) * gains
     integers = rounded.astype(I8)
     offsets = integers.sum((2, 3), np.int64) * grid.zero
     return Weights(integers, offsets.ravel(), gains.ravel(), lost.ravel() * options.bias_correction)
+
+
+def _rounded(exact: Array) -> Array:
+    """Neighbouring cells of a window see nearly the same value, so their errors should cancel.
+
+    Where a window's errors add up to a whole level, its closest calls are rounded the other way.
+    """
+    nearest: Array = np.rint(exact)
+    if exact.shape[-1] == 1:
+        return nearest
+    excess = np.rint((nearest - exact).sum(-1, keepdims=True))
+    way = np.sign(excess)
+    ranks = np.argsort(np.argsort((exact - nearest) * way, -1, stable=True), -1, stable=True)
+    return np.asarray(
+        np.clip(nearest - way * (ranks < np.abs(excess)), -WEIGHT_LEVELS, WEIGHT_LEVELS)
+    )
 
 
 def quantize_rows(table: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ as fine for a tensor of thousandths as for one of thousands.
 """
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from tensormill.tensors import F32, F64, I64, Array, Tensors
 # What is left has 5 bits of mantissa, so a bin is 3% wide.
 _SHIFT = 18
 _BINS = 1 << 32 - _SHIFT
-# With fewer samples, none can be called an outlier.
-_ENOUGH_SAMPLES = 8
+# A sample is an outlier if it reaches this many times as far as any of at least so many others.
+_OUTLYING, _ENOUGH_OTHERS = 2.0, 7
 
 
-@dataclass
-class Statistics:
+@dataclass(frozen=True)
+class Summary:
     samples: Array
     # For each channel: its two highest values and its two lowest, each from a different sample.
     highest: Array
@@ -27,11 +28,9 @@ class Statistics:
     means: Array
     squares: Array
     counts: Array
-    # Of the sample that has the value farthest from zero.
-    wildest: Array
 
     @classmethod
-    def of(cls, x: Array, axis: int) -> "Statistics":
+    def of(cls, x: Array, axis: int) -> "Summary":
         x = np.ascontiguousarray(x)
         rows = x.reshape(-1, x.shape[axis], x[(0,) * (x.ndim + axis + 1)].size)
         counts = np.bincount(x.reshape(-1).view(np.uint32) >> _SHIFT, minlength=_BINS)
@@ -39,56 +38,88 @@ class Statistics:
         with np.errstate(all="ignore"):
             means = rows.sum((0, 2)).astype(F64) / each
             squares = np.einsum("icj,icj->c", rows, rows).astype(F64) / each
-        ends = rows.max((0, 2))[None], rows.min((0, 2))[None]
-        return cls(np.array(1, I64), *ends, means, squares, counts, counts)
+        ends = (np.maximum(rows.max((0, 2)), 0), np.minimum(rows.min((0, 2)), 0))
+        return cls(np.array(1, I64), ends[0][None], ends[1][None], means, squares, counts)
+
+    def __add__(self, other: "Summary") -> "Summary":
+        with np.errstate(all="ignore"):
+            return Summary(
+                np.asarray(self.samples + other.samples),
+                -np.sort(-np.concatenate([self.highest, other.highest]), 0)[:2],
+                np.sort(np.concatenate([self.lowest, other.lowest]), 0)[:2],
+                self.means + other.means,
+                self.squares + other.squares,
+                self.counts + other.counts,
+            )
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """They include zero."""
+        return float(self.lowest.min()), float(self.highest.max())
 
     @property
     def peak(self) -> float:
-        return float(np.maximum(self.highest.max(), -self.lowest.min()))
+        return max(-self.ends[0], self.ends[1])
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.peak) and np.isfinite(self.squares).all())
+        return bool(np.isfinite(self.squares).all())
 
-    def merged(self, other: "Statistics") -> "Statistics":
-        return Statistics(
-            np.asarray(self.samples + other.samples),
-            -np.sort(-np.concatenate([self.highest, other.highest]), 0)[:2],
-            np.sort(np.concatenate([self.lowest, other.lowest]), 0)[:2],
-            self.means + other.means,
-            self.squares + other.squares,
-            self.counts + other.counts,
-            other.wildest if other.peak > self.peak else self.wildest,
-        )
-
-    def channel_ends(self, robust: bool) -> tuple[Array, Array]:
-        """Each channel's lowest and highest value, or those that a second sample reaches too."""
-        rank = int(robust and self.samples >= _ENOUGH_SAMPLES)
-        return np.minimum(self.lowest[rank], 0).astype(F64), np.maximum(
-            self.highest[rank], 0
-        ).astype(F64)
-
-    def histogram(self, robust: bool = False) -> tuple[Array, Array]:
+    def histogram(self) -> tuple[Array, Array]:
         """The values that occur, in rising order, and how often. Zeros are exact."""
-        counts = (
-            self.counts - self.wildest
-            if robust and self.samples >= _ENOUGH_SAMPLES
-            else self.counts
-        )
-        (bins,) = np.nonzero(counts)
-        middles = (bins.astype(np.uint32) << _SHIFT | 1 << _SHIFT - 1).view(F32).astype(F64)
-        values = np.where(bins % (_BINS // 2), middles, 0).clip(
-            self.lowest.min(), self.highest.max()
-        )
+        (bins,) = np.nonzero(self.counts)
+        with np.errstate(all="ignore"):
+            middles = (bins.astype(np.uint32) << _SHIFT | 1 << _SHIFT - 1).view(F32).astype(F64)
+        values = np.where(bins % (_BINS // 2), middles, 0).clip(*self.ends)
         order = np.argsort(values, stable=True)
-        return values[order], counts[bins][order]
+        return values[order], self.counts[bins][order]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The sample that reaches farthest is kept apart, so that it can be left out."""
+
+    wildest: Summary
+    others: Summary | None = None
+
+    def including(self, sample: Summary) -> "Statistics":
+        wild, tame = (
+            (sample, self.wildest) if sample.peak > self.wildest.peak else (self.wildest, sample)
+        )
+        return Statistics(wild, self.others + tame if self.others else tame)
+
+    @cached_property
+    def whole(self) -> Summary:
+        return self.wildest + self.others if self.others else self.wildest
+
+    @property
+    def typical(self) -> Summary:
+        """Without the wildest sample, if that is an outlier."""
+        others = self.others
+        if (
+            others
+            and others.samples >= _ENOUGH_OTHERS
+            and self.wildest.peak > _OUTLYING * others.peak > 0
+        ):
+            return others
+        return self.whole
 
 
 def to_arrays(every: list[Statistics]) -> Tensors:
-    return {f"{i}/{name}": x for i, one in enumerate(every) for name, x in vars(one).items()}
+    return {
+        f"{index}/{part}/{name}": array
+        for index, one in enumerate(every)
+        for part, summary in enumerate(filter(None, (one.wildest, one.others)))
+        for name, array in vars(summary).items()
+    }
 
 
 def from_arrays(arrays: Tensors) -> list[Statistics]:
-    names = [field.name for field in fields(Statistics)]
-    count = len(arrays) // len(names)
-    return [Statistics(*(arrays[f"{i}/{name}"] for name in names)) for i in range(count)]
+    def summary(prefix: str) -> Summary:
+        return Summary(*(arrays[f"{prefix}/{field.name}"] for field in fields(Summary)))
+
+    count = sum(key.endswith("/0/samples") for key in arrays)
+    return [
+        Statistics(summary(f"{i}/0"), summary(f"{i}/1") if f"{i}/1/samples" in arrays else None)
+        for i in range(count)
+    ]
