@@ -25,10 +25,10 @@ def propagate_scales(graph: Graph) -> Graph:
                 old.source and old.source.op == "Quantize"
             ):
                 new = _Mover(new, old.source, uses).quantized(x, factor.astype(F64), _DEPTH)
-            case top.Add(top.Add(x, top.Constant(a)) as inner, top.Constant(b)) if (
-                _ends_a_product(x) and uses[inner] == 1
-            ):
-                new = x + top.Constant(np.asarray(a + b))
+            case top.Add(x, top.Constant(bias)) | top.Add(top.Constant(bias), x) if uses[x] == 1:
+                match x:
+                    case top.Add(product, top.Constant(shift)) if _ends_a_product(product):
+                        new = product + top.Constant(np.asarray(shift + bias))
         uses[new] += graph.uses[old]
         return new
 

@@ -154,7 +154,7 @@ class _Loops:
         )
         if contiguous and self.panels <= _FEW_PANELS and left.nbytes_spanned > self.cpu.l2_bytes:
             ahead = first + 2 * height * self.depth_size
-            self.code.fetch(left, ahead + done * height, tiles.UNROLL * height)
+            self.code.fetch(left, ahead + done * height, self.gemm.shape.unroll * height)
 
     def _fetch_next_panel(
         self, panel: Position, tile: Position, count: int, done: Position
@@ -162,7 +162,7 @@ class _Loops:
         """Weights come from main memory, so each of `count` tiles asks for a part of the next."""
         pace = ceil_div(self.gemm.shape.width, count)
         at = panel + self.panel_size + (tile * self.depth_size + done) * pace
-        self.code.fetch(self.gemm.packed, at, pace * tiles.UNROLL)
+        self.code.fetch(self.gemm.packed, at, pace * self.gemm.shape.unroll)
 
     def _product(
         self,

@@ -12,7 +12,6 @@ from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.formula import Row
 
-UNROLL = 4
 # Multiply-adds that must be independent to keep two units of latency four busy.
 _IN_FLIGHT = 8
 # Each row needs an address register where rows are not evenly spaced.
@@ -26,6 +25,8 @@ class TileShape:
     height: int
     vectors: int
     lanes: int
+    # Steps of the sum in one round of its loop.
+    unroll: int
 
     @property
     def width(self) -> int:
@@ -38,7 +39,10 @@ class TileShape:
         """The shape with the fewest estimated cycles that fits the registers."""
         lanes = lanes_of(cpu, dtype)
         # Beside the sums: the right operand's vectors, the left's value, and a product's result.
-        spare = cpu.vector_registers - 1 - (dot.needs_a_register(cpu) if dot else not cpu.has_fma)
+        separate = dot.needs_a_register(cpu) if dot else not cpu.has_fma
+        spare = cpu.vector_registers - 1 - separate
+        # With more steps of integers to reorder, LLVM spills the sums.
+        unroll = 2 if dot and separate else 4
 
         def cycles(shape: TileShape) -> float:
             whole, rest = divmod(ceil_div(columns, lanes), shape.vectors)
@@ -49,7 +53,7 @@ class TileShape:
             )
 
         shapes = [
-            cls(min(spare // vectors - 1, _MAX_HEIGHT, rows), vectors, lanes)
+            cls(min(spare // vectors - 1, _MAX_HEIGHT, rows), vectors, lanes, unroll)
             for vectors in range(1, min(spare // 2, ceil_div(columns, lanes), _IN_FLIGHT) + 1)
         ]
         return min(shapes, key=cycles)
@@ -125,7 +129,9 @@ def multiply(
             for k in code.loop(size, carry=sums):
                 descend(inner, moved + k * stride, done + k * math.prod(n for n, _ in inner))
             return
-        for start, count in code.chunks(size, UNROLL if size >= 2 * UNROLL else size, sums):
+        for start, count in code.chunks(
+            size, shape.unroll if size >= 2 * shape.unroll else size, sums
+        ):
             each_round(done + start)
             first, place = moved + start * stride, done + start
             for k in range(count):
