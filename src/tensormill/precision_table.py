@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill.errors import InputError
 from tensormill.files import PathLike, output_file
-from tensormill.text_files import read_text, rows_of
+from tensormill.text_files import read_text, rows_of, split_header
 
 FORMAT_VERSION = 1
 _TITLE = "# tensormill precision table, format"
@@ -48,14 +48,14 @@ def read_table(path: PathLike) -> dict[str, str]:
         if found and int(found[1]) > FORMAT_VERSION:
             raise InputError(f"{label} has format {found[1]}", "upgrade tensormill")
     rows = [(line, cells) for line, cells in rows if not cells[0].startswith("#")]
-    header = [cell.lower() for cell in rows[0][1]] if rows else []
+    header, rows = split_header(rows, ["layer"])
     if "layer" not in header or "precision" not in header:
         raise InputError(
             f"{label} has no columns 'layer' and 'precision'",
             "start from one that --save-table wrote",
         )
     table: dict[str, str] = {}
-    for line, cells in rows[1:]:
+    for line, cells in rows:
         row = dict(zip(header, cells))
         if "precision" not in row:
             raise InputError(

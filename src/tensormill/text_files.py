@@ -4,18 +4,20 @@ import codecs
 import csv
 import io
 import unicodedata
+from collections.abc import Container
 from typing import Any
 
 from tensormill.errors import InputError
 from tensormill.files import PathLike, open_file, refuse_lfs_pointer
 
+Rows = list[tuple[int, list[str]]]
 MAX_TEXT_BYTES = 256 << 20
 # UTF-32's marks start as UTF-16's do, so they come first.
 _MARKS = [
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 ]
-_DELIMITERS = ",;\t"
+_DELIMITERS, _SNIFFED_LINES = ",;\t", 20
 
 
 def decode(data: bytes, label: str) -> str:
@@ -46,23 +48,21 @@ def comparable(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def rows_of(text: str, label: str) -> list[tuple[int, list[str]]]:
+def rows_of(text: str, label: str) -> Rows:
     """The line number and the cells of each row that has any. The delimiter is found out."""
     lines = text.split("\n")
     if lines[0].strip('"').lower().startswith("sep="):  # as Excel may write
         lines[0] = ""
-    first = next(
-        (
-            line
-            for line in lines
-            if line.strip(_DELIMITERS + " ") and not line.lstrip('"').startswith("#")
-        ),
-        "",
-    )
-    delimiter = max(
-        _DELIMITERS,
-        key=lambda d: (len(next(csv.reader([first[:4096]], delimiter=d), [])), d != ","),
-    )
+    head = [line[:4096] for line in lines[:_SNIFFED_LINES] if line.strip(_DELIMITERS + " ")]
+
+    def support(delimiter: str) -> tuple[int, bool]:
+        """How many lines agree on a number of cells. A comma is the likeliest to be mere text."""
+        widths = [len(next(csv.reader([line], delimiter=delimiter))) for line in head]
+        return max((widths.count(n) for n in widths if n > 1), default=0), delimiter != ","
+
+    delimiter, first = max(_DELIMITERS, key=support), "".join(head[:1])
+    if not support(delimiter)[0]:
+        delimiter = ","
     # In tab-separated sentences a quotation mark is just that, unless the first row has them too.
     quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL
     reader = csv.reader(
@@ -78,4 +78,17 @@ def rows_of(text: str, label: str) -> list[tuple[int, list[str]]]:
         raise InputError(
             f"line {reader.line_num} of {label}: {error}", "check its quotes"
         ) from None
-    return [(line, cells) for line, cells in rows if any(cells)]
+    rows = [(line, cells) for line, cells in rows if any(cells)]
+    margin = min((next(i for i, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
+    return [(line, cells[margin:]) for line, cells in rows]
+
+
+def split_header(rows: Rows, names: Container[str]) -> tuple[list[str], Rows]:
+    """The first row that has one of these names, in lower case, and the rows below it.
+
+    Titles above it are dropped. With no such row, the header is empty.
+    """
+    for index, (_, cells) in enumerate(rows[:_SNIFFED_LINES]):
+        if any(cell.lower() in names for cell in cells):
+            return [cell.lower() for cell in cells], rows[index + 1 :]
+    return [], rows

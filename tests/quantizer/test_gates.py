@@ -53,6 +53,11 @@ def test_a_gate_is_never_met_by_leaving_the_model_in_float(net):
     plain.data = net.data
     with pytest.raises(tensormill.AccuracyError, match="nothing in the model could be quantized"):
         compiled(plain, min_cosine=0.5)
+    x = plain.tensors[0]
+    plain.op("MatMul", plain.op("MatMul", plain.op("Transpose", x), x), plain.normal(64, 1))
+    with pytest.raises(tensormill.AccuracyError, match=r"only 11\.1% of the work is in int8"):
+        compiled(plain, min_cosine=0.5)
+    assert compiled(plain, min_cosine=0.5, min_int8_share=0.1)
 
 
 def test_with_no_gate_a_miss_is_a_warning(net):

@@ -81,16 +81,16 @@ def range_warnings(
 ) -> Iterator[str]:
     far = []
     for op, product in quantizer.layers.products.items():
-        if precisions[op.layer] == "int8" and (seen := validation.get((product.x, product.axis))):
-            (low, high), (values, counts) = quantizer.grid(product).ends, seen.whole.histogram()
+        if precisions[op.layer] == "int8" and (found := validation.get((product.x, product.axis))):
+            (low, high), (values, counts) = quantizer.grid(product).ends, found.whole.histogram()
             margin = (_FAR - 1) * (high - low)
             outside = counts[~((values >= low - margin) & (values <= high + margin))].sum()
             if outside > _FAR_SHARE * counts.sum():
-                far.append((op.layer, low, high, seen.whole))
-    for name, low, high, seen in far[:1]:
+                far.append((op.layer, low, high, *found.whole.ends))
+    for name, low, high, least, most in far[:1]:
         yield (
             f"the validation data falls far outside the calibrated ranges at {len(far)} layer(s):"
-            f" the input of {name!r} runs from {seen.lowest.min():.3g} to {seen.highest.max():.3g},"
+            f" the input of {name!r} runs from {least:.3g} to {most:.3g},"
             f" and its range is {low:.3g} to {high:.3g}. Check that both sets are alike, and are"
             " preprocessed alike"
         )

@@ -74,13 +74,6 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     validation = statistics(request.validation_statistics)
     reply.warnings.extend(explaining.range_warnings(quantizer, precisions, validation))
     graph = quantizer.graph(precisions)
-    if (
-        options.precision == "int8"
-        and 0 < (share := work.int8_fraction(graph)) < options.min_int8_share
-    ):
-        reply.warnings.append(
-            f"only {share:.0%} of the work is in int8: the report says why for each layer"
-        )
     reply.module.CopyFrom(serial.save(graph, blobs))
     if request.HasField("sample"):
         reply.sample.CopyFrom(recorded(graph, request.sample, blobs, request.measure_noise))

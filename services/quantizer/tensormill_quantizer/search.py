@@ -57,13 +57,13 @@ class Search:
         layers = self.quantizer.layers.by_name
         costs = {name: sum(map(macs, layers[name])) for name in start if start[name] != "f32"}
         harm = self._sensitivities(start, free)
-        total = sum(costs.values())
+        total = sum(map(macs, self.quantizer.layers.graph.values))
         # A table has no arithmetic, but its size is a cost too.
         floor = total / 100 / len(costs) + 1
         order = _affordable(
             sorted(free, key=lambda n: -harm[n] / (costs[n] + floor)),
             costs,
-            (1 - self.min_share) * total,
+            sum(costs.values()) - self.min_share * total,
         )
         if self.min_share and len(order) == len(costs):
             order.pop()
@@ -78,10 +78,10 @@ class Search:
                 if is_enough(fewer := [other for other in order if other != name]):
                     order = fewer
         else:
-            share = 1 - sum(costs[name] for name in order) / (total or 1)
+            share = sum(cost for name, cost in costs.items() if name not in order) / (total or 1)
             shortfall = (
                 f"the search kept {len(order)} of {len(costs)} layers in f32, which leaves"
-                f" {share:.0%} of their work quantized, and it may not go below {self.min_share:.0%}"
+                f" {share:.0%} of the work quantized, and it may not go below {self.min_share:.0%}"
             )
         promoted = frozenset(order)
         return Outcome(without(promoted), trial(promoted), harm, promoted, shortfall)

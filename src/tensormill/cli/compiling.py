@@ -138,13 +138,15 @@ def read_config(path: Path) -> Options:
         raise InputError(
             f"{label} is not TOML: {error}", "put text in straight quotes, and write / in paths"
         ) from None
+    if not found:  # as a failed export leaves it, which would drop every gate
+        raise InputError(f"{label} has no options", "write some, or leave out --config")
     options = {name.replace("-", "_"): value for name, value in found.items()}
     if isinstance(images := options.get("preprocess"), dict):
         options["preprocess"] = {name.replace("-", "_"): value for name, value in images.items()}
     for name in options.keys() & _PATHS:
-        if isinstance(options[name], str):
+        if isinstance(options[name], str) and options[name].strip():
             options[name] = path.parent / Path(options[name].replace("\\", "/")).expanduser()
-        elif name != "layer_precisions":
+        elif name != "layer_precisions" or not isinstance(options[name], dict):
             raise InputError(f"{label}: {name} is {options[name]!r}", "give a path, in quotes")
     try:
         specs.require_known(options, [name for name in specs.OPTIONS if name != "name"])

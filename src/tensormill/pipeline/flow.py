@@ -80,7 +80,7 @@ class Pipeline:
             self._warn_of_the_one_sample(plan)
             return generated.bundle
         accuracy.data, accuracy.measured_by = role, by
-        reporting.add_accuracy(report, accuracy, plan.gates, quantized.shortfall)
+        reporting.add_accuracy(report, accuracy, plan, quantized.shortfall)
         return generated.bundle
 
     def run(self, stage: Stage[Request, Reply], request: Request) -> Reply:

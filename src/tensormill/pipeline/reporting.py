@@ -6,8 +6,8 @@ from tensormill.checks import scoring
 from tensormill.checks.compare import FAILED
 from tensormill.errors import AccuracyError, MismatchError
 from tensormill.messages import to_dict
+from tensormill.pipeline.plan import Plan
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.quantization_pb2 import Gates
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Difference, LayerReport, Report
 
 _OUR_FAULT = "this is a fault in tensormill: please report it with the model"
@@ -85,8 +85,11 @@ def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateRepl
             )
 
 
-def add_accuracy(report: Report, accuracy: Accuracy, gates: Gates, shortfall: str) -> None:
+def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str) -> None:
     """`shortfall` is what the quantizer's search has to say, if it failed."""
+    gates, least = plan.gates, plan.quantizing().min_int8_share
+    if set(plan.spec.layer_precisions.values()) - {"int8"}:  # then the user has chosen the share
+        least = 0
     report.accuracy.CopyFrom(accuracy)
     report.accuracy.gates.extend(judged := scoring.judge(accuracy, gates))
     if accuracy.measured_by == "binary":
@@ -98,6 +101,10 @@ def add_accuracy(report: Report, accuracy: Accuracy, gates: Gates, shortfall: st
     if report.precision == "int8" and not report.int8_mac_fraction:
         cause = "nothing in the model could be quantized to int8"
         next_step = "the report says why for each layer. Compile with --precision f32"
+    elif report.precision == "int8" and report.int8_mac_fraction < least - 1e-9 and not missed:
+        share = report.int8_mac_fraction
+        cause = f"only {share:.1%} of the work is in int8, and the least is {least:.0%}"
+        next_step = "the report says why for each layer. To accept it, lower --min-int8-share"
     elif shortfall:
         next_step = (
             f"{shortfall}. Try a looser gate, another --method, a lower --min-int8-share, or"

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
-from tensormill.text_files import comparable, rows_of
+from tensormill.text_files import comparable, rows_of, split_header
 from tensormill_quantizer.data.archives import Member
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path", "filepath", "image", "name", "id")
@@ -14,8 +14,11 @@ CLASS_COLUMNS = ("label", "class", "target", "category", "class_id", "labels")
 
 
 def number_of(text: str) -> int | None:
-    found = re.fullmatch(r"\+?([0-9]{1,9})([.,]0*)?", text)
-    return int(found[1]) if found else None
+    """A spreadsheet may write 10 as 10.0 or 1E+01."""
+    if not re.fullmatch(r"\+?\d{1,9}([.,]\d*)?([eE]\+?0?\d)?", text):
+        return None
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 def numbered(names: Iterable[str], classes: int | None) -> dict[str, int] | None:
@@ -67,11 +70,9 @@ class Labels:
         self, files: Sequence[Member], table: Member, classes: int | None
     ) -> dict[PurePosixPath, int]:
         rows = [row for row in rows_of(table.text(), table.label) if not row[1][0].startswith("# ")]
-        header = [cell.lower() for cell in rows[0][1]] if rows else []
+        header, rows = split_header(rows, (*CLASS_COLUMNS, *_FILE_COLUMNS[:4]))
         name_at = next((header.index(name) for name in _FILE_COLUMNS if name in header), None)
         class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
-        if name_at is not None or class_at is not None:
-            rows = rows[1:]
         name_at = int(class_at == 0) if name_at is None else name_at
         class_at = int(name_at == 0) if class_at is None else class_at
 

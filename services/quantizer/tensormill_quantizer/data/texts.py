@@ -8,7 +8,7 @@ from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import TensorInfo, format_shape
-from tensormill.text_files import rows_of
+from tensormill.text_files import rows_of, split_header
 from tensormill_quantizer.data.archives import Member, damaged
 from tensormill_quantizer.data.labels import CLASS_COLUMNS, Labels, numbered_or_refused
 from tensormill_quantizer.data.rows import Rows
@@ -78,8 +78,7 @@ def _texts(member: Member, number: int, classes: int | None) -> list[tuple[int, 
     if member.suffix == ".txt":
         lines = enumerate(member.text().split("\n"), 1)
         return [(line, text.strip(), number) for line, text in lines if text.strip()]
-    (_, header), *rows = rows_of(member.text(), member.label) or [(0, [])]
-    header = [cell.lower() for cell in header]
+    header, rows = split_header(rows_of(member.text(), member.label), _TEXT_COLUMNS)
     text_at = next((header.index(name) for name in _TEXT_COLUMNS if name in header), None)
     class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
     if text_at is None:
