@@ -75,7 +75,8 @@ def main() -> None:
         p.name.removesuffix(".inputs.npz") for p in args.models.glob("*.inputs.npz")
     )
     print(
-        f"| {args.threads} thread(s), ms | tensormill | ONNX Runtime | OpenVINO | Against the faster peer |"
+        f"| {args.threads} thread(s), ms | tensormill | ONNX Runtime | OpenVINO"
+        " | Against the faster peer |"
     )
     print("| --- " * 5 + "|")
     for name in names:

@@ -11,6 +11,7 @@ from tensormill.ir.value import OPS, Value
 from tensormill_frontend.functions import has_body
 from tensormill_frontend.importer import NEWEST_OPSET
 from tensormill_frontend.node import converter_for
+from tensormill_frontend.runtime_operators import OPERATORS
 
 ROOT = Path(__file__).parent.parent
 PAGE = """\
@@ -29,6 +30,9 @@ the model too.
 **Expanded from their definition in the ONNX standard,** which works if the operators in that
 definition do:
 {expanded}
+
+**From the domain `com.microsoft`,** as ONNX Runtime's quantizer writes them:
+{runtime}
 
 **Refused:**
 {refused}
@@ -58,6 +62,7 @@ def write_operators(out: Path) -> None:
         groups["direct" if direct else "expanded" if has_body(schema) else "refused"].append(
             schema.name
         )
+    groups["runtime"] = sorted(OPERATORS)
     lists = {key: textwrap.fill(", ".join(names) + ".", 100) for key, names in groups.items()}
     ops = "\n".join(op_row(name, op) for name, op in OPS.items() if op.operand_fields)
     (out / "docs" / "operators.md").write_text(PAGE.format(ops=ops, **lists))

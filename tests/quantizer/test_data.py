@@ -95,6 +95,7 @@ def test_rows_are_joined_into_batches_and_the_filling_has_no_label(read):
         ({"a/b": np.zeros((2, 3)), "n": np.array([0.5, 1])}, "cannot hold as int64"),
         ({"a/b": np.zeros((2, 3)), "m": np.zeros(2)}, "no array 'n'"),
         ({"a/b": np.zeros((2, 3)), "n": np.array([None, 1])}, "holds object"),
+        ({"a/b": np.zeros((2, 3)), "n": np.zeros(2), "labels": np.array([1, 3])}, "the class 3"),
         ({}, "no samples"),
     ],
 )
@@ -103,6 +104,11 @@ def test_bad_arrays(read, tmp_path, arrays, words):
     with pytest.raises(InputError, match=words) as raised:
         read(tmp_path / "mine.npz", PAIR)
     assert "mine.npz" in str(raised.value)
+
+
+def test_the_other_arrays_of_an_npz_are_not_taken_for_samples(read):
+    with pytest.raises(InputError, match="has no array 'x', only 'clean', 'noisy'"):
+        read(dict.fromkeys(["noisy", "clean"], np.zeros((4, 3, 8, 8))))
 
 
 def test_a_folder_of_images_and_its_archives(read, tmp_path):
@@ -120,7 +126,10 @@ def test_a_folder_of_images_and_its_archives(read, tmp_path):
     for form in folder, *archives:
         found = read(form, preprocess=how)["x"][:, 0]
         np.testing.assert_allclose(found.transpose(0, 2, 3, 1), expected, atol=1e-5)
-        assert (read.labels, read.notes) == ([0, 1, 2], [])
+        assert read.labels == [0, 1, 2]
+        assert [note.partition(": ")[2] for note in read.notes] == [
+            "its folders are the classes in sorted order, so 'ant' is 0"
+        ]
     read(folder, classes=1000)
     assert read.labels == [-1] * 3 and "not the model's classes" in read.notes[0]
 
@@ -227,3 +236,5 @@ def test_text(read, tmp_path):
         [3, 1, 1, 1],
     ]
     assert read.labels == [1, 0]
+    write(tmp_path / "set/dev.tsv", "sentence1\tsentence2\tlabel\ngood\tbad\t-1\n")
+    assert read(tmp_path / "set", TOKENS)["input_ids"].tolist() == [[[2, 3, 1, 1]]]

@@ -9,6 +9,9 @@ import pytest
 import tensormill
 from support import DIGITS, Net, cli, f32, saved
 from tensormill import precision_table
+from tensormill.checks import scoring
+from tensormill.store.examples import Example
+from tensormill.v1.quantization_pb2 import Gates
 
 
 @pytest.fixture(scope="module")
@@ -74,16 +77,43 @@ def test_each_output_must_meet_the_gate_on_its_own(net):
 
 def test_gates_are_judged_on_validation_data_which_the_search_never_sees(net):
     unlike = [{"input0": sample["input0"] * 30} for sample in net.data[:5]]
-    with pytest.raises(tensormill.AccuracyError, match="on 5 validation samples") as raised:
+    with pytest.raises(tensormill.AccuracyError, match="on 40 validation samples") as raised:
         compiled(net, min_cosine=0.99, validation=unlike)
     assert in_float(raised.value.report) == ["fragile"]
     assert "far outside the calibrated ranges" in raised.value.report["warnings"][0]
 
 
+def scored(ours, theirs, batch=1, labels=(), filler=0):
+    inputs, labels = {"x": np.zeros((batch, 1))}, np.array(labels, np.int64)
+    return scoring.score((Example(inputs, b, labels, filler), a) for a, b in zip(ours, theirs))
+
+
+def test_no_shape_of_output_hides_its_errors():
+    def cosine(ours, theirs, **how):
+        found = scored(({"y": y} for y in ours), ({"y": y} for y in theirs), **how)
+        return found.outputs[0].median_cosine
+
+    assert cosine(f32([[[1]], [[0.01]]]), f32([[[0.01]], [[1]]])) < 0.1
+    assert cosine(np.array([[7], [8], [9], [9]]), np.array([[8], [9], [7], [9]])) == 0.25
+    rows = f32([[1000, 0], [1, 0], [1, 0]])
+    assert cosine([f32([[1000, 0], [0, 1], [0, 1]])], [rows], batch=3) == 0
+    assert cosine([f32([[1000, 0], [0, 1], [0, 1]])], [rows], batch=3, filler=2) == 1
+    assert cosine([f32([[1, np.nan]])], [f32([[1, 0]])]) == 0
+    tokens = scored([{"y": f32([[1, 0], [0, 1], [0, 1]])}], [{"y": rows}])
+    assert (tokens.predictions, tokens.agreement) == (3, 1 / 3)
+
+
+def test_max_drop_needs_the_right_output_and_labels_that_mean_something():
+    outputs = [{"features": f32([[0, 0, 0, 1]]), "out": f32([[0, 1, 0]])}]
+    assert scored(outputs, outputs, labels=[1]).float_top1 == 1
+    with pytest.raises(tensormill.InputError, match="no better than chance"):
+        scoring.judge(scored(outputs, outputs, labels=[2]), Gates(max_drop=0))
+
+
 def test_where_no_device_runs_the_binary_the_report_says_who_measured(net):
     report = compiled(net, target="cpu:riscv64", min_cosine=0.99, validation=net.data[:3]).report
     assert (report["ran_on"], report["accuracy"]["measured_by"]) == ("not-run", "evaluator")
-    assert report["accuracy"]["samples"] == 3
+    assert report["accuracy"]["samples"] == 24
 
 
 def test_another_method_or_precision_does_not_calibrate_again(net, cache):

@@ -1,13 +1,17 @@
 """Quantized models keep their accuracy, on inputs that calibration has not seen."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import tensormill
 from compiling import build_here
-from support import DIGITS, ROOT, Net, f32, kernels, loaded, run_onnxruntime, verdicts
+from support import DIGITS, ROOT, Net, f32, kernels, loaded, run_onnxruntime, saved, verdicts
 from tensormill.checks.compare import difference
+from tensormill.peer import import_onnxruntime
 from tensormill_codegen.targets.cpu.kernels import formula
 
 HELD_OUT = dict(np.load(ROOT / "examples" / "digits-test.npz"))
@@ -273,3 +277,33 @@ def test_a_model_that_arrives_quantized_runs_on_integers(levels, weights):
     report = net.check(*[t for t in net.leaves() if t.shape])
     assert report["int8_mac_fraction"] == 1
     assert "gemm" not in kernels(report)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_what_onnxruntimes_quantizer_writes(form, tmp_path):
+    import_onnxruntime()
+    from onnxruntime import quantization
+
+    net = Net()
+    x = net.op("Relu", conv(net, net.random(1, 3, 12, 12), 8))
+    x = net.op("Add", net.op("LeakyRelu", conv(net, x, 8), alpha=0.2), x)
+    x = net.op("Concat", net.op("Mul", x, net.op("Sigmoid", x)), x, axis=1)
+    x = net.op("GlobalAveragePool", net.op("AveragePool", x, kernel_shape=[2, 2]))
+    net.op(
+        "Softmax",
+        net.op("Gemm", net.op("Flatten", x), net.normal(5, 16, scale=0.3), net.normal(5), transB=1),
+    )
+    samples = iter([*normal(net), None])
+    quantization.quantize_static(
+        saved(net.model(), tmp_path / "float.onnx"),
+        tmp_path / "int8.onnx",
+        SimpleNamespace(get_next=lambda: next(samples)),
+        quantization.QuantFormat[form],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+        reduce_range=True,
+    )
+    build = tensormill.compile(tmp_path / "int8.onnx", inputs=net.inputs)
+    assert (verdicts(build)[2], build.report["int8_mac_fraction"]) == ("passed", 1)
+    ((name, expected),) = run_onnxruntime(onnx.load(tmp_path / "int8.onnx"), net.inputs).items()
+    np.testing.assert_allclose(loaded(build).run(net.inputs)[name], expected, atol=1.01 / 255)

@@ -18,7 +18,7 @@ from tensormill.ir.graph import Graph, label
 from tensormill.ir.value import EvaluationError, Source, TensorType, Value, require
 from tensormill.tensors import F32, Array, DType
 from tensormill.v1.stages_pb2 import UnsupportedNode
-from tensormill_frontend import functions, structure
+from tensormill_frontend import functions, runtime_operators, structure
 from tensormill_frontend.node import Converter, Node, converter_for
 from tensormill_frontend.operators.creation import densify
 from tensormill_frontend.reading import Weights, dtype_of
@@ -167,6 +167,8 @@ class Importer:
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
         if function := self._functions.get(structure.function_key(proto)):
             return self._call(function, proto, scope, _inner_names(function, proto, scope))
+        if function := runtime_operators.body(proto):
+            return self._call(function, proto, scope, None)
         schema = _schema(proto, scope.opset)
         node = Node(proto, schema, scope.opset, self.weights, self._known)
         inputs = [_look_up(name, scope) if name else None for name in proto.input]

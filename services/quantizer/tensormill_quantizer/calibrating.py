@@ -11,7 +11,7 @@ from tensormill.ir.value import EvaluationError, Value
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example, write_examples
-from tensormill.tensors import Array, is_float
+from tensormill.tensors import Array
 from tensormill.v1.stages_pb2 import CalibrateReply, CalibrateRequest
 from tensormill_quantizer.data.reading import read_samples
 from tensormill_quantizer.data.rows import Rows
@@ -40,7 +40,9 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
             outputs = evaluate(graph, sample.arrays, observe)
         except EvaluationError as error:
             raise InputError(f"{sample.label}: {error}", "mend that sample, or remove it") from None
-        return Example(sample.arrays, outputs, sample.classes), [found[op] for op in watched]
+        return Example(sample.arrays, outputs, sample.classes, sample.filler), [
+            found[op] for op in watched
+        ]
 
     def examples() -> Iterator[Example]:
         samples = read_samples(request.data, graph.input_infos, _classes(graph), blobs, notes)
@@ -57,7 +59,5 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
 
 
 def _classes(graph: Graph) -> int | None:
-    name = classifier({name: (x.dtype, x.shape) for name, x in graph.outputs.items()})
-    if name is None or not is_float((scores := graph.outputs[name]).dtype):
-        return None
-    return max(scores.shape[1:] or scores.shape)
+    chosen = classifier({name: (x.dtype, x.shape) for name, x in graph.outputs.items()})
+    return chosen[1] or None if chosen else None

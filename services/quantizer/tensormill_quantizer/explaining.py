@@ -1,7 +1,6 @@
 """What the report says of each layer that has weights."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from statistics import median
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.store.examples import Example
 from tensormill.tensors import Array, Tensors
-from tensormill.v1.report_pb2 import Difference, LayerReport
+from tensormill.v1.report_pb2 import LayerReport
 from tensormill_quantizer.layers import Product
 from tensormill_quantizer.rewriting import Activation, Quantizer
 from tensormill_quantizer.running import side_by_side
@@ -31,10 +30,10 @@ def describe(
     graph, ends = quantizer.draft(precisions)
     last = {name: ops[-1] for name, ops in layers.by_name.items()}
 
-    def compared(example: Example) -> dict[str, Difference]:
+    def compared(example: Example) -> Tensors:
         theirs = _results(layers.graph, {op: name for name, op in last.items()}, example.inputs)
         ours = _results(graph, {ends[op]: name for name, op in last.items()}, example.inputs)
-        return {name: closeness(name, ours[name], theirs[name]) for name in last}
+        return {name: closeness(ours[name][None], theirs[name][None])[0] for name in last}
 
     found = list(side_by_side(compared, examples))
     reports = {}
@@ -46,8 +45,7 @@ def describe(
             adjustable=True,
         )
         if found:
-            report.cosine = median(each[name].cosine for each in found)
-            report.sqnr_db = median(each[name].sqnr_db for each in found)
+            report.cosine, report.sqnr_db, _ = np.median([each[name] for each in found], 0)
         if (product := layers.products.get(op)) and precisions[name] == "int8":
             _add_range(report, quantizer, product)
     return reports

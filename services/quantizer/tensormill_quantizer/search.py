@@ -65,7 +65,7 @@ class Search:
             costs,
             sum(costs.values()) - self.min_share * total,
         )
-        if self.min_share and len(order) == len(costs):
+        if len(order) == len(costs):
             order.pop()
 
         shortfall = ""
@@ -93,6 +93,7 @@ class Search:
             # A prediction that stays the same cannot have become wrong.
             gates.min_agreement = max(gates.min_agreement, 1 - gates.max_drop)
             gates.ClearField("max_drop")
+        accuracy.data = "calibration"
         return all(gate.passed for gate in scoring.judge(accuracy, gates))
 
     def _sensitivities(self, start: Mapping[str, str], free: list[str]) -> dict[str, float]:

@@ -15,7 +15,7 @@ TOLERANCE = 5e-4
 _HALF_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
 # Masks hold such values, which must not set the scale for the rest of a tensor.
 MASK_FLOOR, MASK_MAGNITUDE = -5e3, 1e30
-_EQUAL_DB = 300.0
+EQUAL_DB = 300.0
 # How far beyond the measured effect of rounding a difference may go and still be put down to it.
 _NOISE_MARGIN = 3
 
@@ -60,11 +60,11 @@ def difference(name: str, actual: Array, expected: Array) -> Difference:
     a, b = a[finite] / scale, b[finite] / scale
     norms = np.linalg.norm(a) * np.linalg.norm(b)
     signal, noise = np.square(b).sum(), np.square(a - b).sum()
-    sqnr = 10 * math.log10(max(signal / noise, 1e-30)) if noise else _EQUAL_DB
+    sqnr = 10 * math.log10(max(signal / noise, 1e-30)) if noise else EQUAL_DB
     return Difference(
         name=name,
         cosine=min(a @ b / norms, 1) if norms else float(not noise),
-        sqnr_db=min(sqnr, _EQUAL_DB),
+        sqnr_db=min(sqnr, EQUAL_DB),
         max_error=min(np.abs(a - b).max(initial=0) * scale, np.finfo(float).max),
     )
 

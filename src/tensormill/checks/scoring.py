@@ -1,79 +1,115 @@
 """Measures a model against its float outputs over many samples, and judges the gates."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping
-from statistics import fmean, median
 
 import numpy as np
 
-from tensormill.checks.compare import difference
+from tensormill.checks.compare import EQUAL_DB
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED, Example
-from tensormill.tensors import Array, DType, Ints, Tensors, is_float
+from tensormill.tensors import F64, Array, DType, Ints, Tensors, is_float
 from tensormill.v1.quantization_pb2 import Gates
-from tensormill.v1.report_pb2 import Accuracy, Difference, Gate
+from tensormill.v1.report_pb2 import Accuracy, Gate
 
 # The aim where the user gives no gate.
 DEFAULT_COSINE = 0.99
 # So that 495 of 500 meets 0.99, whichever way the two were rounded.
 _ROUNDING = 1e-12
+_SCORES = re.compile("logit|prob|score|class|pred", re.IGNORECASE)
 
 
-def classifier(outputs: Mapping[str, tuple[DType, Ints]]) -> str | None:
-    """The first output with a row of scores for each sample, or else with one integer for each."""
-    shaped = {
-        name: (dtype, [n for n in shape[1:] if n > 1], shape)
-        for name, (dtype, shape) in outputs.items()
-    }
-    for name, (dtype, axes, shape) in shaped.items():
-        if is_float(dtype) and (len(axes) == 1 or (len(shape) == 1 and shape[0] > 1)):
-            return name
-    return next(
-        (n for n, (dtype, axes, _) in shaped.items() if dtype.kind in "iu" and not axes), None
-    )
+def batch_size(shapes: Iterable[Ints]) -> int:
+    """Of a model with these inputs."""
+    return next((shape[0] for shape in shapes if len(shape) > 1), 1)
+
+
+def classifier(outputs: Mapping[str, tuple[DType, Ints]]) -> tuple[str, int] | None:
+    """The output that predictions come from, and its number of classes, or 0 if it hides that.
+
+    That is a row of scores for each sample, by its name or else the shortest. Failing that, it
+    is one integer for each sample.
+    """
+    rows, picks = {}, []
+    for name, (dtype, shape) in outputs.items():
+        long = [size for size in (shape[1:] or shape * is_float(dtype)) if size > 1]
+        if is_float(dtype) and len(long) == 1:
+            rows[name] = long[0]
+        elif dtype.kind in "iu" and not long:
+            picks.append(name)
+    if rows:
+        return min(rows.items(), key=lambda item: (not _SCORES.search(item[0]), item[1]))
+    return (picks[0], 0) if picks else None
 
 
 def _classes(output: Array) -> Array:
     if not is_float(output.dtype):
         return output.reshape(-1)
-    scores = output.reshape(len(output) if output.ndim > 1 else 1, -1).astype(np.float64)
+    scores = output.reshape(len(output) if output.ndim > 1 else 1, -1).astype(F64)
     return np.where(np.isnan(scores).any(-1), UNLABELLED - 1, scores.argmax(-1))
 
 
-def closeness(name: str, actual: Array, expected: Array) -> Difference:
-    """An element that is no longer finite, or has become so, ruins the whole output."""
-    if not np.array_equal(np.isfinite(actual), np.isfinite(expected)):
-        return Difference(name=name, cosine=0, sqnr_db=0)
-    found = difference(name, actual, expected)
-    return found if found.HasField("cosine") else Difference(name=name, cosine=1)
+def closeness(actual: Array, expected: Array) -> Array:
+    """For each row of two matrices: the cosine, the SQNR and the largest error.
+
+    An element that is no longer finite, or has become so, ruins its row.
+    """
+    a, b = actual.astype(F64), expected.astype(F64)
+    ruined = (np.isfinite(a) != np.isfinite(b)).any(1)
+    finite = np.isfinite(a) & np.isfinite(b)
+    a, b = np.where(finite, a, 0), np.where(finite, b, 0)
+    # Scaled, so that squares cannot overflow.
+    scale = np.maximum(np.abs(a), np.abs(b)).max(1, initial=np.finfo(F64).tiny, keepdims=True)
+    a, b = a / scale, b / scale
+    signal, noise = np.square(b).sum(1), np.square(a - b).sum(1)
+    with np.errstate(all="ignore"):
+        cosines = np.nan_to_num((a * b).sum(1) / np.sqrt(np.square(a).sum(1) * signal))
+        ratios = np.where(noise, 10 * np.log10(signal / noise), EQUAL_DB).clip(-EQUAL_DB, EQUAL_DB)
+        errors = np.nan_to_num(np.abs(a - b).max(1, initial=0) * scale[:, 0])
+    if not is_float(expected.dtype) and expected.size:
+        cosines = (actual == expected).mean(1)
+    cosines = np.where(noise, cosines, 1).clip(-1, 1)
+    return np.stack([cosines * ~ruined, ratios * ~ruined, errors], 1)
 
 
 def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
     accuracy, agreed, right, float_right = Accuracy(), 0, 0, 0
-    figures: dict[str, list[tuple[float, float, float]]] = {}
+    # By output: each row's figures, or where a row is one number, both of those.
+    figures: dict[str, list[Array]] = {}
     for example, outputs in results:
-        accuracy.samples += 1
+        batch = batch_size(x.shape for x in example.inputs.values())
+        accuracy.samples += batch - example.filler
+
+        def real(x: Array, batch: int = batch, filler: int = example.filler) -> Array:
+            """Without the rows that fill up the batch, if it has the batch's rows."""
+            return x[: batch - filler] if x.shape[:1] == (batch,) else x
+
         for name, expected in example.outputs.items():
-            found = closeness(name, outputs[name], expected)
-            figures.setdefault(name, []).append((found.cosine, found.sqnr_db, found.max_error))
-        chosen = classifier({name: (x.dtype, x.shape) for name, x in example.outputs.items()})
-        if chosen is not None:
-            labels = example.labels
-            ours, theirs = (_classes(x[chosen])[: len(labels)] for x in (outputs, example.outputs))
+            count = batch if expected.shape[:1] == (batch,) else 1
+            pair = [real(x.reshape(count, x.size // count)) for x in (outputs[name], expected)]
+            is_single = expected.size == count
+            figures.setdefault(name, []).append(np.hstack(pair) if is_single else closeness(*pair))
+        if chosen := classifier({name: (x.dtype, x.shape) for name, x in example.outputs.items()}):
+            accuracy.classifier, accuracy.classes = chosen
+            ours, theirs = (real(_classes(x[chosen[0]])) for x in (outputs, example.outputs))
             accuracy.predictions += len(ours)
             agreed += int(np.count_nonzero(ours == theirs))
-            if len(labels) == len(ours):
-                accuracy.labelled += int(np.count_nonzero(labels != UNLABELLED))
-                right += int(np.count_nonzero(ours == labels))
-                float_right += int(np.count_nonzero(theirs == labels))
-    for name, rows in figures.items():
-        cosines, ratios, errors = zip(*rows)
+            if len(labels := example.labels) == len(ours):
+                known = labels != UNLABELLED
+                accuracy.labelled += int(np.count_nonzero(known))
+                right += int(np.count_nonzero(known & (ours == labels)))
+                float_right += int(np.count_nonzero(known & (theirs == labels)))
+    for name, parts in figures.items():
+        rows = np.concatenate(parts)
+        cosines, ratios, errors = (closeness(*rows.T[:, None]) if rows.shape[1] == 2 else rows).T
         accuracy.outputs.add(
             name=name,
-            median_cosine=median(cosines),
-            mean_cosine=fmean(cosines),
-            worst_cosine=min(cosines),
-            median_sqnr_db=median(ratios),
-            max_error=max(errors),
+            median_cosine=float(np.median(cosines)),
+            mean_cosine=cosines.mean(),
+            worst_cosine=cosines.min(),
+            median_sqnr_db=float(np.median(ratios)),
+            max_error=errors.max(),
         )
     if accuracy.predictions:
         accuracy.agreement = agreed / accuracy.predictions
@@ -106,6 +142,13 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
             raise InputError(
                 f"max_drop needs labels, and the {accuracy.data} data has none",
                 "put it in class folders or give --labels, or use min_agreement",
+            )
+        if accuracy.float_top1 <= 1.1 / (accuracy.classes or math.inf):
+            raise InputError(
+                f"on the {accuracy.data} data the float model's top-1 is {accuracy.float_top1:.1%},"
+                " no better than chance, so max_drop would say nothing",
+                f"check the labels and the preprocessing, and that {accuracy.classifier!r} is the"
+                " output with the classes",
             )
         drop = accuracy.float_top1 - accuracy.top1
         judged += [Gate(name="max_drop", limit=gates.max_drop, value=drop)]

@@ -44,8 +44,12 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
     for layer in signature.layers:
         why = "the source model's type"
-        if layer.precision == "f32":
-            why = "as requested" if report.precision == "f32" else "it has no weights to quantize"
+        if layer.precision == report.precision:
+            why = "as requested"
+        elif layer.precision == "f32":
+            why = "only a product with one constant matrix or filter is quantized"
+        elif chosen and layer.precision == "uint8":
+            why = "it works on a quantized tensor"
         row = report.layers.add(
             name=layer.name,
             op=layer.op,
@@ -88,8 +92,13 @@ def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateRepl
 def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str) -> None:
     """`shortfall` is what the quantizer's search has to say, if it failed."""
     gates, least = plan.gates, plan.quantizing().min_int8_share
-    if set(plan.spec.layer_precisions.values()) - {"int8"}:  # then the user has chosen the share
-        least = 0
+    table = plan.spec.layer_precisions
+    if set(table.values()) - {"int8"} and not plan.spec.HasField("min_int8_share"):
+        least = 0  # the table has chosen the share
+    if not any(
+        _PRODUCTS & set(layer.fused) or layer.kernel == "attention" for layer in report.layers
+    ):
+        least = 0  # there is no such work
     report.accuracy.CopyFrom(accuracy)
     report.accuracy.gates.extend(judged := scoring.judge(accuracy, gates))
     if accuracy.measured_by == "binary":
@@ -98,7 +107,9 @@ def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str)
             output.max_error = found.max_error
     missed = scoring.misses(judged)
     cause = missed and f"on {accuracy.samples} {accuracy.data} samples, {missed}"
-    if report.precision == "int8" and not report.int8_mac_fraction:
+    if report.precision == "int8" and not any(
+        x.precision == "int8" for x in report.layers if x.adjustable or x.kernel.startswith("int8")
+    ):
         cause = "nothing in the model could be quantized to int8"
         next_step = "the report says why for each layer. Compile with --precision f32"
     elif report.precision == "int8" and report.int8_mac_fraction < least - 1e-9 and not missed:
@@ -110,6 +121,12 @@ def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str)
             f"{shortfall}. Try a looser gate, another --method, a lower --min-int8-share, or"
             " --precision f16"
         )
+    elif fixed := sum(precision != "f32" for precision in table.values()):
+        next_step = (
+            f"the table keeps the search from {fixed} layer(s): give the worst f32, or no precision"
+        )
+    elif report.precision != "int8":
+        next_step = "give --calibration, so that the search can keep the worst layers in f32"
     else:
         next_step = (
             "calibrate on more data that is like the validation data, or keep the worst layers"

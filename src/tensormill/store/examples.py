@@ -3,6 +3,8 @@
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors
@@ -16,8 +18,10 @@ UNLABELLED = -1
 class Example:
     inputs: Tensors
     outputs: Tensors
-    # A class or `UNLABELLED` for each row of the batch. Rows that only fill it up have none.
+    # A class or `UNLABELLED` for each prediction.
     labels: Array
+    # How many rows at the end only fill up the batch. They have no labels.
+    filler: int
 
 
 def write_examples(blobs: BlobStore, examples: Iterable[Example]) -> Examples:
@@ -30,7 +34,8 @@ def write_examples(blobs: BlobStore, examples: Iterable[Example]) -> Examples:
         pending.clear()
 
     for example in examples:
-        parts = {"in": example.inputs, "out": example.outputs, "labels": {"": example.labels}}
+        facts = {"labels": example.labels, "filler": np.array(example.filler)}
+        parts = {"in": example.inputs, "out": example.outputs, "facts": facts}
         for part, arrays in parts.items():
             # The position keeps the order, which the blob does not.
             for position, (name, array) in enumerate(arrays.items()):
@@ -63,4 +68,5 @@ def read_examples(
             index, part, _, name = key.split("/", 3)
             parts.setdefault((int(index), part), {})[name] = arrays[key]
         for i in picks:
-            yield Example(parts.get((i, "in"), {}), parts[i, "out"], parts[i, "labels"][""])
+            labels, filler = parts[i, "facts"].values()
+            yield Example(parts.get((i, "in"), {}), parts[i, "out"], labels, int(filler))

@@ -50,7 +50,7 @@ class Report(_message.Message):
     def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Accuracy(_message.Message):
-    __slots__ = ("data", "measured_by", "samples", "outputs", "agreement", "predictions", "top1", "float_top1", "labelled", "gates")
+    __slots__ = ("data", "measured_by", "samples", "outputs", "agreement", "predictions", "top1", "float_top1", "labelled", "gates", "classifier", "classes")
     DATA_FIELD_NUMBER: _ClassVar[int]
     MEASURED_BY_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,8 @@ class Accuracy(_message.Message):
     FLOAT_TOP1_FIELD_NUMBER: _ClassVar[int]
     LABELLED_FIELD_NUMBER: _ClassVar[int]
     GATES_FIELD_NUMBER: _ClassVar[int]
+    CLASSIFIER_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
     data: str
     measured_by: str
     samples: int
@@ -71,7 +73,9 @@ class Accuracy(_message.Message):
     float_top1: float
     labelled: int
     gates: _containers.RepeatedCompositeFieldContainer[Gate]
-    def __init__(self, data: _Optional[str] = ..., measured_by: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputAccuracy, _Mapping]]] = ..., agreement: _Optional[float] = ..., predictions: _Optional[int] = ..., top1: _Optional[float] = ..., float_top1: _Optional[float] = ..., labelled: _Optional[int] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ...) -> None: ...
+    classifier: str
+    classes: int
+    def __init__(self, data: _Optional[str] = ..., measured_by: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputAccuracy, _Mapping]]] = ..., agreement: _Optional[float] = ..., predictions: _Optional[int] = ..., top1: _Optional[float] = ..., float_top1: _Optional[float] = ..., labelled: _Optional[int] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ..., classifier: _Optional[str] = ..., classes: _Optional[int] = ...) -> None: ...
 
 class OutputAccuracy(_message.Message):
     __slots__ = ("name", "median_cosine", "mean_cosine", "worst_cosine", "median_sqnr_db", "max_error")

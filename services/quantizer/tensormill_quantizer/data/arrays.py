@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from tensormill import limits
+from tensormill.checks.scoring import batch_size
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import (
@@ -25,19 +26,25 @@ from tensormill.tensors import (
 )
 from tensormill_quantizer.data.archives import Member, damaged, members_of_zip
 from tensormill_quantizer.data.labels import Labels
-from tensormill_quantizer.data.rows import Rows, batch_size
+from tensormill_quantizer.data.rows import Rows
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_KEYS = ("labels", "label")
 
 
 def read_arrays(
-    members: Sequence[Member], inputs: Sequence[TensorInfo], labels: Labels, label: str
+    members: Sequence[Member],
+    inputs: Sequence[TensorInfo],
+    labels: Labels,
+    label: str,
+    is_npz: bool,
 ) -> Iterator[Rows]:
-    """The archive is itself an .npz if its files are named for the inputs."""
+    """An archive counts as an .npz too if its files are named for the inputs."""
     plain = [member for member in members if member.suffix == ".npy"]
     keys = {_key(member) for member in plain}
-    if plain and (len(inputs) > 1 or keys & {*_LABEL_KEYS, *(info.name for info in inputs)}):
+    if plain and (
+        is_npz or len(inputs) > 1 or keys & {*_LABEL_KEYS, *(info.name for info in inputs)}
+    ):
         yield from _of_npz(plain, inputs, label, UNLABELLED)
         return
     for member in members:
@@ -74,8 +81,8 @@ def _stacked(
 ) -> Iterator[Rows]:
     with ExitStack() as stack:
         streams = {n: _Stream(m, stack.enter_context(m.open())) for n, m in members.items()}
-        first = streams[inputs[0].name]
-        ways = [_cuts(streams[info.name], info, batch_size(inputs)) for info in inputs]
+        first, batch = streams[inputs[0].name], batch_size(info.shape for info in inputs)
+        ways = [_cuts(streams[info.name], info, batch) for info in inputs]
         shared = [way for way in ways[0] if all(way in others for others in ways)]
         if not shared:
             counts = ", ".join(f"{way[0][0]} in {info.name!r}" for way, info in zip(ways, inputs))
@@ -84,8 +91,8 @@ def _stacked(
                 "give every input the same number",
             )
         count, whole = shared[0]
-        each = batch_size(inputs) if whole else 1
-        numbers = _classes(classes, count * each) if classes else np.full(count * each, number, I64)
+        each = batch if whole else 1
+        numbers = _classes(classes, count, each) if classes else np.full(count * each, number, I64)
         for index in range(count):
             where = f"sample {index} of " * (count > 1)
             arrays = {
@@ -96,7 +103,7 @@ def _stacked(
                 )
                 for info in inputs
             }
-            yield Rows(where + first.label, arrays, numbers[index * each : (index + 1) * each])
+            yield Rows(where + first.label, arrays, numbers.reshape(count, -1)[index])
 
 
 def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bool]]:
@@ -111,8 +118,6 @@ def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bo
             ways.append((1, False))
         if shape and shape[1:] in (wanted[1:], (1, *wanted[1:])):
             ways.append((shape[0], False))
-        if shape[2:] == wanted[1:] and len(shape) > 1:  # batches of another size
-            ways.append((shape[0] * shape[1], False))
     if not ways:
         raise InputError(
             f"{stream.label} has shape {format_shape(shape)}, but input {info.name!r} takes"
@@ -137,12 +142,13 @@ def _fitted(array: Array, info: TensorInfo, label: str) -> Array:
     return fitted
 
 
-def _classes(member: Member, count: int) -> Array:
+def _classes(member: Member, samples: int, each: int) -> Array:
+    """One for each row, or one for each whole sample, as when the first axis is time."""
     with member.open() as file:
         stream = _Stream(member, file)
-        if math.prod(stream.shape) != count:
+        if (count := math.prod(stream.shape)) not in (samples, samples * each):
             raise InputError(
-                f"{member.label} has {math.prod(stream.shape)} labels for {count} samples",
+                f"{member.label} has {count} labels for {samples * each} samples",
                 "give one class number for each",
             )
         return _fitted(stream.take((count,)), TensorInfo("labels", I64, (count,)), member.label)

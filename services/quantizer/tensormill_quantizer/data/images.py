@@ -95,6 +95,8 @@ def _pixels(member: Member, wanted: ImageInput, how: Preprocessing) -> Array:
             raise damaged(member.label, "it is empty, or not an image") from None
         except (Image.DecompressionBombError, SyntaxError) as error:
             raise damaged(member.label, error) from None
+        if image.mode == "F" and not np.isfinite(np.asarray(image)).all():
+            raise damaged(member.label, "it holds NaN or infinity")
         if image.mode.startswith("I"):  # which Pillow would clip, and not scale
             image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(U8))
         image = image.convert("RGB" if wanted.channels == 3 else "L")

@@ -10,12 +10,13 @@ from tensormill.text_files import comparable, rows_of, split_header
 from tensormill_quantizer.data.archives import Member
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path", "filepath", "image", "name", "id")
+_NOT_CLASSES = {"", "train", "val", "valid", "validation", "test", "dev"}
 CLASS_COLUMNS = ("label", "class", "target", "category", "class_id", "labels")
 
 
 def number_of(text: str) -> int | None:
-    """A spreadsheet may write 10 as 10.0 or 1E+01."""
-    if not re.fullmatch(r"\+?\d{1,9}([.,]\d*)?([eE]\+?0?\d)?", text):
+    """A spreadsheet may write 10 as 10.0 or 1E+01. -1 is no label."""
+    if not re.fullmatch(r"-1|\+?\d{1,9}([.,]\d*)?([eE]\+?0?\d)?", text):
         return None
     number = float(text.replace(",", "."))
     return int(number) if number.is_integer() else None
@@ -58,12 +59,15 @@ class Labels:
         self, files: Sequence[Member], classes: int | None
     ) -> dict[PurePosixPath, int]:
         folders = {member.path: member.path.parent.name for member in files}
-        if len(set(folders.values())) < 2 or "" in folders.values():
+        names = set(folders.values())
+        if len(names) < 2 or {name.lower() for name in names} & _NOT_CLASSES:
             return {}
         numbers = numbered(folders.values(), classes)
         if numbers is None or max(numbers.values()) >= (classes or 1 << 62):
             self.notes.append("its folders are not the model's classes, so it has no labels")
             return {}
+        if number_of(first := min(numbers)) is None:
+            self.notes.append(f"its folders are the classes in sorted order, so {first!r} is 0")
         return {path: numbers[name] for path, name in folders.items()}
 
     def _from_table(

@@ -1,5 +1,6 @@
 """Finds out what kind of data an archive holds, and reads it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import PurePosixPath
@@ -8,6 +9,7 @@ from tensormill import limits
 from tensormill.datasets import too_many
 from tensormill.errors import InputError
 from tensormill.store.blobs import BlobStore
+from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import TensorInfo, is_float
 from tensormill.v1.stages_pb2 import Blob, Data
 from tensormill_quantizer.data import archives, arrays, images, texts
@@ -31,8 +33,21 @@ def read_samples(
     if not inputs:
         raise InputError("the model has no inputs", f"leave out {label}")
     count = 0
+
+    def note(text: str) -> None:
+        if (line := f"{label}: {text}") not in notes:
+            notes.append(line)
+
     with archives.opened(blobs.path(data.content.sha256), data.name, label) as members:
-        for sample in batches(_rows(data, members, inputs, classes, blobs, label, notes), inputs):
+        for sample in batches(
+            _rows(data, members, inputs, classes, blobs, label, notes), inputs, note
+        ):
+            wrong = (sample.classes < UNLABELLED) | (sample.classes >= (classes or math.inf))
+            if wrong.any():
+                raise InputError(
+                    f"{sample.label} has the class {sample.classes[wrong][0]}",
+                    f"number the model's {classes or ''} classes from 0",
+                )
             if (count := count + 1) > limits.MAX_SAMPLES:
                 raise too_many(label)
             yield sample
@@ -64,15 +79,11 @@ def _rows(
     others = [
         m for m in members if m not in (table, tokenizer) and m.path.stem.lower() not in _NOT_DATA
     ]
-    kinds = (
-        [images, arrays]
-        if any(is_float(i.dtype) or i.dtype == "uint8" for i in inputs)
-        else [arrays, texts]
-    )
-    for kind in (*kinds, images, texts):
-        if files := [member for member in others if member.suffix in kind.SUFFIXES]:
-            break
-    else:
+    found = {kind: [m for m in others if m.suffix in kind.SUFFIXES] for kind in (arrays, images)}
+    kind, files = max(found.items(), key=lambda item: len(item[1]))
+    if not files:
+        kind, files = texts, [member for member in others if member.suffix in texts.SUFFIXES]
+    if not files:
         return
     skipped = [member for member in others if member.suffix not in kind.SUFFIXES]
     tables = [member for member in skipped if member.suffix in (".csv", ".tsv")]
@@ -84,11 +95,10 @@ def _rows(
             f"{len(skipped)} file(s) were skipped, such as {str(skipped[0].path)!r}"
         )
     how = data.preprocessing
-    if (
-        kind is images
-        and not (how.mean or how.std or how.HasField("scale"))
-        and is_float(inputs[0].dtype)
-    ):
+    has_arithmetic = how.mean or how.std or how.HasField("scale")
+    if kind is arrays and has_arithmetic and not how.fuse:
+        labels.notes.append("arrays are taken as they are: --mean and --std are for images")
+    if kind is images and not has_arithmetic and is_float(inputs[0].dtype):
         labels.notes.append(
             "pixels were scaled to 0..1; give --mean and --std if the model needs them"
         )
@@ -97,7 +107,8 @@ def _rows(
     if kind is images:
         yield from images.read_images(files, inputs, labels, how)
     elif kind is arrays:
-        yield from arrays.read_arrays(files, inputs, labels, label)
+        is_npz = not data.name or data.name.lower().endswith(".npz")
+        yield from arrays.read_arrays(files, inputs, labels, label, is_npz)
     elif tokenizer is None:
         raise InputError(f"{label} is text", "give the model's tokenizer.json with --tokenizer")
     else:

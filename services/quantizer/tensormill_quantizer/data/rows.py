@@ -1,11 +1,12 @@
 """What every reader gives, and how that becomes whole batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
 import numpy as np
 
+from tensormill.checks.scoring import batch_size
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import I64, Array, TensorInfo, Tensors
 
@@ -18,19 +19,18 @@ class Rows:
     label: str
     arrays: Tensors
     classes: Array
+    filler: int = 0
 
     @classmethod
     def one(cls, label: str, arrays: Tensors, number: int = UNLABELLED) -> "Rows":
         return cls(label, arrays, np.array([number], I64))
 
 
-def batch_size(inputs: Sequence[TensorInfo]) -> int:
-    return next((info.shape[0] for info in inputs if len(info.shape) > 1), 1)
-
-
-def batches(rows: Iterable[Rows], inputs: Sequence[TensorInfo]) -> Iterator[Rows]:
+def batches(
+    rows: Iterable[Rows], inputs: Sequence[TensorInfo], note: Callable[[str], None]
+) -> Iterator[Rows]:
     """The last batch is filled up with its own rows, which then have no class."""
-    size = batch_size(inputs)
+    size = batch_size(info.shape for info in inputs)
     pending: list[Rows] = []
 
     def joined() -> Rows:
@@ -38,7 +38,9 @@ def batches(rows: Iterable[Rows], inputs: Sequence[TensorInfo]) -> Iterator[Rows
         arrays = {
             info.name: np.concatenate([r.arrays[info.name] for r in filled]) for info in inputs
         }
-        return Rows(pending[0].label, arrays, np.concatenate([row.classes for row in pending]))
+        note(f"its rows were joined into batches of {size}")
+        classes = np.concatenate([row.classes for row in pending])
+        return Rows(pending[0].label, arrays, classes, size - len(pending))
 
     for row in rows:
         if all(row.arrays[info.name].shape == info.shape for info in inputs):

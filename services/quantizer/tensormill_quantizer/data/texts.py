@@ -74,17 +74,20 @@ def _tokenizer(member: Member, length: int) -> CompiledTokenizer:
         raise damaged(member.label, error) from None
 
 
-def _texts(member: Member, number: int, classes: int | None) -> list[tuple[int, str, int]]:
+def _texts(
+    member: Member, number: int, classes: int | None
+) -> list[tuple[int, str | tuple[str, str], int]]:
     if member.suffix == ".txt":
         lines = enumerate(member.text().split("\n"), 1)
         return [(line, text.strip(), number) for line, text in lines if text.strip()]
     header, rows = split_header(rows_of(member.text(), member.label), _TEXT_COLUMNS)
     text_at = next((header.index(name) for name in _TEXT_COLUMNS if name in header), None)
     class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
+    pair_at = header.index("sentence2") if "sentence2" in header else None
     if text_at is None:
         raise InputError(f"{member.label} has no column of text", "call it 'text' in the first row")
     for line, row in rows:
-        if len(row) <= max(text_at, class_at or 0) or any(row[len(header) :]):
+        if len(row) <= max(text_at, pair_at or 0, class_at or 0) or any(row[len(header) :]):
             raise InputError(
                 f"line {line} of {member.label} has {len(row)} cells, not {len(header)}",
                 "put quotation marks around a text that has the delimiter in it",
@@ -92,5 +95,10 @@ def _texts(member: Member, number: int, classes: int | None) -> list[tuple[int, 
     cells = {} if class_at is None else {line: row[class_at] for line, row in rows}
     numbers = numbered_or_refused(cells, classes, member.label)
     return [
-        (line, row[text_at], numbers[cells[line]] if cells else UNLABELLED) for line, row in rows
+        (
+            line,
+            row[text_at] if pair_at is None else (row[text_at], row[pair_at]),
+            numbers[cells[line]] if cells else UNLABELLED,
+        )
+        for line, row in rows
     ]
