@@ -175,12 +175,18 @@ def _rounded(exact: Array) -> Array:
     nearest: Array = np.rint(exact)
     if exact.shape[-1] == 1:
         return nearest
-    excess = np.rint((nearest - exact).sum(-1, keepdims=True))
-    way = np.sign(excess)
-    ranks = np.argsort(np.argsort((exact - nearest) * way, -1, stable=True), -1, stable=True)
-    return np.asarray(
-        np.clip(nearest - way * (ranks < np.abs(excess)), -WEIGHT_LEVELS, WEIGHT_LEVELS)
-    )
+    cells = nearest.reshape(-1, exact.shape[-1])
+    errors = cells - exact.reshape(cells.shape)
+    excess = np.rint(errors @ np.ones(cells.shape[1], F32))
+    (windows,) = np.nonzero(excess)
+    while len(windows):
+        way = np.sign(excess[windows])
+        closest = windows, (errors[windows] * way[:, None]).argmax(1)
+        cells[closest] -= way
+        errors[closest] -= way
+        excess[windows] -= way
+        windows = windows[excess[windows] != 0]
+    return np.clip(cells.reshape(exact.shape), -WEIGHT_LEVELS, WEIGHT_LEVELS)
 
 
 def quantize_rows(table: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from tensormill_quantizer.rewriting import Quantizer
 from tensormill_quantizer.running import accuracy_of
 
 # How many calibration samples a trial is judged on: with no gate, and with one.
-_SAMPLES_FOR_THE_AIM, _SAMPLES_FOR_A_GATE = 16, 256
+_SAMPLES_FOR_THE_AIM, _SAMPLES_FOR_A_GATE = 8, 256
 # Ranking takes a run for each layer and sample. It gets about this many multiply-accumulates.
 _RANKING_MACS, _MOST_RANKING_SAMPLES = 1e12, 16
 _MOST_RETURNS = 4

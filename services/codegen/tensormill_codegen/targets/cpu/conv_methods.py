@@ -8,7 +8,7 @@ from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
-from tensormill.tensors import F32, I64, Ints
+from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
@@ -51,16 +51,16 @@ def winograd_tile(op: top.WindowOp, cpu: Cpu) -> int | None:
         vectors = tiles * planes * (inputs / (1 + whole) + outputs) / lanes
         return product_cycles(tiles, planes, PAIRS) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
 
-    largest = _largest_sum(op.weight) if whole else 0
-    exact = [m for m in winograd.TILE_SIZES if largest <= winograd.largest_exact_sum(m)]
-    return min((None, *exact), key=cycles)
+    ranked = sorted((None, *winograd.TILE_SIZES), key=cycles)
+    largest = _largest_sum(op.weight) if whole and ranked[0] else 0
+    return next(m for m in ranked if m is None or largest <= winograd.largest_exact_sum(m))
 
 
 def _largest_sum(weight: Value) -> int:
     """That any 8-bit input could give."""
     rows = constant_array(weight).reshape(weight.shape[0], -1)
-    positive = np.maximum(rows, 0).sum(1, I64)
-    return 256 * int(np.maximum(positive, positive - rows.sum(1, I64)).max())
+    positive = np.maximum(rows, 0).sum(1, I32)
+    return 256 * int(np.maximum(positive, positive - rows.sum(1, I32)).max())
 
 
 def padding_after(op: top.WindowOp, cpu: Cpu) -> Ints:
