@@ -14,7 +14,7 @@ classify: .venv/.product ## Compile the example with no service, and classify di
 	$(BIN)/python examples/classify_digits.py build/digits.mill
 
 test: .venv/.dev ## Run the tests
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/.dev ## Check the style, the types and the import rules
 	$(BIN)/ruff check .
