@@ -16,3 +16,8 @@ MAX_NAME_LENGTH = 200
 # Calibration or validation data, unpacked.
 MAX_DATA_BYTES = 64 << 30
 MAX_SAMPLES = 100_000
+
+
+def fitted_name(name: str) -> str:
+    """A file's or a host's name as a message can hold it: valid text, within the limit."""
+    return name.encode(errors="replace").decode()[:MAX_NAME_LENGTH]

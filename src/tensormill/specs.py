@@ -105,7 +105,7 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
             with open_file(given, role) as file:
                 setattr(spec, role, blobs.put(file).sha256)
         name = Path(os.path.abspath(given)).name if isinstance(given, str | os.PathLike) else ""  # noqa: PTH100
-        spec.file_names[role] = name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]
+        spec.file_names[role] = limits.fitted_name(name)
 
 
 def name_model(spec: JobSpec, model: pb.SourceModel) -> None:

@@ -35,7 +35,7 @@ class Worker:
         self._connection = connection
         self._announcement = Announcement(
             key=secrets.token_hex(16),
-            name=name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH],
+            name=limits.fitted_name(name),
             devices=[devices.processor()],
         )
         running = [stage.name for stage in stages.BY_NAME.values() if stage.runs_binaries]

@@ -60,7 +60,7 @@ class _Sink:
 async def submit(service: Service, model: str, url: str) -> None:
     """Compile a model for this processor, as a job of the default team."""
     try:
-        name = PurePath(model).name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]
+        name = limits.fitted_name(PurePath(model).name)
         spec = JobSpec(name=name, target=targets.resolve("cpu").name)
         specs.name_model(spec, await to_thread(store_model, model, _Sink(service.jobs.blobs)))
         job = await to_thread(service.submit, DEFAULT_TEAM, spec, "")

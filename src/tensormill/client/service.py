@@ -91,7 +91,8 @@ class Client:
             specs.name_model(spec, store_model(model, uploads))
             specs.add_files(spec, options, uploads)
             # Only what is asked for is sent, so that an older service takes what it can.
-            body = {key: value for key, value in to_dict(spec).items() if key in _given(spec)}
+            plain = to_dict(spec)
+            body = {field.name: plain[field.name] for field, _ in spec.ListFields()}
             return Job(self._connection, uploads.submit("/v1/jobs", body, idempotency_key).id)
 
     def job(self, id: str) -> Job:
@@ -132,12 +133,8 @@ class Client:
         return [to_dict(worker) for worker in listed.workers]
 
 
-def _given(spec: pb.JobSpec) -> set[str]:
-    return {field.name for field, _ in spec.ListFields()}
-
-
 def _name_of(model: ModelSource) -> str:
     if not isinstance(model, str | os.PathLike):
         return ""
     name = str(model) if str(model).startswith("hf://") else PurePath(model).name
-    return name.encode(errors="replace").decode()[: limits.MAX_NAME_LENGTH]
+    return limits.fitted_name(name)

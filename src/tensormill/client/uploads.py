@@ -38,8 +38,10 @@ class Uploads:
         return blob
 
     def write(self, fill: Callable[[BinaryIO], object]) -> Blob:
-        with self._scratch.path(self._scratch.write(fill).sha256).open("rb") as file:
-            return self.put(file)
+        blob = self._scratch.write(fill)
+        path = self._scratch.path(blob.sha256)
+        self._files[blob.sha256] = blob.size, partial(open_file, path, "file")
+        return blob
 
     def submit(self, path: str, body: Mapping[str, Any], key: str | None) -> jobs_pb2.Job:
         """Asking first means that bad options are refused before anything is uploaded."""

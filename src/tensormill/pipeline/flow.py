@@ -9,13 +9,12 @@ from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.pipeline import reporting, stages
 from tensormill.pipeline.plan import Plan
-from tensormill.pipeline.stages import Executor, Reply, Request, Stage
+from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Stage
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison, Report, StageTime
 
 # Told a stage's name when it starts, and also its time so far when it ends.
 Progress = Callable[[str, StageTime | None], None]
-NOT_RUN = "not-run"
 
 
 def not_run(reason: str) -> pb.EvaluateReply:

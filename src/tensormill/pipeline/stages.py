@@ -16,6 +16,7 @@ from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Accuracy
 from tensormill.versions import stage_version
 
+NOT_RUN = "not-run"
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
 
@@ -62,7 +63,7 @@ EVALUATE = Stage(
     "evaluate",
     pb.EvaluateRequest,
     pb.EvaluateReply,
-    cacheable=lambda reply: reply.comparison.verdict != FAILED and reply.ran_on != "not-run",
+    cacheable=lambda reply: reply.comparison.verdict != FAILED and reply.ran_on != NOT_RUN,
     runs_binaries=True,
 )
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)

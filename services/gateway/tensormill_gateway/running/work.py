@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 
 from tensormill.errors import Error
@@ -74,10 +74,5 @@ class Work:
     def read(self, digest: str) -> Iterator[bytes]:
         return self.store.blobs.read(self.team, digest)
 
-    @contextmanager
-    def upload(self, digest: str) -> Iterator[Upload]:
-        upload = self.store.blobs.upload(self.team, self.job.id, digest)
-        try:
-            yield upload
-        finally:
-            upload.close()
+    def upload(self, digest: str) -> AbstractContextManager[Upload]:
+        return closing(self.store.blobs.upload(self.team, self.job.id, digest))
