@@ -56,6 +56,12 @@ class Build:
         """Write each layer's precision as a CSV, to edit and pass back as `layer_precisions`."""
         write_table(path, self.report)
 
+    def save_report(self, path: PathLike, title: str = "") -> None:
+        """Write the report as one HTML file, which needs no other file and no network."""
+        from tensormill.pages.standalone import write_report
+
+        write_report(path, title, self.report)
+
 
 def compile(
     model: ModelSource,
@@ -68,6 +74,7 @@ def compile(
     output_names: Sequence[str] = (),
     verify: bool = True,
     winograd: bool = True,
+    race: bool = False,
     _progress: Progress = lambda name, timing: None,
     **quantization: Unpack[Quantization],
 ) -> Build:
@@ -85,6 +92,7 @@ def compile(
         verify: False skips the comparisons and the timing.
         winograd: False computes every convolution directly. That is slower, but an infinity
             or an extreme outlier then affects only the windows that contain it.
+        race: True also times ONNX Runtime on the source model, for the report.
         quantization: `calibration`, `validation`, the gates `min_cosine`, `min_agreement` and
             `max_drop`, and the other options in docs/quantization.md.
 
@@ -103,6 +111,7 @@ def compile(
         "output_names": output_names,
         "verify": verify,
         "winograd": winograd,
+        "race": race,
         **quantization,
     }
     spec = specs.spec_of(options)

@@ -7,7 +7,9 @@ AVOID_NODES = "export the model without them, or cut them off with --input-name 
 
 def printable(text: object) -> str:
     """A name from a model must not be able to steer a terminal, or forge a line of a log."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    if (text := str(text)).isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class Error(Exception):

@@ -1,12 +1,13 @@
 """ONNX Runtime, which serves as an oracle and as a benchmark peer only."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from tensormill.errors import InputError
 from tensormill.files import PathLike
-from tensormill.tensors import Tensors
+from tensormill.tensors import Array, Tensors
 
 SAME_MODEL = "give the model that the bundle was compiled from; a cut bundle has none to race"
 
@@ -19,25 +20,52 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def peer_run(model: PathLike, inputs: Tensors, threads: int) -> Callable[[], Tensors]:
-    """One run of the model in ONNX Runtime, with its default optimizations."""
+class PeerError(Exception):
+    """ONNX Runtime cannot run the model."""
+
+
+def start(
+    model: PathLike | bytes,
+    threads: int,
+    weights_folder: PathLike | None = None,
+    configure: Callable[[Any], None] = lambda options: None,
+) -> Callable[[Mapping[str, Array]], Tensors]:
+    """Gives a function that runs the model. Both raise `PeerError`."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    if weights_folder:
+        setting = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(setting, os.fspath(weights_folder))
+    configure(options)
     try:
         engine = runtime.InferenceSession(
             os.fspath(model), options, ["CPUExecutionProvider"], enable_fallback=False
         )
-        engine.run(None, inputs)
-        names = [output.name for output in engine.get_outputs()]
+        names = list(dict.fromkeys(output.name for output in engine.get_outputs()))
     except Exception as error:  # its errors share no base class
+        raise PeerError(_one_line(error)) from None
+
+    def run(inputs: Mapping[str, Array]) -> Tensors:
+        try:
+            return dict(zip(names, engine.run(names, inputs), strict=True))
+        except Exception as error:
+            raise PeerError(_one_line(error)) from None
+
+    return run
+
+
+def peer_run(model: PathLike, inputs: Tensors, threads: int) -> Callable[[], Tensors]:
+    """One run of a user's file, with ONNX Runtime's default optimizations."""
+    try:
+        (run := partial(start(model, threads), inputs))()
+    except PeerError as error:
         raise InputError(
-            f"ONNX Runtime cannot run {str(model)!r} on the bundle's inputs: {one_line(error)}",
-            SAME_MODEL,
+            f"ONNX Runtime cannot run {str(model)!r} on the bundle's inputs: {error}", SAME_MODEL
         ) from None
-    return lambda: dict(zip(names, engine.run(names, inputs)))
+    return run
 
 
-def one_line(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300]

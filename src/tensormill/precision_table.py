@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tensormill.errors import InputError
@@ -18,15 +18,29 @@ _NEEDS_A_GUARD = re.compile(r"""^[-=+@'"#\s\d.]|\s$""")
 
 
 def write_table(path: PathLike, report: Mapping[str, Any]) -> None:
-    writer = csv.writer(text := io.StringIO())
-    writer.writerows([[f"{_TITLE} {FORMAT_VERSION}".replace(",", ":")], ["layer", *_COLUMNS]])
-    for name, layer in {x["name"]: x for x in report["layers"] if x.get("adjustable")}.items():
-        cells = (layer.get(column, "") for column in _COLUMNS)
-        writer.writerow(
-            [_guarded(name), *(f"{x:.6g}" if isinstance(x, float) else _guarded(x) for x in cells)]
-        )
     with output_file(path) as file:
-        file.write(text.getvalue().encode("utf-8-sig"))
+        file.write(table_of(x for x in report["layers"] if x.get("adjustable")))
+
+
+def table_of(layers: Iterable[Mapping[str, Any]]) -> bytes:
+    title = f"{_TITLE} {FORMAT_VERSION}".replace(",", ":")
+    return layers_as_csv({x["name"]: x for x in layers}.values(), _COLUMNS, title)
+
+
+def layers_as_csv(
+    layers: Iterable[Mapping[str, Any]], columns: Sequence[str], title: str = ""
+) -> bytes:
+    """For a spreadsheet, which takes no name in it for a formula."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([*[[title]] * bool(title), ["layer", *columns]])
+    # Where the separator is a semicolon or a tab, a name with one must still be one cell.
+    quoting = csv.writer(text, quoting=csv.QUOTE_ALL)
+    for layer in layers:
+        cells = [layer.get(column, "") for column in ("name", *columns)]
+        row = [f"{x:.6g}" if isinstance(x, float) else _guarded(x) for x in cells]
+        row[1:] = (re.sub(r"[;\t\r\n]", " ", cell) for cell in row[1:])
+        (quoting if re.search(r"[;\t]", row[0]) else writer).writerow(row)
+    return text.getvalue().encode("utf-8-sig")
 
 
 def _guarded(text: str) -> str:

@@ -48,6 +48,13 @@ def store_model(model: object, blobs: Sink) -> SourceModel:
     return source
 
 
+def model_name(model: object) -> str:
+    """For people."""
+    if not isinstance(model, str | os.PathLike):
+        return ""
+    return limits.fitted_name(str(model) if str(model).startswith(_HUB) else Path(model).name)
+
+
 def model_files(model: PathLike) -> tuple[Path, dict[str, Path]]:
     """The model's file on this machine, and its external data by location."""
     if str(model).startswith(("http://", "https://")):

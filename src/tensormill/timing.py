@@ -2,7 +2,7 @@
 
 import time
 import timeit
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import truediv
 from statistics import median
 from typing import TypeVar
@@ -30,7 +30,17 @@ def race(engines: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
     return seconds
 
 
-def speedup(ours: list[float], theirs: list[float]) -> float:
+def quick_race(*engines: Callable[[], object]) -> list[tuple[float, ...]]:
+    """As `race`, for engines on one thread, in about a second or else in three rounds."""
+    runs = [3 if timeit.timeit(run, number=1) < _BLOCK_SECONDS else 1 for run in engines]
+
+    def one_round() -> list[float]:
+        return [min(timeit.repeat(run, number=1, repeat=n)) for run, n in zip(engines, runs)]
+
+    return list(zip(one_round(), one_round(), *repeat(one_round)))
+
+
+def speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
     """The median of the rounds' ratios, in which the drift cancels."""
     return float(median(map(truediv, theirs, ours)))
 

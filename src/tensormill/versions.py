@@ -30,6 +30,10 @@ def product_version() -> str:
     return _installed("tensormill") or _installed("tensormill-client")
 
 
+def has_peer() -> bool:
+    return bool(_installed("onnxruntime"))
+
+
 def require_compiler(doing: str, instead: str = "") -> None:
     if not _installed("tensormill"):
         swap = "uninstall tensormill-client and install tensormill"

@@ -22,6 +22,7 @@ from tensormill.timing import repeat
 from tensormill.v1.bundle_pb2 import Layer, StridedTensor
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
+from tensormill.versions import has_peer
 
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
@@ -30,7 +31,7 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
         if reason := obstacle(bundle):
             return not_run(reason)
         model = Model(bundle, threads=1)
-    reply = EvaluateReply(ran_on="hardware", device=host.name())
+    reply = EvaluateReply(ran_on="hardware", device=host.name(), can_race=has_peer())
     try:
         if request.HasField("sample"):
             _check(reply, model, bundle.manifest.signatures[0].layers, request.sample, blobs)

@@ -16,6 +16,7 @@ class Compiled:
     members: dict[str, Content]
     layers: list[Layer]
     arena_bytes: int
+    constants_bytes: int
     # For each lowering step in order: its name, a file suffix, and its result as text.
     listings: list[tuple[str, str, str]]
 

@@ -25,6 +25,7 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         outputs=[TensorSpec(name=name, dtype=x.dtype.name, shape=x.shape) for name, x in outputs],
         layers=compiled.layers,
         arena_bytes=compiled.arena_bytes,
+        constants_bytes=compiled.constants_bytes,
         int8_mac_fraction=work.int8_fraction(graph),
     )
     manifest = Manifest(

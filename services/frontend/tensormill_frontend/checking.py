@@ -18,6 +18,7 @@ from tensormill_frontend.structure import count_nodes
 
 def check(request: CheckRequest, blobs: BlobStore) -> CheckReply:
     model, weights = read_model(request.model, blobs)
+    inputs = [shapes.declared(info) for info in shapes.real_inputs(model.graph)]
     selection = select(model, weights, request.options, {})
     model, notes, importer = selection.model, selection.notes, None
     if dynamic := [info.name for info in shapes.dynamic_inputs(model.graph)]:
@@ -30,6 +31,7 @@ def check(request: CheckRequest, blobs: BlobStore) -> CheckReply:
         nodes=count_nodes(model),
         checked_by_name=importer.checked_by_name,
         notes=notes,
+        inputs=inputs,
     )
 
 

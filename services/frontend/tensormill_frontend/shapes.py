@@ -8,6 +8,7 @@ import onnx
 
 from tensormill.errors import InputError
 from tensormill.tensors import Ints, format_shape, quoted
+from tensormill.v1.stages_pb2 import DeclaredInput, Shape
 from tensormill_frontend.structure import initializer_names, text
 
 Dimension = onnx.TensorShapeProto.Dimension
@@ -26,6 +27,18 @@ def static_shape(info: onnx.ValueInfoProto) -> Ints | None:
     if not info.type.tensor_type.HasField("shape") or not all(map(_is_fixed, _dims(info))):
         return None
     return tuple(dim.dim_value for dim in _dims(info))
+
+
+def declared(info: onnx.ValueInfoProto) -> DeclaredInput:
+    tensor, types = info.type.tensor_type, onnx.TensorProto.DataType
+    kind = types.Name(tensor.elem_type).lower() if tensor.elem_type in types.values() else "unknown"
+    return DeclaredInput(
+        name=text(info.name),
+        dtype={"float": "float32", "double": "float64"}.get(kind, kind),
+        axes=map(_label, _dims(info)),
+        dynamic=static_shape(info) is None,
+        example=Shape(dims=_example_sizes(info)) if tensor.HasField("shape") else None,
+    )
 
 
 def check_names(shapes: Mapping[str, Ints], names: list[str]) -> None:

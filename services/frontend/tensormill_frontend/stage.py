@@ -34,6 +34,9 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
     reply.comparison.CopyFrom(not_made("verification is off"))
     if request.verify:
         verify(reply, model, graph, given, blobs)
+    if reply.sample.HasField("source_outputs"):
+        reply.source.onnx.CopyFrom(blobs.receive([model.SerializeToString(deterministic=True)]))
+        reply.source.external_data[weights.digest].CopyFrom(blobs.describe(weights.digest))
     return reply
 
 

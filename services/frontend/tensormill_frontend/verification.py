@@ -13,6 +13,7 @@ from tensormill.checks.sketch import first_bad_layer, sketch_errors
 from tensormill.errors import InputError
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import EvaluationError
+from tensormill.peer import PeerError
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors
@@ -45,7 +46,7 @@ def verify(
     reply.sample.CopyFrom(reference.record(sample, blobs))
     try:
         expected = oracle.run(model, blobs.folder, reference.inputs)
-    except oracle.OracleError as error:
+    except PeerError as error:
         reply.comparison.CopyFrom(not_made(f"ONNX Runtime cannot run the model: {error}"))
         return
     reply.sample.source_outputs.CopyFrom(put_arrays(blobs, expected))
@@ -53,7 +54,7 @@ def verify(
         "import", reference.outputs, expected, reference.tolerances, lambda: reference.noise
     )
     if comparison.verdict == compare.FAILED:
-        with suppress(oracle.OracleError):
+        with suppress(PeerError):
             layers = oracle.sketches(model, blobs.folder, reference.inputs, reference.sketches)
             comparison.detail += "; " + first_bad_layer(sketch_errors(reference.sketches, layers))
     reply.comparison.CopyFrom(comparison)

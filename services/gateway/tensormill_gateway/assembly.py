@@ -9,6 +9,7 @@ from tensormill.serving.network import is_loopback
 from tensormill_gateway.local import LocalParts
 from tensormill_gateway.metrics import Metrics
 from tensormill_gateway.running.attempt import Means
+from tensormill_gateway.running.checks import Checks
 from tensormill_gateway.running.keeper import Keeper
 from tensormill_gateway.running.queue import JobQueue
 from tensormill_gateway.running.runner import Runner
@@ -77,7 +78,8 @@ def assemble(settings: Settings, local: LocalParts) -> Gateway:
     }
     runner = Runner(jobs, Means(servers, workers, entries, database.settings["cache_secret"]))
     keeper = Keeper(runner, queue, retention, entries.expire)
-    return Gateway(Service(jobs, workers, tokens, settings.max_upload_bytes), queue, runner, keeper)
+    service = Service(jobs, workers, tokens, Checks(jobs, runner.means), settings.max_upload_bytes)
+    return Gateway(service, queue, runner, keeper)
 
 
 def _tokens(database: Database, host: str) -> Tokens:

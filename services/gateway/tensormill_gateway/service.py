@@ -23,6 +23,7 @@ from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway import validation
 from tensormill_gateway.receiving import limited, receive
 from tensormill_gateway.refusals import Lost, NotFound, TooLarge, Unavailable, WrongState
+from tensormill_gateway.running.checks import Checks
 from tensormill_gateway.stores import tables
 from tensormill_gateway.stores.jobs import Jobs, Overtaken, lacks
 from tensormill_gateway.stores.tokens import Tokens
@@ -37,6 +38,7 @@ class Service:
     jobs: Jobs
     workers: Workers
     tokens: Tokens
+    checks: Checks
     max_upload_bytes: int
 
     def submit(self, team: str, spec: pb.JobSpec, key: str) -> pb.Job:

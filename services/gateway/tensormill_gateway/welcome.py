@@ -4,15 +4,14 @@ import io
 from asyncio import to_thread
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import PurePath
 from typing import BinaryIO
 
-from tensormill import limits, specs, targets
+from tensormill import specs, targets
 from tensormill.cli import display
 from tensormill.errors import Error
 from tensormill.serving.logs import log
 from tensormill.serving.network import address, is_loopback
-from tensormill.sources import store_model
+from tensormill.sources import model_name, store_model
 from tensormill.specs import ENDED
 from tensormill.store.blobs import chunks_of
 from tensormill.v1.jobs_pb2 import Job, JobSpec
@@ -31,8 +30,9 @@ def ready(settings: Settings, service: Service, host: str, port: int, grpc_port:
     display.table(
         f"tensormill is ready at {url}",
         [
-            ("API docs", f"{url}/docs"),
+            ("Dashboard", f"{url}/"),
             ("gRPC", address(host, grpc_port)),
+            ("API docs", f"{url}/docs"),
             ("Data", settings.data_dir),
             ("Tokens", "needed" if service.tokens.known_to_be_needed else "not needed"),
             ("Compile", f"tensormill compile MODEL -o OUT.mill --server {url}"),
@@ -60,7 +60,7 @@ class _Sink:
 async def submit(service: Service, model: str, url: str) -> None:
     """Compile a model for this processor, as a job of the default team."""
     try:
-        name = limits.fitted_name(PurePath(model).name)
+        name = model_name(model)
         spec = JobSpec(name=name, target=targets.resolve("cpu").name)
         specs.name_model(spec, await to_thread(store_model, model, _Sink(service.jobs.blobs)))
         job = await to_thread(service.submit, DEFAULT_TEAM, spec, "")
@@ -71,12 +71,11 @@ async def submit(service: Service, model: str, url: str) -> None:
     except Error as error:
         display.error(error)
         return
-    link = f"{url}/v1/jobs/{job.id}"
     display.table(
         f"Compiled {name} for {job.spec.target}",
         [
-            ("Job", link),
-            ("Report", f"{link}/report"),
+            ("Job", f"{url}/jobs/{job.id}"),
+            ("Report", f"{url}/v1/jobs/{job.id}/report"),
             ("Bundle", f"tensormill jobs download {job.id} -o OUT.mill --server {url}"),
         ],
     )

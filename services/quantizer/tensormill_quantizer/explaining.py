@@ -16,7 +16,7 @@ from tensormill_quantizer.rewriting import Activation, Quantizer
 from tensormill_quantizer.running import side_by_side
 from tensormill_quantizer.statistics import Statistics
 
-_BARS = 16
+_BARS, _SEEN_BARS = 16, 48
 # A larger result is compared on evenly spaced elements. The number is prime, to suit no shape.
 _COMPARED_ELEMENTS = 65521
 # Validation data is far outside a range if this share of it is beyond half as much again.
@@ -66,12 +66,15 @@ def _results(graph: Graph, names: Mapping[Value, str], inputs: Tensors) -> Tenso
 
 def _add_range(report: LayerReport, quantizer: Quantizer, product: Product) -> None:
     grid = quantizer.grid(product)
-    values, counts = quantizer.statistics[product.x, product.axis].whole.histogram()
+    seen = quantizer.statistics[product.x, product.axis].whole
+    values, counts = seen.histogram()
     report.low, report.high = low, high = grid.ends
     half = grid.steps.max() / 2
     report.clipped = counts[(values < low - half) | (values > high + half)].sum() / counts.sum()
     bars = np.histogram(values.clip(low, high), _BARS, (low, high), weights=counts)[0]
     report.histogram.extend(np.round(bars / counts.sum(), 6))
+    report.seen.low, report.seen.high = seen.ends
+    report.seen.shares.extend(float(f"{share:.3g}") for share in seen.shares(_SEEN_BARS))
 
 
 def range_warnings(

@@ -74,6 +74,15 @@ class Summary:
         order = np.argsort(values, stable=True)
         return values[order], self.counts[bins][order]
 
+    def shares(self, parts: int) -> Array:
+        """Of equal parts from end to end. A bin's count is spread over its width."""
+        values, counts = self.histogram()
+        halves = np.ldexp((values != 0).astype(F64), np.frexp(values)[1] + _SHIFT - 25)
+        sides = np.maximum.accumulate(np.stack([values - halves, values + halves], 1).ravel())
+        below = np.stack([(total := np.cumsum(counts)) - counts, total], 1).ravel()
+        inner = np.interp(np.linspace(*self.ends, parts + 1)[1:-1], sides, below)
+        return np.asarray(np.diff([0, *inner, total[-1]]) / total[-1])
+
 
 @dataclass(frozen=True)
 class Statistics:

@@ -10,6 +10,12 @@ from tensormill.v1.report_pb2 import Comparison, Difference
 from tensormill.v1.stages_pb2 import Deviation
 
 PASSED, FAILED, INCONCLUSIVE, NOT_MADE = "passed", "failed", "inconclusive", "not-made"
+# What each comparison is of, by its name.
+COMPARED = {
+    "import": "imported model against ONNX Runtime",
+    "optimize": "optimized against imported model",
+    "binary": "binary against optimized model",
+}
 # Relative to an element's size plus the tensor's typical size.
 TOLERANCE = 5e-4
 _HALF_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}

@@ -14,6 +14,7 @@ from tensormill import api, targets, timing
 from tensormill.checks.seeding import seeded_inputs
 from tensormill.cli import display, jobs
 from tensormill.cli.compiling import Options, with_options
+from tensormill.cli.delivery import Delivery
 from tensormill.cli.options import (
     BundleArgument,
     CaFileOption,
@@ -21,6 +22,7 @@ from tensormill.cli.options import (
     JsonOption,
     ModelArgument,
     OutputNameOption,
+    ReportOption,
     SaveTableOption,
     ServerOption,
     ShapeOption,
@@ -36,7 +38,7 @@ from tensormill.peer import SAME_MODEL, peer_run
 from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import load
-from tensormill.sources import model_files
+from tensormill.sources import model_files, model_name
 from tensormill.versions import product_version, require_compiler
 
 app = typer.Typer(
@@ -75,19 +77,22 @@ def compile_model(
     output: Annotated[str, typer.Option("--output", "-o", help="The .mill file to write.")],
     options: Options,
     save_table: SaveTableOption = None,
+    report: ReportOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Compile a model to a bundle and check it, here or on a service."""
-    outputs = jobs.check_outputs(output, save_table, options)
+    outputs = (delivery := Delivery(output, save_table, report, json)).check(options)
     if any(os.access(path, os.F_OK) for path in outputs):
         path, external = model_files(model)
         for written in outputs:
             check_output(written, path, *external.values())
     if not server and options.pop("wait_for_device", False):
         raise InputError("--wait-for-device is for a service's workers", "give --server too")
+    if report:
+        options.setdefault("race", True)
 
     def here() -> api.Build:
         with display.progress() as progress:
@@ -99,7 +104,7 @@ def compile_model(
             job = client.submit(model, **options)
         return jobs.follow(job, owned=True)
 
-    jobs.deliver(there if server else here, output, save_table, options.get("verify", True), json)
+    delivery.deliver(there if server else here, model_name(model), options.get("verify", True))
 
 
 @app.command()

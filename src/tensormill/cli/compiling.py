@@ -1,7 +1,6 @@
 """The options that say how to compile, from flags and from a configuration file."""
 
 import inspect
-import re
 import tomllib
 from collections.abc import Callable
 from functools import wraps
@@ -11,7 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from tensormill import specs
-from tensormill.cli.options import InputNameOption, OutputNameOption, ShapeOption, parse_shapes
+from tensormill.cli.options import (
+    InputNameOption,
+    OutputNameOption,
+    ShapeOption,
+    parse_numbers,
+    parse_shapes,
+)
 from tensormill.errors import InputError
 from tensormill.text_files import read_text
 from tensormill.v1.jobs_pb2 import JobSpec
@@ -49,6 +54,10 @@ def _options(
     winograd: Annotated[
         bool | None,
         _switch("winograd", "Use Winograd's method for the convolutions that it speeds up."),
+    ] = None,
+    race: Annotated[
+        bool | None,
+        _switch("race", "Time ONNX Runtime too. It is on for a service, and with --report."),
     ] = None,
     wait_for_device: Annotated[
         bool | None,
@@ -110,8 +119,8 @@ def _options(
     images = {
         "resize": resize,
         "crop": crop,
-        "mean": mean and _numbers("--mean", mean),
-        "std": std and _numbers("--std", std),
+        "mean": mean and parse_numbers("--mean", mean),
+        "std": std and parse_numbers("--std", std),
         "scale": pixel_scale,
         "channel_order": channel_order,
         "fuse": fuse,
@@ -120,13 +129,6 @@ def _options(
     if images := {name: value for name, value in images.items() if value is not None}:
         given["preprocess"] = options.get("preprocess", {}) | images
     return options | {name: value for name, value in given.items() if value is not None}
-
-
-def _numbers(flag: str, text: str) -> list[float]:
-    try:
-        return [float(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
-    except ValueError:
-        raise InputError(f"{flag} is {text!r}", "write numbers with commas: 0.5,0.5,0.5") from None
 
 
 def read_config(path: Path) -> Options:

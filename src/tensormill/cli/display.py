@@ -11,7 +11,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from tensormill.checks.compare import PASSED
+from tensormill import figures
+from tensormill.checks.compare import COMPARED, PASSED
 from tensormill.errors import printable
 from tensormill.messages import to_dict
 from tensormill.pipeline.flow import Progress
@@ -20,11 +21,6 @@ from tensormill.v1.report_pb2 import StageTime
 
 Data = Mapping[str, Any]
 _SLOWEST_LAYERS = 5
-_COMPARED = {
-    "import": "imported model against ONNX Runtime",
-    "optimize": "optimized against imported model",
-    "binary": "binary against optimized model",
-}
 
 
 def _say(text: str = "", style: str = "", prefix: str = "", stderr: bool = False) -> None:
@@ -43,17 +39,8 @@ def table(title: str, rows: Iterable[Sequence[object]]) -> None:
         _say("\n".join(("  " * bool(title) + line).rstrip() for line in lines))
 
 
-def _duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"
-
-
 def _took(timing: Data) -> str:
     return "cached" if timing["cached"] else f"{timing['seconds']:.1f} s"
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
 def _tensor_rows(specs: Iterable[Data]) -> list[tuple[str, str, str]]:
@@ -111,12 +98,12 @@ def remarks(report: Data, verify: bool) -> None:
         warn(text)
     for comparison in report["comparisons"]:
         if verify and comparison["verdict"] != PASSED:
-            what = f"{_COMPARED[comparison['name']]}: {comparison['verdict'].replace('-', ' ')}"
+            what = f"{COMPARED[comparison['name']]}: {comparison['verdict'].replace('-', ' ')}"
             warn(f"{what}: {comparison['detail']}")
 
 
 def summary(report: Data, output: str) -> None:
-    size = _size(report["bundle_bytes"])
+    size = figures.size(report["bundle_bytes"])
     _say(f"Wrote {output}: {report['target']}, {report['precision']}, {size}", "bold green")
     table("Inputs", _tensor_rows(report["inputs"]))
     if "accuracy" in report:
@@ -133,17 +120,25 @@ def summary(report: Data, output: str) -> None:
     )
     table(
         f"Comparisons, on {report['sample']} inputs" if report["sample"] else "Comparisons",
-        ((_COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
+        ((COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
     )
     if latency := report.get("latency_seconds"):
         layers = sorted(report["layers"], key=lambda x: -x.get("seconds", 0))[:_SLOWEST_LAYERS]
         table(
-            f"One run takes {_duration(latency)} on one thread."
+            f"One run takes {figures.duration(latency)} on one thread."
             f" The slowest of {len(report['layers'])} layers:",
-            ((_duration(x.get("seconds", 0)), x["op"], x["kernel"], x["name"]) for x in layers),
+            (
+                (figures.duration(x.get("seconds", 0)), x["op"], x["kernel"], x["name"])
+                for x in layers
+            ),
         )
+    if "speedup" in (race := report.get("race", {})):
+        _say(f"It is {race['speedup']:.2f} times as fast as ONNX Runtime is on the source model.")
     if "float_latency_seconds" in report:
-        took, size = _duration(report["float_latency_seconds"]), _size(report["float_bundle_bytes"])
+        took, size = (
+            figures.duration(report["float_latency_seconds"]),
+            figures.size(report["float_bundle_bytes"]),
+        )
         _say(f"In f32 it takes {took}, and is {size}.")
     if report["int8_mac_fraction"]:
         _say(f"{report['int8_mac_fraction']:.1%} of the multiply-accumulates are in int8.")
@@ -170,7 +165,7 @@ def written(arrays: Tensors, output: str) -> None:
 
 
 def timings(result: Data) -> None:
-    rows = [(name, _duration(seconds)) for name, seconds in result["seconds"].items()]
+    rows = [(name, figures.duration(seconds)) for name, seconds in result["seconds"].items()]
     table(f"One run on {result['threads']} thread(s)", rows)
     if "speedup" in result:
         _say(f"tensormill is {result['speedup']:.2f} times as fast as ONNX Runtime")
@@ -197,7 +192,8 @@ def manifest(data: Data) -> None:
     for signature in data["signatures"]:
         table("Inputs", _tensor_rows(signature["inputs"]))
         table("Outputs", _tensor_rows(signature["outputs"]))
-        _say(f"{len(signature['layers'])} layers, in an arena of {_size(signature['arena_bytes'])}")
+        arena = figures.size(signature["arena_bytes"])
+        _say(f"{len(signature['layers'])} layers, in an arena of {arena}")
     table("Built with", data["toolchain"].items())
     _say(f"Stages for --stage: {', '.join(listing['stage'] for listing in data['listings'])}")
 
@@ -251,7 +247,7 @@ def job(data: Data) -> None:
         **{timing["name"]: _took(timing) for timing in data["stages"]},
         "now": data["message"] if "finished" not in data else "",
         "ran on": data["device"],
-        "one run": _duration(latency) if latency else "",
+        "one run": figures.duration(latency) if latency else "",
     }
     table(f"Job {data['id']}: {data['state']}", (fact for fact in facts.items() if fact[1]))
     if data["error"]:

@@ -1,19 +1,19 @@
 """The commands for jobs on a service."""
 
-from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tensormill import specs
 from tensormill.api import Build
 from tensormill.cli import display
 from tensormill.cli.compiling import Options, with_options
+from tensormill.cli.delivery import Delivery
 from tensormill.cli.options import (
     CaFileOption,
     JsonOption,
+    ReportOption,
     SaveTableOption,
     ServerOption,
     TokenOption,
@@ -22,9 +22,8 @@ from tensormill.cli.options import (
 )
 from tensormill.client.job import Job
 from tensormill.client.service import Client
-from tensormill.errors import AccuracyError, InputError, ReportedError
+from tensormill.errors import InputError
 from tensormill.files import write_npz
-from tensormill.precision_table import write_table
 
 app = typer.Typer(no_args_is_help=True, help="List and manage the jobs on a service.")
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
@@ -57,43 +56,6 @@ def follow(job: Job, owned: bool) -> Build:
     return job.wait()
 
 
-def check_outputs(output: str, table: str | None, options: Options) -> list[str]:
-    """Gives the files that will be written. A table may replace the one that it started from."""
-    read = [options.get(name) for name in specs.FILES]
-    given_table = options.get("layer_precisions")
-    check_output(output, *read, given_table if isinstance(given_table, Path) else None)
-    if table is None:
-        return [output]
-    check_output(table, *read)
-    if Path(table).resolve() == Path(output).resolve():
-        raise InputError(f"-o and --save-table are both {output!r}", "give each its own file")
-    return [output, table]
-
-
-def deliver(
-    make: Callable[[], Build], output: str, table: str | None, verify: bool, json: bool
-) -> None:
-    """Save a build and tell of it, wherever it is made."""
-    try:
-        build = make()
-    except ReportedError as error:
-        if isinstance(error, AccuracyError):
-            display.remarks(error.report, verify)
-            if table:
-                write_table(table, error.report)
-        if json:
-            display.json(error.report)
-        raise
-    build.save(output)
-    if table:
-        build.save_table(table)
-    display.remarks(build.report, verify)
-    if json:
-        display.json(build.report)
-    else:
-        display.summary(build.report, output)
-
-
 @app.command("list")
 def list_jobs(
     state: Annotated[
@@ -101,6 +63,7 @@ def list_jobs(
     ] = None,
     target: Annotated[str, typer.Option(help="Only jobs for this target or family.")] = "",
     name: Annotated[str, typer.Option(help="Only jobs whose name contains this.")] = "",
+    precision: Annotated[str, typer.Option(help="Only jobs of this precision.")] = "",
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="The most jobs to show.")] = 20,
     server: ServerOption = None,
     token: TokenOption = None,
@@ -108,7 +71,7 @@ def list_jobs(
     json: JsonOption = False,
 ) -> None:
     """List your team's jobs, newest first."""
-    jobs = connect(server, token, ca_file).jobs(state or (), target, name)
+    jobs = connect(server, token, ca_file).jobs(state or (), target, name, precision)
     (display.json if json else display.jobs)(list(islice(jobs, limit)))
 
 
@@ -159,19 +122,19 @@ def download(
         str, typer.Option("--output", "-o", help="The .mill file to write, or a run's .npz.")
     ],
     save_table: SaveTableOption = None,
+    report: ReportOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Wait for a job and save its result. It exits as `compile` does."""
-    check_outputs(output, save_table, {})
+    (delivery := Delivery(output, save_table, report, json)).check({})
     found = connect(server, token, ca_file).job(job)
     status = found.status()
     if status["kind"] == "COMPILE":
-        deliver(
-            lambda: follow(found, owned=False), output, save_table, status["spec"]["verify"], json
-        )
+        spec = status["spec"]
+        delivery.deliver(lambda: follow(found, owned=False), spec["name"], spec["verify"])
         return
     write_npz(output, results := found._outputs())
     if json:
@@ -187,21 +150,17 @@ def rerun(
     output: Annotated[str, typer.Option("--output", "-o", help="The .mill file to write.")],
     options: Options,
     save_table: SaveTableOption = None,
+    report: ReportOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Compile a job's model again. Options of `compile` that are not given stay as they were."""
-    check_outputs(output, save_table, options)
+    (delivery := Delivery(output, save_table, report, json)).check(options)
     again = connect(server, token, ca_file).job(job).rerun(**options)
-    deliver(
-        lambda: follow(again, owned=True),
-        output,
-        save_table,
-        again.status()["spec"]["verify"],
-        json,
-    )
+    spec = again.status()["spec"]
+    delivery.deliver(lambda: follow(again, owned=True), spec["name"], spec["verify"])
 
 
 @app.command()

@@ -52,6 +52,12 @@ SaveTableOption = Annotated[
     str | None,
     typer.Option(metavar="PATH", help="Write each layer's precision as a CSV, for --table."),
 ]
+ReportOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE.html", help="Write the report as one page, even if the build fails."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 
@@ -75,13 +81,22 @@ def parse_shapes(flags: list[str] | None) -> dict[str, Ints]:
     return shapes
 
 
-def check_output(output: str, *sources: PathLike | None) -> None:
+def parse_numbers(flag: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in re.split(r"[,\s]+", text.strip("[]() "))]
+    except ValueError:
+        raise InputError(f"{flag} is {text!r}", "write numbers with commas: 0.5,0.5,0.5") from None
+
+
+def check_output(output: str, *sources: PathLike | None, flag: str = "-o") -> None:
     """Refuse an output that cannot be written, or that would replace a file being read."""
     if output.startswith("-"):
-        raise InputError(f"-o is followed by {output!r}", f"give a file name, or write ./{output}")
+        raise InputError(
+            f"{flag} is followed by {output!r}", f"give a file name, or write ./{output}"
+        )
     check_writable(output)
     for source in filter(None, sources):
         if os.path.exists(source) and os.path.exists(output) and Path(output).samefile(source):  # noqa: PTH110
             raise InputError(
-                f"the output would overwrite {str(source)!r}", "give -o another file name"
+                f"the output would overwrite {str(source)!r}", f"give {flag} another file name"
             )

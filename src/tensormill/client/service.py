@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 from typing import Any, Unpack
 
-from tensormill import limits, specs
+from tensormill import specs
 from tensormill.api import ModelSource
 from tensormill.client.job import Job, target_for_service
 from tensormill.client.uploads import uploading
 from tensormill.files import PathLike
 from tensormill.messages import to_dict
-from tensormill.sources import store_model
+from tensormill.sources import model_name, store_model
 from tensormill.specs import Inputs, Quantization, Shapes
 from tensormill.v1 import jobs_pb2 as pb
 
@@ -57,6 +56,7 @@ class Client:
         output_names: Sequence[str] = (),
         verify: bool = True,
         winograd: bool = True,
+        race: bool = True,
         wait_for_device: bool = False,
         name: str | None = None,
         idempotency_key: str | None = None,
@@ -64,7 +64,7 @@ class Client:
     ) -> Job:
         """Start a compile job. It returns once the job is durable.
 
-        It takes the arguments of `tensormill.compile`, and these:
+        It takes the arguments of `tensormill.compile`, with `race` on by default, and these:
 
         Args:
             wait_for_device: With no worker for the target, wait for one. Otherwise the job
@@ -83,10 +83,10 @@ class Client:
             "verify": verify,
             "winograd": winograd,
             "wait_for_device": wait_for_device,
-            "name": _name_of(model) if name is None else name,
+            "name": model_name(model) if name is None else name,
             **quantization,
         }
-        spec = specs.spec_of(options)
+        spec = specs.spec_of(options if race else options | {"race": False})
         with uploading(self._connection) as uploads:
             specs.name_model(spec, store_model(model, uploads))
             specs.add_files(spec, options, uploads)
@@ -100,7 +100,11 @@ class Client:
         return Job(self._connection, id)
 
     def jobs(
-        self, states: str | Sequence[str] = (), target: str = "", name: str = ""
+        self,
+        states: str | Sequence[str] = (),
+        target: str = "",
+        name: str = "",
+        precision: str = "",
     ) -> Iterator[dict[str, Any]]:
         """The status of each of the team's jobs, newest first.
 
@@ -108,6 +112,7 @@ class Client:
             states: Only jobs in one of these states, such as `"FAILED"`.
             target: Only jobs for this target, or this family of targets.
             name: Only jobs whose name contains this text.
+            precision: Only jobs of this precision.
         """
         states = [states] if isinstance(states, str) else states
         query = {
@@ -115,6 +120,8 @@ class Client:
             "target": specs.text("target", target),
             "name": specs.text("name", name),
         }
+        if precision:  # which an older service would refuse even if empty
+            query["precision"] = specs.text("precision", precision)
         while True:
             page = self._connection.call("GET", "/v1/jobs", pb.JobList, params=query)
             yield from map(to_dict, page.jobs)
@@ -131,10 +138,3 @@ class Client:
         """The workers that can run the team's bundles now."""
         listed = self._connection.call("GET", "/v1/workers", pb.WorkerList)
         return [to_dict(worker) for worker in listed.workers]
-
-
-def _name_of(model: ModelSource) -> str:
-    if not isinstance(model, str | os.PathLike):
-        return ""
-    name = str(model) if str(model).startswith("hf://") else PurePath(model).name
-    return limits.fitted_name(name)

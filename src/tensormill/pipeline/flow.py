@@ -8,13 +8,15 @@ from typing import Any
 from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.pipeline import reporting, stages
+from tensormill.pipeline.failures import Crash, TimeLimit
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Stage
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.report_pb2 import Comparison, Report, StageTime
+from tensormill.v1.report_pb2 import Comparison, Race, Report, StageTime
 
 # Told a stage's name when it starts, and also its time so far when it ends.
 Progress = Callable[[str, StageTime | None], None]
+NOT_INSTALLED = "ONNX Runtime is not installed on the worker"
 
 
 def not_run(reason: str) -> pb.EvaluateReply:
@@ -43,6 +45,8 @@ class Pipeline:
     execute: Executor
     progress: Progress
     report: Report = field(default_factory=Report)
+    # Once it is made, even if it then proves unusable.
+    bundle: pb.Blob = field(default_factory=pb.Blob)
 
     def build(self, plan: Plan) -> pb.Blob:
         """Make the bundle and fill in `report`. Raises a `ReportedError` if it is unusable."""
@@ -56,6 +60,7 @@ class Pipeline:
             made = [*floats, self._quantize(plan, floats[-1], data)]
             quantized = made[-1].reply
         generated = self._generate(plan, made, spec.precision)
+        self.bundle = generated.bundle
         reporting.add_bundle(report, generated, quantized.layers)
 
         role = next(reversed(data), "")
@@ -67,6 +72,8 @@ class Pipeline:
             bundle = self._generate(plan, floats, "f32").bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
             reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
+        if plan.race and report.HasField("latency_seconds"):
+            report.race.CopyFrom(self._race(made[0], made[-1], evaluated.can_race))
 
         if evaluated.HasField("accuracy"):
             accuracy, by = evaluated.accuracy, "binary"
@@ -170,6 +177,23 @@ class Pipeline:
             again = self.run(stages.EVALUATE, running)
             return evaluated if again.comparison.verdict == NOT_MADE else again
         return evaluated
+
+    def _race(self, imported: _Made, last: _Made, is_possible: bool) -> Race:
+        """It only informs, so ONNX Runtime's failure does not fail the build."""
+        if not imported.reply.HasField("source"):
+            return Race(detail="ONNX Runtime cannot run the model")
+        if not is_possible:
+            return Race(detail=NOT_INSTALLED)
+        request = pb.RaceRequest(
+            bundle=self.bundle,
+            source=imported.reply.source,
+            inputs=last.reply.sample.inputs,
+            source_inputs=imported.reply.sample.inputs,
+        )
+        try:
+            return self.run(stages.RACE, request)
+        except (Crash, TimeLimit) as error:
+            return Race(detail=str(error).partition("\n")[0])
 
     def _warn_of_the_one_sample(self, plan: Plan) -> None:
         for output in self.report.outputs if plan.quantizes else ():

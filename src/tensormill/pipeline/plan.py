@@ -30,6 +30,10 @@ class Plan:
         return self._is_on("verify")
 
     @property
+    def race(self) -> bool:
+        return self._is_on("race")
+
+    @property
     def gates(self) -> Gates:
         given = {field.name: value for field, value in self.spec.ListFields()}
         return Gates(**{name: given.get(name) for name in Gates.DESCRIPTOR.fields_by_name})

@@ -39,6 +39,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     """`chosen` are the quantizer's layers. One that has no kernel to itself comes last."""
     signature, by_name = generated.manifest.signatures[0], {layer.name: layer for layer in chosen}
     report.bundle_bytes, report.arena_bytes = generated.bundle.size, signature.arena_bytes
+    report.constants_bytes = signature.constants_bytes
     report.int8_mac_fraction = signature.int8_mac_fraction
     report.inputs.extend(signature.inputs)
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)

@@ -13,7 +13,7 @@ from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.runtime import host
 from tensormill.targets import families
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.report_pb2 import Accuracy
+from tensormill.v1.report_pb2 import Accuracy, Race
 from tensormill.versions import stage_version
 
 NOT_RUN = "not-run"
@@ -66,11 +66,20 @@ EVALUATE = Stage(
     cacheable=lambda reply: reply.comparison.verdict != FAILED and reply.ran_on != NOT_RUN,
     runs_binaries=True,
 )
+RACE = Stage(
+    "race",
+    pb.RaceRequest,
+    Race,
+    cacheable=lambda reply: reply.HasField("speedup"),
+    runs_binaries=True,
+    part_of="evaluate",
+)
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
-BY_NAME: dict[str, Stage[Any, Any]] = {
-    stage.name: stage
-    for stage in (CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN, EVALUATE, RUN)
-}
+_ALL: list[Stage[Any, Any]] = [
+    *(CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN),
+    *(EVALUATE, RACE, RUN),
+]
+BY_NAME = {stage.name: stage for stage in _ALL}
 
 
 @cache

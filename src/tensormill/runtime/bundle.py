@@ -57,9 +57,10 @@ def write_bundle(file: BinaryIO, manifest: Manifest, members: Mapping[str, Conte
 class Bundle:
     """An open bundle. Each member is checked against its digest as it is read."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, file: BinaryIO | None = None) -> None:
+        """With a file to read, the path only names it in errors."""
         self.label = repr(str(path))
-        self._file = open_file(path, "bundle")
+        self._file = file or open_file(path, "bundle")
         try:
             refuse_lfs_pointer(self._file.read(64), self.label)
             with self._reading():
@@ -80,6 +81,10 @@ class Bundle:
             f"{self.label} is damaged or is not a bundle: {cause}",
             "copy it again, or make one with `tensormill compile`",
         )
+
+    def size(self, name: str) -> int:
+        with self._reading():
+            return self._archive.getinfo(name).file_size
 
     def read(self, name: str) -> bytes:
         with self._reading():

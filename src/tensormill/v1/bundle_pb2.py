@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\"\x9f\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb8\x01\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\"\x80\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x42\x0f\n\r_sample_range\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\x9f\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\tB\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\"\x9f\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd1\x01\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\"\x80\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x42\x0f\n\r_sample_range\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\x9f\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\tB\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,17 +42,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_start=415
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_end=461
   _globals['_SIGNATURE']._serialized_start=464
-  _globals['_SIGNATURE']._serialized_end=648
-  _globals['_TENSORSPEC']._serialized_start=651
-  _globals['_TENSORSPEC']._serialized_end=779
-  _globals['_SAMPLERANGE']._serialized_start=781
-  _globals['_SAMPLERANGE']._serialized_end=821
-  _globals['_LAYER']._serialized_start=824
-  _globals['_LAYER']._serialized_end=983
-  _globals['_STRIDEDTENSOR']._serialized_start=985
-  _globals['_STRIDEDTENSOR']._serialized_end=1047
-  _globals['_PARTITION']._serialized_start=1049
-  _globals['_PARTITION']._serialized_end=1144
-  _globals['_LISTING']._serialized_start=1146
-  _globals['_LISTING']._serialized_end=1186
+  _globals['_SIGNATURE']._serialized_end=673
+  _globals['_TENSORSPEC']._serialized_start=676
+  _globals['_TENSORSPEC']._serialized_end=804
+  _globals['_SAMPLERANGE']._serialized_start=806
+  _globals['_SAMPLERANGE']._serialized_end=846
+  _globals['_LAYER']._serialized_start=849
+  _globals['_LAYER']._serialized_end=1008
+  _globals['_STRIDEDTENSOR']._serialized_start=1010
+  _globals['_STRIDEDTENSOR']._serialized_end=1072
+  _globals['_PARTITION']._serialized_start=1074
+  _globals['_PARTITION']._serialized_end=1169
+  _globals['_LISTING']._serialized_start=1171
+  _globals['_LISTING']._serialized_end=1211
 # @@protoc_insertion_point(module_scope)

@@ -17,7 +17,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSpec(_message.Message):
-    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share")
+    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,7 @@ class JobSpec(_message.Message):
     MIN_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
     MAX_DROP_FIELD_NUMBER: _ClassVar[int]
     MIN_INT8_SHARE_FIELD_NUMBER: _ClassVar[int]
+    RACE_FIELD_NUMBER: _ClassVar[int]
     model: str
     external_data: _containers.ScalarMap[str, str]
     inputs: str
@@ -102,10 +103,11 @@ class JobSpec(_message.Message):
     min_agreement: float
     max_drop: float
     min_int8_share: float
-    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ...) -> None: ...
+    race: bool
+    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message", "device_failure")
+    __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message", "device_failure", "ran_on", "cosine", "agreement", "rejected_bundle")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -147,6 +149,10 @@ class Job(_message.Message):
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FAILURE_FIELD_NUMBER: _ClassVar[int]
+    RAN_ON_FIELD_NUMBER: _ClassVar[int]
+    COSINE_FIELD_NUMBER: _ClassVar[int]
+    AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_BUNDLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: Job.State
     kind: Job.Kind
@@ -168,7 +174,11 @@ class Job(_message.Message):
     latency_seconds: float
     message: str
     device_failure: str
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., parent: _Optional[str] = ..., error: _Optional[str] = ..., error_kind: _Optional[str] = ..., exit_code: _Optional[int] = ..., created: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finished: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stage: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[_report_pb2.StageTime, _Mapping]]] = ..., failed_tries: _Optional[int] = ..., interruptions: _Optional[int] = ..., bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., outputs: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., device: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., message: _Optional[str] = ..., device_failure: _Optional[str] = ...) -> None: ...
+    ran_on: str
+    cosine: float
+    agreement: float
+    rejected_bundle: _stages_pb2.Blob
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., parent: _Optional[str] = ..., error: _Optional[str] = ..., error_kind: _Optional[str] = ..., exit_code: _Optional[int] = ..., created: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finished: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stage: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[_report_pb2.StageTime, _Mapping]]] = ..., failed_tries: _Optional[int] = ..., interruptions: _Optional[int] = ..., bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., outputs: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., device: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., message: _Optional[str] = ..., device_failure: _Optional[str] = ..., ran_on: _Optional[str] = ..., cosine: _Optional[float] = ..., agreement: _Optional[float] = ..., rejected_bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ...) -> None: ...
 
 class JobEvent(_message.Message):
     __slots__ = ("sequence", "time", "state", "stage", "timing", "message", "delay")
@@ -241,18 +251,20 @@ class GetJobRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., wait: _Optional[float] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
-    __slots__ = ("states", "target", "name", "page_size", "page_token")
+    __slots__ = ("states", "target", "name", "page_size", "page_token", "precision")
     STATES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     states: _containers.RepeatedScalarFieldContainer[Job.State]
     target: str
     name: str
     page_size: int
     page_token: str
-    def __init__(self, states: _Optional[_Iterable[_Union[Job.State, str]]] = ..., target: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    precision: str
+    def __init__(self, states: _Optional[_Iterable[_Union[Job.State, str]]] = ..., target: _Optional[str] = ..., name: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., precision: _Optional[str] = ...) -> None: ...
 
 class JobList(_message.Message):
     __slots__ = ("jobs", "next_page_token")

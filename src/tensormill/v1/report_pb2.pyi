@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings")
+    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +28,8 @@ class Report(_message.Message):
     FLOAT_LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     FLOAT_BUNDLE_BYTES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    RACE_FIELD_NUMBER: _ClassVar[int]
+    CONSTANTS_BYTES_FIELD_NUMBER: _ClassVar[int]
     target: str
     precision: str
     stages: _containers.RepeatedCompositeFieldContainer[StageTime]
@@ -47,7 +49,25 @@ class Report(_message.Message):
     float_latency_seconds: float
     float_bundle_bytes: int
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    race: Race
+    constants_bytes: int
+    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ...) -> None: ...
+
+class Race(_message.Message):
+    __slots__ = ("seconds", "peer_seconds", "speedup", "peer_version", "device", "detail")
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PEER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SPEEDUP_FIELD_NUMBER: _ClassVar[int]
+    PEER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    seconds: float
+    peer_seconds: float
+    speedup: float
+    peer_version: str
+    device: str
+    detail: str
+    def __init__(self, seconds: _Optional[float] = ..., peer_seconds: _Optional[float] = ..., speedup: _Optional[float] = ..., peer_version: _Optional[str] = ..., device: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Accuracy(_message.Message):
     __slots__ = ("data", "measured_by", "samples", "outputs", "agreement", "predictions", "top1", "float_top1", "labelled", "gates", "classifier", "classes")
@@ -144,7 +164,7 @@ class Comparison(_message.Message):
     def __init__(self, name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ...) -> None: ...
 
 class LayerReport(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity", "seen")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -161,6 +181,7 @@ class LayerReport(_message.Message):
     CLIPPED_FIELD_NUMBER: _ClassVar[int]
     HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
     SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -177,4 +198,15 @@ class LayerReport(_message.Message):
     clipped: float
     histogram: _containers.RepeatedScalarFieldContainer[float]
     sensitivity: float
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ...) -> None: ...
+    seen: Histogram
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ..., seen: _Optional[_Union[Histogram, _Mapping]] = ...) -> None: ...
+
+class Histogram(_message.Message):
+    __slots__ = ("low", "high", "shares")
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    SHARES_FIELD_NUMBER: _ClassVar[int]
+    low: float
+    high: float
+    shares: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., shares: _Optional[_Iterable[float]] = ...) -> None: ...

@@ -124,16 +124,32 @@ class CheckRequest(_message.Message):
     def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ...) -> None: ...
 
 class CheckReply(_message.Message):
-    __slots__ = ("unsupported", "nodes", "notes", "checked_by_name")
+    __slots__ = ("unsupported", "nodes", "notes", "checked_by_name", "inputs")
     UNSUPPORTED_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     CHECKED_BY_NAME_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
     unsupported: _containers.RepeatedCompositeFieldContainer[UnsupportedNode]
     nodes: int
     notes: _containers.RepeatedScalarFieldContainer[str]
     checked_by_name: int
-    def __init__(self, unsupported: _Optional[_Iterable[_Union[UnsupportedNode, _Mapping]]] = ..., nodes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., checked_by_name: _Optional[int] = ...) -> None: ...
+    inputs: _containers.RepeatedCompositeFieldContainer[DeclaredInput]
+    def __init__(self, unsupported: _Optional[_Iterable[_Union[UnsupportedNode, _Mapping]]] = ..., nodes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., checked_by_name: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[DeclaredInput, _Mapping]]] = ...) -> None: ...
+
+class DeclaredInput(_message.Message):
+    __slots__ = ("name", "dtype", "axes", "dynamic", "example")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    AXES_FIELD_NUMBER: _ClassVar[int]
+    DYNAMIC_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    axes: _containers.RepeatedScalarFieldContainer[str]
+    dynamic: bool
+    example: Shape
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., axes: _Optional[_Iterable[str]] = ..., dynamic: bool = ..., example: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
 
 class UnsupportedNode(_message.Message):
     __slots__ = ("name", "op", "reason")
@@ -168,16 +184,18 @@ class OptimizeRequest(_message.Message):
     def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ...) -> None: ...
 
 class ModuleReply(_message.Message):
-    __slots__ = ("module", "sample", "comparison", "notes")
+    __slots__ = ("module", "sample", "comparison", "notes", "source")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     comparison: _report_pb2.Comparison
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    source: SourceModel
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ...) -> None: ...
 
 class FuseRequest(_message.Message):
     __slots__ = ("module", "preprocessing", "verify", "measure_noise")
@@ -329,7 +347,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -337,6 +355,7 @@ class EvaluateReply(_message.Message):
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    CAN_RACE_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
@@ -344,7 +363,20 @@ class EvaluateReply(_message.Message):
     latency_seconds: float
     device: str
     accuracy: _report_pb2.Accuracy
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ...) -> None: ...
+    can_race: bool
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ...) -> None: ...
+
+class RaceRequest(_message.Message):
+    __slots__ = ("bundle", "source", "inputs", "source_inputs")
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    bundle: Blob
+    source: SourceModel
+    inputs: Blob
+    source_inputs: Blob
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., source_inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class LayerResult(_message.Message):
     __slots__ = ("error", "seconds")

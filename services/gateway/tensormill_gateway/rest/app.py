@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from tensormill.errors import InputError
 from tensormill.versions import product_version
+from tensormill_gateway.dashboard import routes as dashboard
 from tensormill_gateway.refusals import NotFound
 from tensormill_gateway.rest import jobs, resources, schema, workers
 from tensormill_gateway.rest.guard import Guard, problem
@@ -17,6 +18,8 @@ from tensormill_gateway.service import Service
 
 _DESCRIPTION = "Compiles machine-learning models to fast, checked binaries."
 _SEE_DOCS = "the service describes its API at /docs"
+
+_ROUTERS = [jobs.router, resources.router, workers.router, *dashboard.ROUTERS]
 
 
 def public_app(service: Service) -> FastAPI:
@@ -28,8 +31,8 @@ def public_app(service: Service) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
     )
-    for routes in jobs, resources, workers:
-        app.include_router(routes.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     app.openapi = lambda: _openapi(app, service)  # type: ignore[method-assign]
     return _finished(app, service)
 
@@ -52,6 +55,8 @@ def _finished(app: FastAPI, service: Service) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def bad_route(request: Request, error: HTTPException) -> Response:
+        if page := dashboard.no_such_page(request):
+            return page
         if error.status_code == NotFound.status:
             cause = f"the service has no route {request.scope['path'][:200]!r}"
             return problem(NotFound(cause, f"give clients the address with no path; {_SEE_DOCS}"))
@@ -65,7 +70,7 @@ def _finished(app: FastAPI, service: Service) -> FastAPI:
 
 def _methods_of(path: str) -> str:
     """Starlette would give those of the first route for the path alone."""
-    every: list[Any] = [r for routes in (jobs, resources, workers) for r in routes.router.routes]
+    every: list[Any] = [route for router in _ROUTERS for route in router.routes]
     found = [route for route in every if route.path_regex.match(path)]
     same = [route for route in found if route.path == found[0].path]
     return ", ".join(sorted({method for route in same for method in route.methods}))

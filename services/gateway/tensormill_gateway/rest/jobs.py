@@ -105,12 +105,18 @@ async def list_jobs(
     state: Annotated[list[State], Query(default_factory=list, description="Any of these.")],
     target: Annotated[str, Query(description="A target, or a family such as cpu.")] = "",
     name: Annotated[str, Query(description="Text that the name contains, in any case.")] = "",
+    precision: Annotated[str, Query(description="Such as int8.")] = "",
     page_size: Annotated[int, Query(ge=1, le=500)] = 50,
     page_token: Annotated[str, Query(description="The last page's next_page_token.")] = "",
 ) -> Response:
     """The team's jobs, newest first."""
     wanted = pb.ListJobsRequest(
-        states=state, target=target, name=name, page_size=page_size, page_token=page_token
+        states=state,
+        target=target,
+        name=name,
+        precision=precision,
+        page_size=page_size,
+        page_token=page_token,
     )
     return await to_thread(lambda: answer(service.jobs.page(team, wanted)))
 

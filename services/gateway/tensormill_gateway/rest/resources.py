@@ -4,7 +4,6 @@ from asyncio import to_thread
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
-from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tensormill.v1 import jobs_pb2 as pb
@@ -65,8 +64,3 @@ async def get_metrics(service: TheService) -> Response:
     """For Prometheus."""
     text = await to_thread(service.jobs.metrics.render)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")

@@ -6,17 +6,19 @@ from typing import cast
 
 from tensormill.errors import Error, ReportedError
 from tensormill.pipeline import stages
-from tensormill.pipeline.cached import Cached, Entries
+from tensormill.pipeline.cached import Cached, Entries, Versioned
 from tensormill.pipeline.flow import Pipeline, not_run
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
 from tensormill.v1.jobs_pb2 import Job
-from tensormill.v1.report_pb2 import Report, StageTime
+from tensormill.v1.report_pb2 import Race, Report, StageTime
 from tensormill.v1.stages_pb2 import Blob, RunRequest
 from tensormill_gateway.running.devices import NoWorker, OnDevices
 from tensormill_gateway.running.stage_servers import OnServers, StageServer
-from tensormill_gateway.running.work import A_WORKER, MustWait, Work
+from tensormill_gateway.running.work import Errand, MustWait, Work
 from tensormill_gateway.stores.jobs import Edit
+from tensormill_gateway.stores.summaries import summarize
+from tensormill_gateway.stores.tables import A_WORKER
 from tensormill_gateway.stores.workers import Workers
 
 
@@ -28,6 +30,11 @@ class Means:
     workers: Workers
     entries: Entries
     cache_secret: str
+
+    def cached(self, inner: Versioned, errand: Errand) -> Cached:
+        """Each team has entries of its own."""
+        secret = f"{self.cache_secret} {errand.team}".encode()
+        return Cached(inner, self.entries, errand.holds, secret)
 
 
 @dataclass(frozen=True)
@@ -49,11 +56,12 @@ class Attempt:
             if stage.runs_binaries
             else OnServers(means.servers, work)
         )
-        secret = f"{means.cache_secret} {work.team}".encode()
         try:
-            return Cached(inner, means.entries, work.holds, secret)(stage, request)
+            return means.cached(inner, work)(stage, request)
         except NoWorker as error:
             job = work.job
+            if stage.name == stages.RACE.name:
+                return Result(cast(Reply, Race(detail=str(error))))
             if job.spec.wait_for_device:
                 raise MustWait(
                     A_WORKER, f"waiting for a worker that runs {job.spec.target}"
@@ -80,6 +88,8 @@ class Attempt:
         except ReportedError as error:
             with self.work.editing() as edit:
                 _attach(edit, pipeline.report)
+                if pipeline.bundle.sha256:
+                    edit.job.rejected_bundle.CopyFrom(pipeline.bundle)
                 edit.end(Job.FAILED, error)
             return
         with self.work.editing() as edit:
@@ -102,7 +112,5 @@ def _attach(edit: Edit, report: Report) -> None:
     timings: dict[str, StageTime] = {timing.name: timing for timing in edit.job.stages}
     for timing in report.stages:
         timing.CopyFrom(timings[timing.name])
-    edit.job.device = report.device
-    if report.HasField("latency_seconds"):
-        edit.job.latency_seconds = report.latency_seconds
+    summarize(edit.job, report)
     edit.columns["report"] = report.SerializeToString()

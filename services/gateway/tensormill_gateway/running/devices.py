@@ -11,10 +11,11 @@ from tensormill.checks.compare import FAILED
 from tensormill.errors import Error
 from tensormill.messages import blobs_in
 from tensormill.pipeline.failures import Crash, Interrupted, TimeLimit, reply_of
-from tensormill.pipeline.stages import Reply, Request, Result, Stage
+from tensormill.pipeline.stages import RACE, Reply, Request, Result, Stage
 from tensormill.v1.stages_pb2 import EvaluateReply, Outcome
-from tensormill_gateway.running.work import ITS_TASK, MustWait, Work
+from tensormill_gateway.running.work import MustWait, Work
 from tensormill_gateway.signals import LOOK_AGAIN_SECONDS
+from tensormill_gateway.stores.tables import ITS_TASK
 from tensormill_gateway.stores.workers import Workers
 
 # Seconds before a job whose task no worker has taken is set aside. The task keeps its place.
@@ -46,7 +47,7 @@ class OnDevices:
                 raise Crash("a worker's answer names a blob that it did not send")
         except (DecodeError, Error) as error:
             is_crash = isinstance(error, Crash | DecodeError | TimeLimit)
-            if is_crash:
+            if is_crash and stage.name != RACE.name:  # there, ONNX Runtime is the suspect
                 work.note_device_failure(str(error))
             work.shunned.add(task.worker)
             self.workers.withdraw(id)

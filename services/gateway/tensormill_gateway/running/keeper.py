@@ -12,11 +12,10 @@ from tensormill.serving.logs import log
 from tensormill_gateway.refusals import Refusal
 from tensormill_gateway.running.queue import JobQueue
 from tensormill_gateway.running.runner import Runner
-from tensormill_gateway.running.work import A_WORKER, ITS_TASK
 from tensormill_gateway.signals import LOOK_AGAIN_SECONDS
 from tensormill_gateway.stores.database import reason
 from tensormill_gateway.stores.jobs import UNFINISHED, Overtaken
-from tensormill_gateway.stores.tables import Now, gateways, jobs, tasks
+from tensormill_gateway.stores.tables import A_WORKER, ITS_TASK, Now, gateways, jobs, tasks
 
 # A gateway or a worker that is silent for this long is taken for dead.
 LEASE_SECONDS = 10.0

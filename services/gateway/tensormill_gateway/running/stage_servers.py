@@ -21,7 +21,7 @@ from tensormill.serving.logs import log
 from tensormill.v1.stage_server_pb2 import DescribeRequest, Description, Part
 from tensormill.v1.stage_server_pb2_grpc import StagesStub
 from tensormill.v1.stages_pb2 import Call, Outcome
-from tensormill_gateway.running.work import MustWait, Work
+from tensormill_gateway.running.work import Errand, MustWait
 
 Code = grpc.StatusCode
 _CHANNEL = [
@@ -97,7 +97,7 @@ class StageServer:
 class OnServers:
     # By a service's name, or by that and a family, as in "codegen:cpu".
     servers: Mapping[str, StageServer]
-    work: Work
+    work: Errand
 
     def versions(self, stage: Stage[Request, Reply]) -> list[str]:
         server = self._server(stage)
@@ -125,7 +125,7 @@ class OnServers:
 class _Exchange:
     """One `Run` call. gRPC takes what is sent from another thread."""
 
-    def __init__(self, server: StageServer, work: Work) -> None:
+    def __init__(self, server: StageServer, work: Errand) -> None:
         self._server, self._work = server, work
         self._answered = threading.Event()
         self._failure: Exception | None = None

@@ -14,9 +14,6 @@ from tensormill_gateway.stores.blobs import Upload
 from tensormill_gateway.stores.jobs import Edit, Jobs
 from tensormill_gateway.stores.tables import jobs
 
-# What a job that is set aside can await, besides a stage server.
-A_WORKER, ITS_TASK = "worker", "task"
-
 
 class MustWait(Error):
     """The job is set aside, so that it keeps no other from running meanwhile."""
@@ -27,11 +24,29 @@ class MustWait(Error):
 
 
 @dataclass
-class Work:
+class Errand:
+    """On whose behalf stages are called. For a call outside any job, the job has no id."""
+
     store: Jobs
     team: str
     job: Job
     cancellation: Cancellation
+
+    def hold(self, digest: str) -> Blob | None:
+        return self.store.blobs.find(self.team, digest, self.job.id)
+
+    def holds(self, blob: Blob) -> bool:
+        return self.hold(blob.sha256) is not None
+
+    def read(self, digest: str) -> Iterator[bytes]:
+        return self.store.blobs.read(self.team, digest)
+
+    def upload(self, digest: str) -> AbstractContextManager[Upload]:
+        return closing(self.store.blobs.upload(self.team, self.job.id, digest))
+
+
+@dataclass
+class Work(Errand):
     runner: str = field(default_factory=lambda: secrets.token_hex(8))
     # The workers that have failed it.
     shunned: set[str] = field(default_factory=set)
@@ -64,15 +79,3 @@ class Work:
             # After starting over, the job finds its own work in the cache.
             if earlier is None or not timing.cached:
                 (earlier or edit.job.stages.add()).CopyFrom(timing)
-
-    def hold(self, digest: str) -> Blob | None:
-        return self.store.blobs.find(self.team, digest, self.job.id)
-
-    def holds(self, blob: Blob) -> bool:
-        return self.hold(blob.sha256) is not None
-
-    def read(self, digest: str) -> Iterator[bytes]:
-        return self.store.blobs.read(self.team, digest)
-
-    def upload(self, digest: str) -> AbstractContextManager[Upload]:
-        return closing(self.store.blobs.upload(self.team, self.job.id, digest))

@@ -6,11 +6,13 @@ blob both update the blob's row, so one of them always sees the other.
 
 import errno
 import hashlib
+import io
 import secrets
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 import sqlalchemy as sa
 
@@ -25,6 +27,7 @@ from tensormill_gateway.stores.objects import Objects, Writer
 from tensormill_gateway.stores.tables import Now, blobs, holds, jobs
 
 _BATCH = 500
+_BUFFER_BYTES = 256 << 10
 _CONDEMNED = {"sha256": None, "used": 0}
 
 
@@ -77,6 +80,14 @@ class Blobs:
             )
         raise LostBlob(f"the service has lost the blob {digest}")
 
+    def open(self, team: str, digest: str) -> BinaryIO:
+        """For reading a part of a large blob, so its digest is not checked. Raises `LostBlob`."""
+        query = sa.select(blobs).where(blobs.c.team == team, blobs.c.sha256 == digest)
+        for row in self._database.rows(query):
+            parts = _Parts(self._objects, self._prefix + row.location, row.size)
+            return io.BufferedReader(parts, _BUFFER_BYTES)
+        raise LostBlob(f"the service has lost the blob {digest}")
+
     def can_be_reached(self) -> bool:
         with suppress(OSError):
             return placement.is_marked(self._objects, self._prefix)
@@ -97,6 +108,32 @@ class Blobs:
             for location in locations:
                 self._objects.delete(self._prefix + location)
         self._database.write(blobs.delete().where(blobs.c.location.in_(locations)))
+
+
+class _Parts(io.RawIOBase):
+    """An object as a file that fetches only what is read."""
+
+    def __init__(self, objects: Objects, name: str, size: int) -> None:
+        self._objects, self._name, self._size, self._position = objects, name, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        length, data = min(len(buffer), self._size - self._position), b""
+        if length > 0:
+            with _translating(), suppress(FileNotFoundError):  # its reader will find it cut short
+                data = self._objects.read_part(self._name, self._position, length)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 class Upload:

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,8 @@ from tensormill.errors import Error, InputError
 from tensormill.serving.logs import log
 from tensormill_gateway.refusals import DatabaseDown, DiskFull
 from tensormill_gateway.stores import tables
+from tensormill_gateway.stores.migrations import MIGRATIONS
 
-# By format version: the step that brings a database to the next one.
-MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {}
 SQLITE_FILE = "tensormill.sqlite"
 # A database that has gone without a word must not hold a thread for long.
 POSTGRES_TIMEOUTS = {

@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -67,6 +68,16 @@ class Edit:
         self.event.message, self.event.delay = message, True
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a page lies among the jobs that match."""
+
+    total: int
+    newer: int
+    # The page token of the page before it.
+    previous: str
+
+
 def new_id() -> str:
     """Microseconds, and then chance."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(3)}"
@@ -78,6 +89,20 @@ def _sha256(data: bytes) -> str:
 
 def _folded(name: str) -> str:
     return name.casefold().replace("\0", " ")  # which Postgres cannot store
+
+
+def _matching(team: str, request: ListJobsRequest) -> list[sa.ColumnElement[bool]]:
+    conditions = [jobs.c.team == team]
+    if request.states:
+        conditions.append(jobs.c.state.in_(set(request.states)))
+    if target := _folded(request.target):
+        family = jobs.c.target.startswith(f"{target}:", autoescape=True)
+        conditions.append((jobs.c.target == target) | family)
+    if request.precision:
+        conditions.append(jobs.c.precision == _folded(request.precision))
+    if request.name:
+        conditions.append(jobs.c.folded_name.contains(_folded(request.name), autoescape=True))
+    return conditions
 
 
 def _no_such_job(id: str) -> NotFound:
@@ -121,6 +146,7 @@ class Jobs:
             found_by = {
                 "team": team,
                 "target": job.spec.target,
+                "precision": job.spec.precision,
                 "folded_name": _folded(job.spec.name),
             }
             blank = {
@@ -141,10 +167,16 @@ class Jobs:
         return Job.FromString(self._mine(_GET, team, id).job)
 
     def report(self, team: str, id: str) -> Report:
+        job, report = self.with_report(team, id)
+        if report is None:
+            raise lacks(job, "report")
+        return report
+
+    def with_report(self, team: str, id: str) -> tuple[Job, Report | None]:
         row = self._mine(sa.select(jobs.c.job, jobs.c.report).where(*_MINE), team, id)
-        if row.report is None:
-            raise lacks(Job.FromString(row.job), "report")
-        return Report.FromString(row.report)
+        return Job.FromString(row.job), None if row.report is None else Report.FromString(
+            row.report
+        )
 
     def events(self, team: str, id: str, after: int) -> tuple[list[JobEvent], bool]:
         """The events after that one, and whether they are the last."""
@@ -158,22 +190,31 @@ class Jobs:
         size = request.page_size or _PAGE
         if not 0 < size <= _LARGEST_PAGE:
             raise InputError(f"the page size is {size}", f"give one from 1 to {_LARGEST_PAGE}")
-        query = sa.select(jobs.c.job).where(jobs.c.team == team)
+        query = sa.select(jobs.c.job).where(*_matching(team, request))
         if request.page_token:
             if not _ID.fullmatch(request.page_token):
                 raise InputError("the page token is not valid", "give a page's next_page_token")
             query = query.where(jobs.c.id < request.page_token)
-        if request.states:
-            query = query.where(jobs.c.state.in_(set(request.states)))
-        if target := _folded(request.target):
-            family = jobs.c.target.startswith(f"{target}:", autoescape=True)
-            query = query.where((jobs.c.target == target) | family)
-        if request.name:
-            query = query.where(jobs.c.folded_name.contains(_folded(request.name), autoescape=True))
         rows = self.database.rows(query.order_by(jobs.c.id.desc()).limit(size + 1))
         listed = JobList(jobs=[Job.FromString(row.job) for row in rows[:size]])
         listed.next_page_token = listed.jobs[-1].id if len(rows) > size else ""
         return listed
+
+    def place(self, team: str, request: ListJobsRequest) -> Place:
+        """Of a page that `page` has accepted."""
+        matching, token = _matching(team, request), request.page_token
+        counts = sa.select(sa.func.count(), sa.func.count().filter(jobs.c.id >= token))
+        total, newer = self.database.rows(counts.where(*matching))[0]
+        if not token:
+            return Place(total, 0, "")
+        back = sa.select(jobs.c.id).where(*matching, jobs.c.id >= token).order_by(jobs.c.id)
+        rows = self.database.rows(back.offset(request.page_size or _PAGE).limit(1))
+        return Place(total, newer, rows[0].id if rows else "")
+
+    def unfinished(self, team: str) -> Counter[tuple[str, int]]:
+        """By target and state."""
+        query = sa.select(jobs.c.target, jobs.c.state).where(jobs.c.team == team, UNFINISHED)
+        return Counter(map(tuple, self.database.rows(query)))
 
     @contextmanager
     def editing(self, id: str, *conditions: sa.ColumnElement[bool]) -> Iterator[Edit]:

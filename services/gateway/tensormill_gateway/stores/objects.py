@@ -29,6 +29,8 @@ class Objects(Protocol):
     def read(self, name: str) -> Iterator[bytes]:
         """In chunks of up to 1 MiB."""
 
+    def read_part(self, name: str, start: int, length: int) -> bytes: ...
+
     def delete(self, name: str) -> None:
         """It need not exist."""
 
@@ -54,6 +56,10 @@ class Folder:
     def read(self, name: str) -> Iterator[bytes]:
         with (self.path / name).open("rb") as file:
             yield from chunks_of(file)
+
+    def read_part(self, name: str, start: int, length: int) -> bytes:
+        with (self.path / name).open("rb") as file:
+            return os.pread(file.fileno(), length, start)
 
     def delete(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
@@ -111,6 +117,10 @@ class Bucket:
                 view = memoryview(chunk)
                 for start in range(0, len(view), CHUNK_BYTES):
                     yield bytes(view[start : start + CHUNK_BYTES])
+
+    def read_part(self, name: str, start: int, length: int) -> bytes:
+        with _as_os_errors():
+            return bytes(self._store.get_range(name, start=start, length=length))
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), _as_os_errors():

@@ -10,9 +10,11 @@ from sqlalchemy import Column
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-# Raise it with any change to the tables, and add the step to `database.MIGRATIONS`.
-FORMAT_VERSION = 1
+# Raise it with any change to the tables, and add the step to `migrations.MIGRATIONS`.
+FORMAT_VERSION = 2
 metadata = sa.MetaData()
+# What a job that is set aside can await, besides a stage server.
+A_WORKER, ITS_TASK = "worker", "task"
 
 
 class Now(FunctionElement[float]):
@@ -50,6 +52,16 @@ tokens = sa.Table(
     Column("revoked", sa.Double),
 )
 
+# Browsers that have signed in to the dashboard.
+sessions = sa.Table(
+    "tensormill_sessions",
+    metadata,
+    # Of the secret in the browser's cookie.
+    Column("sha256", sa.Text, primary_key=True),
+    Column("token", sa.Text, nullable=False),
+    Column("expires", sa.Double, nullable=False),
+)
+
 jobs = sa.Table(
     "tensormill_jobs",
     metadata,
@@ -60,6 +72,7 @@ jobs = sa.Table(
     Column("kind", sa.Integer, nullable=False),
     Column("parent", sa.Text, nullable=False),
     Column("target", sa.Text, nullable=False),
+    Column("precision", sa.Text, nullable=False, server_default=""),
     Column("folded_name", sa.Text, nullable=False),
     Column("finished", sa.Double, index=True),
     # Digests of the idempotency key, and of the request that it came with.
@@ -67,7 +80,7 @@ jobs = sa.Table(
     Column("request_digest", sa.Text),
     # The DBOS workflow that is to run the job. Null while the job is set aside.
     Column("workflow", sa.Text),
-    # Why it is set aside: "worker", "task", or the name of a stage server.
+    # Why it is set aside: A_WORKER, ITS_TASK, or the name of a stage server.
     Column("awaits", sa.Text),
     # Only the runner that claimed the job last may write to it.
     Column("runner", sa.Text),
@@ -76,7 +89,8 @@ jobs = sa.Table(
     Column("job", sa.LargeBinary, nullable=False),
     Column("report", sa.LargeBinary),
     sa.UniqueConstraint("team", "request_key"),
-    sa.Index("tensormill_jobs_by_team", "team", "id"),
+    # It covers every filter of a list, which so never reads past a report.
+    sa.Index("tensormill_jobs_listed", "team", "id", "state", "target", "precision", "folded_name"),
     sa.Index("tensormill_jobs_by_state", "state", "team"),
 )
 

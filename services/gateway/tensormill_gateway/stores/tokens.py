@@ -12,11 +12,18 @@ import sqlalchemy as sa
 from tensormill.errors import InputError
 from tensormill_gateway.refusals import Forbidden, Unauthenticated
 from tensormill_gateway.stores.database import Database
-from tensormill_gateway.stores.tables import Now, tokens
+from tensormill_gateway.stores.tables import Now, sessions, tokens
 
 # Whose the jobs are where there are no tokens.
 DEFAULT_TEAM = "default"
+SESSION_SECONDS = 14 * 24 * 3600
 _BY_DIGEST = tokens.select().where(tokens.c.sha256 == sa.bindparam("digest"))
+_BY_SESSION = sa.select(tokens.c.team).where(
+    sessions.c.sha256 == sa.bindparam("digest"),
+    sessions.c.expires > Now(),
+    tokens.c.id == sessions.c.token,
+    tokens.c.revoked.is_(None),
+)
 _ANY = sa.select(tokens.c.id).limit(1)
 
 
@@ -67,6 +74,22 @@ class Tokens:
         """The caller's team."""
         return self._team(authorization, Role.USER) or DEFAULT_TEAM
 
+    def sign_in(self, token: str) -> str:
+        """Gives a new session's secret. The session lasts no longer than the token."""
+        id, secret = self._find(f"Bearer {token}", Role.USER).id, secrets.token_urlsafe(32)
+        self._database.write(sessions.delete().where(sessions.c.expires < Now()))
+        row = {"sha256": _digest(secret), "token": id, "expires": Now() + SESSION_SECONDS}
+        self._database.write(sessions.insert().values(row))
+        return secret
+
+    def signed_in(self, secret: str) -> str | None:
+        """The session's team, if it is still good."""
+        found = self._database.rows(_BY_SESSION, digest=_digest(secret))
+        return found[0].team or DEFAULT_TEAM if found else None
+
+    def sign_out(self, secret: str) -> None:
+        self._database.write(sessions.delete().where(sessions.c.sha256 == _digest(secret)))
+
     def worker(self, authorization: str) -> str | None:
         """The one team that the worker serves, or None for all."""
         if secrets.compare_digest(_digest(authorization), _digest(f"Bearer {self.local_worker}")):
@@ -74,8 +97,9 @@ class Tokens:
         return self._team(authorization, Role.WORKER)
 
     def _team(self, authorization: str, role: Role) -> str | None:
-        if not self.needed():
-            return None
+        return self._find(authorization, role).team if self.needed() else None
+
+    def _find(self, authorization: str, role: Role) -> Any:
         scheme, _, token = authorization.strip().partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated(
@@ -93,5 +117,4 @@ class Tokens:
                 f"this needs a {role}'s token, not a {found[0].role}'s",
                 f"have one made with `tensormill tokens create --role {role}`",
             )
-        team: str | None = found[0].team
-        return team
+        return found[0]

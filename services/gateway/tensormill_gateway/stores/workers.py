@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from tensormill_gateway.refusals import NotFound
 from tensormill_gateway.signals import Signals
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.jobs import UNFINISHED, Overtaken, new_id
-from tensormill_gateway.stores.tables import Now, jobs, tasks, workers
+from tensormill_gateway.stores.tables import A_WORKER, ITS_TASK, Now, jobs, tasks, workers
 
 OFFERS = "offers"
 # How long a task is kept from a worker that has failed it, for another to take.
@@ -93,6 +94,13 @@ class Workers:
             for device in worker.devices
             if target in device.targets
         }
+
+    def waiting(self, team: str) -> Counter[str]:
+        """By target: the team's jobs that wait for a device."""
+        untaken = sa.exists().where(tasks.c.job == jobs.c.id, tasks.c.lease.is_(None))
+        query = sa.select(jobs.c.target).where(jobs.c.team == team, UNFINISHED)
+        rows = self.database.rows(query.where(untaken | jobs.c.awaits.in_([A_WORKER, ITS_TASK])))
+        return Counter(row.target for row in rows)
 
     def offer(self, team: str, target: str, call: Call, shunned: set[str]) -> str:
         """Gives the task's id. The job may have offered the same call before it started over."""

@@ -70,6 +70,7 @@ def compile_graph(graph: Graph, target: Target, options: CodegenOptions) -> Comp
         },
         layers=[_describe(layer) for layer in program.layers],
         arena_bytes=addresses.arena_bytes,
+        constants_bytes=addresses.constants_bytes,
         listings=[
             ("schedule", "txt", _schedule(program)),
             ("kernels", "mlir", "".join(texts)),

@@ -1,0 +1,1 @@
+"""The pages that the gateway serves to browsers."""

@@ -1,0 +1,64 @@
+"""The commands that repeat a job."""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+
+from tensormill import specs
+from tensormill.tensors import format_shape
+from tensormill.v1.jobs_pb2 import Job, JobSpec
+
+TABLE_FILE = "precisions.csv"
+_FLAGS = {"scale": "pixel-scale", "fuse": "fuse-preprocessing"}
+_FILE_NAMES = {"inputs": "inputs.npz", "labels": "labels.csv", "tokenizer": "tokenizer.json"}
+
+
+def quoted(word: str) -> str:
+    """For Bash or Zsh. What cannot be seen is spelt out, so that it survives being copied."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = (c.isprintable() and c not in "\\'" for c in word)
+    spelt = (c if ok else "".join(f"\\x{b:02x}" for b in c.encode()) for c, ok in zip(word, plain))
+    return f"$'{''.join(spelt)}'"
+
+
+def _path(name: str) -> str:
+    return quoted(os.curdir + os.sep + name if name.startswith("-") else name)
+
+
+def _flags(spec: JobSpec) -> Iterator[str]:
+    yield f"--target {quoted(spec.target)} --precision {quoted(spec.precision)}"
+    for name, shape in sorted(spec.shapes.items()):
+        yield f"--shape {quoted(f'{name}={format_shape(shape.dims)}')}"
+    yield from (f"--input-name {quoted(name)}" for name in spec.input_names)
+    yield from (f"--output-name {quoted(name)}" for name in spec.output_names)
+    for role in specs.FILES:
+        if getattr(spec, role):
+            yield f"--{role} {_path(spec.file_names.get(role) or _FILE_NAMES.get(role, role))}"
+    if spec.layer_precisions:
+        yield f"--table {TABLE_FILE}"
+    yield from _plain_flags(spec, {"model", "name", "target", "precision", *specs.FILES})
+    yield from _plain_flags(spec.preprocess, set())
+
+
+def _plain_flags(message: Message, done: set[str]) -> Iterator[str]:
+    for field, value in message.ListFields():
+        flag = _FLAGS.get(field.name, field.name.replace("_", "-"))
+        if field.name in done or field.message_type or field.name.endswith("put_names"):
+            continue
+        if not isinstance(value, bool):
+            yield f"--{flag} {quoted(','.join(map(str, value if field.is_repeated else [value])))}"
+        elif value != field.has_presence:  # a switch that can be absent is on by default
+            yield f"--{flag}" if value else f"--no-{flag}"
+
+
+def from_files(job: Job, output: str, server: str) -> list[str]:
+    """The lines of the command that sends the same files again."""
+    first = f"tensormill compile {_path(job.spec.name or 'model.onnx')} -o {_path(output)}"
+    return [first, *_flags(job.spec), f"--server {quoted(server)}"]
+
+
+def from_the_service(job: Job, output: str, server: str) -> list[str]:
+    return [f"tensormill jobs rerun {job.id} -o {_path(output)}", f"--server {quoted(server)}"]

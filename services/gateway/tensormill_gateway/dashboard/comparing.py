@@ -1,0 +1,142 @@
+"""Jobs side by side."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from tensormill import specs
+from tensormill.errors import InputError
+from tensormill.pages import axes
+from tensormill.pages.accuracy import MAX_ROWS, Verdict, verdict_on
+from tensormill.pages.rendering import duration, optional
+from tensormill.tensors import format_shape
+from tensormill.v1.jobs_pb2 import Job, JobSpec, ListJobsRequest
+from tensormill.v1.report_pb2 import Report
+from tensormill_gateway.dashboard import job_form
+from tensormill_gateway.dashboard.answers import link, new_router, page
+from tensormill_gateway.dashboard.visitors import Team
+from tensormill_gateway.rest.callers import TheService
+
+router = new_router()
+_MOST_JOBS = 12
+_OFFERED_JOBS = 15
+
+
+@dataclass(frozen=True)
+class Side:
+    letter: str
+    job: Job
+    # Empty if the job has none.
+    report: Report
+
+    @property
+    def verdict(self) -> Verdict | None:
+        failed = self.job.state == Job.FAILED
+        return verdict_on(self.report, failed) if self.report.comparisons else None
+
+
+# By name: its title, and a job's figure. The first that every timed job has is the default.
+_METRICS: dict[str, tuple[str, Callable[[Side], float | None]]] = {
+    "agreement": ("Agreement with float", lambda side: optional(side.job, "agreement")),
+    "cosine": ("Cosine", lambda side: optional(side.job, "cosine")),
+    "top1": ("Top-1", lambda side: optional(side.report.accuracy, "top1")),
+}
+
+
+class Plot:
+    """Accuracy against latency."""
+
+    def __init__(self, sides: list[Side], metric: str) -> None:
+        timed = [side for side in sides if side.job.HasField("latency_seconds")]
+        having = {name: sum(of(s) is not None for s in timed) for name, (_, of) in _METRICS.items()}
+        self.choices = {name: _METRICS[name][0] for name, count in having.items() if count}
+        self.metric = metric if having.get(metric) else max(having, key=having.__getitem__)
+        self.title, figure = _METRICS[self.metric]
+        found = [(side, side.job.latency_seconds, figure(side)) for side in timed]
+        self.points = [(side, x, y) for side, x, y in found if y is not None]
+        self.left_out = [s.letter for s in sides if all(s is not p[0] for p in self.points)]
+        times = [x for _, x, _ in self.points] or [0]
+        figures = [y for _, _, y in self.points] or [0]
+        self.x = axes.linear([0, max(times) * 1.05], lambda s: duration(s) if s else "0")
+        margin = (max(figures) - min(figures)) / 8 or 0.005
+        label = "{:.8g}".format if self.metric == "cosine" else axes.as_share
+        self.y = axes.linear([min(figures) - margin, min(max(figures) + margin, 1)], label)
+
+
+def _settings(spec: JobSpec) -> dict[str, str]:
+    found = job_form.values_of(spec)
+    del found["name"]
+    switches = {name for name, text in job_form.values_of(JobSpec()).items() if text}
+    found |= {name: found[name] or "off" for name in switches}
+    found["method"] = spec.method or "auto"
+    for role in "model", *specs.FILES:
+        name = spec.name if role == "model" else spec.file_names.get(role, "")
+        found[role] = found[role] and f"{found[role][:8]} {name}"
+    shapes = (f"{name}={format_shape(shape.dims)}" for name, shape in sorted(spec.shapes.items()))
+    return found | {"shapes": ", ".join(shapes), "layers in table": str(len(spec.layer_precisions))}
+
+
+def _differences(columns: list[dict[str, str]]) -> list[tuple[str, list[str | None]]]:
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [(name, [column.get(name) or None for column in columns]) for name in names]
+    return [(name, cells) for name, cells in rows if len(set(cells)) > 1]
+
+
+def _layer_differences(sides: list[Side]) -> list[tuple[str, list[str | None]]]:
+    """Only layers that are the exception in some job: two precisions differ in all the rest."""
+    columns = [{x.name: x.precision for x in s.report.layers if x.adjustable} for s in sides]
+    for side, column in zip(sides, columns):
+        if side.report.precision == "f32":
+            column |= {name: "f32" for other in columns for name in other}
+    return [
+        (name, cells)
+        for name, cells in _differences(columns)
+        if any(cell not in (None, side.report.precision) for side, cell in zip(sides, cells))
+    ]
+
+
+def _caveats(sides: list[Side]) -> Iterator[str]:
+    if len({side.job.spec.model for side in sides}) > 1:
+        yield "These are builds of different models."
+    if len({side.job.device for side in sides} - {""}) > 1:
+        yield "The latencies are from different devices."
+    judged = {
+        getattr(side.job.spec, side.report.accuracy.data or "inputs")
+        for side in sides
+        if side.job.HasField("cosine")
+    }
+    if len(judged) > 1:
+        yield "The accuracies are measured on different data."
+
+
+@router.get("/compare")
+def compare_page(
+    request: Request,
+    service: TheService,
+    team: Team,
+    job: Annotated[list[str], Query(default_factory=list)],
+    metric: str = "",
+) -> Response:
+    if len(ids := sorted(set(job))) > _MOST_JOBS:
+        raise InputError(f"{len(ids)} jobs are too many to compare", f"choose up to {_MOST_JOBS}")
+    found = [service.jobs.with_report(team, id) for id in ids]
+    sides = [Side(letter, j, r or Report()) for letter, (j, r) in zip(ascii_uppercase, found)]
+    if len(sides) < 2:
+        recent = service.jobs.page(team, ListJobsRequest(page_size=_OFFERED_JOBS)).jobs
+        offered = [*(s.job for s in sides), *(each for each in recent if each.id not in ids)]
+        return page(request, "choose.html", offered=offered, ticked=ids)
+    return page(
+        request,
+        "compare.html",
+        sides=sides,
+        plot=Plot(sides, metric),
+        caveats=list(_caveats(sides)),
+        settings=_differences([_settings(side.job.spec) for side in sides]),
+        layers=_layer_differences(sides)[:MAX_ROWS],
+        address=lambda metric, without="": link(
+            "/compare", job=[id for id in ids if id != without], metric=metric
+        ),
+    )

@@ -1,0 +1,103 @@
+"""Between a job's spec and the fields of the form for a new job.
+
+A field is named for its place in the spec, such as `preprocess.mean`. One that comes back as it
+was shown leaves the spec alone, so a re-run keeps exactly what the form could only approximate.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from google.protobuf.descriptor import FieldDescriptor as Field
+from starlette.datastructures import FormData
+
+from tensormill import limits, specs
+from tensormill.cli.options import parse_numbers, parse_shapes
+from tensormill.errors import InputError, printable
+from tensormill.messages import from_dict
+from tensormill.v1.jobs_pb2 import JobSpec
+from tensormill.v1.stages_pb2 import Shape
+from tensormill_gateway.rest.bodies import parse_json
+
+_SHAPE = "shape:"
+
+
+def _fields(spec: JobSpec) -> Iterator[tuple[str, Any, Any]]:
+    """Each plain field's name in the form, its message and its descriptor."""
+    for prefix, message in ("", spec), ("preprocess.", spec.preprocess):
+        for field in message.DESCRIPTOR.fields:
+            if not field.message_type:
+                yield prefix + field.name, message, field
+
+
+def _text(message: Any, field: Any) -> str:
+    value, is_absent = getattr(message, field.name), field.has_presence
+    is_absent = is_absent and not message.HasField(field.name)
+    if field.type == Field.TYPE_BOOL:
+        return "on" if value or is_absent else ""
+    if field.is_repeated:
+        return ("\n" if field.type == Field.TYPE_STRING else ", ").join(map(printable, value))
+    return "" if is_absent or not (value or field.has_presence) else printable(value)
+
+
+def _value(name: str, field: Any, text: str) -> object:
+    if field.type == Field.TYPE_BOOL:
+        return bool(text)
+    if field.type == Field.TYPE_STRING:
+        lines = [line.strip() for line in text.split("\n")]
+        return [*filter(None, lines)] if field.is_repeated else text.strip()
+    if not text.strip():
+        return None
+    if field.is_repeated:
+        return parse_numbers(name, text)
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise InputError(f"{name} is {text[:80]!r}", "give a number") from None
+
+
+def values_of(spec: JobSpec) -> dict[str, str]:
+    return {name: _text(message, field) for name, message, field in _fields(spec)}
+
+
+def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
+    """`earlier` is the spec that the form started from."""
+    spec, shown = JobSpec(), values_of(earlier)
+    spec.CopyFrom(earlier)
+    for name, message, field in _fields(spec):
+        text = re.sub("\r\n?", "\n", str(form.get(name, "")))
+        if text != shown[name]:
+            changed = from_dict(type(message), {field.name: _value(name, field, text)}, "the form")
+            message.ClearField(field.name)
+            message.MergeFrom(changed)
+    if spec.model != earlier.model:
+        given = {"external_data": parse_json(str(form.get("external_data") or "{}").encode(), "it")}
+        spec.ClearField("external_data")
+        spec.MergeFrom(from_dict(JobSpec, given, "the form"))
+    for role in specs.FILES:
+        if getattr(spec, role) != getattr(earlier, role):
+            spec.file_names[role] = limits.fitted_name(str(form.get(f"{role}.name", "")))
+    if not form.get("layer_precisions"):
+        spec.ClearField("layer_precisions")
+    if spec.inputs and spec.inputs != earlier.inputs:
+        spec.ClearField("shapes")  # the arrays have their own
+    for name, dims in _shapes(form).items():
+        spec.shapes[name].CopyFrom(Shape(dims=dims))
+    return spec
+
+
+def _shapes(form: FormData) -> dict[str, tuple[int, ...]]:
+    """An input has a field for each axis, or one for them all if its rank is not known."""
+    sizes: dict[str, list[str]] = {}
+    for key, size in form.multi_items():
+        if key.startswith(_SHAPE):
+            sizes.setdefault(unquote(key.removeprefix(_SHAPE)), []).append(str(size))
+    return parse_shapes([f"{name}={'x'.join(each)}" for name, each in sizes.items()])
+
+
+def key_of(form: FormData, spec: JobSpec) -> str:
+    """Sending one form twice makes one job, unless something in it was changed between."""
+    asked = spec.SerializeToString(deterministic=True)
+    return hashlib.sha256(str(form.get("key", "")).encode() + asked).hexdigest()

@@ -1,0 +1,81 @@
+"""The form for a new job, with its uploads and its look at the model."""
+
+import secrets
+from asyncio import to_thread
+
+from fastapi import Request, Response
+
+from tensormill import specs, targets
+from tensormill.v1.jobs_pb2 import Job, JobSpec, TargetList
+from tensormill_gateway import validation
+from tensormill_gateway.dashboard import job_form
+from tensormill_gateway.dashboard.answers import new_router, page, redirect
+from tensormill_gateway.dashboard.visitors import Posted, Team, require_our_page
+from tensormill_gateway.refusals import WrongState
+from tensormill_gateway.rest import bodies
+from tensormill_gateway.rest.callers import TheService
+from tensormill_gateway.service import Service
+
+router = new_router()
+
+
+def _earlier(service: Service, team: str, id: object) -> JobSpec:
+    """What the form starts from."""
+    if not id:
+        return JobSpec()
+    if (job := service.jobs.get(team, str(id))).kind != Job.COMPILE:
+        raise WrongState(f"job {job.id} is a run", f"re-run its compile job, {job.parent}")
+    return job.spec
+
+
+def _likeliest(offered: TargetList) -> str:
+    """A family lists its fastest targets last."""
+    runnable = [each.name for each in offered.targets if each.workers]
+    on_cpu = [name for name in runnable if name.startswith("cpu:")]
+    return (on_cpu or runnable or [targets.families()["cpu"].common])[-1]
+
+
+@router.get("/jobs/new")
+def new_job_page(request: Request, service: TheService, team: Team, like: str = "") -> Response:
+    spec, offered = _earlier(service, team, like), service.targets(team)
+    values = job_form.values_of(spec)
+    if not like:
+        values |= {"target": _likeliest(offered), "precision": "f32"}
+    return page(
+        request,
+        "new-job.html",
+        like=like,
+        spec=spec,
+        values=values,
+        targets=offered.targets,
+        methods=specs.METHODS,
+        max_bytes=service.max_upload_bytes,
+        key=secrets.token_hex(8),
+    )
+
+
+@router.post("/uploads")
+async def upload_from_page(request: Request, service: TheService, team: Team) -> Response:
+    require_our_page(request, request.headers.get("x-csrf-token", ""))
+    chunks = bodies.stream(request, service.max_upload_bytes, service.too_large())
+    return bodies.answer(await service.upload(team, chunks, ""))
+
+
+@router.post("/jobs/new/inputs")
+async def inputs_part(request: Request, service: TheService, team: Team, form: Posted) -> Response:
+    """The whole model is looked at, since a job's shapes or cuts may be what is wrong with it."""
+    earlier = await to_thread(_earlier, service, team, form.get("like"))
+    spec = job_form.spec_from(form, earlier)
+    model = validation.job_spec(JobSpec(model=spec.model, external_data=spec.external_data))
+    found = await bodies.while_connected(request, service.checks.check(team, model))
+    shapes = {name: list(shape.dims) for name, shape in earlier.shapes.items()}
+    return await to_thread(page, request, "model-inputs.html", found=found, shapes=shapes)
+
+
+@router.post("/jobs/new")
+def submit_from_page(service: TheService, team: Team, form: Posted) -> Response:
+    like = str(form.get("like", ""))
+    spec = job_form.spec_from(form, _earlier(service, team, like))
+    key, every = job_form.key_of(form, spec), JobSpec.DESCRIPTOR.fields_by_name
+    job = service.rerun(team, like, spec, every, key) if like else service.submit(team, spec, key)
+    return redirect(f"/jobs/{job.id}")

@@ -1,0 +1,32 @@
+"""Puts the dashboard's routes together."""
+
+from fastapi import Request, Response
+
+from tensormill_gateway.dashboard import (
+    answers,
+    assets,
+    comparing,
+    job,
+    job_list,
+    listings,
+    new_job,
+    reports,
+    sign_in,
+    workers,
+)
+from tensormill_gateway.refusals import NotFound
+
+# `/jobs/new` comes before `/jobs/{id}`.
+ROUTERS = [
+    module.router
+    for module in (assets, sign_in, job_list, new_job, job, reports, listings, comparing, workers)
+]
+
+
+def no_such_page(request: Request) -> Response | None:
+    """None unless a browser has asked for something outside the API."""
+    path = request.scope["path"]
+    if "text/html" not in request.headers.get("accept", "") or path.startswith("/v1/"):
+        return None
+    error = NotFound(f"there is no page {path[:200]!r}", "check the address")
+    return answers.finished(request, answers.error_page(request, error))

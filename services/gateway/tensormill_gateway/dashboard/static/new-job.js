@@ -1,0 +1,153 @@
+// The form for a new job. Each file is uploaded as soon as it is chosen.
+"use strict";
+
+const form = document.getElementById("new-job");
+const fields = form.elements;
+const modelInputs = document.getElementById("model-inputs");
+// By role, or "check": the work under way, which a later choice stops.
+const pending = new Map();
+
+class Unusable extends Error {}
+
+async function inTurn(role, work) {
+  pending.get(role)?.abort();
+  const turn = new AbortController();
+  pending.set(role, turn);
+  update();
+  try {
+    await work(turn.signal);
+  } finally {
+    if (pending.get(role) === turn) pending.delete(role);
+    update();
+  }
+}
+
+function obstacle() {
+  if (pending.size) return pending.has("check") ? "Reading the model…" : "Uploading…";
+  if (form.querySelector(".drop.failed")) return "A file did not upload: choose it again, or remove it.";
+  return fields.model.value ? "" : "Choose a model first.";
+}
+
+function update() {
+  document.getElementById("obstacle").textContent = obstacle();
+  fields["submit-job"].disabled = Boolean(obstacle());
+  modelInputs.disabled = Boolean(fields.inputs.value);
+  const precisions = fields.target.selectedOptions[0].dataset.precisions.split(" ");
+  for (const radio of fields.precision) radio.disabled = !precisions.includes(radio.value);
+}
+
+function checkModel() {
+  modelInputs.replaceChildren();
+  return inTurn("check", async (signal) => {
+    if (!fields.model.value) return;
+    modelInputs.textContent = "Reading the model's inputs…";
+    const answer = await post("/jobs/new/inputs", form, modelInputs, signal);
+    const html = await answer?.text().catch(() => null);
+    if (html && !signal.aborted) modelInputs.innerHTML = html;
+  });
+}
+
+// Gives the name to show, the blob for the field, and any external data by location.
+function pack(role, files, name) {
+  if (role === "model") {
+    const models = files.length > 1 ? files.filter(([path]) => /\.onnx$/i.test(path)) : files;
+    if (models.length !== 1) throw new Unusable(`There are ${models.length} .onnx files. Choose one, with its external data.`);
+    const [path, file] = models[0];
+    const folder = path.slice(0, -file.name.length);
+    const others = files.filter(([other]) => other !== path && other.startsWith(folder));
+    return [file.name, file, others.map(([other, data]) => [other.slice(folder.length), data])];
+  }
+  if (files.length === 1 && !name) return [files[0][1].name, files[0][1], []];
+  if (role !== "calibration" && role !== "validation") throw new Unusable("Choose one file.");
+  const inner = files.map(([path, file]) => [name ? path.slice(name.length + 1) : path, file]);
+  return [name || role, tarOf(inner), []];
+}
+
+function clear(zone) {
+  const { role } = zone.dataset;
+  fields[role].value = zone.querySelector("output").value = "";
+  zone.classList.remove("failed");
+  zone.querySelector(".problem").replaceChildren();
+  zone.querySelector("[data-remove]").hidden = zone.querySelector("progress").hidden = true;
+  if (role === "model") checkModel();
+}
+
+// `gathering` gives a [path, file] for each file.
+function choose(zone, gathering) {
+  const { role } = zone.dataset;
+  const [output, progress, problem] = ["output", "progress", ".problem"].map((s) => zone.querySelector(s));
+  const chosenBefore = output.value;
+  clear(zone);
+  zone.querySelector("[data-remove]").hidden = false;
+  return inTurn(role, async (signal) => {
+    try {
+      const files = await gathering;
+      if (!files.length) throw new Unusable("There are no files in it.");
+      if (files.length > MOST_FILES) throw new Unusable(`It has over ${MOST_FILES} files. Give a part of it.`);
+      const top = files[0][0].split("/")[0];
+      const folder = files.every(([path]) => path.startsWith(`${top}/`)) ? top : "";
+      const [name, blob, external] = pack(role, files, folder);
+      if ([blob, ...external.map(([, data]) => data)].some(({ size }) => size > form.dataset.maxBytes)) {
+        throw new Unusable(`It is over the service's limit of ${form.dataset.maxBytes / 1e9} GB.`);
+      }
+      signal.throwIfAborted();
+      progress.hidden = false;
+      const send = (data) => upload(data, fields.csrf.value, progress, signal);
+      const digests = [];
+      for (const [location, data] of external) digests.push([location, await send(data)]);
+      fields[role].value = await send(blob);
+      output.value = fields[`${role}.name`].value = name;
+      progress.hidden = true;
+      if (files.some(([path]) => /\.(jpe?g|png)$/i.test(path))) document.getElementById("images").open = true;
+      if (role !== "model") return;
+      fields.external_data.value = JSON.stringify(Object.fromEntries(digests));
+      if (["", chosenBefore].includes(fields.name.value)) fields.name.value = name.slice(0, 200);
+      checkModel();
+    } catch (error) {
+      if (signal.aborted) return;
+      progress.hidden = true;
+      zone.classList.add("failed");
+      if (error instanceof XMLHttpRequest) showRefusal(problem, error.status, error.responseText);
+      else showProblem(problem, error instanceof Unusable ? error.message : `It cannot be read: ${error.message}`);
+    }
+  });
+}
+
+for (const zone of form.querySelectorAll(".drop")) {
+  zone.addEventListener("change", ({ target }) => {
+    const files = [...target.files].map((file) => [file.webkitRelativePath || file.name, file]);
+    target.value = ""; // so that choosing the same file again counts
+    if (files.length) choose(zone, files);
+  });
+  zone.addEventListener("dragover", () => zone.classList.add("over"));
+  zone.addEventListener("dragleave", () => zone.classList.remove("over"));
+  zone.addEventListener("drop", ({ dataTransfer }) => {
+    zone.classList.remove("over");
+    const each = [...dataTransfer.items].filter(({ kind }) => kind === "file").map((item) => {
+      const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+      return entry?.isDirectory ? filesIn(entry) : [[file.name, file]];
+    });
+    if (each.length) choose(zone, Promise.all(each).then((lists) => lists.flat()));
+  });
+  zone.querySelector("[data-remove]").addEventListener("click", () => {
+    inTurn(zone.dataset.role, () => clear(zone));
+    zone.querySelector("[type=file]").focus();
+  });
+}
+
+// A file that misses its zone would otherwise replace the page.
+for (const kind of ["dragover", "drop"]) {
+  addEventListener(kind, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+}
+
+// Axes of one name have one size.
+modelInputs.addEventListener("input", ({ target }) => {
+  for (const other of target.dataset.axis ? modelInputs.querySelectorAll("[data-axis]") : []) {
+    if (other !== target && other.dataset.axis === target.dataset.axis) other.value = target.value;
+  }
+});
+
+// A field that is not valid must be in view, for the browser to point at it.
+form.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
+fields.target.addEventListener("change", update);
+checkModel();

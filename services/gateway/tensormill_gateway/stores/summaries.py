@@ -1,0 +1,17 @@
+"""What a job keeps of its report, so that a list of jobs need read no report."""
+
+from tensormill.v1.jobs_pb2 import Job
+from tensormill.v1.report_pb2 import Report
+
+
+def summarize(job: Job, report: Report) -> None:
+    job.device, job.ran_on = report.device, report.ran_on
+    if report.HasField("latency_seconds"):
+        job.latency_seconds = report.latency_seconds
+    if report.accuracy.HasField("agreement"):
+        job.agreement = report.accuracy.agreement
+    cosines = [output.median_cosine for output in report.accuracy.outputs] or [
+        output.cosine for output in report.outputs if output.HasField("cosine")
+    ]
+    if cosines:
+        job.cosine = min(cosines)

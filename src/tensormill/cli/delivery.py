@@ -1,0 +1,66 @@
+"""Saves a build and tells of it, wherever it is made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from tensormill import specs
+from tensormill.api import Build
+from tensormill.cli import display
+from tensormill.cli.compiling import Options
+from tensormill.cli.options import check_output
+from tensormill.errors import AccuracyError, Error, InputError, ReportedError
+from tensormill.precision_table import write_table
+
+
+@dataclass(frozen=True)
+class Delivery:
+    bundle: str
+    table: str | None
+    report: str | None
+    json: bool
+
+    def check(self, options: Options) -> list[str]:
+        """Gives the files that will be written. A table may replace the one it started from."""
+        every = {"-o": self.bundle, "--save-table": self.table, "--report": self.report}
+        paths = {flag: path for flag, path in every.items() if path is not None}
+        read, table = [options.get(name) for name in specs.FILES], options.get("layer_precisions")
+        for flag, path in paths.items():
+            keeps_table = isinstance(table, Path) and flag != "--save-table"
+            check_output(path, *read, table if keeps_table else None, flag=flag)
+        for (first, one), (second, other) in combinations(paths.items(), 2):
+            if Path(one).resolve() == Path(other).resolve():
+                raise InputError(f"{first} and {second} are both {one!r}", "give each its own file")
+        return list(paths.values())
+
+    def deliver(self, make: Callable[[], Build], name: str, verify: bool) -> None:
+        try:
+            build = make()
+        except Error as error:
+            self._fail(error, name, verify)
+            raise
+        build.save(self.bundle)
+        if self.table:
+            build.save_table(self.table)
+        if self.report:
+            build.save_report(self.report, name)
+        display.remarks(build.report, verify)
+        if self.json:
+            display.json(build.report)
+        else:
+            display.summary(build.report, self.bundle)
+
+    def _fail(self, error: Error, name: str, verify: bool) -> None:
+        report: dict[str, Any] = error.report if isinstance(error, ReportedError) else {}
+        if isinstance(error, AccuracyError):
+            display.remarks(report, verify)
+            if self.table:
+                write_table(self.table, report)
+        if self.report:  # or an earlier build's would pass for this one's
+            from tensormill.pages.standalone import write_report
+
+            write_report(self.report, name, report, str(error))
+        if self.json and isinstance(error, ReportedError):
+            display.json(report)

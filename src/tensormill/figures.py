@@ -1,0 +1,29 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min"
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def percent(share: float) -> str:
+    """It is 0% or 100% only if the share is."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def cosine(value: float) -> str:
+    """With enough digits to show how far it is from 1, up to seven."""
+    nines = -math.log10(1 - value) if 0 < value < 1 else 0
+    return f"{value:.{min(max(int(nines) + 2, 4), 7)}f}"

@@ -1,0 +1,1 @@
+"""A report as HTML, for the dashboard and for `--report`."""

@@ -1,0 +1,144 @@
+"""What the accuracy section says: the verdict, and where along the layers the error arises."""
+
+import math
+from dataclasses import dataclass
+
+from tensormill.checks.compare import COMPARED, EQUAL_DB, FAILED, PASSED
+from tensormill.messages import to_dict
+from tensormill.pages import axes
+from tensormill.pages.axes import Axis
+from tensormill.precision_table import layers_as_csv
+from tensormill.v1.report_pb2 import Histogram, LayerReport, Report
+
+# A browser is slow with more. The CSV has them all.
+MAX_ROWS = 2000
+_SUSPECTS = 3
+_CSV_COLUMNS = (
+    *("op", "kernel", "precision", "why", "seconds", "error"),
+    *("cosine", "sqnr_db", "sensitivity", "low", "high", "clipped"),
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # "good", "warn" or "bad".
+    tone: str
+    title: str
+    detail: str = ""
+
+
+def verdict_on(report: Report, failed: bool) -> Verdict:
+    for comparison in report.comparisons:
+        if comparison.verdict == FAILED:
+            return Verdict("bad", "A comparison failed", "This build cannot be trusted.")
+    gates = report.accuracy.gates
+    given, met = any(gate.given for gate in gates), all(gate.passed for gate in gates)
+    if given and not met:
+        return Verdict("bad", "Gate missed")
+    if failed:
+        return Verdict("bad", "Too little of the model is quantized")
+    unsettled = [COMPARED[c.name] for c in report.comparisons if c.verdict != PASSED]
+    caveat = f"Not confirmed: {'; '.join(unsettled)}." if unsettled else ""
+    tone = "warn" if unsettled else "good"
+    if given:
+        return Verdict(tone, "Gate met", caveat)
+    if gates:
+        aim = f"No gate was set, so the aim was a median cosine of {gates[0].limit:g}. {caveat}"
+        return Verdict(tone, "Aim met", aim) if met else Verdict("warn", "Aim missed", aim)
+    if unsettled:
+        return Verdict("warn", "Not fully checked", caveat)
+    if report.precision != "f32":
+        advice = "Give validation data to measure what the lower precision costs."
+        return Verdict("warn", "Measured on one sample only", advice)
+    return Verdict("good", "Matches the source model", "No gate was set.")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A layer's input as a chart, with a logarithmic height so that the tails show."""
+
+    x: Axis
+    y: Axis
+    # The left, top, width and height of each bar, and whether it lies outside the range.
+    bars: list[tuple[float, float, float, float, bool]]
+
+    @classmethod
+    def of(cls, layer: LayerReport) -> "Distribution | None":
+        seen = layer.seen
+        if not seen.shares:  # an older report has only what is inside the range
+            seen = Histogram(low=layer.low, high=layer.high, shares=layer.histogram)
+        if not seen.shares or not 0 < seen.high - seen.low < math.inf:
+            return None
+        x = axes.linear([seen.low, seen.high, layer.low, layer.high], "{:.3g}".format)
+        y = axes.logarithmic([1, *(share / 2 for share in seen.shares)], axes.as_share)
+        width, bars = (seen.high - seen.low) / len(seen.shares), []
+        for index, share in enumerate(seen.shares):
+            start = seen.low + index * width
+            left, right = x.at(start), x.at(start + width)
+            if share > 0:
+                outside = not layer.low <= start + width / 2 <= layer.high
+                bars.append((left, y.down(share), round(right - left, 2), y.at(share), outside))
+        return cls(x, y, bars)
+
+
+@dataclass(frozen=True)
+class Row:
+    # Its place in the report's layers, from 1.
+    number: int
+    layer: LayerReport
+    # Relative, in the L2 norm.
+    error: float | None
+    # Since the row before that has an error.
+    rise: float | None
+
+    @property
+    def distribution(self) -> Distribution | None:
+        return Distribution.of(self.layer)
+
+
+class Errors:
+    """The error along the layers: against float where the build measured that."""
+
+    def __init__(self, report: Report) -> None:
+        self.against_float = any(layer.HasField("sqnr_db") for layer in report.layers)
+        rows, before = [], 0.0
+        for number, layer in enumerate(report.layers, 1):
+            error = self._error(layer)
+            rows.append(Row(number, layer, error, None if error is None else error - before))
+            before = before if error is None else error
+        self.count = len(rows)
+        kept = sorted(rows, key=lambda row: (not row.layer.adjustable, -(row.error or 0)))
+        self.rows = sorted(kept[:MAX_ROWS], key=lambda row: row.number)
+        self.points = [row for row in self.rows if row.error is not None]
+        self.y = axes.logarithmic((row.error or 0 for row in self.points), axes.as_share)
+        step = next(s * 10**p for p in range(9) for s in (1, 2, 5) if s * 10**p * 8 >= len(rows))
+        marks = [(float(n), str(n)) for n in range(step, len(rows) + 1, step)]
+        self.x = Axis(0.5, max(len(rows), 1) + 0.5, marks)
+        self.has_sensitivities = any(layer.HasField("sensitivity") for layer in report.layers)
+
+    @property
+    def suspects(self) -> list[Row]:
+        """The layers most worth promoting, worst first."""
+
+        def blame(row: Row) -> float:
+            return row.layer.sensitivity if self.has_sensitivities else row.rise or 0
+
+        free = [r for r in self.rows if r.layer.adjustable and r.layer.precision != "f32"]
+        named = {row.layer.name: row for row in sorted(free, key=blame) if blame(row) > 0}
+        return sorted(named.values(), key=blame, reverse=True)[:_SUSPECTS]
+
+    @property
+    def first_shown(self) -> Row | None:
+        worst = sorted(self.points, key=lambda row: -(row.error or 0))
+        return next(iter([*self.suspects, *worst, *self.rows]), None)
+
+    def _error(self, layer: LayerReport) -> float | None:
+        if not self.against_float:
+            return layer.error if layer.HasField("error") else None
+        if not layer.HasField("sqnr_db"):
+            return None
+        return 0.0 if layer.sqnr_db >= EQUAL_DB else 10 ** (max(layer.sqnr_db, -EQUAL_DB) / -20)
+
+
+def layers_csv(report: Report) -> bytes:
+    return layers_as_csv(map(to_dict, report.layers), _CSV_COLUMNS)

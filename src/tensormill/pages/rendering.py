@@ -1,0 +1,62 @@
+"""The templates' environment, in which every string is text unless it is `Markup`."""
+
+from typing import Any
+
+import jinja2
+from google.protobuf.message import Message
+from markupsafe import Markup
+
+from tensormill import figures
+from tensormill.checks.compare import COMPARED
+from tensormill.errors import printable
+from tensormill.pages.failures import explain
+from tensormill.tensors import format_shape
+
+NOTHING = "\N{EN DASH}"
+
+
+def optional(message: Message, field: str) -> Any:
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def duration(seconds: float) -> str:
+    return figures.duration(seconds).replace(" us", " \N{MICRO SIGN}s")
+
+
+def _visible(value: object) -> object:
+    """Escaping leaves the characters that hide or reorder the text around them."""
+    if value is None:
+        return NOTHING
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _unless_absent(show: Any) -> Any:
+    return lambda value: None if value is None else show(value)
+
+
+def environment(*packages: str) -> jinja2.Environment:
+    """With the templates of these packages beside those of the report."""
+    made = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, (*packages, __package__))]),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    shown = {
+        "duration": duration,
+        "size": figures.size,
+        "percent": figures.percent,
+        "cosine": figures.cosine,
+        "figure": "{:.3g}".format,
+        "decibels": "{:.1f} dB".format,
+        "grouped": "{:,}".format,
+        "shape": format_shape,
+        "sentence": lambda text: text[:1].upper() + text[1:],
+    }
+    made.filters |= {name: _unless_absent(show) for name, show in shown.items()}
+    made.filters["optional"] = optional
+    made.globals |= {"COMPARED": COMPARED, "explain": explain}
+    return made

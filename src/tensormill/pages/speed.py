@@ -1,0 +1,55 @@
+"""What the speed section says: where the time and the memory go."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from tensormill.pages.accuracy import MAX_ROWS
+from tensormill.tensors import dtype_named
+from tensormill.v1.report_pb2 import LayerReport, Report
+
+_KINDS = 6
+
+
+@dataclass(frozen=True)
+class Speed:
+    report: Report
+
+    @property
+    def timed(self) -> list[tuple[int, LayerReport]]:
+        """With each one's number, slowest first."""
+        layers = [(n, x) for n, x in enumerate(self.report.layers, 1) if x.HasField("seconds")]
+        return sorted(layers, key=lambda item: -item[1].seconds)
+
+    @property
+    def rows(self) -> list[tuple[int, LayerReport]]:
+        return self.timed[:MAX_ROWS]
+
+    @property
+    def total(self) -> float:
+        return sum(layer.seconds for layer in self.report.layers) or math.inf
+
+    @property
+    def by_kernel(self) -> list[tuple[str, float]]:
+        seconds: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for _, layer in self.timed:
+            seconds[layer.kernel] += layer.seconds  # type: ignore[assignment]
+            counts[layer.kernel] += 1
+        ranked = [(f"{name} ({counts[name]})", float(s)) for name, s in seconds.most_common()]
+        if len(ranked) <= _KINDS + 1:
+            return ranked
+        return [*ranked[:_KINDS], ("the rest", sum(s for _, s in ranked[_KINDS:]))]
+
+    @property
+    def memory(self) -> list[tuple[str, int]]:
+        report = self.report
+        inputs = sum(math.prod(x.shape) * dtype_named(x.dtype).itemsize for x in report.inputs)
+        parts = {
+            "Weights, once loaded": report.constants_bytes,
+            "Arena, for each run": report.arena_bytes,
+            "Inputs": inputs,
+            "Bundle file": report.bundle_bytes,
+            "Bundle file in f32": report.float_bundle_bytes,
+        }
+        return [(name, size) for name, size in parts.items() if size]

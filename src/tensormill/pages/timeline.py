@@ -1,0 +1,28 @@
+"""A build's stages along a line of time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tensormill.v1.report_pb2 import StageTime
+
+
+@dataclass
+class Lane:
+    name: str
+    # "done", "cached", "waited", "running", "stopped" or "pending".
+    state: str = "pending"
+    # From and to, in seconds. A stage can run several times.
+    spans: list[tuple[float, float]] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self.spans)
+
+
+def one_after_another(stages: Iterable[StageTime]) -> list[Lane]:
+    """For a report, which has each stage's time but not its start."""
+    lanes, start = [], 0.0
+    for stage in stages:
+        span = (start, start := start + stage.seconds)
+        lanes.append(Lane(stage.name, "cached" if stage.cached else "done", [span]))
+    return lanes

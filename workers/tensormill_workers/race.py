@@ -1,0 +1,37 @@
+"""The race stage: the binary's time beside ONNX Runtime's. Neither's outputs are kept."""
+
+from functools import partial
+from statistics import median
+
+from tensormill import peer, timing
+from tensormill.pipeline.flow import NOT_INSTALLED
+from tensormill.runtime import host
+from tensormill.runtime.model import load
+from tensormill.store.arrays import get_arrays
+from tensormill.store.blobs import BlobStore
+from tensormill.v1.report_pb2 import Race
+from tensormill.v1.stages_pb2 import RaceRequest
+from tensormill.versions import has_peer
+
+
+def race(request: RaceRequest, blobs: BlobStore) -> Race:
+    if not has_peer():
+        return Race(detail=NOT_INSTALLED)
+    for blob in request.bundle, *request.source.external_data.values():
+        blobs.describe(blob.sha256)  # if it has gone, that is neither engine's failure
+    model = load(blobs.path(request.bundle.sha256), threads=1)
+    source = blobs.path(request.source.onnx.sha256).read_bytes()
+    try:
+        ours, theirs = timing.quick_race(
+            partial(model.run, get_arrays(blobs, request.inputs)),
+            partial(peer.start(source, 1, blobs.folder), get_arrays(blobs, request.source_inputs)),
+        )
+    except peer.PeerError as error:
+        return Race(detail=f"ONNX Runtime cannot run the model: {error}")
+    return Race(
+        seconds=median(ours),
+        peer_seconds=median(theirs),
+        speedup=timing.speedup(ours, theirs),
+        peer_version=peer.import_onnxruntime().__version__,
+        device=host.name(),
+    )
