@@ -32,6 +32,10 @@ def test_a_data_folder_of_format_1_opens_whole(cluster, stages):
     client = tensormill.Client(gateway.url, STORED_TOKEN)
     jobs = {job["spec"]["name"]: client.job(job["id"]) for job in client.jobs()}
 
+    assert [job["ran_on"] for job in client.jobs(name="succeeded", precision="f32")] == ["hardware"]
+    for page in "", "/accuracy", "/speed", "/ir", "/report.html":
+        headers = {"Authorization": f"Bearer {STORED_TOKEN}"}
+        assert gateway.http.get(f"/jobs/{jobs['succeeded'].id}{page}", headers=headers).is_success
     assert "is empty" in jobs["failed"].status()["error"]
     assert len(list(jobs["succeeded"].events())) == 11
     x = np.array([-1, 2], np.float32)

@@ -168,7 +168,7 @@ def test_a_bad_request_over_rest(service, request_line, details, expected):
 def test_the_services_own_page_is_not_foreign(service):
     assert service.http.get("/v1/jobs", headers={"Origin": service.url}).status_code == 200
     assert service.http.get("/v1/jobs", headers={"Host": "[::1]:80"}).status_code == 200
-    page = service.http.get("/", follow_redirects=True).text
+    page = service.http.get("/docs").text
     assert "swagger" in page and "https://" not in page
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -32,7 +33,7 @@ from tensormill.cli.options import (
     parse_shapes,
 )
 from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
-from tensormill.files import read_npz, write_npz
+from tensormill.files import PathLike, read_npz, write_npz
 from tensormill.messages import to_dict
 from tensormill.peer import SAME_MODEL, peer_run
 from tensormill.runtime import host
@@ -85,10 +86,13 @@ def compile_model(
 ) -> None:
     """Compile a model to a bundle and check it, here or on a service."""
     outputs = (delivery := Delivery(output, save_table, report, json)).check(options)
-    if any(os.access(path, os.F_OK) for path in outputs):
-        path, external = model_files(model)
-        for written in outputs:
-            check_output(written, path, *external.values())
+    if any(os.access(path, os.F_OK) for path in outputs.values()):
+        sources: list[PathLike] = [model]
+        with suppress(InputError):  # the build says what is wrong with the model
+            path, external = model_files(model)
+            sources += [path, *external.values()]
+        for flag, written in outputs.items():
+            check_output(written, *sources, flag=flag)
     if not server and options.pop("wait_for_device", False):
         raise InputError("--wait-for-device is for a service's workers", "give --server too")
     if report:

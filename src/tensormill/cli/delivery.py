@@ -22,8 +22,8 @@ class Delivery:
     report: str | None
     json: bool
 
-    def check(self, options: Options) -> list[str]:
-        """Gives the files that will be written. A table may replace the one it started from."""
+    def check(self, options: Options) -> dict[str, str]:
+        """Gives the files to write, by flag. A table may replace the one it started from."""
         every = {"-o": self.bundle, "--save-table": self.table, "--report": self.report}
         paths = {flag: path for flag, path in every.items() if path is not None}
         read, table = [options.get(name) for name in specs.FILES], options.get("layer_precisions")
@@ -33,7 +33,7 @@ class Delivery:
         for (first, one), (second, other) in combinations(paths.items(), 2):
             if Path(one).resolve() == Path(other).resolve():
                 raise InputError(f"{first} and {second} are both {one!r}", "give each its own file")
-        return list(paths.values())
+        return paths
 
     def deliver(self, make: Callable[[], Build], name: str, verify: bool) -> None:
         try:

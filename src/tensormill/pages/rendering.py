@@ -1,5 +1,6 @@
 """The templates' environment, in which every string is text unless it is `Markup`."""
 
+import re
 from typing import Any
 
 import jinja2
@@ -30,6 +31,11 @@ def _visible(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _breakable(name: str) -> Markup:
+    """A long name wraps where its parts meet."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/.])", printable(name)))
+
+
 def _unless_absent(show: Any) -> Any:
     return lambda value: None if value is None else show(value)
 
@@ -54,9 +60,10 @@ def environment(*packages: str) -> jinja2.Environment:
         "decibels": "{:.1f} dB".format,
         "grouped": "{:,}".format,
         "shape": format_shape,
+        "breakable": _breakable,
         "sentence": lambda text: text[:1].upper() + text[1:],
     }
     made.filters |= {name: _unless_absent(show) for name, show in shown.items()}
     made.filters["optional"] = optional
-    made.globals |= {"COMPARED": COMPARED, "explain": explain}
+    made.globals |= {"COMPARED": COMPARED, "NOTHING": NOTHING, "explain": explain}
     return made

@@ -61,4 +61,4 @@ def from_files(job: Job, output: str, server: str) -> list[str]:
 
 
 def from_the_service(job: Job, output: str, server: str) -> list[str]:
-    return [f"tensormill jobs rerun {job.id} -o {_path(output)}", f"--server {quoted(server)}"]
+    return [f"tensormill jobs rerun {job.id}", f"-o {_path(output)} --server {quoted(server)}"]

@@ -30,7 +30,7 @@ class _MlirLexer(RegexLexer):
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
             (r"//.*", Comment),
-            (r'"\w+\.[\w.]+"(?=\()', Name.Function),
+            (r'(?<!\()"\w+\.[\w.]+"(?=\()', Name.Function),
             (r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", String),
             (r"%[\w.#$-]+", Name.Variable),
             (r"[@^#][\w.$]+", Name.Label),

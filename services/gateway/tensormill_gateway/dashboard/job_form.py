@@ -6,7 +6,7 @@ was shown leaves the spec alone, so a re-run keeps exactly what the form could o
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,8 +17,9 @@ from tensormill import limits, specs
 from tensormill.cli.options import parse_numbers, parse_shapes
 from tensormill.errors import InputError, printable
 from tensormill.messages import from_dict
+from tensormill.tensors import Ints
 from tensormill.v1.jobs_pb2 import JobSpec
-from tensormill.v1.stages_pb2 import Shape
+from tensormill.v1.stages_pb2 import DeclaredInput, Shape
 from tensormill_gateway.rest.bodies import parse_json
 
 _SHAPE = "shape:"
@@ -83,12 +84,36 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
         spec.ClearField("layer_precisions")
     if spec.inputs and spec.inputs != earlier.inputs:
         spec.ClearField("shapes")  # the arrays have their own
-    for name, dims in _shapes(form).items():
-        spec.shapes[name].CopyFrom(Shape(dims=dims))
+    if mark_of(shapes := _shapes(form)) != form.get("imported_shapes"):
+        for name, dims in shapes.items():
+            spec.shapes[name].CopyFrom(Shape(dims=dims))
     return spec
 
 
-def _shapes(form: FormData) -> dict[str, tuple[int, ...]]:
+def first_shapes(inputs: Sequence[DeclaredInput], spec: JobSpec) -> dict[str, Ints]:
+    """What the form offers for each dynamic input: the spec's sizes, and otherwise examples."""
+    given = {name: tuple(shape.dims) for name, shape in spec.shapes.items()}
+    known = {axis: size for x in inputs for axis, size in zip(x.axes, given.get(x.name, ()))}
+
+    def sizes(x: DeclaredInput) -> Ints:
+        own = given.get(x.name, ())
+        if not x.HasField("example") or len(own) == len(x.axes):
+            return own
+        follows = ((axis != "?" and not axis.isdigit()) for axis in x.axes)
+        return tuple(
+            known.get(axis, size) if is_named else size
+            for axis, size, is_named in zip(x.axes, x.example.dims, follows)
+        )
+
+    return {x.name: sizes(x) for x in inputs if x.dynamic}
+
+
+def mark_of(shapes: Mapping[str, Ints]) -> str:
+    """Spelling out the sizes that a job had by default would lose its stages in the cache."""
+    return hashlib.sha256(repr(sorted(shapes.items())).encode()).hexdigest()
+
+
+def _shapes(form: FormData) -> dict[str, Ints]:
     """An input has a field for each axis, or one for them all if its rank is not known."""
     sizes: dict[str, list[str]] = {}
     for key, size in form.multi_items():

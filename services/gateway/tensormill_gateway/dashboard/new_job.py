@@ -19,13 +19,13 @@ from tensormill_gateway.service import Service
 router = new_router()
 
 
-def _earlier(service: Service, team: str, id: object) -> JobSpec:
+def _earlier(service: Service, team: str, id: object) -> Job:
     """What the form starts from."""
     if not id:
-        return JobSpec()
+        return Job()
     if (job := service.jobs.get(team, str(id))).kind != Job.COMPILE:
         raise WrongState(f"job {job.id} is a run", f"re-run its compile job, {job.parent}")
-    return job.spec
+    return job
 
 
 def _likeliest(offered: TargetList) -> str:
@@ -37,7 +37,7 @@ def _likeliest(offered: TargetList) -> str:
 
 @router.get("/jobs/new")
 def new_job_page(request: Request, service: TheService, team: Team, like: str = "") -> Response:
-    spec, offered = _earlier(service, team, like), service.targets(team)
+    spec, offered = _earlier(service, team, like).spec, service.targets(team)
     values = job_form.values_of(spec)
     if not like:
         values |= {"target": _likeliest(offered), "precision": "f32"}
@@ -65,17 +65,20 @@ async def upload_from_page(request: Request, service: TheService, team: Team) ->
 async def inputs_part(request: Request, service: TheService, team: Team, form: Posted) -> Response:
     """The whole model is looked at, since a job's shapes or cuts may be what is wrong with it."""
     earlier = await to_thread(_earlier, service, team, form.get("like"))
-    spec = job_form.spec_from(form, earlier)
+    spec = job_form.spec_from(form, earlier.spec)
     model = validation.job_spec(JobSpec(model=spec.model, external_data=spec.external_data))
     found = await bodies.while_connected(request, service.checks.check(team, model))
-    shapes = {name: list(shape.dims) for name, shape in earlier.shapes.items()}
-    return await to_thread(page, request, "model-inputs.html", found=found, shapes=shapes)
+    shapes = job_form.first_shapes(found.inputs, earlier.spec)
+    mark = job_form.mark_of(shapes) if earlier.stages and not earlier.spec.inputs else ""
+    return await to_thread(
+        page, request, "model-inputs.html", found=found, shapes=shapes, imported_shapes=mark
+    )
 
 
 @router.post("/jobs/new")
 def submit_from_page(service: TheService, team: Team, form: Posted) -> Response:
     like = str(form.get("like", ""))
-    spec = job_form.spec_from(form, _earlier(service, team, like))
+    spec = job_form.spec_from(form, _earlier(service, team, like).spec)
     key, every = job_form.key_of(form, spec), JobSpec.DESCRIPTOR.fields_by_name
     job = service.rerun(team, like, spec, every, key) if like else service.submit(team, spec, key)
     return redirect(f"/jobs/{job.id}")

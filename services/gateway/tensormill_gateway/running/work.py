@@ -73,9 +73,9 @@ class Work(Errand):
                 edit.event.message = f"{stage} started"
                 return
             took = "was cached" if timing.cached else f"took {timing.seconds:.2f} s"
-            edit.event.message = f"{stage} {took}"
-            edit.event.timing.CopyFrom(timing)
             earlier = next((t for t in edit.job.stages if t.name == stage), None)
+            edit.event.message = f"{stage} {took}" + " in all" * bool(earlier and not timing.cached)
+            edit.event.timing.CopyFrom(timing)
             # After starting over, the job finds its own work in the cache.
             if earlier is None or not timing.cached:
                 (earlier or edit.job.stages.add()).CopyFrom(timing)

@@ -1,0 +1,69 @@
+"""Headless Chromium, on pages of the tests' own."""
+
+from contextlib import contextmanager
+
+import numpy as np
+from playwright.sync_api import expect, sync_playwright
+
+from processes import PATIENCE, program
+from support import Net
+
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+TAG = '<img src=x onerror="window.harmed=1"></script><b id=harm>'
+FORMULA = "=cmd|' /C calc'!A0"
+# A browser would change its line end, and show the rest backwards.
+UNSEEN = "two\nlines;=1+1 é\N{RIGHT-TO-LEFT OVERRIDE}txt"
+
+
+@contextmanager
+def chromium():
+    path = program("chromium")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+@contextmanager
+def tab(browser, home, **options):
+    """A page that fails its test on a script's error, or on a request for anything elsewhere."""
+    faults = []
+
+    def refuse(route):
+        faults.append(f"asked for {route.request.url}")
+        route.abort()
+
+    def logged(message):
+        if message.type == "error" and not message.text.startswith("Failed to load resource"):
+            faults.append(message.text)
+
+    with browser.new_context(base_url=home, **options) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        context.route(lambda url: not url.startswith(home), refuse)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", logged)
+        yield page
+    assert faults == []
+
+
+def assert_unharmed(page):
+    assert page.evaluate("window.harmed") is None
+    assert page.locator("#harm, main img").count() == 0
+    assert "\N{RIGHT-TO-LEFT OVERRIDE}" not in page.locator("main").inner_text()
+
+
+def hostile_net():
+    """Each name in it means something to a browser or a spreadsheet. Gives samples too."""
+    net = Net(seed=5)
+    x = net.input(net.normal(1, 32), name=f"{TAG} in")
+    for name in TAG, FORMULA, UNSEEN:
+        x = net.op("Relu", net.op("MatMul", x, net.normal(32, 32), name=name))
+    net.op("MatMul", x, net.normal(32, 8), name=f"{TAG} out")
+    return net, {f"{TAG} in": np.stack([net.normal(1, 32) for _ in range(32)])}
