@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test lint embed bench bench-service wheels generate constraints
+.PHONY: run classify test lint embed bench bench-service bench-dashboard wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -35,6 +35,9 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 
 bench-service: .venv/.dev ## Measure the service
 	$(BIN)/python benchmarks/service.py
+
+bench-dashboard: .venv/.dev build/models/.exported ## Time the pages in Chromium
+	$(BIN)/python benchmarks/dashboard.py build/models
 
 wheels: .venv/.dev ## Build tensormill and tensormill-client into dist/
 	$(BIN)/python -m build --no-isolation --wheel --outdir dist .

@@ -200,7 +200,8 @@ def measure(folder: Path) -> Iterator[Figure]:
         yield from large_model(service, folder)
 
 
-def main() -> int:
+def show(measure: Callable[[Path], Iterator[Figure]]) -> int:
+    """Gives the exit code."""
     over = False
     print("| Figure | Measured | Budget |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
@@ -211,4 +212,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(show(measure))

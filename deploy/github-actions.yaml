@@ -28,7 +28,7 @@ jobs:
       - name: Compile and check
         run: >-
           tensormill compile model.onnx -o model.mill
-          --target cpu:x86-64-v3 --wait-for-device --json
+          --target cpu:x86-64-v3 --wait-for-device --json --report report.html
           --precision int8 --calibration calibration.npz --min-cosine "$MIN_COSINE" > report.json
         env:
           MIN_COSINE: "0.99"
@@ -39,3 +39,4 @@ jobs:
           path: |
             model.mill
             report.json
+            report.html

@@ -77,8 +77,11 @@ def test_the_thin_wheel_is_a_client_and_a_worker_of_the_full_one(full, tmp_path)
         gateway = cluster.gateway("--no-worker", command=[full.with_name("tensormill")]).ready()
         cluster.worker(gateway, "thin", command=[command])
         flags = ["--server", gateway.url, "--wait-for-device"]
+        flags += ["--report", "d.html"]
         summary = output_of(command, "compile", DIGITS, "-o", "d.mill", *flags, cwd=tmp_path)
+        assert "digits.onnx" in gateway.http.get("/").text
     assert summary.count("passed") == 3
+    assert "ONNX Runtime is not installed on the worker" in (tmp_path / "d.html").read_text()
     assert "One run" in output_of(command, "bench", "d.mill", "--rounds", 1, cwd=tmp_path)
 
     for arguments in (

@@ -42,6 +42,22 @@ def test_a_child_that_aborts_is_an_error_and_the_next_build_works(cache, monkeyp
     assert verdicts(tensormill.compile(DIGITS)) == ["passed"] * 3
 
 
+def test_a_crash_in_the_race_costs_only_the_race(cache, monkeypatch):
+    call = Child.call
+
+    def aborted(child, message):
+        if message.call.stage == "race":
+            os.kill(child.process.pid, signal.SIGABRT)
+        return call(child, message)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Child, "call", aborted)
+        build = tensormill.compile(DIGITS, race=True)
+    assert verdicts(build) == ["passed"] * 3
+    assert "crashed" in build.report["race"]["detail"] and "speedup" not in build.report["race"]
+    assert tensormill.compile(DIGITS, race=True).report["race"]["speedup"] > 0
+
+
 def test_an_interrupted_build_stops_its_child(cache, monkeypatch):
     children, call = [], Child.call
 

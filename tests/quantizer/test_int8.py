@@ -231,6 +231,18 @@ def test_the_digits_keep_their_top1_and_the_figures_are_the_binarys():
         assert sum(layer["histogram"]) == pytest.approx(1, abs=1e-4)
 
 
+def test_a_layers_histogram_is_that_of_its_input_beyond_the_range_too():
+    net = Net()
+    net.op("MatMul", net.random(64, 256), net.normal(256, 16))
+    samples = [{"input0": np.maximum(net.normal(64, 256), 0) ** 2} for _ in range(16)]
+    build = tensormill.compile(net.model(), precision="int8", calibration=samples, method="kl")
+    (layer,) = (layer for layer in build.report["layers"] if layer["adjustable"])
+    values, seen = np.stack([sample["input0"] for sample in samples]), layer["seen"]
+    assert (seen["low"], seen["high"]) == (0, values.max()) and layer["high"] < seen["high"]
+    counted = np.histogram(values, len(seen["shares"]))[0] / values.size
+    np.testing.assert_allclose(seen["shares"], counted, rtol=0.05, atol=5 / values.size)
+
+
 def test_fused_preprocessing_takes_pixels(tmp_path):
 
     net = Net()
