@@ -98,6 +98,7 @@ def test_only_a_build_that_was_checked_is_green(verdicts, gate, precision, faile
 def test_a_figure_short_of_perfect_is_never_rounded_up_to_it():
     assert [*map(figures.percent, (0, 1e-5, 0.9996, 1))] == ["0.0%", "<0.1%", ">99.9%", "100.0%"]
     assert figures.cosine(0.9999961) == "0.9999961"
+    assert (figures.beside(0.98996, 0.99), figures.beside(0.01004, 0.01)) == ("0.98996", "0.01004")
 
 
 @given(st.lists(st.floats(width=32)))

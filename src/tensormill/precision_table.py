@@ -11,6 +11,8 @@ from tensormill.files import PathLike, output_file
 from tensormill.text_files import read_text, rows_of, split_header
 
 FORMAT_VERSION = 1
+# The `why` of a layer that the search has kept in f32.
+BY_THE_SEARCH = "the search found it too sensitive"
 _TITLE = "# tensormill precision table, format"
 _COLUMNS = ("precision", "op", "cosine", "sensitivity", "why")
 # A spreadsheet would run a name that starts so, or turn it into a number or a date.

@@ -12,6 +12,7 @@ import tensormill
 from support import DIGITS, verdicts
 from tensormill.pipeline import frames
 from tensormill.pipeline.children import Child
+from tensormill.pipeline.failures import Interrupted, failed
 
 
 def test_a_script_needs_no_main_guard_and_never_imports_the_compiler(cache, tmp_path):
@@ -42,11 +43,14 @@ def test_a_child_that_aborts_is_an_error_and_the_next_build_works(cache, monkeyp
     assert verdicts(tensormill.compile(DIGITS)) == ["passed"] * 3
 
 
-def test_a_crash_in_the_race_costs_only_the_race(cache, monkeypatch):
+@pytest.mark.parametrize("error", [None, tensormill.Error("it crashed"), Interrupted("it crashed")])
+def test_a_failure_in_the_race_costs_only_the_race(cache, monkeypatch, error):
     call = Child.call
 
     def aborted(child, message):
         if message.call.stage == "race":
+            if error:
+                return failed(error)
             os.kill(child.process.pid, signal.SIGABRT)
         return call(child, message)
 

@@ -127,7 +127,7 @@ def test_submit_watch_report_promote_rerun_and_compare(browser, cluster):
         assert page.locator("#layers tr").last.locator("th, td").all_inner_texts() == [
             *(layer["name"], "int8", "f32")
         ]
-        assert column(page, "table:has(#options)", 1).count("layers in table") == 1
+        assert column(page, "table:has(#options)", 1).count("layers chosen by hand") == 1
 
         page.goto(f"/jobs/{second.id}/accuracy")
         page.get_by_label(f"Promote {layer['name']}").uncheck()
@@ -240,9 +240,13 @@ def test_a_folder_of_images_and_a_model_with_external_data(page, service, tmp_pa
         Image.fromarray(pixels).save(folder / f"{number}.png")
 
     page.goto("/jobs/new")
+    page.set_input_files("#model-file", DIGITS)
+    expect(page.locator("#model-inputs")).to_contain_text("image")
+    page.locator("[data-role=model]").get_by_text("Remove").click()
     page.set_input_files("#model-file", tmp_path / "m.onnx")
     expect(page.locator("#model-inputs")).to_contain_text("did not come with the model")
-    page.set_input_files("#model-file", [tmp_path / "m.data", tmp_path / "m.onnx"])
+    expect(page.locator("#submit-job")).to_be_disabled()
+    page.set_input_files("#model-file", tmp_path / "m.data")
     page.set_input_files("#calibration-folder", folder.parent)
     page.get_by_label("int8", exact=True).check()
     page.get_by_label("Mean").fill("half")
@@ -250,7 +254,8 @@ def test_a_folder_of_images_and_a_model_with_external_data(page, service, tmp_pa
     expect(page.locator("#submit-error")).to_contain_text("mean is 'half'")
     page.get_by_label("Mean").fill("0.5, 0.4, 0.3")
     job = submitted(page, service)
-    assert job.status()["spec"]["file_names"] == {"calibration": "my images"}
+    assert job.status()["spec"]["file_names"] == {"calibration": "my images", "model": "m.onnx"}
+    assert job.status()["spec"]["name"] == "m.onnx"
     local = tensormill.compile(
         tmp_path / "m.onnx",
         job.status()["spec"]["target"],
@@ -289,6 +294,18 @@ def test_another_precision_from_the_form_starts_from_the_cache(page, service, qu
     )
 
 
+def test_compare_warns_of_builds_that_do_different_work(page, quantized):
+    other = quantized.rerun(shapes={"image": (8, 1, 8, 8)}, name="eight at once")
+    page.goto(f"/compare?job={quantized.id}&job={other.id}")
+    expect(page.locator("#plot circle")).to_have_count(2)
+    expect(page.locator("main > .notice")).to_contain_text("different shapes")
+    assert column(page, "table:has(#options)", 1)[-2:] == ["Options that differ", "shapes"]
+    page.goto(f"/jobs/{other.id}")
+    expect(page.locator("#repeat")).to_contain_text(
+        "compile digits.onnx -o eight_at_once-int8.mill"
+    )
+
+
 def test_a_failure_shows_its_node_its_cause_and_the_next_step(page, service):
     node = onnx.helper.make_node("Mystery", ["x"], ["y"], name=TAG, domain="ours")
     model = make_model([node], [describe("x", np.zeros(2, np.float32))], ["y"])
@@ -318,6 +335,13 @@ def test_a_missed_gate_names_suspects_and_shows_its_ir_but_gives_no_bundle(
     expect(page.locator("#verdict")).to_contain_text("Gate missed")
     worst = page.locator(".advice a").first
     assert repr(worst.inner_text()) in job.status()["error"]
+    page.locator("[name=layer]:not(:checked)").first.check()
+    ticked = page.locator("[name=layer]:checked").count()
+    press(page, "Promote and re-run")
+    page.wait_for_url(JOB_PAGE)
+    table = service.client.job(JOB_PAGE.search(page.url)[1]).status()["spec"]["layer_precisions"]
+    assert list(table.values()) == ["f32"] * ticked and ticked > 1  # with the search's own
+    page.goto(f"/jobs/{job.id}")
     follow(page, "IR")
     expect(page.locator(".listing")).to_contain_text("top.int_conv")
     assert page.get_by_text("Download bundle").count() == 0
@@ -500,7 +524,7 @@ def test_signing_in_leads_back_to_the_page_and_signing_out_ends_it(browser, clus
         service.client = tensormill.Client(service.url, token)
         submitted(page, service)
         assert page.evaluate("document.cookie") == ""
-        press(page, "Sign out of red")
+        press(page, "Sign out")
         page.goto("/workers")
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 

@@ -87,6 +87,9 @@ def test_every_form_needs_its_own_sessions_csrf_token_from_our_own_page(service,
         ):
             headers = {"X-CSRF-Token": csrf, "Sec-Fetch-Site": site}
             assert red.post(path, data={"csrf": csrf}, headers=headers).status_code == 403, path
+    cancel, form = f"/jobs/{job.id}/cancel", {"csrf": red.csrf()}
+    assert red.post(cancel, data=form, headers={"Origin": "http://x.invalid"}).status_code == 403
+    assert "set-cookie" not in Visitor(service).post("/sign-out", data=form).headers
     assert job.status()["state"] == "SUCCEEDED"
     assert red.post(f"/jobs/{job.id}/cancel", data={"csrf": red.csrf()}).status_code == 303
 

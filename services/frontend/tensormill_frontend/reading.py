@@ -143,8 +143,8 @@ def _array(tensor: TensorProto, source: SourceModel, blobs: BlobStore) -> Array:
     if blob is None:
         raise InputError(
             f"tensor {tensor.name!r} is stored in {location!r}, which did not come with the model",
-            "give the path of the model's file, with its external data beside it. Over REST,"
-            " send each such file as an external_data part",
+            "give the path of the model's file, with its external data beside it. In the"
+            " dashboard, add that file too. Over REST, send it as an external_data part",
         )
     with blobs.path(blob.sha256).open("rb") as file:
         refuse_lfs_pointer(file.read(64), f"external data {location!r}")

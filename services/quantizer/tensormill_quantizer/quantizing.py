@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tensormill.checks.reference import recorded
 from tensormill.errors import InputError
 from tensormill.ir import serial, work
+from tensormill.precision_table import BY_THE_SEARCH
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example, count_of, read_examples
@@ -59,7 +60,7 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
             found.sensitivities,
             found.shortfall,
         )
-        reasons |= dict.fromkeys(found.promoted, "the search found it too sensitive")
+        reasons |= dict.fromkeys(found.promoted, BY_THE_SEARCH)
         reply.accuracy.CopyFrom(found.accuracy)
         if found.promoted:
             reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in f32")

@@ -119,6 +119,11 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
     return accuracy
 
 
+def is_chance(accuracy: Accuracy) -> bool:
+    """Whether the float model does no better on the labels than a guess."""
+    return accuracy.float_top1 <= 1.1 / (accuracy.classes or math.inf)
+
+
 def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
     """Raises `InputError` for a gate that cannot be judged on this data."""
     judged = []
@@ -143,7 +148,7 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
                 f"max_drop needs labels, and the {accuracy.data} data has none",
                 "put it in class folders or give --labels, or use min_agreement",
             )
-        if accuracy.float_top1 <= 1.1 / (accuracy.classes or math.inf):
+        if is_chance(accuracy):
             raise InputError(
                 f"on the {accuracy.data} data the float model's top-1 is {accuracy.float_top1:.1%},"
                 " no better than chance, so max_drop would say nothing",

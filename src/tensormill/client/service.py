@@ -90,6 +90,7 @@ class Client:
         with uploading(self._connection) as uploads:
             specs.name_model(spec, store_model(model, uploads))
             specs.add_files(spec, options, uploads)
+            spec.file_names["model"] = model_name(model)
             # Only what is asked for is sent, so that an older service takes what it can.
             plain = to_dict(spec)
             body = {field.name: plain[field.name] for field, _ in spec.ListFields()}

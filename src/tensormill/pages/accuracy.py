@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from tensormill.checks.compare import COMPARED, EQUAL_DB, FAILED, PASSED
 from tensormill.messages import to_dict
@@ -14,7 +15,8 @@ from tensormill.v1.report_pb2 import Histogram, LayerReport, Report
 MAX_ROWS = 2000
 _SUSPECTS = 3
 _CSV_COLUMNS = (
-    *("op", "kernel", "precision", "why", "seconds", "error"),
+    *("number", "op", "kernel", "precision", "why", "seconds"),
+    *("error_against_float", "rise", "error_against_ir"),
     *("cosine", "sqnr_db", "sensitivity", "low", "high", "clipped"),
 )
 
@@ -106,7 +108,7 @@ class Errors:
             error = self._error(layer)
             rows.append(Row(number, layer, error, None if error is None else error - before))
             before = before if error is None else error
-        self.count = len(rows)
+        self.every = rows
         kept = sorted(rows, key=lambda row: (not row.layer.adjustable, -(row.error or 0)))
         self.rows = sorted(kept[:MAX_ROWS], key=lambda row: row.number)
         self.points = [row for row in self.rows if row.error is not None]
@@ -116,18 +118,20 @@ class Errors:
         self.x = Axis(0.5, max(len(rows), 1) + 0.5, marks)
         self.has_sensitivities = any(layer.HasField("sensitivity") for layer in report.layers)
 
-    @property
+    @cached_property
     def suspects(self) -> list[Row]:
         """The layers most worth promoting, worst first."""
 
         def blame(row: Row) -> float:
             return row.layer.sensitivity if self.has_sensitivities else row.rise or 0
 
+        if not self.against_float:  # what is left is only the binary's rounding
+            return []
         free = [r for r in self.rows if r.layer.adjustable and r.layer.precision != "f32"]
         named = {row.layer.name: row for row in sorted(free, key=blame) if blame(row) > 0}
         return sorted(named.values(), key=blame, reverse=True)[:_SUSPECTS]
 
-    @property
+    @cached_property
     def first_shown(self) -> Row | None:
         worst = sorted(self.points, key=lambda row: -(row.error or 0))
         return next(iter([*self.suspects, *worst, *self.rows]), None)
@@ -141,4 +145,12 @@ class Errors:
 
 
 def layers_csv(report: Report) -> bytes:
-    return layers_as_csv(map(to_dict, report.layers), _CSV_COLUMNS)
+    errors = Errors(report)
+
+    def cells(row: Row) -> dict[str, object]:
+        found = to_dict(row.layer) | {"number": float(row.number)}
+        if errors.against_float and row.error is not None:
+            found |= {"error_against_float": row.error, "rise": row.rise}
+        return found | {"error_against_ir": found.get("error", "")}
+
+    return layers_as_csv(map(cells, errors.every), _CSV_COLUMNS)

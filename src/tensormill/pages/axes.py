@@ -52,4 +52,4 @@ def logarithmic(values: Iterable[float], label: Callable[[float], str]) -> Axis:
 
 
 def as_share(value: float) -> str:
-    return f"{value * 100:.4g}%" if value > 9e-6 else f"{value:.0e}".replace("e-0", "e-")
+    return f"{value * 100:.4g}%".replace("e-0", "e-").replace("0.0001%", "1e-4%")

@@ -36,6 +36,12 @@ def _breakable(name: str) -> Markup:
     return Markup("<wbr>").join(re.split(r"(?<=[/.])", printable(name)))
 
 
+def _with_code(text: str) -> Markup:
+    """Messages put commands between backticks."""
+    parts = enumerate(re.split("`([^`]+)`", printable(text)))
+    return Markup().join(Markup("<code>{}</code>").format(x) if i % 2 else x for i, x in parts)
+
+
 def _unless_absent(show: Any) -> Any:
     return lambda value: None if value is None else show(value)
 
@@ -61,9 +67,10 @@ def environment(*packages: str) -> jinja2.Environment:
         "grouped": "{:,}".format,
         "shape": format_shape,
         "breakable": _breakable,
+        "with_code": _with_code,
         "sentence": lambda text: text[:1].upper() + text[1:],
     }
     made.filters |= {name: _unless_absent(show) for name, show in shown.items()}
-    made.filters["optional"] = optional
+    made.filters |= {"optional": optional, "beside": figures.beside}
     made.globals |= {"COMPARED": COMPARED, "NOTHING": NOTHING, "explain": explain}
     return made

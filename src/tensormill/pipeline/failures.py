@@ -29,6 +29,11 @@ _ERRORS: dict[Failure.Kind, type[Error]] = {
 }
 
 
+def is_of_the_call(error: Error) -> bool:
+    """Whether a stage or its process failed, and not a store or the caller."""
+    return type(error) in _ERRORS.values() and not isinstance(error, LostBlob)
+
+
 def failed(error: Error) -> Outcome:
     kind = next(kind for kind, base in _ERRORS.items() if isinstance(error, base))
     message = str(error).encode(errors="backslashreplace").decode()

@@ -7,10 +7,11 @@ from typing import Any
 
 from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
+from tensormill.errors import Error
 from tensormill.pipeline import reporting, stages
-from tensormill.pipeline.failures import Crash, TimeLimit
+from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
-from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Stage
+from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison, Race, Report, StageTime
 
@@ -89,12 +90,22 @@ class Pipeline:
         reporting.add_accuracy(report, accuracy, plan, quantized.shortfall)
         return generated.bundle
 
-    def run(self, stage: Stage[Request, Reply], request: Request) -> Reply:
-        """One stage, timed."""
+    def run(
+        self,
+        stage: Stage[Request, Reply],
+        request: Request,
+        instead: Callable[[str], Reply] | None = None,
+    ) -> Reply:
+        """One stage, timed. If it fails, `instead` can make a reply of the cause."""
         name = stage.part_of or stage.name
         self.progress(name, None)
         start = time.perf_counter()
-        result = self.execute(stage, request)
+        try:
+            result = self.execute(stage, request)
+        except Error as error:
+            if instead is None or not is_of_the_call(error):
+                raise
+            result = Result(instead(str(error).partition("\n")[0]))
         timing = next((t for t in self.report.stages if t.name == name), None)
         timing = timing or self.report.stages.add(name=name, cached=True)
         timing.seconds += time.perf_counter() - start
@@ -190,10 +201,7 @@ class Pipeline:
             inputs=last.reply.sample.inputs,
             source_inputs=imported.reply.sample.inputs,
         )
-        try:
-            return self.run(stages.RACE, request)
-        except (Crash, TimeLimit) as error:
-            return Race(detail=str(error).partition("\n")[0])
+        return self.run(stages.RACE, request, lambda cause: Race(detail=cause))
 
     def _warn_of_the_one_sample(self, plan: Plan) -> None:
         for output in self.report.outputs if plan.quantizes else ():

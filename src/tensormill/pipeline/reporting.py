@@ -106,6 +106,11 @@ def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str)
         for output, found in zip(report.outputs, accuracy.outputs):
             output.cosine, output.sqnr_db = found.median_cosine, found.median_sqnr_db
             output.max_error = found.max_error
+    if accuracy.labelled and scoring.is_chance(accuracy):
+        report.warnings.append(
+            f"the float model's top-1 is {accuracy.float_top1:.1%}, no better than chance: check"
+            " the labels and the preprocessing"
+        )
     missed = scoring.misses(judged)
     cause = missed and f"on {accuracy.samples} {accuracy.data} samples, {missed}"
     if report.precision == "int8" and not any(

@@ -56,7 +56,8 @@ def _plain_flags(message: Message, done: set[str]) -> Iterator[str]:
 
 def from_files(job: Job, output: str, server: str) -> list[str]:
     """The lines of the command that sends the same files again."""
-    first = f"tensormill compile {_path(job.spec.name or 'model.onnx')} -o {_path(output)}"
+    model = job.spec.file_names.get("model") or job.spec.name or "model.onnx"
+    first = f"tensormill compile {_path(model)} -o {_path(output)}"
     return [first, *_flags(job.spec), f"--server {quoted(server)}"]
 
 

@@ -38,7 +38,7 @@ class Side:
         return verdict_on(self.report, failed) if self.report.comparisons else None
 
 
-# By name: its title, and a job's figure. The first that every timed job has is the default.
+# By name: its title, and a job's figure. The default is the first that tells the jobs apart.
 _METRICS: dict[str, tuple[str, Callable[[Side], float | None]]] = {
     "agreement": ("Agreement with float", lambda side: optional(side.job, "agreement")),
     "cosine": ("Cosine", lambda side: optional(side.job, "cosine")),
@@ -53,7 +53,11 @@ class Plot:
         timed = [side for side in sides if side.job.HasField("latency_seconds")]
         having = {name: sum(of(s) is not None for s in timed) for name, (_, of) in _METRICS.items()}
         self.choices = {name: _METRICS[name][0] for name, count in having.items() if count}
-        self.metric = metric if having.get(metric) else max(having, key=having.__getitem__)
+
+        def merit(name: str) -> tuple[int, bool]:
+            return having[name], len({_METRICS[name][1](side) for side in timed}) > 1
+
+        self.metric = metric if having.get(metric) else max(having, key=merit)
         self.title, figure = _METRICS[self.metric]
         found = [(side, side.job.latency_seconds, figure(side)) for side in timed]
         self.points = [(side, x, y) for side, x, y in found if y is not None]
@@ -63,7 +67,9 @@ class Plot:
         self.x = axes.linear([0, max(times) * 1.05], lambda s: duration(s) if s else "0")
         margin = (max(figures) - min(figures)) / 8 or 0.005
         label = "{:.8g}".format if self.metric == "cosine" else axes.as_share
-        self.y = axes.linear([min(figures) - margin, min(max(figures) + margin, 1)], label)
+        self.y = axes.linear(
+            [max(min(figures) - margin, min(*figures, 0)), min(max(figures) + margin, 1)], label
+        )
 
 
 def _settings(spec: JobSpec) -> dict[str, str]:
@@ -73,10 +79,13 @@ def _settings(spec: JobSpec) -> dict[str, str]:
     found |= {name: found[name] or "off" for name in switches}
     found["method"] = spec.method or "auto"
     for role in "model", *specs.FILES:
-        name = spec.name if role == "model" else spec.file_names.get(role, "")
-        found[role] = found[role] and f"{found[role][:8]} {name}"
+        found[role] = found[role] and f"SHA-256 {found[role][:12]}"
+    found["external_data"] = " ".join(sorted(digest[:12] for digest in spec.external_data.values()))
     shapes = (f"{name}={format_shape(shape.dims)}" for name, shape in sorted(spec.shapes.items()))
-    return found | {"shapes": ", ".join(shapes), "layers in table": str(len(spec.layer_precisions))}
+    return found | {
+        "shapes": ", ".join(shapes),
+        "layers chosen by hand": str(len(spec.layer_precisions)),
+    }
 
 
 def _differences(columns: list[dict[str, str]]) -> list[tuple[str, list[str | None]]]:
@@ -99,16 +108,29 @@ def _layer_differences(sides: list[Side]) -> list[tuple[str, list[str | None]]]:
 
 
 def _caveats(sides: list[Side]) -> Iterator[str]:
-    if len({side.job.spec.model for side in sides}) > 1:
+    def differ(key: Callable[[Side], object], among: list[Side] = sides) -> bool:
+        return any(key(side) != key(among[0]) for side in among)
+
+    def work(side: Side) -> object:
+        return [(x.name, x.shape) for x in side.report.inputs], [
+            y.name for y in side.report.outputs
+        ]
+
+    def data(side: Side) -> object:
+        spec, role = side.job.spec, side.report.accuracy.data
+        return (
+            (getattr(spec, role), spec.labels, spec.tokenizer, spec.preprocess)
+            if role
+            else spec.inputs
+        )
+
+    if differ(lambda side: (side.job.spec.model, dict(side.job.spec.external_data))):
         yield "These are builds of different models."
+    elif differ(work, [side for side in sides if side.report.bundle_bytes]):
+        yield "They have different shapes or cuts, so one run is not the same work in each."
     if len({side.job.device for side in sides} - {""}) > 1:
         yield "The latencies are from different devices."
-    judged = {
-        getattr(side.job.spec, side.report.accuracy.data or "inputs")
-        for side in sides
-        if side.job.HasField("cosine")
-    }
-    if len(judged) > 1:
+    if differ(data, [side for side in sides if side.job.HasField("cosine")]):
         yield "The accuracies are measured on different data."
 
 

@@ -8,7 +8,7 @@ from tensormill.specs import ENDED
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.dashboard import command_lines, progress
 from tensormill_gateway.dashboard.answers import file_name, new_router, page, redirect, to_save
-from tensormill_gateway.dashboard.visitors import Posted, Team
+from tensormill_gateway.dashboard.visitors import Posted, Team, own_address
 from tensormill_gateway.rest.bodies import attachment
 from tensormill_gateway.rest.callers import TheService
 
@@ -21,7 +21,7 @@ def job_page(id: str, request: Request, service: TheService, team: Team) -> Resp
     events = service.jobs.events(team, id, 0)[0]
     if job.state not in ENDED:  # it may have ended between the two reads
         events = [event for event in events if event.state not in ENDED]
-    command = job, file_name(job, ".mill"), str(request.base_url).rstrip("/")
+    command = job, file_name(job, ".mill"), own_address(request)
     return page(
         request,
         "job.html",

@@ -77,9 +77,11 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
         given = {"external_data": parse_json(str(form.get("external_data") or "{}").encode(), "it")}
         spec.ClearField("external_data")
         spec.MergeFrom(from_dict(JobSpec, given, "the form"))
-    for role in specs.FILES:
+    for role in "model", *specs.FILES:
         if getattr(spec, role) != getattr(earlier, role):
             spec.file_names[role] = limits.fitted_name(str(form.get(f"{role}.name", "")))
+    if spec.model != earlier.model:
+        spec.name = spec.name or spec.file_names["model"]
     if not form.get("layer_precisions"):
         spec.ClearField("layer_precisions")
     if spec.inputs and spec.inputs != earlier.inputs:

@@ -8,7 +8,7 @@ from tensormill import targets
 from tensormill.errors import InputError
 from tensormill.v1.jobs_pb2 import Job, ListJobsRequest
 from tensormill_gateway.dashboard.answers import link, new_router, page
-from tensormill_gateway.dashboard.visitors import Team
+from tensormill_gateway.dashboard.visitors import Team, own_address
 from tensormill_gateway.rest.callers import TheService
 
 router = new_router()
@@ -51,5 +51,5 @@ def jobs_page(
             "precision": list(dict.fromkeys(p for each in every for p in each.precisions)),
         },
         filtered=partial(link, "/", **filters),
-        server=str(request.base_url).rstrip("/"),
+        server=own_address(request),
     )

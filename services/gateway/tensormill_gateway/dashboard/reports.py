@@ -8,7 +8,9 @@ from fastapi.responses import HTMLResponse
 from tensormill.errors import InputError
 from tensormill.pages import accuracy, standalone
 from tensormill.pages.speed import Speed
+from tensormill.precision_table import BY_THE_SEARCH
 from tensormill.v1.jobs_pb2 import Job, JobSpec
+from tensormill.v1.report_pb2 import Report
 from tensormill_gateway.dashboard.answers import file_name, new_router, page, redirect, to_save
 from tensormill_gateway.dashboard.job_form import key_of
 from tensormill_gateway.dashboard.visitors import Posted, Team
@@ -17,10 +19,11 @@ from tensormill_gateway.rest.callers import TheService
 router = new_router()
 
 
-def _promoted(spec: JobSpec) -> dict[str, str]:
-    """Those in its table that have more bits than the rest."""
+def _promoted(spec: JobSpec, report: Report) -> dict[str, str]:
+    """The layers that have more bits than the rest, by the table or by the search."""
     table = spec.layer_precisions
-    return {name: table[name] for name in table if table[name] not in ("int8", spec.precision)}
+    chosen = {name: table[name] for name in table if table[name] not in ("int8", spec.precision)}
+    return chosen | {x.name: x.precision for x in report.layers if x.why == BY_THE_SEARCH}
 
 
 @router.get("/jobs/{id}/accuracy")
@@ -28,7 +31,8 @@ def accuracy_page(id: str, request: Request, service: TheService, team: Team) ->
     job, report = service.jobs.with_report(team, id)
     if report is None:
         return page(request, "nothing-yet.html", job=job, tab="accuracy")
-    promotion = {"form": "promotion", "promoted": _promoted(job.spec), "key": secrets.token_hex(8)}
+    promoted = _promoted(job.spec, report)
+    promotion = {"form": "promotion", "promoted": promoted, "key": secrets.token_hex(8)}
     return page(
         request,
         "accuracy.html",
@@ -68,14 +72,16 @@ def promote(id: str, service: TheService, team: Team, form: Posted) -> Response:
     shown = {
         str(r.number): r.layer.name for r in accuracy.Errors(report).rows if r.layer.adjustable
     }
-    numbers, before = set(map(str, form.getlist("layer"))), _promoted(spec)
+    numbers, before = set(map(str, form.getlist("layer"))), _promoted(spec, report)
     if not numbers <= shown.keys():
         raise InputError("the form names a layer that cannot be promoted", "load the page again")
-    unticked = before.keys() & shown.values()
-    table = {name: p for name, p in spec.layer_precisions.items() if name not in unticked}
-    table |= {shown[number]: before.get(shown[number], "f32") for number in numbers}
-    if table == dict(spec.layer_precisions):
+    ticked = {shown[number]: before.get(shown[number], "f32") for number in numbers}
+    unticked = (before.keys() & shown.values()) - ticked.keys()
+    if not unticked and ticked.keys() <= before.keys():
         raise InputError("nothing would change", "tick a layer to promote it, or untick one")
+    table = {name: p for name, p in spec.layer_precisions.items() if name not in unticked} | ticked
+    # Or the search would promote them again.
+    table |= dict.fromkeys(unticked - spec.layer_precisions.keys(), spec.precision)
     changes = JobSpec(layer_precisions=table)
     again = service.rerun(team, id, changes, ["layer_precisions"], key_of(form, changes))
     return redirect(f"/jobs/{again.id}")

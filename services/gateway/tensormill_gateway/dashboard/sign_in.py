@@ -38,7 +38,7 @@ def sign_in(request: Request, service: TheService, form: Posted) -> Response:
     except (Forbidden, InputError, Unauthenticated) as error:
         return page(request, "sign-in.html", statuses(error)[0], next=next, problem=str(error))
     service.tokens.sign_out(visitor.secret)
-    visitor.secret = secret
+    visitor.start_session(secret)
     return redirect(next)
 
 

@@ -27,6 +27,12 @@ class SignedOut(Unauthenticated):
         super().__init__("you are not signed in", "sign in from another tab, and try again here")
 
 
+def own_address(request: Request) -> str:
+    """As the browser has it, also behind a proxy that adds TLS."""
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    return f"{'https' if secure else 'http'}://{request.url.netloc}"
+
+
 class Visitor:
     def __init__(self, request: Request) -> None:
         # Cookies ignore ports, so two services on one machine need two names.
@@ -35,7 +41,9 @@ class Visitor:
         self._given = request.cookies.get(self._cookie, "")
         is_ours = re.fullmatch(r"[\w-]{43}", self._given, re.ASCII)
         self.secret = self._given if is_ours else secrets.token_urlsafe(32)
-        self._secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+        # Another site's form comes without the cookie, and must not get it replaced.
+        self._may_set = request.method == "GET"
+        self._secure = own_address(request).startswith("https:")
         # Set once the visitor is known to have signed in.
         self.team = ""
 
@@ -43,8 +51,11 @@ class Visitor:
     def csrf(self) -> str:
         return hmac.new(self.secret.encode(), b"csrf", hashlib.sha256).hexdigest()
 
+    def start_session(self, secret: str) -> None:
+        self.secret, self._may_set = secret, True
+
     def remember(self, response: Response) -> None:
-        if self.secret != self._given:
+        if self._may_set and self.secret != self._given:
             response.set_cookie(
                 self._cookie,
                 self.secret,
@@ -76,9 +87,14 @@ async def _team(request: Request, service: TheService) -> str:
 
 def require_our_page(request: Request, csrf: str) -> None:
     """A neighbouring site can plant a cookie, so the browser's own word is checked too."""
-    site = request.headers.get("sec-fetch-site", "same-origin")
-    expected = visitor_of(request).csrf
-    if site != "same-origin" or not hmac.compare_digest(csrf.encode(), expected.encode()):
+    headers, expected = request.headers, visitor_of(request).csrf
+    if site := headers.get("sec-fetch-site"):
+        is_ours = site == "same-origin"
+    else:  # as over plain HTTP, beyond this machine
+        is_ours = (
+            headers.get("origin", own_address(request)).lower() == own_address(request).lower()
+        )
+    if not is_ours or not hmac.compare_digest(csrf.encode(), expected.encode()):
         raise Forbidden(
             "the form is out of date, or did not come from this dashboard",
             "load the page again, with cookies allowed",

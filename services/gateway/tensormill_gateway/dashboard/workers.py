@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from tensormill_gateway.dashboard.answers import new_router, page
-from tensormill_gateway.dashboard.visitors import Team
+from tensormill_gateway.dashboard.visitors import Team, own_address
 from tensormill_gateway.rest.callers import TheService
 
 router = new_router()
@@ -20,5 +20,5 @@ def workers_page(request: Request, service: TheService, team: Team) -> Response:
         unfinished=service.jobs.unfinished(team),
         waiting=service.workers.waiting(team),
         down={name: server.is_down() for name, server in servers.items()},
-        server=str(request.base_url).rstrip("/"),
+        server=own_address(request),
     )

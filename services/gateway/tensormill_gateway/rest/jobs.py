@@ -11,7 +11,6 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
-from tensormill import specs
 from tensormill.messages import M, from_dict, to_dict
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.report_pb2 import Report
@@ -94,7 +93,9 @@ async def submit_job(request: Request, service: TheService, team: Team, key: Key
         request, service, team, pb.JobSpec, tuple(_MODEL_FILES), validation.options
     )
     spec.name = spec.name or filenames.get("model", "")
-    spec.file_names.update({part: filenames[part] for part in specs.FILES[1:] if part in filenames})
+    spec.file_names.update(
+        {part: name for part, name in filenames.items() if part != "external_data"}
+    )
     return _accepted(await to_thread(service.submit, team, spec, key))
 
 

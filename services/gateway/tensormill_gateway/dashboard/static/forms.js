@@ -5,6 +5,7 @@ const BY_SCRIPT = { "X-Requested-With": "script" };
 
 // The service's refusals are escaped HTML. Anything else, such as a proxy's page, is not shown.
 function showRefusal(place, status, html = "") {
+  place.dataset.status = status;
   if (html.trimStart().startsWith('<div class="notice')) {
     place.innerHTML = html;
   } else {

@@ -7,7 +7,13 @@ const modelInputs = document.getElementById("model-inputs");
 // By role, or "check": the work under way, which a later choice stops.
 const pending = new Map();
 
+let modelFiles = [];
+// Whether the service could not read them. Its external data may then come as a second choice.
+let refused = false;
+
 class Unusable extends Error {}
+
+const isOnnx = ([path]) => /\.onnx$/i.test(path);
 
 async function inTurn(role, work) {
   pending.get(role)?.abort();
@@ -25,11 +31,14 @@ async function inTurn(role, work) {
 function obstacle() {
   if (pending.size) return pending.has("check") ? "Reading the model…" : "Uploading…";
   if (form.querySelector(".drop.failed")) return "A file did not upload: choose it again, or remove it.";
+  if (refused && !fields.input_names.value && !fields.output_names.value) return "The model cannot be read.";
   return fields.model.value ? "" : "Choose a model first.";
 }
 
 function update() {
-  document.getElementById("obstacle").textContent = obstacle();
+  const lacksData = fields.precision.value === "int8" && !fields.calibration.value;
+  const hint = lacksData ? "int8 needs calibration data, unless the model is quantized already." : "";
+  document.getElementById("obstacle").textContent = obstacle() || hint;
   fields["submit-job"].disabled = Boolean(obstacle());
   modelInputs.disabled = Boolean(fields.inputs.value);
   const precisions = fields.target.selectedOptions[0].dataset.precisions.split(" ");
@@ -38,10 +47,12 @@ function update() {
 
 function checkModel() {
   modelInputs.replaceChildren();
+  refused = false;
   return inTurn("check", async (signal) => {
     if (!fields.model.value) return;
     modelInputs.textContent = "Reading the model's inputs…";
     const answer = await post("/jobs/new/inputs", form, modelInputs, signal);
+    refused = !signal.aborted && modelInputs.dataset.status === "400" && !answer;
     const html = await answer?.text().catch(() => null);
     if (html && !signal.aborted) modelInputs.innerHTML = html;
   });
@@ -50,7 +61,7 @@ function checkModel() {
 // Gives the name to show, the blob for the field, and any external data by location.
 function pack(role, files, name) {
   if (role === "model") {
-    const models = files.length > 1 ? files.filter(([path]) => /\.onnx$/i.test(path)) : files;
+    const models = files.length > 1 ? files.filter(isOnnx) : files;
     if (models.length !== 1) throw new Unusable(`There are ${models.length} .onnx files. Choose one, with its external data.`);
     const [path, file] = models[0];
     const folder = path.slice(0, -file.name.length);
@@ -69,19 +80,23 @@ function clear(zone) {
   zone.classList.remove("failed");
   zone.querySelector(".problem").replaceChildren();
   zone.querySelector("[data-remove]").hidden = zone.querySelector("progress").hidden = true;
-  if (role === "model") checkModel();
+  if (role !== "model") return;
+  fields.name.placeholder = "";
+  checkModel();
 }
 
 // `gathering` gives a [path, file] for each file.
 function choose(zone, gathering) {
   const { role } = zone.dataset;
   const [output, progress, problem] = ["output", "progress", ".problem"].map((s) => zone.querySelector(s));
-  const chosenBefore = output.value;
+  const earlier = role === "model" && refused ? modelFiles.filter(isOnnx) : [];
   clear(zone);
   zone.querySelector("[data-remove]").hidden = false;
   return inTurn(role, async (signal) => {
     try {
       const files = await gathering;
+      if (!files.some(isOnnx)) files.push(...earlier);
+      if (role === "model") modelFiles = files;
       if (!files.length) throw new Unusable("There are no files in it.");
       if (files.length > MOST_FILES) throw new Unusable(`It has over ${MOST_FILES} files. Give a part of it.`);
       const top = files[0][0].split("/")[0];
@@ -101,7 +116,7 @@ function choose(zone, gathering) {
       if (files.some(([path]) => /\.(jpe?g|png)$/i.test(path))) document.getElementById("images").open = true;
       if (role !== "model") return;
       fields.external_data.value = JSON.stringify(Object.fromEntries(digests));
-      if (["", chosenBefore].includes(fields.name.value)) fields.name.value = name.slice(0, 200);
+      fields.name.placeholder = name;
       checkModel();
     } catch (error) {
       if (signal.aborted) return;
@@ -149,5 +164,5 @@ modelInputs.addEventListener("input", ({ target }) => {
 
 // A field that is not valid must be in view, for the browser to point at it.
 form.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
-fields.target.addEventListener("change", update);
+form.addEventListener("input", update);
 checkModel();
