@@ -42,7 +42,9 @@ class Service:
     max_upload_bytes: int
 
     def submit(self, team: str, spec: pb.JobSpec, key: str) -> pb.Job:
-        return self._create(team, pb.Job(spec=validation.job_spec(spec)), key, spec)
+        job = pb.Job(spec=validation.job_spec(spec))
+        spec.file_names.pop("model", None)  # a repeat need not call the model's file the same
+        return self._create(team, job, key, spec)
 
     def rerun(
         self, team: str, id: str, changes: pb.JobSpec, fields: Collection[str], key: str

@@ -113,6 +113,8 @@ class Errors:
         self.rows = sorted(kept[:MAX_ROWS], key=lambda row: row.number)
         self.points = [row for row in self.rows if row.error is not None]
         self.y = axes.logarithmic((row.error or 0 for row in self.points), axes.as_share)
+        if any((row.error or 0) < self.y.low for row in self.points):
+            self.y.ticks[:] = [(at, "≤" * (at == self.y.low) + text) for at, text in self.y.ticks]
         step = next(s * 10**p for p in range(9) for s in (1, 2, 5) if s * 10**p * 8 >= len(rows))
         marks = [(float(n), str(n)) for n in range(step, len(rows) + 1, step)]
         self.x = Axis(0.5, max(len(rows), 1) + 0.5, marks)

@@ -50,6 +50,7 @@ _MODEL_FILES = {
 }
 _RUN_FILES = {"inputs": BINARY | {"description": "An .npz with an array for each input."}}
 _FILE = {"application/octet-stream": {"schema": BINARY}}
+_NAMED = ("model", "calibration", "validation", "labels", "tokenizer")
 _CREATING = (409, 415, 429, 507)
 _LAST_SEQUENCE = 2**62
 
@@ -93,9 +94,7 @@ async def submit_job(request: Request, service: TheService, team: Team, key: Key
         request, service, team, pb.JobSpec, tuple(_MODEL_FILES), validation.options
     )
     spec.name = spec.name or filenames.get("model", "")
-    spec.file_names.update(
-        {part: name for part, name in filenames.items() if part != "external_data"}
-    )
+    spec.file_names.update({part: name for part, name in filenames.items() if part in _NAMED})
     return _accepted(await to_thread(service.submit, team, spec, key))
 
 

@@ -3,7 +3,7 @@
 
 function sortBy(heading) {
   const cells = [...heading.parentElement.cells];
-  const index = cells.slice(0, heading.cellIndex).reduce((sum, cell) => sum + cell.colSpan, 0);
+  const index = heading.cellIndex;
   const numeric = heading.classList.contains("number");
   const now = heading.getAttribute("aria-sort");
   const descending = now ? now === "ascending" : numeric && heading.textContent !== "#";
