@@ -51,6 +51,15 @@ def test_constants_survive_bytecode(dtype, shape, tmp_path):
     assert loaded.outputs["y"].array.tobytes() == array.tobytes()
 
 
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+def test_constants_of_one_value_survive_bytecode(dtype, tmp_path):
+    arrays = {f"{x}x{size}": np.full(size, x, dtype) for x in (0, 1) for size in range(1, 19)}
+    graph = Graph([], {name: top.Constant(array) for name, array in arrays.items()})
+    blobs = BlobStore(tmp_path)
+    for name, value in serial.load(serial.save(graph, blobs), blobs).outputs.items():
+        assert value.array.tobytes() == arrays[name].tobytes(), name
+
+
 def test_source_names_ride_on_locations(tmp_path):
     x = top.Input('in "put"', TensorType(F32, (2,)))
     y = top.Exp(-x)

@@ -65,6 +65,8 @@ def dense_attribute(array: Array) -> Any:
 
 def read_dense_attribute(dense: Any) -> Array:
     declared = read_tensor_type(dense.type)
+    if declared.dtype == BOOL and dense.is_splat:  # its buffer would be read past its one byte
+        return np.full(declared.shape, dense.get_splat_value().value)
     return np.array(dense, declared.dtype).reshape(declared.shape)
 
 
