@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test lint embed bench bench-service bench-dashboard wheels generate constraints
+.PHONY: run classify test lint embed bench bench-service bench-dashboard check-models wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -39,6 +39,10 @@ bench-service: .venv/.dev ## Measure the service
 bench-dashboard: .venv/.dev build/models/.exported ## Time the pages in Chromium
 	$(BIN)/python benchmarks/dashboard.py build/models
 
+check-models: .venv/.dev ## Compile pretrained PyTorch models, and compare with PyTorch
+	$(INSTALL) -r benchmarks/export-requirements.txt
+	$(BIN)/python benchmarks/real_models.py
+
 wheels: .venv/.dev ## Build tensormill and tensormill-client into dist/
 	$(BIN)/python -m build --no-isolation --wheel --outdir dist .
 	$(BIN)/python -m build --no-isolation --wheel --outdir dist client
@@ -51,7 +55,7 @@ constraints: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/pip install --quiet '.[dev]'
 	build/pins/bin/pip install --quiet --no-deps openvino
-	build/pins/bin/pip freeze --exclude tensormill > constraints.txt
+	build/pins/bin/pip freeze --all --exclude pip --exclude tensormill > constraints.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tensormill needs Python 3.11 or later: make PYTHON=python3.11")'

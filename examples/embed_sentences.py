@@ -25,7 +25,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         build.save(Path(folder, "minilm.mill"))
         model = tensormill.load(Path(folder, "minilm.mill"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # from release 1 of tokenizers
+        tokenizer = tokenizer.compile()
 
     def embed(sentence: str) -> np.ndarray:
         tokens = tokenizer.encode(sentence)

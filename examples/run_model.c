@@ -61,11 +61,22 @@ int main(int argc, char **argv) {
   for (int i = 0; i < outputs; i++)
     buffers[inputs + i] = allocate(tensormill_get_output(0, i)->bytes);
 
-  status = tensormill_run(model, 0, (const void *const *)buffers, buffers + inputs, NULL);
+  int64_t **shapes = allocate((size_t)outputs * sizeof *shapes);
+  for (int i = 0; i < outputs; i++)
+    shapes[i] = allocate((size_t)tensormill_get_output(0, i)->rank * sizeof **shapes);
+
+  status = tensormill_run(model, 0, (const void *const *)buffers, buffers + inputs, shapes);
   if (status) fail(tensormill_failed_layer(), tensormill_status_text(status));
 
-  for (int i = 0; i < outputs; i++)
-    write_output(argv[2 + inputs + i], buffers[inputs + i], tensormill_get_output(0, i)->bytes);
+  for (int i = 0; i < outputs; i++) {
+    const tensormill_tensor *output = tensormill_get_output(0, i);
+    size_t bytes = output->bytes;
+    int axis = output->bounded_axis; /* such as that of a detector's boxes */
+    if (axis >= 0) bytes = bytes / (size_t)output->shape[axis] * (size_t)shapes[i][axis];
+    write_output(argv[2 + inputs + i], buffers[inputs + i], bytes);
+    free(shapes[i]);
+  }
+  free(shapes);
   for (int i = 0; i < inputs + outputs; i++) free(buffers[i]);
   free(buffers);
   tensormill_destroy(model);

@@ -15,6 +15,8 @@ from tensormill.targets import resolve
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill_codegen.stage import generate
+from tensormill_frontend.stage import import_model
+from tensormill_optimizer.stage import run_passes
 
 
 def build_here(net, folder, target="cpu", **options):
@@ -34,6 +36,14 @@ def build_here(net, folder, target="cpu", **options):
     return pipeline.report, blobs.path(bundle.sha256)
 
 
+def optimized(model, folder):
+    """The model's graph after the importer and the passes."""
+    blobs = BlobStore(folder)
+    imported = import_model(pb.ImportRequest(model=store_model(model, blobs)), blobs)
+    graph = serial.load(imported.module, blobs)
+    return [graph, *(after for _, after in run_passes(graph))][-1]
+
+
 def bundle_of_graph(graph, folder, target="cpu"):
     """Compile `top` as it is."""
     blobs = BlobStore(folder)
@@ -43,4 +53,6 @@ def bundle_of_graph(graph, folder, target="cpu"):
 
 
 def run_graph(graph, inputs, folder):
-    return tensormill.load(bundle_of_graph(graph, folder)).run(inputs)
+    """On one set of inputs, or on each of a list."""
+    model = tensormill.load(bundle_of_graph(graph, folder))
+    return [*map(model.run, inputs)] if isinstance(inputs, list) else model.run(inputs)

@@ -3,6 +3,9 @@
 import math
 
 import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+from onnx import TensorProto
 
 from support import Net, f32, i64
 
@@ -13,22 +16,26 @@ MAX_ELEMENTS = 60_000
 class Grower:
     """Each `add_` method puts a node or a few on top of `x`. ONNX Runtime vetoes invalid ones."""
 
-    def __init__(self, seed):
-        self.net = Net(opset=19, seed=seed)
+    def __init__(self, seed, choose=None):
+        """`choose(n)` decides the structure, with a number below `n`. The seed gives the data."""
+        self.net = Net(opset=22, seed=seed)
         self.rng, self.op = self.net.rng, self.net.op
+        self.choose = choose or (lambda count: int(self.rng.integers(count)))
         self.pool = [self.net.random(*self.shape(self.pick(2, 3, 4, 4, 4, 5)))]
 
     def pick(self, *choices):
-        return choices[self.rng.integers(len(choices))]
+        return choices[self.choose(len(choices))]
 
     def between(self, low, high, count=None):
-        return self.rng.integers(low, high + 1, count).tolist()
+        if count is None:
+            return low + self.choose(high - low + 1)
+        return [self.between(low, high) for _ in range(count)]
 
     def shape(self, rank):
-        while True:
-            shape = [self.pick(1, 1, 2, 3), *(self.pick(*SIZES) for _ in range(rank - 1))]
-            if math.prod(shape) < MAX_ELEMENTS / 4:
-                return shape
+        shape = [self.pick(1, 1, 2, 3)]
+        while len(shape) < rank:
+            shape.append(self.pick(*(n for n in SIZES if n * math.prod(shape) < MAX_ELEMENTS / 4)))
+        return shape
 
     def axis(self, x):
         return self.between(0, len(x.shape) - 1)
@@ -205,11 +212,69 @@ class Grower:
             "Resize", x, None, scales, mode=mode, coordinate_transformation_mode=transform
         )
 
+    def add_integers(self, x):
+        """Sums of small integers are exact, so a narrow type must wrap round the same way."""
+        dtype = self.pick(np.int8, np.uint8, np.int16, np.int32, np.int64, np.uint32, np.uint64)
+        a, b = (
+            self.net.input(self.rng.integers(1, 120, s).astype(dtype))
+            for s in (x.shape, x.shape[-1:])
+        )
+        kind = self.pick("Add", "Sub", "Mul", "Div", "Mod", "BitwiseXor", "Max")
+        small = self.op("BitwiseAnd", self.op(kind, a, b), np.array(7, dtype))
+        return self.op("Mul", x, self.op("Cast", small, to=TensorProto.FLOAT))
+
+    def add_double(self, x):
+        wide = self.op("Cast", x, to=TensorProto.DOUBLE)
+        return self.op("Cast", self.op(self.pick("Add", "Mul"), wide, wide), to=TensorProto.FLOAT)
+
+    def add_einsum(self, x):
+        labels = "abcde"[: len(x.shape)]
+        other = [label for label in labels if self.pick(0, 1)]
+        kept = [label for label in labels + "z" if self.pick(0, 1, 1)]
+        weight = self.operand(
+            *(x.shape[labels.index(n)] for n in other), self.pick(1, 3, 8), scale=0.2
+        )
+        result = "".join(self.rng.permutation(kept))
+        return self.op("Einsum", x, weight, equation=f"{labels},{''.join(other)}z->{result}")
+
+    def add_grid_sample(self, x):
+        how = {
+            "mode": self.pick("bilinear", "bicubic", "nearest"),
+            "align_corners": self.pick(0, 1),
+        }
+        padding = self.pick("zeros", "border", "reflection")
+        grid = self.operand(x.shape[0], self.pick(1, 5), self.pick(3, 17), 2)
+        return self.op("GridSample", x, grid, padding_mode=padding, **how)
+
+    def add_roi_align(self, x):
+        corners = f32(self.rng.uniform(-0.2, 1.1, (3, 2, 2)) * x.shape[:1:-1])
+        rois, images = np.sort(corners, 1).reshape(3, 4), i64(self.between(0, x.shape[0] - 1, 3))
+        sizes = {"output_height": self.pick(1, 3), "output_width": self.pick(2, 5)}
+        return self.op(
+            "RoiAlign", x, self.net.input(rois), images, sampling_ratio=self.pick(0, 2), **sizes
+        )
+
+    def add_filtered(self, x):
+        """Through a tensor whose length the data decides, and back to a fixed shape."""
+        axis = self.axis(x)
+        keep = self.rng.random(x.shape[axis]) < 0.6
+        some = self.op("Compress", x, self.net.input(keep), axis=axis)
+        some = self.op("Concat", self.op("Tanh", some), self.pick(some, x), axis=axis)
+        some = self.op(
+            "Slice", some, *i64([[self.pick(0, 1, -2)], [99], [axis], [self.pick(1, 2)]])
+        )
+        # ONNX leaves the mean of nothing undefined.
+        kind = self.pick("ReduceSum", "ReduceMax", "ReduceL2", *["ReduceMean"][: some.array.size])
+        self.op("Neg", some)  # an output of that length
+        return self.op("Add", x, self.op(kind, some, i64([axis])))
+
     def grow(self, steps):
         moves = sorted(name for name in dir(self) if name.startswith("add_"))
         moves += ["add_conv", "add_binary", "add_unary", "add_transpose"] * 2
         net = self.net
-        while steps:
+        for _ in range(5 * steps):
+            if not steps:
+                break
             x = self.pool[-1] if self.rng.random() < 0.7 else self.pick(*self.pool)
             counts = len(net.nodes), len(net.tensors)
             try:
@@ -228,3 +293,12 @@ class Grower:
 
 def random_net(seed, steps=14):
     return Grower(seed).grow(steps)
+
+
+@st.composite
+def nets(draw):
+    """Hypothesis makes the choices, so that it can shrink a graph that fails."""
+    rng = draw(st.randoms(use_true_random=False))
+    net = Grower(draw(st.integers(0, 2**32)), rng.randrange).grow(draw(st.integers(1, 14)))
+    assume(net.nodes)
+    return net

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import helper, numpy_helper
 
 import tensormill
@@ -38,6 +39,12 @@ def make_model(nodes, inputs, outputs, weights=None, opset=17, functions=()):
     domains = sorted({node.domain for node in nodes} - {""})
     opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(d, 1) for d in domains)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions)
+
+
+def parsed(graph, *domains):
+    """A model from the text of its graph, whose outputs need no types."""
+    opsets = ", ".join(['"" : 18', *(f'"{domain}" : 1' for domain in domains)])
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> test {graph}")
 
 
 def run_onnxruntime(model, inputs):

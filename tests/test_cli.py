@@ -97,15 +97,15 @@ def test_targets():
 def test_check_lists_the_nodes_and_keeps_their_names_harmless(tmp_path):
     assert cli("check", DIGITS).returncode == 0
     nodes = [
-        make_node("Det", ["x"], ["t"], "[bold]\x1b[2J"),
-        make_node("Unique", ["t"], ["y"], "u"),
+        make_node("RandomNormalLike", ["x"], ["t"], "[bold]\x1b[2J"),
+        make_node("Multinomial", ["t"], ["y"], "u"),
     ]
     model = make_model(nodes, [describe("x", np.eye(2))], ["y"])
     done = cli("check", saved(model, tmp_path / "model.onnx"))
     assert done.returncode == 2
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [
-        ["Det", r"[bold]\x1b[2J"],
-        ["Unique", "u"],
+        ["RandomNormalLike", r"[bold]\x1b[2J"],
+        ["Multinomial", "u"],
     ]
 
 

@@ -1,6 +1,7 @@
 """Write docs/operators.md, under the checkout or a given folder."""
 
 import inspect
+import json
 import sys
 import textwrap
 from pathlib import Path
@@ -8,34 +9,53 @@ from pathlib import Path
 import onnx
 
 from tensormill.ir.value import OPS, Value
+from tensormill_frontend import control_flow
 from tensormill_frontend.functions import has_body
 from tensormill_frontend.importer import NEWEST_OPSET
-from tensormill_frontend.node import converter_for
-from tensormill_frontend.runtime_operators import OPERATORS
+from tensormill_frontend.microsoft.declaring import SCHEMAS
+from tensormill_frontend.microsoft.quantized import OPERATORS
+from tensormill_frontend.node import HONOURING, converter_for
 
 ROOT = Path(__file__).parent.parent
+RECORD = ROOT / "tests" / "data" / "conformance.json"
 PAGE = """\
 # Operators
 
-`make generate` writes this page from the code.
-
-## ONNX
-
+`make generate` writes this page from the code, and from the results of ONNX's own operator tests.
 Support can depend on [how a node is used](models.md#what-is-refused), so run `tensormill check` on
 the model too.
 
-**Converted directly:**
-{direct}
+## ONNX
 
-**Expanded from their definition in the ONNX standard,** which works if the operators in that
-definition do:
-{expanded}
+Of {total:,} tests on ordinary numeric tensors, {passed:,} pass, and the others are refused by name.
+None gives a wrong result. Where a test gives a size at run time that has no bound, that input is
+made a constant. These counts are the evaluator's. The suite also compiles two tests of each.
 
-**From the domain `com.microsoft`,** as ONNX Runtime's quantizer writes them:
+**Every test passes,** with their number:
+{whole}
+
+**Some or all tests are refused:**
+
+| Operator | Passed | Refused | Why |
+| --- | --- | --- | --- |
+{partial}
+
+**Accepted, with no such test in ONNX:**
+{untested}
+
+**Refused, with no such test:**
+{refused}
+
+## ONNX Runtime's own
+
+These are what its optimizer and its quantizer write, mostly in the domain `com.microsoft`:
 {runtime}
 
-**Refused:**
-{refused}
+## After a length that depends on the data
+
+These [honour that length](models.md#lengths-that-depend-on-the-data). So do the operators that ONNX
+defines by them.
+{honouring}
 
 ## The `top` dialect
 
@@ -54,18 +74,41 @@ def op_row(name: str, op: type[Value]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def listed(names: list[str]) -> str:
+    return textwrap.fill(", ".join(sorted(names, key=str.split)) + ".", 100)
+
+
 def write_operators(out: Path) -> None:
-    groups: dict[str, list[str]] = {"direct": [], "expanded": [], "refused": []}
-    schemas = [s for s in onnx.defs.get_all_schemas() if not s.domain]
-    for schema in sorted(schemas, key=lambda schema: schema.name):
-        direct = schema.name == "If" or converter_for(schema.name, NEWEST_OPSET)
-        groups["direct" if direct else "expanded" if has_body(schema) else "refused"].append(
-            schema.name
-        )
-    groups["runtime"] = sorted(OPERATORS)
-    lists = {key: textwrap.fill(", ".join(names) + ".", 100) for key, names in groups.items()}
-    ops = "\n".join(op_row(name, op) for name, op in OPS.items() if op.operand_fields)
-    (out / "docs" / "operators.md").write_text(PAGE.format(ops=ops, **lists))
+    record = json.loads(RECORD.read_text())
+    passed, reasons = record["passed"], {}
+    for operator, reason in record["refused"].values():
+        reasons.setdefault(operator, []).append(reason)
+    untested, refused, honouring = [], [], list(HONOURING)
+    for schema in onnx.defs.get_all_schemas():
+        converter = converter_for(name := schema.name, NEWEST_OPSET)
+        honouring += [name] * bool(converter and converter.takes_bounded)
+        if not schema.domain and name not in passed | reasons:
+            is_known = converter or has_body(schema) or name in control_flow.CONVERTERS
+            is_random = name == "Bernoulli"  # which expands to an operator that is refused
+            (untested if is_known and not is_random else refused).append(name)
+    rows = (
+        f"| {name} | {passed.get(name, 0)} | {len(why)} | {'; '.join(sorted(set(why)))} |"
+        for name, why in sorted(reasons.items())
+    )
+    page = PAGE.format(
+        total=sum(passed.values()) + len(record["refused"]),
+        passed=sum(passed.values()),
+        whole=listed(
+            [f"{name}\N{NO-BREAK SPACE}{n}" for name, n in passed.items() if name not in reasons]
+        ),
+        partial="\n".join(rows),
+        untested=listed(untested),
+        refused=listed(refused),
+        runtime=listed([*OPERATORS, *(name for _, name in SCHEMAS)]),
+        honouring=listed(honouring),
+        ops="\n".join(op_row(name, op) for name, op in OPS.items() if op.operand_fields),
+    )
+    (out / "docs" / "operators.md").write_text(page)
 
 
 if __name__ == "__main__":

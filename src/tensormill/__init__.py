@@ -8,7 +8,7 @@ from tensormill.client.job import Job
 from tensormill.client.service import Client
 from tensormill.errors import AccuracyError, Error, InputError, MismatchError, UnsupportedError
 from tensormill.runtime.model import Model, load
-from tensormill.tensors import TensorInfo
+from tensormill.tensors import Signature, TensorInfo
 
 __all__ = [
     "AccuracyError",
@@ -19,6 +19,7 @@ __all__ = [
     "Job",
     "MismatchError",
     "Model",
+    "Signature",
     "TensorInfo",
     "UnsupportedError",
     "compile",

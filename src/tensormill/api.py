@@ -19,17 +19,20 @@ from tensormill.pipeline.isolated import Isolated
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Executor
 from tensormill.precision_table import write_table
-from tensormill.sources import store_model
-from tensormill.specs import Inputs, Quantization, Shapes
+from tensormill.sources import as_onnx, store_model
+from tensormill.specs import Quantization, Samples, Shapes
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.versions import require_compiler
 
 if TYPE_CHECKING:
     import onnx
+    import torch
+    from torch.export import ExportedProgram
 
-ModelSource: TypeAlias = "PathLike | onnx.ModelProto"
+ModelSource: TypeAlias = "PathLike | onnx.ModelProto | torch.nn.Module | ExportedProgram"
 T = TypeVar("T")
 
 
@@ -69,7 +72,10 @@ def compile(
     precision: str = "f32",
     *,
     shapes: Shapes | None = None,
-    inputs: Inputs | None = None,
+    example_inputs: Any = None,
+    inputs: Samples | None = None,
+    expected: Samples | None = None,
+    functions: Any = None,
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),
     verify: bool = True,
@@ -78,15 +84,20 @@ def compile(
     _progress: Progress = lambda name, timing: None,
     **quantization: Unpack[Quantization],
 ) -> Build:
-    """Compile an ONNX model, and check the result against ONNX Runtime.
+    """Compile an ONNX or PyTorch model, and check the result against ONNX Runtime.
 
     Args:
-        model: A path, `hf://owner/repo/file` or an `onnx.ModelProto`.
+        model: A path, `hf://owner/repo/file`, an `onnx.ModelProto`, a `torch.nn.Module`, or an
+            `ExportedProgram` or its `.pt2` file.
         target: `cpu` for this processor, or a name that `tensormill targets` lists.
         precision: `f32`, `f16`, `bf16` or `int8`.
-        shapes: Shapes for the inputs that have dynamic axes.
+        shapes: Shapes for the inputs that have dynamic axes. With a list of shapes for an input,
+            the bundle takes each of them.
+        example_inputs: What to trace a module with: a tensor, a tuple or a dict of arguments.
         inputs: Arrays by name, or an `.npz`, to run the comparisons on. Their shapes also fix
             dynamic axes. Without them, the comparisons run on seeded inputs.
+        expected: What the model's own framework gives for `inputs`, to compare with too.
+        functions: ONNX functions that stand in for operators, or the path of a file of them.
         input_names: Tensors to take as inputs, leaving out what computes them.
         output_names: Tensors to give as outputs, in place of the model's own.
         verify: False skips the comparisons and the timing.
@@ -107,6 +118,8 @@ def compile(
     options = {
         "shapes": shapes,
         "inputs": inputs,
+        "expected": expected,
+        "functions": functions,
         "input_names": input_names,
         "output_names": output_names,
         "verify": verify,
@@ -114,41 +127,39 @@ def compile(
         "race": race,
         **quantization,
     }
-    spec = specs.spec_of(options)
-    spec.target, spec.precision = targets.resolve(target, precision).name, precision
-    specs.check_precisions(spec)
+    resolved = targets.resolve(target, precision).name
+    specs.check_precisions(specs.spec_of(options | {"target": resolved, "precision": precision}))
 
     def build(execute: Executor, blobs: BlobStore) -> Build:
-        specs.name_model(spec, store_model(model, blobs))
-        specs.add_files(spec, options, blobs)
+        spec = _spec(source, options | {"target": resolved, "precision": precision}, blobs)
         pipeline = Pipeline(execute, _progress)
         bundle = pipeline.build(Plan(spec, blobs.describe))
         return Build(blobs.path(bundle.sha256), to_dict(pipeline.report))
 
-    return _locally(build)
+    with as_onnx(model, example_inputs, options) as source:
+        return _locally(build)
 
 
-def check(
-    model: ModelSource,
-    target: str,
-    shapes: Shapes,
-    input_names: Sequence[str],
-    output_names: Sequence[str],
-) -> pb.CheckReply:
+def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckReply:
     """Find the unsupported nodes. Every target has a lowering for every op that is imported."""
     require_compiler("check a model", "compile it on a service with --server")
     targets.resolve(target)
-    spec = specs.spec_of(
-        {"shapes": shapes, "input_names": input_names, "output_names": output_names}
-    )
 
     def ask(execute: Executor, blobs: BlobStore) -> pb.CheckReply:
-        specs.name_model(spec, store_model(model, blobs))
-        source = Plan(spec, blobs.describe).importing()
-        request = pb.CheckRequest(model=source.model, options=source.options)
-        return execute(stages.CHECK, request).reply
+        first = Plan(_spec(source, options, blobs), blobs.describe).importing()
+        return execute(
+            stages.CHECK, pb.CheckRequest(model=first.model, options=first.options)
+        ).reply
 
-    return _locally(ask)
+    with as_onnx(model, None, options) as source:
+        return _locally(ask)
+
+
+def _spec(model: object, options: dict[str, Any], blobs: BlobStore) -> JobSpec:
+    spec = specs.spec_of(options)
+    specs.name_model(spec, store_model(model, blobs))
+    specs.add_files(spec, options, blobs)
+    return spec
 
 
 def _locally(work: Callable[[Executor, BlobStore], T]) -> T:

@@ -1,8 +1,11 @@
 """Reading and writing users' files, with clear errors and no partial output."""
 
+import lzma
 import os
 import secrets
 import stat
+import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -21,6 +24,10 @@ PathLike = str | os.PathLike[str]
 ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
+    lzma.LZMAError,
+    struct.error,
+    tokenize.TokenError,  # from the header of an .npy
+    SyntaxError,
     EOFError,
     KeyError,
     OSError,

@@ -7,6 +7,8 @@ MAX_OPS = 1_000_000
 # Functions and branches inside one another.
 MAX_NESTING = 32
 MAX_RANK = 16
+# Sets of input shapes in one bundle.
+MAX_SIGNATURES = 32
 MAX_TENSOR_BYTES = 4 << 30
 # Protobuf's own limit. Larger models keep their weights as external data.
 MAX_ONNX_BYTES = (2 << 30) - 1

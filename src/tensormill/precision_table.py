@@ -16,7 +16,7 @@ BY_THE_SEARCH = "the search found it too sensitive"
 _TITLE = "# tensormill precision table, format"
 _COLUMNS = ("precision", "op", "cosine", "sensitivity", "why")
 # A spreadsheet would run a name that starts so, or turn it into a number or a date.
-_NEEDS_A_GUARD = re.compile(r"""^[-=+@'"#\s\d.]|\s$""")
+_NEEDS_A_GUARD = re.compile(r"""^[-=+@'"#\s\d.]|\s'*$""")
 
 
 def write_table(path: PathLike, report: Mapping[str, Any]) -> None:
@@ -58,7 +58,7 @@ def _unguarded(cell: str) -> str:
 def read_table(path: PathLike) -> dict[str, str]:
     """Precisions by layer. A row with none is left to the search."""
     label = f"the table {str(path)!r}"
-    rows = rows_of(read_text(path, "table"), label)
+    rows = rows_of(read_text(path, "table"), label, "layer")
     for _, cells in rows:
         found = re.match(r"# tensormill precision table\W+format (\d{1,9})", cells[0])
         if found and int(found[1]) > FORMAT_VERSION:

@@ -3,21 +3,28 @@
 import io
 import mmap
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from tensormill import external_data, limits
 from tensormill.errors import Error, InputError, UnsupportedError
 from tensormill.files import PathLike, open_file, refuse_lfs_pointer
+from tensormill.specs import shape_lists
 from tensormill.store.blobs import Sink
 from tensormill.v1.stages_pb2 import SourceModel
 
 _HUB = "hf://"
-_EXPORT = "export the model with torch.onnx.export, and compile that file"
+_EXPORT = (
+    "export the model with torch.onnx.export. The command and the Python client also take a"
+    " .pt2 file from torch.export.save"
+)
 # What other kinds of file start with, what they are, and what to do instead.
 _OTHER_FORMATS = [
     ((b"PK\x03\x04",), "a zip archive, such as a PyTorch checkpoint", _EXPORT),
@@ -29,6 +36,39 @@ _OTHER_FORMATS = [
 ]
 
 
+@contextmanager
+def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
+    """The model, exported if it is PyTorch's. That fills in the options that it decides."""
+    is_file = isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2")
+    if not is_file and not any(
+        kind.__module__.startswith("torch.") for kind in type(model).__mro__
+    ):
+        if example is not None:
+            raise InputError("example_inputs is for a PyTorch model", "give ONNX its `inputs`")
+        yield model
+        return
+    if not all(map(find_spec, ("torch", "onnxscript"))):
+        raise InputError(
+            "a PyTorch model needs the packages torch and onnxscript",
+            "install them, as with `pip install torch onnxscript`",
+        )
+    from tensormill.pytorch.exporting import export
+
+    if is_file:
+        assert isinstance(model, str | os.PathLike)
+        model = _from_hub(str(model))[0] if str(model).startswith(_HUB) else Path(model)
+        with open_file(model, "model") as file:
+            refuse_lfs_pointer(file.read(64), repr(str(model)))
+    with tempfile.TemporaryDirectory() as folder:
+        exported = export(model, example, shape_lists(options.get("shapes") or {}), Path(folder))
+        options["shapes"] = exported.shapes
+        if options.get("inputs") is None and not options.get("input_names"):
+            options["inputs"] = exported.inputs
+            if options.get("expected") is None and not options.get("output_names"):
+                options["expected"] = exported.outputs
+        yield exported.path
+
+
 def store_model(model: object, blobs: Sink) -> SourceModel:
     """`model` is a path, an hf:// address or an `onnx.ModelProto`."""
     if isinstance(model, Message) and model.DESCRIPTOR.name == "ModelProto":
@@ -36,7 +76,7 @@ def store_model(model: object, blobs: Sink) -> SourceModel:
     if not isinstance(model, str | os.PathLike):
         raise UnsupportedError(
             f"cannot compile a {type(model).__name__}",
-            "give the path of an ONNX file, an hf:// address or an onnx.ModelProto",
+            "give a path, an hf:// address, an onnx.ModelProto or a torch.nn.Module",
         )
     path, external = model_files(model)
     with open_file(path, "model") as file:
@@ -51,7 +91,7 @@ def store_model(model: object, blobs: Sink) -> SourceModel:
 def model_name(model: object) -> str:
     """For people."""
     if not isinstance(model, str | os.PathLike):
-        return ""
+        return "" if isinstance(model, Message) else type(model).__name__
     return limits.fitted_name(str(model) if str(model).startswith(_HUB) else Path(model).name)
 
 

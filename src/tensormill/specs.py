@@ -1,5 +1,6 @@
 """Turns the options of `compile` into a `JobSpec`, which is what a build or a job is made from."""
 
+import io
 import math
 import operator
 import os
@@ -7,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypedDict
+
+import numpy as np
 
 from tensormill import limits, targets
 from tensormill.datasets import Dataset, store_dataset
@@ -16,7 +19,7 @@ from tensormill.messages import from_dict
 from tensormill.precision_table import read_table
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
-from tensormill.tensors import Tensors, numeric_arrays
+from tensormill.tensors import Ints, Tensors, numeric_arrays
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.quantization_pb2 import Preprocessing
@@ -24,10 +27,13 @@ from tensormill.v1.quantization_pb2 import Preprocessing
 ENDED = (Job.SUCCEEDED, Job.FAILED, Job.CANCELLED)
 METHODS = ("auto", "minmax", "percentile", "kl", "mse")
 # The fields that name one blob each, beside the model's.
-FILES = ("inputs", "calibration", "validation", "labels", "tokenizer")
+FILES = ("inputs", "calibration", "validation", "labels", "tokenizer", "functions", "expected")
 SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share")
-Shapes = Mapping[str, Sequence[int]]
+# For each input a shape, or one for each signature.
+Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 Inputs = PathLike | Mapping[str, Any]
+# Or one for each signature.
+Samples = Inputs | list[Any]
 
 
 class Quantization(TypedDict, total=False):
@@ -53,7 +59,7 @@ class Quantization(TypedDict, total=False):
 OPTIONS = [
     name
     for name in JobSpec.DESCRIPTOR.fields_by_name
-    if name not in ("model", "external_data", "file_names")
+    if name not in ("model", "external_data", "file_names", "more_shapes")
 ]
 
 
@@ -96,10 +102,16 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
     for role in FILES:
         if (given := options.get(role)) is None:
             continue
-        if role == "inputs":
-            spec.inputs = put_arrays(blobs, input_arrays(given)).sha256
+        if role in ("inputs", "expected"):
+            each = given if isinstance(given, list) else [given]
+            if isinstance(given, list) and len(given) != 1 + len(spec.more_shapes):
+                raise InputError(f"{role} is a list of {len(given)}", "give one for each signature")
+            for holder, arrays in zip([spec, *spec.more_shapes], each):
+                setattr(holder, role, put_arrays(blobs, input_arrays(arrays)).sha256)
             continue
-        if role in ("calibration", "validation"):
+        if role == "functions" and not isinstance(given, str | os.PathLike):
+            spec.functions = blobs.put(io.BytesIO(_holding(given))).sha256
+        elif role in ("calibration", "validation"):
             setattr(spec, role, store_dataset(role, given, blobs))
         else:
             with open_file(given, role) as file:
@@ -108,9 +120,25 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
         spec.file_names[role] = limits.fitted_name(name)
 
 
+def _holding(functions: Any) -> bytes:
+    """An ONNX file with only these functions, which may be ONNX Script's."""
+    import onnx
+
+    listed = functions if isinstance(functions, list | tuple) else [functions]
+    protos = [f.to_function_proto() if hasattr(f, "to_function_proto") else f for f in listed]
+    if not protos or not all(isinstance(proto, onnx.FunctionProto) for proto in protos):
+        raise InputError("functions must be ONNX functions", "give a path, or onnx.FunctionProto")
+    return onnx.ModelProto(functions=protos).SerializeToString(deterministic=True)
+
+
 def name_model(spec: JobSpec, model: pb.SourceModel) -> None:
     spec.model = model.onnx.sha256
     spec.external_data.update({name: blob.sha256 for name, blob in model.external_data.items()})
+
+
+def signatures(spec: JobSpec) -> list[Mapping[str, pb.Shape]]:
+    """The shapes of each."""
+    return [spec.shapes, *(more.shapes for more in spec.more_shapes)]
 
 
 def check_values(spec: JobSpec) -> None:
@@ -151,20 +179,37 @@ def input_arrays(inputs: Inputs) -> Tensors:
     return numeric_arrays(read_npz(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
 
 
-def _add_shapes(spec: JobSpec, shapes: Shapes) -> None:
+def shape_lists(shapes: Shapes) -> dict[str, list[Ints]]:
+    """Each input's shapes. Inputs that have several all have equally many."""
     if not isinstance(shapes, Mapping):
         raise InputError("shapes must map input names to shapes", "write {'input': (1, 128)}")
-    for name, shape in shapes.items():
+    found = {}
+    for name, given in shapes.items():
         try:
-            dims = [operator.index(size) for size in shape]
-            if min(dims, default=0) < 0:
+            items: list[Any] = list(given)
+            several = items if items and np.ndim(items[0]) else [items]
+            found[text("an input", name)] = [tuple(map(operator.index, each)) for each in several]
+            if not all(0 <= size < 2**63 for shape in found[name] for size in shape):
                 raise ValueError
-            spec.shapes[name].CopyFrom(pb.Shape(dims=dims))
         except (TypeError, ValueError):
             raise InputError(
-                f"the shape of {name!r} is {shape!r}",
-                "give a size of 0 or more for each axis, such as (1, 128)",
+                f"the shape of {name!r} is {given!r}",
+                "give a size of 0 or more for each axis, such as (1, 128), or a list of shapes",
             ) from None
+    if len(counts := {len(each) for each in found.values()} - {1}) > 1:
+        raise InputError(
+            f"the inputs are given {' and '.join(map(str, sorted(counts)))} shapes",
+            "give each input one shape, or as many as the others: they go together in order",
+        )
+    return found
+
+
+def _add_shapes(spec: JobSpec, shapes: Shapes) -> None:
+    lists = shape_lists(shapes)
+    for number in range(max(map(len, lists.values()), default=0)):
+        signature = spec.more_shapes.add().shapes if number else spec.shapes
+        for name, each in lists.items():
+            signature[name].CopyFrom(pb.Shape(dims=each[number % len(each)]))
 
 
 def _names(option: str, names: Sequence[str]) -> list[str]:

@@ -49,6 +49,20 @@ class TensorInfo:
     name: str
     dtype: DType
     shape: Ints
+    # For an output: the axis whose length depends on the data. `shape` has its greatest length.
+    bounded_axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One set of shapes that a model takes, and those that it then gives."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+def format_shapes(shapes: Iterable[tuple[str, Iterable[int]]]) -> str:
+    return " ".join(f"{name}={format_shape(shape)}" for name, shape in shapes)
 
 
 def fit_inputs(given: Mapping[str, object], wanted: Sequence[TensorInfo]) -> Tensors:

@@ -48,20 +48,27 @@ def comparable(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def rows_of(text: str, label: str) -> Rows:
-    """The line number and the cells of each row that has any. The delimiter is found out."""
+def rows_of(text: str, label: str, column: str = "") -> Rows:
+    """The line number and the cells of each row that has any.
+
+    The delimiter is found out, and first of all from a header that has this column.
+    """
     lines = text.split("\n")
     if lines[0].strip('"').lower().startswith("sep="):  # as Excel may write
         lines[0] = ""
     head = [line[:4096] for line in lines[:_SNIFFED_LINES] if line.strip(_DELIMITERS + " ")]
 
-    def support(delimiter: str) -> tuple[int, bool]:
+    def support(delimiter: str) -> tuple[bool, int, bool]:
         """How many lines agree on a number of cells. A comma is the likeliest to be mere text."""
-        widths = [len(next(csv.reader([line], delimiter=delimiter))) for line in head]
-        return max((widths.count(n) for n in widths if n > 1), default=0), delimiter != ","
+        split = [next(csv.reader([line], delimiter=delimiter)) for line in head]
+        widths = [len(cells) for cells in split if len(cells) > 1]
+        named = any(
+            cell.strip().lower() == column for cells in split[:3] if column for cell in cells
+        )
+        return named, max(map(widths.count, widths), default=0), delimiter != ","
 
     delimiter, first = max(_DELIMITERS, key=support), "".join(head[:1])
-    if not support(delimiter)[0]:
+    if not support(delimiter)[1]:
         delimiter = ","
     # In tab-separated sentences a quotation mark is just that, unless the first row has them too.
     quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL

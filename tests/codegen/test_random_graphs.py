@@ -1,12 +1,26 @@
 import platform
 
+import onnx.printer
+from hypothesis import given, note, settings
+
 import tensormill
-from random_graphs import random_net
+from random_graphs import nets, random_net
 from support import verdicts
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("--graphs")))
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--graphs")))
+
+
+def test_graphs_that_hypothesis_draws_agree_at_every_stage(request):
+    @settings(max_examples=request.config.getoption("--graphs"))
+    @given(nets())
+    def agree(net):
+        note(onnx.printer.to_text(net.model().graph)[-3000:])
+        net.check(tolerance=2e-4)
+
+    agree()
 
 
 def test_the_binary_agrees_with_onnxruntime(seed):

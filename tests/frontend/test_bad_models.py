@@ -102,28 +102,32 @@ def test_check_lists_every_unsupported_node_that_matters(shape):
     nodes = [
         make_node("Magic", ["x"], ["a"], "first", domain="vendor"),
         make_node("Relu", ["a"], ["b"]),
-        make_node("Det", ["b"], ["c"], "second"),
-        make_node("Unique", ["x"], ["d"], "third"),
-        make_node("Det", ["x"], ["dead"]),
+        make_node("RandomNormalLike", ["b"], ["c"], "second"),
+        make_node("Multinomial", ["x"], ["d"], "third"),
+        make_node("RandomNormalLike", ["x"], ["dead"]),
         make_node("Add", ["c", "d"], ["y"]),
     ]
     model = make_model(nodes, [describe("x", X, shape)], ["y"])
-    found = [(node.name, node.op) for node in api.check(model, "cpu", {}, (), ()).unsupported]
-    assert found == [("first", "vendor.Magic"), ("second", "Det"), ("third", "Unique")]
+    found = [(node.name, node.op) for node in api.check(model, "cpu", {}).unsupported]
+    assert found == [
+        ("first", "vendor.Magic"),
+        ("second", "RandomNormalLike"),
+        ("third", "Multinomial"),
+    ]
     assert "3 nodes cannot be compiled" in refusal(model, UnsupportedError)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 3), ("n", "m", "m")])
 def test_check_sees_how_nodes_after_a_refused_one_are_used(shape):
     nodes = [
-        make_node("Det", ["x"], ["a"]),
-        make_node("NonZero", ["a"], ["b"]),
+        make_node("RandomNormalLike", ["x"], ["a"]),
+        make_node("Relu", ["a"], ["b"], leak=0.1),
         make_node("Neg", ["b"], ["y"]),
     ]
-    reply = api.check(make_model(nodes, [describe("x", X, shape)], ["y"]), "cpu", {}, (), ())
+    reply = api.check(make_model(nodes, [describe("x", X, shape)], ["y"]), "cpu", {})
     assert ([node.op for node in reply.unsupported], reply.checked_by_name) == (
-        ["Det", "NonZero"],
-        1,
+        ["RandomNormalLike", "Relu"],
+        0,
     )
 
 
@@ -180,7 +184,7 @@ def test_random_damage_is_never_our_failure(tmp_path):
         )
         (tmp_path / "model.onnx").write_bytes(damaged)
         try:
-            api.check(tmp_path / "model.onnx", "cpu", {}, (), ())
+            api.check(tmp_path / "model.onnx", "cpu", {})
         except InputError:
             refused += 1
     assert refused > 30

@@ -1,76 +1,137 @@
-"""ONNX's own operator tests, through the importer, the optimizer and the evaluator."""
+"""ONNX's own operator tests. All go through the evaluator, and each operator's through binaries.
 
+`tests/data/conformance.json` lists every refusal, and the docs' table of operators comes from it.
+After a change in coverage, record it again with `--record`.
+"""
+
+import json
 import warnings
+from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+from compiling import optimized, run_graph
+from support import ROOT
 from tensormill import UnsupportedError
+from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
-from tensormill.sources import store_model
-from tensormill.store.blobs import BlobStore
-from tensormill_frontend.importer import Importer
-from tensormill_frontend.reading import read_model
-from tensormill_optimizer.stage import run_passes
+from tensormill.ir.graph import Graph, rebuilt
 
-AT_LEAST = 1650
+RECORD = ROOT / "tests" / "data" / "conformance.json"
 RANDOM = ("bernoulli", "training_dropout", "random")
-# It counts the overhang of ceil_mode as padding, which the specification and ONNX Runtime do not.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+COMPILED_FOR_EACH_OPERATOR, CASES_IN_A_BINARY = 2, 100
+
+
+@dataclass
+class Case:
+    name: str
+    operator: str
+    inputs: dict
+    expected: dict
+    rtol: float
+    graph: Graph | None = None
+    refusal: str = ""
 
 
 def named_arrays(infos, values):
     arrays = [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
-    if all(isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "biuf" for a in arrays):
-        return {info.name: np.asarray(array) for info, array in zip(infos, arrays)}
+    plain = (isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "biuf" for a in arrays)
+    if all(plain) and all(info.type.HasField("tensor_type") for info in infos):
+        named = {info.name: np.asarray(array) for info, array in zip(infos, arrays)}
+        return named if all(array.dtype.isbuiltin == 1 for array in named.values()) else None
     return None
 
 
-def imported(model, inputs, blobs):
-    """With its inputs given at run time if it can be, and else with them as constants."""
-    for _ in range(2):
-        graph = Importer(*read_model(store_model(model, blobs), blobs)).run()
-        if graph:
-            return graph
-        model.graph.initializer.extend(numpy_helper.from_array(a, n) for n, a in inputs.items())
-    return None
+def attempt(case, model, folder):
+    """With its inputs given at run time if it can be, and else with the integers as constants."""
+    for kinds in "", "biu", "biuf":
+        fixed = {
+            name: case.inputs.pop(name)
+            for name, x in [*case.inputs.items()]
+            if x.dtype.kind in kinds
+        }
+        model.graph.initializer.extend(
+            numpy_helper.from_array(x, name) for name, x in fixed.items()
+        )
+        try:
+            case.graph = optimized(model, folder)
+            return
+        except UnsupportedError as error:
+            case.refusal = str(error).splitlines()[0].rpartition("): ")[2].partition(". ")[0]
 
 
-def test_every_case_passes_or_is_refused(tmp_path):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    blobs, passed, wrong = BlobStore(tmp_path), 0, []
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("blobs")
+
+
+@pytest.fixture(scope="module")
+def cases(folder):
+    with warnings.catch_warnings(action="ignore"):
+        tests = sorted(load_model_tests(kind="node"), key=lambda test: test.name)
+    found = []
+    last_nodes = {test.name: test.model.graph.node[-1] for test in tests}
+    for test in tests:
+        graph, (given, wanted) = test.model.graph, test.data_sets[0]
+        inputs, expected = named_arrays(graph.input, given), named_arrays(graph.output, wanted)
+        foreign = any(node.domain for node in graph.node) or any(w in test.name for w in RANDOM)
+        if inputs is not None and expected is not None and not foreign:
+            node = last_nodes.get(test.name.partition("_expanded")[0], graph.node[-1])
+            operator = node.op_type + "'s expansion" * bool(node.domain)
+            found.append(Case(test.name, operator, inputs, expected, test.rtol))
+            attempt(found[-1], test.model, folder)
+    return found
+
+
+def disagreements(case, outputs):
+    for name, expected in case.expected.items():
+        actual = outputs[name]
+        agrees = (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        if agrees and expected.dtype.kind == "f":
+            scale = min(float(np.abs(expected[np.isfinite(expected)]).max(initial=1)), 1e3)
+            limits = (4e-3, 1e-3) if expected.dtype == np.float16 else (case.rtol, 1e-6 * scale)
+            agrees = np.allclose(
+                actual.astype(float), expected.astype(float), *limits, equal_nan=True
+            )
+        elif agrees:
+            agrees = np.array_equal(actual, expected)
+        if not agrees:
+            yield case.name
+
+
+def test_every_case_passes_or_is_refused_as_recorded(cases, request):
+    accepted = [case for case in cases if case.graph]
+    assert [n for c in accepted for n in disagreements(c, evaluate(c.graph, c.inputs))] == []
+    record = {
+        "passed": dict(sorted(Counter(case.operator for case in accepted).items())),
+        "refused": {c.name: [c.operator, c.refusal] for c in cases if not c.graph},
+    }
+    if request.config.getoption("--record"):
+        RECORD.write_text(json.dumps(record, indent=0) + "\n")
+    assert record == json.loads(RECORD.read_text())
+
+
+def test_each_operators_cases_pass_as_binaries(cases, folder):
+    by_operator = {}
     for case in cases:
-        given, wanted = case.data_sets[0]
-        inputs = named_arrays(case.model.graph.input, given)
-        expected = named_arrays(case.model.graph.output, wanted)
-        if inputs is None or expected is None or any(w in case.name for w in (*RANDOM, DISPUTED)):
-            continue
-        try:
-            graph = imported(case.model, inputs, blobs)
-        except UnsupportedError:
-            continue
-        if graph is None:
-            continue
-        *_, (_, graph) = [("", graph), *run_passes(graph)]
-        try:
-            for name, array in evaluate(graph, inputs).items():
-                assert_agrees(array, expected[name], case.rtol)
-            passed += 1
-        except AssertionError:
-            wrong.append(case.name)
-    assert wrong == []
-    assert passed >= AT_LEAST
-
-
-def assert_agrees(actual, expected, rtol):
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    if expected.dtype.kind != "f":
-        assert np.array_equal(actual, expected)
-        return
-    scale = min(float(np.abs(expected[np.isfinite(expected)]).max(initial=1)), 1e3)
-    tolerances = (4e-3, 1e-3) if expected.dtype == np.float16 else (rtol, 1e-6 * scale)
-    assert np.allclose(actual.astype(float), expected.astype(float), *tolerances, equal_nan=True)
+        if case.graph and "_expanded" not in case.name:
+            by_operator.setdefault(case.operator, []).append(case)
+    spread = (each[:: -(-len(each) // COMPILED_FOR_EACH_OPERATOR)] for each in by_operator.values())
+    chosen, wrong = [case for each in spread for case in each], []
+    for start in range(0, len(chosen), CASES_IN_A_BINARY):
+        batch, inputs, arrays, outputs = chosen[start : start + CASES_IN_A_BINARY], [], {}, {}
+        for case in batch:
+            renamed = {x: top.Input(f"{case.name}/{x.name}", x.declared) for x in case.graph.inputs}
+            graph = case.graph.map(lambda x, ops, new=renamed: new.get(x) or rebuilt(x, ops))
+            inputs += renamed.values()
+            arrays |= {new.name: case.inputs[x.name] for x, new in renamed.items()}
+            outputs |= {f"{case.name}/{name}": x for name, x in graph.outputs.items()}
+        results = run_graph(Graph(inputs, outputs), arrays, folder)
+        for case in batch:
+            wrong += disagreements(case, {n: results[f"{case.name}/{n}"] for n in case.expected})
+    assert len(chosen) > 300 and wrong == []

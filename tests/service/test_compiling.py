@@ -11,7 +11,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 import tensormill
 from cluster import cached, disputed_net, new_net
-from support import DIGITS, ROOT, Net, cli, loaded, saved, verdicts
+from support import DIGITS, ROOT, Net, cli, loaded, parsed, saved, verdicts
 from tensormill.v1 import jobs_pb2 as pb
 
 V3, ARM = "cpu:x86-64-v3", "cpu:aarch64"
@@ -280,3 +280,25 @@ def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tm
     parts["calibration"] = ("mine.zip", b"PK cut short")
     with pytest.raises(tensormill.InputError, match=r"calibration data 'mine\.zip' cannot be read"):
         service.client.job(service.http.post("/v1/jobs", files=parts).json()["id"]).wait()
+
+
+def test_a_module_with_several_shapes_is_exported_here_and_checked_there(service):
+    import torch
+
+    module, x = torch.nn.Linear(4, 3), torch.ones(5, 4)
+    job = service.client.submit(module, example_inputs=x, shapes={"input": [(2, 4), (5, 4)]})
+    assert verdicts(job.wait()) == ["passed"] * 4
+    np.testing.assert_allclose(job.run({"input": x})["output"], module(x).detach(), atol=1e-6)
+    assert "input=2x4,5x4" in service.http.get(f"/jobs/{job.id}").text
+    assert "Time by signature" in service.http.get(f"/jobs/{job.id}/speed").text
+    again = job.rerun(shapes={"input": (3, 4)}, inputs={"input": x[:3]}).wait()
+    assert (verdicts(again), again.report["signatures"]) == (["passed"] * 3, [])
+
+
+def test_a_form_can_supply_an_operator(service):
+    model = parsed("(float[3] x) => (y) { y = ours.Twice(x) }", "ours").SerializeToString()
+    function = b'<domain: "ours", opset_import: ["" : 18]> Twice(x) => (y) { y = Add(x, x) }'
+    job = finished(
+        service, service.http.post("/v1/jobs", files={"model": model, "functions": function})
+    )
+    assert service.client.job(job["id"]).run({"x": np.ones(3, np.float32)})["y"].tolist() == [2] * 3

@@ -19,7 +19,7 @@ from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples
 from tensormill.tensors import Array, dtype_named
 from tensormill.timing import repeat
-from tensormill.v1.bundle_pb2 import Layer, StridedTensor
+from tensormill.v1.bundle_pb2 import Layer, Manifest, StridedTensor
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
 from tensormill.versions import has_peer
@@ -34,7 +34,7 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     reply = EvaluateReply(ran_on="hardware", device=host.name(), can_race=has_peer())
     try:
         if request.HasField("sample"):
-            _check(reply, model, bundle.manifest.signatures[0].layers, request.sample, blobs)
+            _check(reply, model, bundle.manifest, request.sample, blobs)
         if request.examples.chunks and reply.comparison.verdict != compare.FAILED:
             examples = read_examples(blobs, request.examples)
             reply.accuracy.CopyFrom(score((each, model.run(each.inputs)) for each in examples))
@@ -45,9 +45,10 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
 
 
 def _check(
-    reply: EvaluateReply, model: Model, layers: Sequence[Layer], sample: Sample, blobs: BlobStore
+    reply: EvaluateReply, model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore
 ) -> None:
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
+    layers = manifest.signatures[model._choose(inputs)].layers
     trace = _Trace(layers, sample, blobs)
     outputs = model._profile(inputs, trace.observe)[0]
     comparison = compare.compare(

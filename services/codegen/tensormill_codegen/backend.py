@@ -1,6 +1,6 @@
 """What the codegen stage asks of a target's back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensormill.ir.graph import Graph
@@ -14,12 +14,13 @@ from tensormill.v1.stages_pb2 import CodegenOptions
 class Compiled:
     partition: Partition
     members: dict[str, Content]
-    layers: list[Layer]
-    arena_bytes: int
+    # These two have an item for each signature.
+    layers: list[list[Layer]]
+    arena_bytes: list[int]
     constants_bytes: int
     # For each lowering step in order: its name, a file suffix, and its result as text.
     listings: list[tuple[str, str, str]]
 
 
-# The graph has been optimized, so no op in it has an empty operand or result.
-Backend = Callable[[Graph, Target, CodegenOptions], Compiled]
+# It takes a graph for each signature. They are optimized, so no op has an empty operand or result.
+Backend = Callable[[Sequence[Graph], Target, CodegenOptions], Compiled]

@@ -4,7 +4,8 @@ import pkgutil
 
 from tensormill import targets
 from tensormill.checks.input_ranges import input_specs
-from tensormill.ir import serial, work
+from tensormill.ir import serial, top, work
+from tensormill.ir.value import Value
 from tensormill.runtime.bundle import write_bundle
 from tensormill.store.blobs import BlobStore
 from tensormill.v1.bundle_pb2 import Manifest, Signature, TensorSpec
@@ -16,29 +17,41 @@ from tensormill_codegen.backend import Backend
 def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
     target = targets.resolve(request.target, request.precision)
     backend: Backend = pkgutil.resolve_name(targets.family_of(target).backend)
-    graph = serial.load(request.modules[-1].module, blobs)
-    compiled = backend(graph, target, request.options)
+    last = {entry.signature: entry.module for entry in request.modules}
+    graphs = [serial.load(module, blobs) for module in last.values()]
+    compiled = backend(graphs, target, request.options)
 
-    outputs = graph.outputs.items()
-    signature = Signature(
-        inputs=input_specs(graph),
-        outputs=[TensorSpec(name=name, dtype=x.dtype.name, shape=x.shape) for name, x in outputs],
-        layers=compiled.layers,
-        arena_bytes=compiled.arena_bytes,
-        constants_bytes=compiled.constants_bytes,
-        int8_mac_fraction=work.int8_fraction(graph),
-    )
+    signatures = [
+        Signature(
+            inputs=input_specs(graph),
+            outputs=[_output(*item) for item in graph.outputs.items()],
+            layers=layers,
+            arena_bytes=arena_bytes,
+            constants_bytes=compiled.constants_bytes,
+            int8_mac_fraction=work.int8_fraction(graph),
+        )
+        for graph, layers, arena_bytes in zip(graphs, compiled.layers, compiled.arena_bytes)
+    ]
     manifest = Manifest(
         target=target.name,
         precision=request.precision,
-        signatures=[signature],
+        signatures=signatures,
         partitions=[compiled.partition],
         toolchain=toolchain(),
     )
     members = dict(compiled.members)
-    earlier = [(entry.stage, "mlir", serial.to_text(entry.module)) for entry in request.modules]
+    texts: dict[str, str] = {}
+    for entry in request.modules:
+        heading = f"// signature {entry.signature}\n" * (len(graphs) > 1)
+        texts[entry.stage] = texts.get(entry.stage, "") + heading + serial.to_text(entry.module)
+    earlier = [(stage, "mlir", text) for stage, text in texts.items()]
     for stage, suffix, text in earlier + compiled.listings:
         listing = manifest.listings.add(stage=stage, member=f"stages/{stage}.{suffix}")
         members[listing.member] = text.encode()
     bundle = blobs.write(lambda file: write_bundle(file, manifest, members))
     return CodegenReply(bundle=bundle, manifest=manifest)
+
+
+def _output(name: str, x: Value) -> TensorSpec:
+    axis = x.axis if isinstance(x, top.Trim) else None
+    return TensorSpec(name=name, dtype=x.dtype.name, shape=x.shape, bounded_axis=axis)

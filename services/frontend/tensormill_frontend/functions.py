@@ -6,7 +6,9 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from tensormill.ir import top
 from tensormill.ir.value import Value
+from tensormill_frontend.bounded import Bounded
 from tensormill_frontend.structure import subgraphs
 
 
@@ -35,9 +37,11 @@ def standard_body(
 
 
 def type_proto(value: object) -> onnx.TypeProto:
-    if not isinstance(value, Value):
+    if not isinstance(value, Value | Bounded):
         return onnx.TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    open_axis = value.axis if isinstance(value, Bounded | top.Trim) else None
+    shape = [None if axis == open_axis else size for axis, size in enumerate(value.shape)]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
 def specialized(function: onnx.FunctionProto, call: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -9,17 +9,21 @@ from typing import Any
 
 import onnx
 
-import tensormill_frontend.operators  # noqa: F401 (registers the converters)
+import tensormill_frontend.honouring
+import tensormill_frontend.operators  # noqa: F401 (these register the converters)
 from tensormill import limits
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
 from tensormill.ir.graph import Graph, label
 from tensormill.ir.value import EvaluationError, Source, TensorType, Value, require
-from tensormill.tensors import F32, Array, DType
 from tensormill.v1.stages_pb2 import UnsupportedNode
-from tensormill_frontend import functions, runtime_operators, structure
-from tensormill_frontend.node import Converter, Node, converter_for
+from tensormill_frontend import control_flow, functions, structure
+from tensormill_frontend.bounded import Bounded, values_in
+from tensormill_frontend.converting import Converting, guarded
+from tensormill_frontend.intervals import Intervals
+from tensormill_frontend.microsoft import quantized
+from tensormill_frontend.microsoft.declaring import SCHEMAS
+from tensormill_frontend.node import Node, converter_for
 from tensormill_frontend.operators.creation import densify
 from tensormill_frontend.reading import Weights, dtype_of
 from tensormill_frontend.shapes import real_inputs, static_shape
@@ -31,16 +35,24 @@ _UNKNOWN = object()
 # How a converter trips over operands or attributes of the wrong rank, length or kind.
 _MALFORMED = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
 _AGAIN = "check the input shapes; if they are right, export the model again"
+_SUPPLY = "An ONNX function can stand in for it, with --functions"
 
 
 @dataclass(frozen=True)
 class Scope:
     opset: int
-    # A tensor is a `Value`, a list of them, `_UNKNOWN`, or a function that reads a weight.
+    # A tensor is a `Value`, a `Bounded`, a list of them, None for an empty optional, `_UNKNOWN`,
+    # or a function that reads a weight.
     tensors: ChainMap[str, Any]
     # From a tensor's name here to its name in reports. None inside a standard operator's
     # definition, which counts as one node.
     report_name: Callable[[str], str] | None = text
+    # Where the data decides whether these nodes run: a scalar that says if they do.
+    active: Value | None = None
+
+
+class _Unknown(Exception):
+    """A node reads a tensor that is `_UNKNOWN`."""
 
 
 @dataclass
@@ -55,11 +67,9 @@ class Importer:
 
     def __post_init__(self) -> None:
         self._functions = structure.local_functions(self.model)
-        self._known: dict[Value, Array] = {}
-        # For each half-precision value, the float32 value that computations use for it.
-        self._wide: dict[Value, Value] = {}
+        self._facts, self._converting = Intervals(), Converting()
         self._names: set[str] = set()
-        self._ops = 0
+        self._ops = self._unrolled = 0
 
     def run(self) -> Graph | None:
         """None if a node is unsupported, or an input's shape is not fixed."""
@@ -76,17 +86,24 @@ class Importer:
                 raise InputError(f"two inputs are named {info.name!r}", "rename one of them")
             scope.tensors[info.name] = self._guarded(info.name, "input", partial(_input, info))
             self._names.add(info.name)
-        outputs = dict(zip((info.name for info in graph.output), self._graph(graph, scope)))
+        names = [info.name for info in graph.output]
+        outputs = dict(zip(names, self._nodes(graph.node, names, self._with_weights(graph, scope))))
         for name, value in outputs.items():
-            if isinstance(value, list):
-                self._refuse(name, "output", "an output that is a sequence is not supported")
+            if isinstance(value, Bounded):
+                outputs[name] = top.Trim(value.padded, value.length, value.axis)
+                label(outputs[name], Source(name, "output", exact=False))
+            elif value is None or isinstance(value, list):
+                kind = "a sequence" if value is not None else "an empty optional"
+                self._refuse(name, "output", f"an output that is {kind} is not supported")
         inputs = [scope.tensors[info.name] for info in infos]
         if self.unsupported or any(x is _UNKNOWN for x in (*inputs, *outputs.values())):
             return None
         return Graph(inputs, outputs)
 
     def _refuse(self, name: str, op: str, reason: str) -> None:
-        self.unsupported.append(UnsupportedNode(name=text(name), op=text(op), reason=reason))
+        node = UnsupportedNode(name=text(name), op=text(op), reason=reason)
+        if not self._unrolled or node not in self.unsupported:  # a loop's body comes round again
+            self.unsupported.append(node)
 
     def _guarded(self, name: str, op: str, make: Callable[[], Any]) -> Any:
         try:
@@ -95,13 +112,13 @@ class Importer:
             self._refuse(name, op, str(error))
             return _UNKNOWN
 
-    def _graph(self, graph: onnx.GraphProto, outer: Scope) -> list[Any]:
+    def _with_weights(self, graph: onnx.GraphProto, outer: Scope) -> Scope:
         scope = replace(outer, tensors=outer.tensors.new_child())
         for tensor in graph.initializer:
             scope.tensors[tensor.name] = cache(partial(self._weight, tensor, scope))
         for sparse in graph.sparse_initializer:
             scope.tensors[sparse.values.name] = cache(partial(densify, sparse, self.weights))
-        return self._nodes(graph.node, [info.name for info in graph.output], scope)
+        return scope
 
     def _weight(self, tensor: onnx.TensorProto, scope: Scope) -> Value:
         weight = self.weights.constant(tensor)
@@ -123,8 +140,7 @@ class Importer:
 
     def _reported_node(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
         """Convert a node of the user's, and blame it for what goes wrong."""
-        op = text(node.op_type)
-        op = f"{text(node.domain)}.{op}" if domain_of(node) else op
+        op = structure.full_op(node)
         try:
             results = self._node(node, scope)
         except UnsupportedError as error:
@@ -142,9 +158,8 @@ class Importer:
                 "use shorter sequences, or compile it in parts",
             )
         for name, result in zip(node.output, results):
-            for value in result if isinstance(result, list) else [result]:
-                if name and isinstance(value, Value):
-                    self._label(value, name, op, scope, exact=value is result)
+            for value in values_in(result) if name else ():
+                self._label(value, name, op, scope, exact=value is result)
         return [self._stand_in(n) if r is _UNKNOWN else r for n, r in zip(node.output, results)]
 
     def _label(self, value: Value, name: str, op: str, scope: Scope, exact: bool = True) -> None:
@@ -153,8 +168,8 @@ class Importer:
         name = scope.report_name(name)
         source = Source(name, op, exact and name not in self._names)
         self._names.add(name)
-        if value in self._wide and self._wide[value].source is None and value.operands:
-            self._ops += label(self._wide[value], source)
+        if (wide := self._converting.wide.get(value)) and wide.source is None and value.operands:
+            self._ops += label(wide, source)
             source = replace(source, exact=False)
         self._ops += label(value, source)
 
@@ -167,25 +182,49 @@ class Importer:
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
         if function := self._functions.get(structure.function_key(proto)):
             return self._call(function, proto, scope, _inner_names(function, proto, scope))
-        if function := runtime_operators.body(proto):
+        if function := quantized.body(proto):
             return self._call(function, proto, scope, None)
         schema = _schema(proto, scope.opset)
-        node = Node(proto, schema, scope.opset, self.weights, self._known)
+        node = Node(proto, schema, scope.opset, self.weights, self._facts)
         inputs = [_look_up(name, scope) if name else None for name in proto.input]
-        if proto.op_type == "If":
-            return self._branch(node, inputs[0], scope)
-        converter = converter_for(proto.op_type, scope.opset)
-        if not converter and not functions.has_body(schema):
-            raise UnsupportedError("this operator is not supported")
-        if any(value is _UNKNOWN for value in inputs):
-            self.checked_by_name += 1
-            return [_UNKNOWN] * len(proto.output)
-        if converter:
-            return self._convert(node, converter, inputs)
-        body = functions.standard_body(proto, schema, scope.opset, inputs)
-        if not body.node:
-            raise UnsupportedError("this operator is not supported with these inputs")
-        return self._call(body, proto, scope, None)
+        flow = control_flow.CONVERTERS.get(op := structure.full_op(proto))
+        converter = converter_for(op, scope.opset)
+        if not (flow or converter or functions.has_body(schema)):
+            raise UnsupportedError(f"this operator is not supported. {_SUPPLY}")
+        with suppress(_Unknown):
+            if any(value is _UNKNOWN for value in inputs):
+                raise _Unknown
+            if flow:
+                results = flow(node, partial(self._enter, scope), *inputs)
+                return guarded(node, results, scope.active, inputs)
+            if converter:
+                return self._converting.convert(node, converter, inputs, scope.active)
+            body = functions.standard_body(proto, schema, scope.opset, inputs)
+            if not body.node:
+                raise UnsupportedError("this operator is not supported with these inputs")
+            return self._call(body, proto, scope, None)
+        self.checked_by_name += 1
+        return [_UNKNOWN] * len(proto.output)
+
+    def _enter(self, outer: Scope, graph: onnx.GraphProto) -> control_flow.Body:
+        with_weights = self._with_weights(graph, outer)
+
+        def body(inputs: Sequence[Any], active: Value | None = None) -> list[Any]:
+            self._unrolled += len(graph.node) + 1
+            if self._unrolled > limits.MAX_NODES:
+                raise control_flow.too_long()
+            if active and outer.active:
+                active = active & outer.active
+            tensors = with_weights.tensors.new_child(
+                dict(zip((x.name for x in graph.input), inputs))
+            )
+            scope = replace(with_weights, tensors=tensors, active=active or outer.active)
+            results = self._nodes(graph.node, [info.name for info in graph.output], scope)
+            if any(result is _UNKNOWN for result in results):
+                raise _Unknown
+            return results
+
+        return body
 
     def _call(
         self,
@@ -197,47 +236,11 @@ class Importer:
         fits = len(call.input) <= len(function.input) and len(call.output) <= len(function.output)
         require(fits, "it has more inputs or outputs than its function")
         tensors = {f: _look_up(name, caller) for f, name in zip(function.input, call.input) if name}
-        scope = Scope(_opset(function.opset_import, caller.opset), ChainMap(tensors), report_name)
+        opset = _opset(function.opset_import, caller.opset)
+        scope = Scope(opset, ChainMap(tensors), report_name, caller.active)
         wanted = [formal for formal, name in zip(function.output, call.output) if name]
         results = iter(self._nodes(functions.specialized(function, call), wanted, scope))
         return [next(results) if name else None for name in call.output]
-
-    def _branch(self, node: Node, condition: Any, scope: Scope) -> list[Any]:
-        branches = [node["else_branch"], node["then_branch"]]
-        for branch in branches:
-            require(len(branch.output) == len(node.proto.output), "a branch has other outputs")
-        if condition is _UNKNOWN:
-            self.checked_by_name += 1
-            return [_UNKNOWN] * len(node.proto.output)
-        if not condition.is_constant and scope.report_name:
-            for branch in branches:  # to list what else is unsupported in them
-                with suppress(InputError):  # a branch need not be valid for these shapes
-                    self._graph(branch, scope)
-        return self._graph(branches[bool(node.integer(condition, "condition"))], scope)
-
-    def _convert(self, node: Node, converter: Converter, inputs: list[Any]) -> Sequence[Any]:
-        halves: dict[str, DType] = {}
-        for index, value in enumerate([] if converter.keeps_halves else inputs):
-            if isinstance(value, Value) and value.dtype in HALVES:
-                halves[_formal(node.schema.inputs, index)] = value.dtype
-                inputs[index] = self._wide.setdefault(value, top.Cast(value, F32))
-        result = converter.convert(node, *inputs)
-        node.refuse_unread()
-        results = list(result) if isinstance(result, tuple) else [result]
-        for index in range(len(results), len(node.proto.output)):
-            if node.wants(index):
-                raise UnsupportedError(f"its output {index + 1} is not supported")
-        for index, wide in enumerate(results if halves else []):
-            half = halves.get(_formal(node.schema.outputs, index))
-            if half is not None and wide is not None:
-                results[index] = top.Cast(wide, half)
-                self._wide[results[index]] = wide
-        return results
-
-
-def _formal(parameters: Sequence[Any], index: int) -> str:
-    """The type variable of an input or output. The last may be variadic."""
-    return str(parameters[min(index, len(parameters) - 1)].type_str)
 
 
 def _opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
@@ -251,8 +254,14 @@ def _opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema:
+    if declared := SCHEMAS.get((domain_of(node), node.op_type)):
+        return declared
     if domain_of(node):
-        raise UnsupportedError(f"operators of the domain {node.domain!r} are not supported")
+        raise UnsupportedError(
+            f"this operator of the domain {node.domain!r} is not supported. {_SUPPLY}"
+        )
+    if node.op_type == "LayerNormalization":  # ONNX Runtime wrote it before the standard had it
+        opset = max(opset, 17)
     try:
         return onnx.defs.get_schema(text(node.op_type), opset)
     except onnx.defs.SchemaError:

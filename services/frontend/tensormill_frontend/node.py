@@ -8,9 +8,9 @@ import onnx
 from onnx import AttributeProto, helper
 
 from tensormill.errors import UnsupportedError
-from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value, require
 from tensormill.tensors import Array, Ints
+from tensormill_frontend.intervals import Intervals
 from tensormill_frontend.reading import Weights
 
 # Takes the node and then its inputs, with None for those left out. Gives a result for each
@@ -24,17 +24,44 @@ class Converter:
     since: int
     # Others get half-precision inputs as float32, and their results count as half again.
     keeps_halves: bool
+    # Whether it deals with a `Bounded` input itself.
+    takes_bounded: bool
 
 
+@dataclass(frozen=True)
+class Honouring:
+    """Wraps an operator's converter where an input is `Bounded`, or the data decides a size."""
+
+    # Takes the node, the converter, and then the inputs.
+    convert: Callable[..., Any]
+    # The inputs that are sizes.
+    sizes: Ints
+
+
+# An operator's converter, with the node given.
+Plain = Callable[..., Any]
 _CONVERTERS: dict[str, list[Converter]] = {}
+HONOURING: dict[str, Honouring] = {}
 
 
-def converts(*ops: str, since: int = 1, keeps_halves: bool = False) -> Callable[[Convert], Convert]:
+def converts(
+    *ops: str, since: int = 1, keeps_halves: bool = False, takes_bounded: bool = False
+) -> Callable[[Convert], Convert]:
     """Register a converter for the operators, from an opset until another one takes over."""
 
     def register(convert: Convert) -> Convert:
         for op in ops:
-            _CONVERTERS.setdefault(op, []).append(Converter(convert, since, keeps_halves))
+            _CONVERTERS.setdefault(op, []).append(
+                Converter(convert, since, keeps_halves, takes_bounded)
+            )
+        return convert
+
+    return register
+
+
+def honours(*ops: str, sizes: Ints = ()) -> Callable[[Convert], Convert]:
+    def register(convert: Convert) -> Convert:
+        HONOURING.update(dict.fromkeys(ops, Honouring(convert, sizes)))
         return convert
 
     return register
@@ -56,8 +83,7 @@ class Node:
     schema: onnx.defs.OpSchema
     opset: int
     weights: Weights
-    # The contents of constant values that have been asked for.
-    known: dict[Value, Array]
+    facts: Intervals
     _read: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -124,13 +150,11 @@ class Node:
 
     def array(self, value: Value, role: str) -> Array:
         """The content of an input that decides a shape."""
-        if not value.is_constant:
+        if not isinstance(value, Value) or (content := self.facts.content(value)) is None:
             raise UnsupportedError(
                 f"its {role} depends on the input data, and must be known when compiling"
             )
-        if value not in self.known:
-            self.known[value] = constant_array(value, self.known)
-        return self.known[value]
+        return content
 
     def ints(self, value: Value, role: str) -> Ints:
         return tuple(int(n) for n in self.array(value, role).flat)

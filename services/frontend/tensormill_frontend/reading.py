@@ -20,6 +20,7 @@ from tensormill.store.arrays import Deferred, Located, locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, DType
 from tensormill.v1.stages_pb2 import Blob, SourceModel
+from tensormill_frontend.supplied import add_functions
 
 # ONNX's shape inference reads small tensors, and cannot when they are external.
 _MIN_WEIGHT_ELEMENTS = 256
@@ -56,6 +57,8 @@ class Weights:
 def read_model(source: SourceModel, blobs: BlobStore) -> tuple[onnx.ModelProto, Weights]:
     """The model comes back small: its large tensors are external data in the weights' blob."""
     model = _parse(source, blobs)
+    if source.HasField("functions"):
+        add_functions(model, blobs.path(source.functions.sha256).read_bytes())
     large: dict[str, TensorProto] = {}
     arrays = {}
     for tensor in all_tensors(model):

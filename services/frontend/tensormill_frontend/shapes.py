@@ -117,7 +117,9 @@ def _bind(info: onnx.ValueInfoProto, shape: Ints, bound: dict[str, tuple[int, st
         raise InputError(
             f"input {info.name!r} is [{', '.join(map(_label, dims))}] in the model,"
             f" which {format_shape(shape)} contradicts",
-            "keep the model's rank and fixed sizes, or export it with those axes dynamic",
+            "write the sizes with x between them, since a comma starts another shape"
+            if len(shape) == 1 < len(dims)
+            else "keep the model's rank and fixed sizes, or export it with those axes dynamic",
         )
     for dim, size in zip(dims, shape):
         if symbol := _symbol(dim):

@@ -6,7 +6,7 @@ from tensormill.errors import AVOID_NODES, UnsupportedError
 from tensormill.ir import serial
 from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import fit_inputs
+from tensormill.tensors import Tensors, fit_inputs
 from tensormill.v1 import stages_pb2 as pb
 from tensormill_frontend import shapes
 from tensormill_frontend.importer import Importer
@@ -20,6 +20,8 @@ _NODES_IN_AN_ERROR = 8
 def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
     model, weights = read_model(request.model, blobs)
     given = get_inputs(blobs, request.inputs) if request.HasField("inputs") else None
+    if request.inputs_may_not_fit and given and not _fit(given, request.options):
+        given = None
     selection = select(model, weights, request.options, given or {})
     model = selection.model
     importer = Importer(model, weights)
@@ -33,11 +35,18 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
     reply = pb.ModuleReply(module=serial.save(graph, blobs), notes=selection.notes)
     reply.comparison.CopyFrom(not_made("verification is off"))
     if request.verify:
-        verify(reply, model, graph, given, blobs)
+        is_comparable = request.HasField("expected") and given is not None
+        expected = get_inputs(blobs, request.expected) if is_comparable else None
+        verify(reply, model, graph, given, expected, blobs)
     if reply.sample.HasField("source_outputs"):
         reply.source.onnx.CopyFrom(blobs.receive([model.SerializeToString(deterministic=True)]))
         reply.source.external_data[weights.digest].CopyFrom(blobs.describe(weights.digest))
     return reply
+
+
+def _fit(given: Tensors, options: pb.ModelOptions) -> bool:
+    shapes = options.shapes
+    return all(tuple(shapes[name].dims) == x.shape for name, x in given.items() if name in shapes)
 
 
 def _unsupported(nodes: Sequence[pb.UnsupportedNode]) -> UnsupportedError:

@@ -23,6 +23,10 @@ def function_key(node: onnx.NodeProto) -> FunctionKey:
     return domain_of(node), node.op_type, node.overload
 
 
+def full_op(node: onnx.NodeProto) -> str:
+    return f"{text(node.domain)}.{text(node.op_type)}" if domain_of(node) else text(node.op_type)
+
+
 def node_name(node: onnx.NodeProto) -> str:
     return text(node.name or next(filter(None, node.output), ""))
 

@@ -16,7 +16,7 @@ from tensormill.ir.value import EvaluationError
 from tensormill.peer import PeerError
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import Array, Tensors
+from tensormill.tensors import Array, Tensors, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison
 from tensormill_frontend import oracle
@@ -31,9 +31,10 @@ def verify(
     model: onnx.ModelProto,
     graph: Graph,
     given: Tensors | None,
+    from_framework: Tensors | None,
     blobs: BlobStore,
 ) -> None:
-    """Fill in the reply's sample and comparison."""
+    """Fill in the reply's sample and comparisons."""
     try:
         reference = _seeded_reference(graph) if given is None else Reference.of(graph, given)
     except EvaluationError as error:
@@ -44,6 +45,8 @@ def verify(
         return
     sample = pb.Sample(inputs=put_arrays(blobs, reference.inputs), seeded=given is None)
     reply.sample.CopyFrom(reference.record(sample, blobs))
+    if from_framework is not None:
+        reply.export_comparison.CopyFrom(_against_framework(reference, from_framework))
     try:
         expected = oracle.run(model, blobs.folder, reference.inputs)
     except PeerError as error:
@@ -58,6 +61,16 @@ def verify(
             layers = oracle.sketches(model, blobs.folder, reference.inputs, reference.sketches)
             comparison.detail += "; " + first_bad_layer(sketch_errors(reference.sketches, layers))
     reply.comparison.CopyFrom(comparison)
+
+
+def _against_framework(reference: Reference, expected: Tensors) -> Comparison:
+    outputs = {name: x for name, x in reference.outputs.items() if name in expected}
+    if not outputs:
+        detail = f"none of them is among the outputs {quoted(reference.outputs)}"
+        return Comparison(name="export", verdict=compare.NOT_MADE, detail=detail)
+    return compare.compare(
+        "export", outputs, expected, reference.tolerances, lambda: reference.noise
+    )
 
 
 def _seeded_reference(graph: Graph) -> Reference:

@@ -31,6 +31,8 @@ from tensormill_gateway.stores.workers import Workers
 
 MAX_WAIT_SECONDS = 3600
 _QUIET_SECONDS = 10
+# A re-run that changes the first of these must not keep the second.
+_GOES_WITH = {"shapes": "more_shapes", "inputs": "expected"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Service:
         earlier = self.jobs.get(team, id)
         if earlier.kind != pb.Job.COMPILE:
             raise WrongState(f"job {id} is a run", f"re-run its compile job, {earlier.parent}")
+        fields = {*fields, *(_GOES_WITH[name] for name in fields if name in _GOES_WITH)}
         for name in pb.JobSpec.DESCRIPTOR.fields_by_name:
             if name != "file_names":  # those of the files that stay are still right
                 (earlier.spec if name in fields else changes).ClearField(name)

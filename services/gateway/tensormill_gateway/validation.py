@@ -1,5 +1,7 @@
 """Checks what callers send, the same way for both APIs."""
 
+from itertools import product
+
 from tensormill import limits, specs, targets
 from tensormill.errors import InputError
 from tensormill.pipeline.plan import Plan
@@ -43,7 +45,7 @@ def options(given: JobSpec) -> JobSpec:
     specs.check_precisions(spec)
     for name in spec.file_names.values():
         short(name, "a file's name")
-    for name, shape in spec.shapes.items():
+    for name, shape in (item for each in specs.signatures(spec) for item in each.items()):
         if len(shape.dims) > limits.MAX_RANK or min(shape.dims, default=0) < 0:
             raise InputError(
                 f"the shape of {name[:80]!r} is {list(shape.dims)[:20]}",
@@ -65,6 +67,9 @@ def job_spec(given: JobSpec) -> JobSpec:
     for field in specs.FILES:
         if named := getattr(spec, field):
             setattr(spec, field, digest(named, field))
+    for more, field in product(spec.more_shapes, ("inputs", "expected")):
+        if named := getattr(more, field):
+            setattr(more, field, digest(named, field))
     Plan(spec, lambda sha256: Blob(sha256=sha256)).check()
     for location, data in list(spec.external_data.items()):
         spec.external_data[location] = digest(data, f"external data {location[:80]!r}")

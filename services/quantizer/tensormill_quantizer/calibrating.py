@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensormill.checks.scoring import classifier
 from tensormill.errors import InputError
-from tensormill.ir import serial
+from tensormill.ir import serial, top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import EvaluationError, Value
@@ -59,5 +59,11 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
 
 
 def _classes(graph: Graph) -> int | None:
-    chosen = classifier({name: (x.dtype, x.shape) for name, x in graph.outputs.items()})
+    chosen = classifier(
+        {
+            name: (x.dtype, x.shape)
+            for name, x in graph.outputs.items()
+            if not isinstance(x, top.Trim)
+        }
+    )
     return chosen[1] or None if chosen else None

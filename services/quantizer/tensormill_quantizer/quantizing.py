@@ -1,11 +1,13 @@
 """The `quantize` and `score` stages."""
 
 import difflib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 
 from tensormill.checks.reference import recorded
 from tensormill.errors import InputError
 from tensormill.ir import serial, work
+from tensormill.ir.graph import Graph
 from tensormill.precision_table import BY_THE_SEARCH
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
@@ -27,6 +29,8 @@ _FEW_SAMPLES = 16
 def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     layers, options = Layers(serial.load(request.module, blobs)), request.options
     count, reply = count_of(request.examples), pb.QuantizeReply()
+    if request.HasField("calibrated"):
+        return _follow(request, layers, blobs)
     if not count and "int8" in (options.precision, *options.layer_precisions.values()):
         if not work.int8_fraction(layers.graph):
             raise InputError(
@@ -74,7 +78,44 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         reply.layers.append(report)
     validation = statistics(request.validation_statistics)
     reply.warnings.extend(explaining.range_warnings(quantizer, precisions, validation))
-    graph = quantizer.graph(precisions)
+    return _finish(reply, request, quantizer.graph(precisions), blobs)
+
+
+def _follow(request: pb.QuantizeRequest, layers: Layers, blobs: BlobStore) -> pb.QuantizeReply:
+    """Quantize another signature with the first one's ranges, and so to the same weights."""
+
+    def by_place(of: Layers) -> dict[Hashable, Activation]:
+        seen: Counter[Hashable] = Counter()
+        found: dict[Hashable, Activation] = {}
+        for (x, axis), readers in of.readers.items():
+            seen[key := (readers[0].op.layer, x.shape[axis])] += 1
+            found[key, seen[key]] = x, axis
+        return found
+
+    theirs = by_place(Layers(serial.load(request.calibrated, blobs)))
+    stored = get_arrays(blobs, request.statistics) if request.statistics.sha256 else {}
+    known, own = dict(zip(theirs, from_arrays(stored))), by_place(layers)
+    statistics = {own[place]: known[place] for place in own.keys() & known.keys()}
+    quantizer, table = (
+        Quantizer(layers, statistics, request.options),
+        request.options.layer_precisions,
+    )
+    precisions = {
+        name: table[name] if name in table and not quantizer.obstacle(name, table[name]) else "f32"
+        for name in layers.by_name
+    }
+    reply = pb.QuantizeReply()
+    if others := [name for name, precision in precisions.items() if precision != table.get(name)]:
+        reply.warnings.append(
+            f"{len(others)} layer(s) such as {others[0]!r} differ from the first signature's, so"
+            " they stay in f32"
+        )
+    return _finish(reply, request, quantizer.graph(precisions), blobs)
+
+
+def _finish(
+    reply: pb.QuantizeReply, request: pb.QuantizeRequest, graph: Graph, blobs: BlobStore
+) -> pb.QuantizeReply:
     reply.module.CopyFrom(serial.save(graph, blobs))
     if request.HasField("sample"):
         reply.sample.CopyFrom(recorded(graph, request.sample, blobs, request.measure_noise))

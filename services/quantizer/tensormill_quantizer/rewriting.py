@@ -45,7 +45,7 @@ class Quantizer:
                 # In f16, a tensor of tiny weights would lose most of its bits.
                 if precision == "f16" and (peak > 65504 or 0 < peak < 2**-14):
                     return "its weights are outside the range of f16"
-            elif product and not self.statistics:
+            elif product and (product.x, product.axis) not in self.statistics:
                 return "there is no calibration data"
             elif product and not self.statistics[product.x, product.axis].whole.is_finite:
                 return "its input is not always finite"

@@ -13,6 +13,7 @@ PASSED, FAILED, INCONCLUSIVE, NOT_MADE = "passed", "failed", "inconclusive", "no
 # What each comparison is of, by its name.
 COMPARED = {
     "import": "imported model against ONNX Runtime",
+    "export": "imported model against the framework's outputs",
     "optimize": "optimized against imported model",
     "binary": "binary against optimized model",
 }

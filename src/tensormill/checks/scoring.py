@@ -73,10 +73,21 @@ def closeness(actual: Array, expected: Array) -> Array:
     return np.stack([cosines * ~ruined, ratios * ~ruined, errors], 1)
 
 
+def _of_one_shape(*arrays: Array) -> list[Array]:
+    """Where the data decides a length, what one lacks counts as zeros."""
+    shape = np.max([x.shape for x in arrays], 0)
+    return [
+        np.pad(x, [(0, n) for n in shape - x.shape]) if (shape != x.shape).any() else x
+        for x in arrays
+    ]
+
+
 def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
     accuracy, agreed, right, float_right = Accuracy(), 0, 0, 0
-    # By output: each row's figures, or where a row is one number, both of those.
+    # By output: each row's figures, and while each row is one number, both of those.
     figures: dict[str, list[Array]] = {}
+    singles: dict[str, list[Array] | None] = {}
+    shapes: dict[str, set[Ints]] = {}
     for example, outputs in results:
         batch = batch_size(x.shape for x in example.inputs.values())
         accuracy.samples += batch - example.filler
@@ -86,11 +97,17 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             return x[: batch - filler] if x.shape[:1] == (batch,) else x
 
         for name, expected in example.outputs.items():
-            count = batch if expected.shape[:1] == (batch,) else 1
-            pair = [real(x.reshape(count, x.size // count)) for x in (outputs[name], expected)]
-            is_single = expected.size == count
-            figures.setdefault(name, []).append(np.hstack(pair) if is_single else closeness(*pair))
-        if chosen := classifier({name: (x.dtype, x.shape) for name, x in example.outputs.items()}):
+            shapes.setdefault(name, set()).update([expected.shape, outputs[name].shape])
+            both = _of_one_shape(outputs[name], expected)
+            count = batch if both[0].shape[:1] == (batch,) else 1
+            pair = [real(x.reshape(count, x.size // count)) for x in both]
+            figures.setdefault(name, []).append(closeness(*pair))
+            if both[0].size != count:
+                singles[name] = None
+            elif (pairs := singles.setdefault(name, [])) is not None:
+                pairs.append(np.hstack(pair))
+        steady = {n: (x.dtype, x.shape) for n, x in example.outputs.items() if len(shapes[n]) == 1}
+        if chosen := classifier(steady):
             accuracy.classifier, accuracy.classes = chosen
             ours, theirs = (real(_classes(x[chosen[0]])) for x in (outputs, example.outputs))
             accuracy.predictions += len(ours)
@@ -101,8 +118,8 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
                 right += int(np.count_nonzero(known & (ours == labels)))
                 float_right += int(np.count_nonzero(known & (theirs == labels)))
     for name, parts in figures.items():
-        rows = np.concatenate(parts)
-        cosines, ratios, errors = (closeness(*rows.T[:, None]) if rows.shape[1] == 2 else rows).T
+        rows = np.concatenate(singles[name] or parts)
+        cosines, ratios, errors = (closeness(*rows.T[:, None]) if singles[name] else rows).T
         accuracy.outputs.add(
             name=name,
             median_cosine=float(np.median(cosines)),
@@ -111,6 +128,9 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             median_sqnr_db=float(np.median(ratios)),
             max_error=errors.max(),
         )
+    if len(shapes.get(accuracy.classifier, ())) > 1:  # a list of detections, which only began so
+        for name in "classifier", "classes", "predictions", "labelled":
+            accuracy.ClearField(name)
     if accuracy.predictions:
         accuracy.agreement = agreed / accuracy.predictions
     if accuracy.labelled:

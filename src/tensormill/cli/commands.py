@@ -19,6 +19,7 @@ from tensormill.cli.delivery import Delivery
 from tensormill.cli.options import (
     BundleArgument,
     CaFileOption,
+    FunctionsOption,
     InputNameOption,
     JsonOption,
     ModelArgument,
@@ -169,10 +170,12 @@ def check(
     shape: ShapeOption = None,
     input_name: InputNameOption = None,
     output_name: OutputNameOption = None,
+    functions: FunctionsOption = None,
     json: JsonOption = False,
 ) -> None:
     """List every node that cannot be compiled, without compiling."""
-    reply = api.check(model, target, parse_shapes(shape), input_name or (), output_name or ())
+    cuts = {"input_names": input_name, "output_names": output_name}
+    reply = api.check(model, target, cuts | {"shapes": parse_shapes(shape), "functions": functions})
     (display.json if json else display.findings)(to_dict(reply))
     if reply.unsupported:
         raise UnsupportedError(

@@ -11,6 +11,7 @@ import typer
 
 from tensormill import specs
 from tensormill.cli.options import (
+    FunctionsOption,
     InputNameOption,
     OutputNameOption,
     ShapeOption,
@@ -48,6 +49,10 @@ def _options(
     inputs: Annotated[
         Path | None, _path("An .npz for the comparisons, in place of seeded inputs.")
     ] = None,
+    expected: Annotated[
+        Path | None, _path("An .npz of what the model's own framework gives for those inputs.")
+    ] = None,
+    functions: FunctionsOption = None,
     input_name: InputNameOption = None,
     output_name: OutputNameOption = None,
     verify: Annotated[bool | None, _switch("verify", "Run the comparisons and the timing.")] = None,

@@ -44,7 +44,11 @@ def _took(timing: Data) -> str:
 
 
 def _tensor_rows(specs: Iterable[Data]) -> list[tuple[str, str, str]]:
-    return [(spec["name"], spec["dtype"], format_shape(spec["shape"])) for spec in specs]
+    def sizes(spec: Data) -> Iterator[str]:
+        for axis, size in enumerate(spec["shape"]):
+            yield f"(up to {size})" if axis == spec.get("bounded_axis") else size
+
+    return [(spec["name"], spec["dtype"], format_shape(sizes(spec))) for spec in specs]
 
 
 def json(data: object) -> None:
@@ -105,7 +109,12 @@ def remarks(report: Data, verify: bool) -> None:
 def summary(report: Data, output: str) -> None:
     size = figures.size(report["bundle_bytes"])
     _say(f"Wrote {output}: {report['target']}, {report['precision']}, {size}", "bold green")
-    table("Inputs", _tensor_rows(report["inputs"]))
+    for each in report.get("signatures") or [{"inputs": report["inputs"]}]:
+        took = each.get("latency_seconds")
+        table(
+            f"Inputs, for a run of {figures.duration(took)}" if took else "Inputs",
+            _tensor_rows(each["inputs"]),
+        )
     if "accuracy" in report:
         _accuracy(report["accuracy"])
     table(

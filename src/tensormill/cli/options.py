@@ -12,7 +12,7 @@ from tensormill.files import PathLike, check_writable
 from tensormill.tensors import Ints, format_shape
 
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.")
+    str, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or hf://owner/repo/file.")
 ]
 BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A .mill file.")]
 TargetOption = Annotated[
@@ -23,7 +23,11 @@ TargetOption = Annotated[
 ]
 ShapeOption = Annotated[
     list[str] | None,
-    typer.Option("--shape", metavar="NAME=1x128", help="Fix an input's dynamic axes. Repeatable."),
+    typer.Option(
+        "--shape",
+        metavar="NAME=1x128",
+        help="Fix an input's dynamic axes, for one shape or several: 1x32,1x128. Repeatable.",
+    ),
 ]
 InputNameOption = Annotated[
     list[str] | None,
@@ -32,6 +36,9 @@ InputNameOption = Annotated[
 OutputNameOption = Annotated[
     list[str] | None,
     typer.Option("--output-name", metavar="TENSOR", help="End at this tensor. Repeatable."),
+]
+FunctionsOption = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="ONNX functions that stand in for operators.")
 ]
 ServerOption = Annotated[
     str | None,
@@ -61,24 +68,27 @@ ReportOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 
-def parse_shapes(flags: list[str] | None) -> dict[str, Ints]:
-    shapes: dict[str, Ints] = {}
+def parse_shapes(flags: list[str] | None) -> dict[str, list[Ints]]:
+    """Each input's shapes, which a flag gives with commas between them."""
+    found: dict[str, list[Ints]] = {}
     for flag in flags or []:
-        name, _, sizes = flag.rpartition("=")
-        parts = [] if sizes == "scalar" else re.split("[xX\N{MULTIPLICATION SIGN}]", sizes)
-        if not name or not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", part) for part in parts):
-            raise InputError(
-                f"--shape {flag!r} is not a name and a shape",
-                "write the sizes with x between them: --shape input_ids=1x128",
-            )
-        shape = tuple(map(int, parts))
-        if shapes.setdefault(name, shape) != shape:
+        name, _, listed = flag.rpartition("=")
+        shapes = []
+        for sizes in map(str.strip, listed.split(",")):
+            parts = [] if sizes == "scalar" else re.split("[xX\N{MULTIPLICATION SIGN}]", sizes)
+            if not name or not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", part) for part in parts):
+                raise InputError(
+                    f"--shape {flag!r} is not a name and a shape",
+                    "write the sizes with x between them: --shape input_ids=1x128",
+                )
+            shapes.append(tuple(map(int, parts)))
+        if found.setdefault(name, shapes) != shapes:
             raise InputError(
                 f"input {name!r} is given two shapes,"
-                f" {format_shape(shapes[name])} and {format_shape(shape)}",
-                "give it one",
+                f" {format_shape(found[name][0])} and {format_shape(shapes[0])}",
+                "for a bundle that takes both, give them in one flag, with a comma between them",
             )
-    return shapes
+    return found
 
 
 def parse_numbers(flag: str, text: str) -> list[float]:

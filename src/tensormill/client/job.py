@@ -83,9 +83,8 @@ class Job:
         with uploading(self._connection) as uploads:
             specs.add_files(spec, options, uploads)
             given = to_dict(spec)
-            body = {
-                key: given.get(key) for key in (*options, *["file_names"] * bool(spec.file_names))
-            }
+            implied = [key for key in ("file_names", "more_shapes") if given[key]]
+            body = {key: given.get(key) for key in (*options, *implied)}
             job = uploads.submit(f"{self._path}:rerun", body, idempotency_key)
         return Job(self._connection, job.id)
 

@@ -10,8 +10,8 @@ from tensormill.client.job import Job, target_for_service
 from tensormill.client.uploads import uploading
 from tensormill.files import PathLike
 from tensormill.messages import to_dict
-from tensormill.sources import model_name, store_model
-from tensormill.specs import Inputs, Quantization, Shapes
+from tensormill.sources import as_onnx, model_name, store_model
+from tensormill.specs import Quantization, Samples, Shapes
 from tensormill.v1 import jobs_pb2 as pb
 
 DEFAULT_URL = "http://localhost:8470"
@@ -51,7 +51,10 @@ class Client:
         precision: str = "f32",
         *,
         shapes: Shapes | None = None,
-        inputs: Inputs | None = None,
+        example_inputs: Any = None,
+        inputs: Samples | None = None,
+        expected: Samples | None = None,
+        functions: Any = None,
         input_names: Sequence[str] = (),
         output_names: Sequence[str] = (),
         verify: bool = True,
@@ -78,6 +81,8 @@ class Client:
             "precision": precision,
             "shapes": shapes,
             "inputs": inputs,
+            "expected": expected,
+            "functions": functions,
             "input_names": input_names,
             "output_names": output_names,
             "verify": verify,
@@ -86,9 +91,13 @@ class Client:
             "name": model_name(model) if name is None else name,
             **quantization,
         }
-        spec = specs.spec_of(options if race else options | {"race": False})
-        with uploading(self._connection) as uploads:
-            specs.name_model(spec, store_model(model, uploads))
+        specs.spec_of(options)  # so that a bad option costs no export
+        with (
+            as_onnx(model, example_inputs, options) as source,
+            uploading(self._connection) as uploads,
+        ):
+            spec = specs.spec_of(options if race else options | {"race": False})
+            specs.name_model(spec, store_model(source, uploads))
             specs.add_files(spec, options, uploads)
             spec.file_names["model"] = model_name(model)
             # Only what is asked for is sent, so that an older service takes what it can.

@@ -44,12 +44,14 @@ def _compute(
 
 
 def _apply(value: Value, operands: list[Array]) -> Array:
-    if not value.size:
+    if not value.size and not isinstance(value, top.Trim):
         return np.empty(value.shape, value.dtype)
     try:
         result = np.asarray(value.evaluate(*operands))
     except EvaluationError as error:
         raise EvaluationError(f"layer {value.layer!r}: {error}") from None
-    if (result.dtype, result.shape) != (value.dtype, value.shape):
+    if (result.dtype, result.shape) != (value.dtype, value.shape) and not isinstance(
+        value, top.Trim
+    ):
         raise AssertionError(f"{value!r} evaluated to {result.dtype} {result.shape}")
     return result

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from tensormill.ir.build import *
+from tensormill.ir.ops.bounded import *
 from tensormill.ir.ops.elementwise import *
 from tensormill.ir.ops.leaves import *
 from tensormill.ir.ops.linear import *

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tensormill.pages.accuracy import MAX_ROWS
-from tensormill.tensors import dtype_named
+from tensormill.tensors import dtype_named, format_shape
 from tensormill.v1.report_pb2 import LayerReport, Report
 
 _KINDS = 6
@@ -40,6 +40,14 @@ class Speed:
         if len(ranked) <= _KINDS + 1:
             return ranked
         return [*ranked[:_KINDS], ("the rest", sum(s for _, s in ranked[_KINDS:]))]
+
+    @property
+    def by_signature(self) -> list[tuple[str, float]]:
+        timed = (each for each in self.report.signatures if each.HasField("latency_seconds"))
+        shapes = (
+            (dict.fromkeys(format_shape(x.shape) for x in each.inputs), each) for each in timed
+        )
+        return [(", ".join(distinct), each.latency_seconds) for distinct, each in shapes]
 
     @property
     def memory(self) -> list[tuple[str, int]]:

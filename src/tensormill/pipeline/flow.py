@@ -7,7 +7,7 @@ from typing import Any
 
 from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
-from tensormill.errors import Error
+from tensormill.errors import Error, InputError
 from tensormill.pipeline import reporting, stages
 from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
@@ -54,13 +54,17 @@ class Pipeline:
         plan.check()
         spec, report = plan.spec, self.report
         report.target, report.precision, report.ran_on = spec.target, spec.precision, NOT_RUN
-        floats = self._prepare(plan)
+        every = [self._prepare(plan, signature) for signature in range(len(plan.shapes))]
+        self._note_samples(plan, [each[0] for each in every])
+        floats = list(made := every[0])
         data = self._read_data(plan, floats[-1].reply.module)
-        made, quantized = floats, pb.QuantizeReply()
+        quantized = pb.QuantizeReply()
         if plan.quantizes:
-            made = [*floats, self._quantize(plan, floats[-1], data)]
+            made.append(self._quantize(plan, floats[-1], data))
             quantized = made[-1].reply
-        generated = self._generate(plan, made, spec.precision)
+            for other in every[1:]:
+                other.append(self._quantize_alike(other[-1], made[-1]))
+        generated = self._generate(plan, every, spec.precision)
         self.bundle = generated.bundle
         reporting.add_bundle(report, generated, quantized.layers)
 
@@ -69,8 +73,11 @@ class Pipeline:
         examples = data[role].examples if must_score else None
         evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
         reporting.add_evaluation(report, evaluated)
+        for signature, other in enumerate(every[1:], 1):
+            found = self._evaluate(plan, generated.bundle, other[-1], None)
+            reporting.add_signature(report, plan, signature, found)
         if plan.quantizes and report.HasField("latency_seconds"):
-            bundle = self._generate(plan, floats, "f32").bundle
+            bundle = self._generate(plan, [floats], "f32").bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
             reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
         if plan.race and report.HasField("latency_seconds"):
@@ -113,20 +120,35 @@ class Pipeline:
         self.progress(name, timing)
         return result.reply
 
-    def _make(self, stage: Stage[Any, Any], request: Any) -> _Made:
+    def _make(self, stage: Stage[Any, Any], request: Any, where: str = "") -> _Made:
         made = _Made(stage, request, self.run(stage, request))
-        self.report.notes.extend(made.reply.notes)
-        if isinstance(made.reply, pb.ModuleReply) and made.reply.HasField("comparison"):
-            reporting.add_comparison(self.report, made.reply.comparison)
+        self.report.notes.extend([n for n in made.reply.notes if n not in self.report.notes])
+        for name in "comparison", "export_comparison":
+            if isinstance(made.reply, pb.ModuleReply) and made.reply.HasField(name):
+                reporting.add_comparison(self.report, getattr(made.reply, name), where)
         return made
 
-    def _prepare(self, plan: Plan) -> list[_Made]:
+    def _note_samples(self, plan: Plan, imported: list[_Made]) -> None:
+        samples = [each.sample for each in imported if each.sample]
+        if samples:
+            self.report.sample = "seeded" if samples[0].seeded else "given"
+        if (
+            plan.spec.inputs
+            and plan.spec.more_shapes
+            and samples
+            and all(s.seeded for s in samples)
+        ):
+            raise InputError(
+                "the inputs, or a PyTorch module's example, have none of the shapes",
+                "give inputs of one of them, or submit the module again with these shapes",
+            )
+
+    def _prepare(self, plan: Plan, signature: int) -> list[_Made]:
         """The float model, as each stage leaves it."""
-        imported = self._make(stages.IMPORT, plan.importing())
-        if sample := imported.sample:
-            self.report.sample = "seeded" if sample.seeded else "given"
-        optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=sample)
-        made = [imported, self._make(stages.OPTIMIZE, optimizing)]
+        where = reporting.place_of(plan, signature)
+        imported = self._make(stages.IMPORT, plan.importing(signature), where)
+        optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
+        made = [imported, self._make(stages.OPTIMIZE, optimizing, where)]
         if (images := plan.spec.preprocess).fuse:
             module = made[-1].reply.module
             fusing = pb.FuseRequest(module=module, preprocessing=images, verify=plan.verify)
@@ -166,8 +188,22 @@ class Pipeline:
         self.report.warnings.extend(made.reply.warnings)
         return made
 
-    def _generate(self, plan: Plan, made: list[_Made], precision: str) -> pb.CodegenReply:
-        modules = {each.stage.name: each.reply.module for each in made}
+    def _quantize_alike(self, last: _Made, first: _Made) -> _Made:
+        """Another signature takes the first one's ranges and precisions."""
+        request = pb.QuantizeRequest(
+            module=last.reply.module,
+            sample=last.sample,
+            options=first.request.options,
+            statistics=first.request.statistics if first.request.HasField("statistics") else None,
+            calibrated=first.request.module,
+        )
+        request.options.layer_precisions.update({x.name: x.precision for x in first.reply.layers})
+        made = self._make(stages.QUANTIZE, request)
+        self.report.warnings.extend(made.reply.warnings)
+        return made
+
+    def _generate(self, plan: Plan, every: list[list[_Made]], precision: str) -> pb.CodegenReply:
+        modules = [{each.stage.name: each.reply.module for each in made} for made in every]
         return self.run(stages.CODEGEN, plan.generating(modules, precision))
 
     def _evaluate(

@@ -1,9 +1,10 @@
 """What each stage is asked, as far as the spec decides it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 
-from tensormill import targets
+from tensormill import limits, specs, targets
 from tensormill.errors import InputError
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
@@ -43,6 +44,18 @@ class Plan:
         return self.spec.precision != "f32"
 
     def check(self) -> None:
+        if self.spec.expected and not self.spec.inputs:
+            raise InputError("there are expected outputs, but no inputs", "give --inputs too")
+        if len(self.shapes) > limits.MAX_SIGNATURES:
+            raise InputError(
+                f"{len(self.shapes)} sets of shapes are over the limit of {limits.MAX_SIGNATURES}",
+                "give fewer, and pad the inputs to the next larger one",
+            )
+        if any(dict(a) == dict(b) for a, b in combinations(self.shapes, 2)):
+            raise InputError(
+                "a set of shapes is given twice",
+                "give each once, and write its sizes with x between them",
+            )
         if (gates := self.gates.ListFields()) and not (
             self.spec.calibration or self.spec.validation
         ):
@@ -51,16 +64,32 @@ class Plan:
                 "give --calibration or --validation",
             )
 
-    def importing(self) -> pb.ImportRequest:
+    @property
+    def shapes(self) -> list[Mapping[str, pb.Shape]]:
+        return specs.signatures(self.spec)
+
+    def importing(self, signature: int = 0) -> pb.ImportRequest:
         spec = self.spec
+        own = spec.more_shapes[signature - 1] if signature else None
+        inputs, expected = (
+            (own.inputs, own.expected) if own and own.inputs else (spec.inputs, spec.expected)
+        )
         external = {name: self.describe(digest) for name, digest in spec.external_data.items()}
         return pb.ImportRequest(
-            model=pb.SourceModel(onnx=self.describe(spec.model), external_data=external),
+            model=pb.SourceModel(
+                onnx=self.describe(spec.model),
+                external_data=external,
+                functions=self._blob(spec.functions),
+            ),
             options=pb.ModelOptions(
-                shapes=spec.shapes, input_names=spec.input_names, output_names=spec.output_names
+                shapes=self.shapes[signature],
+                input_names=spec.input_names,
+                output_names=spec.output_names,
             ),
             verify=self.verify,
-            inputs=self._blob(spec.inputs),
+            inputs=self._blob(inputs),
+            expected=self._blob(expected),
+            inputs_may_not_fit=bool(spec.more_shapes),
         )
 
     def data(self, role: str) -> pb.Data | None:
@@ -96,9 +125,13 @@ class Plan:
             else MIN_INT8_SHARE,
         )
 
-    def generating(self, modules: dict[str, pb.Module], precision: str) -> pb.CodegenRequest:
+    def generating(self, modules: list[dict[str, pb.Module]], precision: str) -> pb.CodegenRequest:
         return pb.CodegenRequest(
-            modules=[pb.StageModule(stage=name, module=module) for name, module in modules.items()],
+            modules=[
+                pb.StageModule(stage=name, module=module, signature=signature)
+                for signature, by_stage in enumerate(modules)
+                for name, module in by_stage.items()
+            ],
             target=self.spec.target,
             precision=precision,
             options=pb.CodegenOptions(no_winograd=not self._is_on("winograd")),

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from tensormill.checks import scoring
-from tensormill.checks.compare import FAILED
+from tensormill.checks.compare import FAILED, INCONCLUSIVE, NOT_MADE, PASSED
 from tensormill.errors import AccuracyError, MismatchError
 from tensormill.messages import to_dict
 from tensormill.pipeline.plan import Plan
+from tensormill.tensors import format_shapes
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Difference, LayerReport, Report
 
@@ -19,15 +20,33 @@ _MISMATCHES = {
         " your framework: if ONNX Runtime is wrong, compile with --no-verify; if not, please"
         " report it",
     ),
+    "export": (
+        "the imported model disagrees with the outputs of its framework",
+        "the export to ONNX has changed the model, or the model is random or keeps state. Check"
+        " that it gives the same outputs twice. To go on regardless, compile with --no-verify",
+    ),
     "optimize": ("optimizing changed the model's results", _OUR_FAULT),
     "binary": ("the binary disagrees with the optimized model", _OUR_FAULT),
 }
 _PRODUCTS = {"conv", "matmul", "int_conv", "int_matmul"}
 _BLAMED_LAYERS = 3
+_VERDICTS = (PASSED, INCONCLUSIVE, NOT_MADE, FAILED)
 
 
-def add_comparison(report: Report, comparison: Comparison) -> None:
-    report.comparisons.append(comparison)
+def place_of(plan: Plan, signature: int) -> str:
+    """Words for a signature, if there are others."""
+    shapes = ((name, shape.dims) for name, shape in sorted(plan.shapes[signature].items()))
+    return f"with {format_shapes(shapes)}, " if plan.spec.more_shapes else ""
+
+
+def add_comparison(report: Report, comparison: Comparison, where: str = "") -> None:
+    """Of several signatures, the worst verdict stands."""
+    comparison.detail = comparison.detail and where + comparison.detail
+    earlier = next((each for each in report.comparisons if each.name == comparison.name), None)
+    if earlier is None:
+        report.comparisons.append(comparison)
+    elif _VERDICTS.index(comparison.verdict) > _VERDICTS.index(earlier.verdict):
+        earlier.CopyFrom(comparison)
     if comparison.verdict == FAILED:
         cause, next_step = _MISMATCHES[comparison.name]
         if any(layer.kernel.startswith("winograd") for layer in report.layers):
@@ -42,6 +61,8 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     report.constants_bytes = signature.constants_bytes
     report.int8_mac_fraction = signature.int8_mac_fraction
     report.inputs.extend(signature.inputs)
+    for each in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
+        report.signatures.add(inputs=each.inputs, arena_bytes=each.arena_bytes)
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
     for layer in signature.layers:
         why = "the source model's type"
@@ -69,6 +90,8 @@ def add_evaluation(report: Report, evaluated: pb.EvaluateReply) -> None:
     report.ran_on, report.device = evaluated.ran_on, evaluated.device
     if evaluated.HasField("latency_seconds"):
         report.latency_seconds = evaluated.latency_seconds
+        for first in report.signatures[:1]:
+            first.latency_seconds = evaluated.latency_seconds
     for output, measured in zip(report.outputs, evaluated.outputs):
         output.CopyFrom(measured)
     for layer, result in zip(report.layers, evaluated.layers):
@@ -76,6 +99,12 @@ def add_evaluation(report: Report, evaluated: pb.EvaluateReply) -> None:
         if result.HasField("error"):
             layer.error = result.error
     add_comparison(report, evaluated.comparison)
+
+
+def add_signature(report: Report, plan: Plan, signature: int, evaluated: pb.EvaluateReply) -> None:
+    if evaluated.HasField("latency_seconds"):
+        report.signatures[signature].latency_seconds = evaluated.latency_seconds
+    add_comparison(report, evaluated.comparison, place_of(plan, signature))
 
 
 def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateReply) -> None:

@@ -48,7 +48,8 @@ class Stage(Generic[Request, Reply]):
 def _is_settled(reply: pb.ModuleReply) -> bool:
     """A check that was not made though there was a sample may be possible next time."""
     verdict = reply.comparison.verdict
-    return verdict != FAILED and not (verdict == NOT_MADE and reply.HasField("sample"))
+    failed = FAILED in (verdict, reply.export_comparison.verdict)
+    return not failed and not (verdict == NOT_MADE and reply.HasField("sample"))
 
 
 CHECK = Stage("check", pb.CheckRequest, pb.CheckReply)

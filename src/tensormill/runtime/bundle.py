@@ -117,7 +117,7 @@ class Bundle:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (*ZIP_ERRORS, struct.error, json_format.ParseError) as error:
+        except (*ZIP_ERRORS, json_format.ParseError) as error:
             raise self.damaged(error) from None
 
     def _unpack(self, name: str) -> bytes:

@@ -5,7 +5,7 @@ import os
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
 from tensormill.errors import Error
-from tensormill.tensors import TensorInfo, dtype_named
+from tensormill.tensors import Signature, TensorInfo, dtype_named
 
 OK, BAD_ARGUMENT, OUT_OF_MEMORY, BAD_WEIGHTS, WRONG_PROCESSOR, BAD_INDEX, ZERO_DIVISOR = range(7)
 OBSERVER = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
@@ -18,11 +18,14 @@ class _Tensor(ctypes.Structure):
         ("rank", c_int32),
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
+        ("bounded_axis", c_int32),
     )
 
-    def info(self) -> TensorInfo:
+    def info(self, version: int) -> TensorInfo:
+        """A binary of version 1 has no last field."""
+        axis = self.bounded_axis if version > 1 and self.bounded_axis >= 0 else None
         shape = tuple(self.shape[: self.rank]) if self.rank else ()
-        return TensorInfo(self.name.decode(), dtype_named(self.dtype.decode()), shape)
+        return TensorInfo(self.name.decode(), dtype_named(self.dtype.decode()), shape, axis)
 
 
 class _Signature(ctypes.Structure):
@@ -31,6 +34,8 @@ class _Signature(ctypes.Structure):
 
 _RUN: list[type] = [c_void_p, c_int32, c_void_p, c_void_p, c_void_p]
 _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
+    "api_version": (c_int32, []),
+    "signature_count": (c_int32, []),
     "get_signature": (POINTER(_Signature), [c_int32]),
     "get_input": (POINTER(_Tensor), [c_int32, c_int32]),
     "get_output": (POINTER(_Tensor), [c_int32, c_int32]),
@@ -61,11 +66,20 @@ class Library:
         for name, (result, arguments) in _FUNCTIONS.items():
             function = getattr(self.c, f"tensormill_{name}")
             function.restype, function.argtypes = result, arguments
-        signature = self.c.tensormill_get_signature(0).contents
-        get_input, get_output = self.c.tensormill_get_input, self.c.tensormill_get_output
-        self.inputs = [get_input(0, i).contents.info() for i in range(signature.input_count)]
-        self.outputs = [get_output(0, i).contents.info() for i in range(signature.output_count)]
-        self.layer_count: int = signature.layer_count
+        c, version = self.c, self.c.tensormill_api_version()
+        self.signatures: list[Signature] = []
+        self.layer_counts: list[int] = []
+        for number in range(c.tensormill_signature_count()):
+            counts = c.tensormill_get_signature(number).contents
+            sides = (
+                [get(number, index).contents.info(version) for index in range(count)]
+                for get, count in (
+                    (c.tensormill_get_input, counts.input_count),
+                    (c.tensormill_get_output, counts.output_count),
+                )
+            )
+            self.signatures.append(Signature(*sides))
+            self.layer_counts.append(counts.layer_count)
 
     def close(self) -> None:
         ctypes.CDLL(None).dlclose(c_void_p(self.c._handle))

@@ -1,6 +1,7 @@
 """`tensormill.load`."""
 
 import ctypes
+import math
 import os
 import weakref
 from collections.abc import Callable, Mapping
@@ -14,7 +15,15 @@ from tensormill.files import PathLike
 from tensormill.runtime import host, library
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.library import Library
-from tensormill.tensors import TensorInfo, Tensors, fit_inputs
+from tensormill.tensors import (
+    Array,
+    Signature,
+    TensorInfo,
+    Tensors,
+    as_array,
+    fit_inputs,
+    format_shapes,
+)
 
 # Told a layer's number and the address of its result, while that is valid.
 LayerObserver = Callable[[int, int], None]
@@ -49,6 +58,8 @@ def obstacle(bundle: Bundle) -> str | None:
 class Model:
     """A loaded bundle, from `tensormill.load`. Any number of threads may call `run` at once."""
 
+    signatures: list[Signature]
+    # Those of the first signature.
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     target: str
@@ -61,20 +72,24 @@ class Model:
                 f"cannot run {bundle.label} ({self.target}) here: {reason}",
                 "compile the model for this machine, with --target cpu",
             )
-        if len(bundle.manifest.partitions) != 1 or len(bundle.manifest.signatures) != 1:
+        if len(bundle.manifest.partitions) != 1:
             raise InputError(
-                f"{bundle.label} has several partitions or signatures",
-                "upgrade tensormill: this version runs bundles with one of each",
+                f"{bundle.label} has several partitions",
+                "upgrade tensormill: this version runs bundles with one",
             )
         partition = bundle.manifest.partitions[0]
         bundle.verify(skip=(partition.weights, partition.binary))
         weights = np.frombuffer(bundle.map(partition.weights), np.uint8)
-        self._library = Library(bundle.read(partition.binary))
+        if not (binary := bundle.read(partition.binary)).startswith(b"\x7fELF"):
+            raise bundle.damaged(f"{partition.binary} is not a shared library")
+        self._library = Library(binary)
         self._handle = ctypes.c_void_p()
         # Not at exit, when a daemon thread may still be inside `run`.
         weakref.finalize(self, _release, self._library, self._handle).atexit = False
         # The binary's own signature sizes the buffers, whatever the manifest says.
-        self.inputs, self.outputs = list(self._library.inputs), list(self._library.outputs)
+        own = self._library.signatures
+        self.signatures = [Signature(list(each.inputs), list(each.outputs)) for each in own]
+        self.inputs, self.outputs = self.signatures[0].inputs, self.signatures[0].outputs
         create = self._library.c.tensormill_create
         self._check(create(weights.ctypes.data, weights.size, threads, ctypes.byref(self._handle)))
 
@@ -82,7 +97,7 @@ class Model:
         raise TypeError("a Model cannot be pickled: call tensormill.load in each process")
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
-        """The outputs by name, as new arrays.
+        """The outputs by name, as new arrays. The inputs' shapes choose the signature.
 
         Raises:
             InputError: An input has the wrong name, shape or type, holds an index that is out
@@ -94,17 +109,40 @@ class Model:
         self, inputs: Mapping[str, Any], observe: LayerObserver | None = None
     ) -> tuple[Tensors, list[float]]:
         """The outputs, and the seconds that each layer took."""
-        seconds = (ctypes.c_double * self._library.layer_count)()
+        seconds = (ctypes.c_double * self._library.layer_counts[self._choose(inputs)])()
         observer = library.OBSERVER()
         if observe:
             observer = library.OBSERVER(lambda _, layer, address: observe(layer, address))
         outputs = self._call(self._library.c.tensormill_profile, inputs, seconds, observer, None)
         return outputs, list(seconds)
 
+    def _choose(self, inputs: Mapping[str, Any]) -> int:
+        """The signature's number. Any fault but that of the shapes is left to `fit_inputs`."""
+        every = self._library.signatures
+        names = [info.name for info in every[0].inputs] if len(every) > 1 else []
+        if not (names and isinstance(inputs, Mapping) and inputs.keys() == set(names)):
+            return 0
+        given = [(name, as_array(name, inputs[name]).shape) for name in names]
+        choices = [[(info.name, info.shape) for info in each.inputs] for each in every]
+        if given not in choices:
+            raise InputError(
+                f"this build has no signature for {format_shapes(given)}",
+                f"pad the inputs to one of these: {'; '.join(map(format_shapes, choices))}",
+            )
+        return choices.index(given)
+
     def _call(self, function: Any, inputs: Mapping[str, Any], *extra: object) -> Tensors:
-        arrays = fit_inputs(inputs, self._library.inputs)
-        outputs = {info.name: np.empty(info.shape, info.dtype) for info in self._library.outputs}
-        self._check(function(self._handle, 0, _pointers(arrays), _pointers(outputs), None, *extra))
+        signature = self._library.signatures[number := self._choose(inputs)]
+        arrays = fit_inputs(inputs, signature.inputs)
+        outputs = {info.name: np.empty(info.shape, info.dtype) for info in signature.outputs}
+        bounded = [info.name for info in signature.outputs if info.bounded_axis is not None]
+        shapes = {name: np.empty(x.ndim, np.int64) for name, x in outputs.items() if bounded}
+        room = _pointers(shapes) if bounded else None
+        self._check(
+            function(self._handle, number, _pointers(arrays), _pointers(outputs), room, *extra)
+        )
+        for name in bounded:
+            outputs[name] = _start_of(outputs[name], shapes[name].tolist())
         return outputs
 
     def _check(self, status: int) -> None:
@@ -117,6 +155,10 @@ class Model:
         if status == library.OUT_OF_MEMORY:
             raise Error(text, "free some memory, or compile for smaller input shapes")
         raise InputError(text, "compile the model again, for this machine")
+
+
+def _start_of(array: Array, shape: list[int]) -> Array:
+    return array.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
 
 
 def _pointers(arrays: Tensors) -> Any:

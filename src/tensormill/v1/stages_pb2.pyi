@@ -27,7 +27,7 @@ class Module(_message.Message):
     def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class SourceModel(_message.Message):
-    __slots__ = ("onnx", "external_data")
+    __slots__ = ("onnx", "external_data", "functions")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -37,9 +37,11 @@ class SourceModel(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
     ONNX_FIELD_NUMBER: _ClassVar[int]
     EXTERNAL_DATA_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     onnx: Blob
     external_data: _containers.MessageMap[str, Blob]
-    def __init__(self, onnx: _Optional[_Union[Blob, _Mapping]] = ..., external_data: _Optional[_Mapping[str, Blob]] = ...) -> None: ...
+    functions: Blob
+    def __init__(self, onnx: _Optional[_Union[Blob, _Mapping]] = ..., external_data: _Optional[_Mapping[str, Blob]] = ..., functions: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class Shape(_message.Message):
     __slots__ = ("dims",)
@@ -162,16 +164,20 @@ class UnsupportedNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ImportRequest(_message.Message):
-    __slots__ = ("model", "options", "verify", "inputs")
+    __slots__ = ("model", "options", "verify", "inputs", "expected", "inputs_may_not_fit")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     VERIFY_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_MAY_NOT_FIT_FIELD_NUMBER: _ClassVar[int]
     model: SourceModel
     options: ModelOptions
     verify: bool
     inputs: Blob
-    def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    expected: Blob
+    inputs_may_not_fit: bool
+    def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ...) -> None: ...
 
 class OptimizeRequest(_message.Message):
     __slots__ = ("module", "sample", "measure_noise")
@@ -184,18 +190,20 @@ class OptimizeRequest(_message.Message):
     def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ...) -> None: ...
 
 class ModuleReply(_message.Message):
-    __slots__ = ("module", "sample", "comparison", "notes", "source")
+    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_COMPARISON_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     comparison: _report_pb2.Comparison
     notes: _containers.RepeatedScalarFieldContainer[str]
     source: SourceModel
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ...) -> None: ...
+    export_comparison: _report_pb2.Comparison
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ...) -> None: ...
 
 class FuseRequest(_message.Message):
     __slots__ = ("module", "preprocessing", "verify", "measure_noise")
@@ -257,7 +265,7 @@ class CalibrateReply(_message.Message):
     def __init__(self, examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class QuantizeRequest(_message.Message):
-    __slots__ = ("module", "sample", "measure_noise", "options", "gates", "examples", "statistics", "validation_statistics")
+    __slots__ = ("module", "sample", "measure_noise", "options", "gates", "examples", "statistics", "validation_statistics", "calibrated")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     MEASURE_NOISE_FIELD_NUMBER: _ClassVar[int]
@@ -266,6 +274,7 @@ class QuantizeRequest(_message.Message):
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     STATISTICS_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATED_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     measure_noise: bool
@@ -274,7 +283,8 @@ class QuantizeRequest(_message.Message):
     examples: Examples
     statistics: Blob
     validation_statistics: Blob
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ..., options: _Optional[_Union[_quantization_pb2.QuantizeOptions, _Mapping]] = ..., gates: _Optional[_Union[_quantization_pb2.Gates, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    calibrated: Module
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ..., options: _Optional[_Union[_quantization_pb2.QuantizeOptions, _Mapping]] = ..., gates: _Optional[_Union[_quantization_pb2.Gates, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ..., calibrated: _Optional[_Union[Module, _Mapping]] = ...) -> None: ...
 
 class QuantizeReply(_message.Message):
     __slots__ = ("module", "sample", "layers", "accuracy", "notes", "warnings", "shortfall")
@@ -303,12 +313,14 @@ class ScoreRequest(_message.Message):
     def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class StageModule(_message.Message):
-    __slots__ = ("stage", "module")
+    __slots__ = ("stage", "module", "signature")
     STAGE_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     stage: str
     module: Module
-    def __init__(self, stage: _Optional[str] = ..., module: _Optional[_Union[Module, _Mapping]] = ...) -> None: ...
+    signature: int
+    def __init__(self, stage: _Optional[str] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., signature: _Optional[int] = ...) -> None: ...
 
 class CodegenRequest(_message.Message):
     __slots__ = ("modules", "target", "precision", "options")

@@ -14,7 +14,10 @@ from tensormill_frontend.operators import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    sampling,
+    selection,
     sequences,
     shaping,
+    signals,
     windows,
 )

@@ -55,6 +55,9 @@ def dropout(
 ) -> tuple[Value, Value]:
     node.ignore("ratio", "seed")
     if training is not None and node.integer(training, "training mode"):
-        unless(ratio is not None and not node.array(ratio, "ratio").any(), "training mode")
+        unless(
+            ratio is not None and not node.array(ratio, "ratio").any(),
+            "training mode, which .eval() turns off,",
+        )
     keep = top.constant(True, bool if node.opset >= 10 else x.dtype)
     return x, top.broadcast(keep, x.shape)

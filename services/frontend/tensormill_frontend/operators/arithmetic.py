@@ -8,11 +8,11 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
 from tensormill.ir.value import Value
-from tensormill.tensors import BOOL, F32, F64, is_float
-from tensormill_frontend.node import Node, converts
+from tensormill.tensors import BOOL, F32, F64, U8, is_float
+from tensormill_frontend.node import Node, converts, unless
 from tensormill_frontend.reading import dtype_of
 
-_DIRECT: dict[str, Callable[..., Value]] = {
+DIRECT: dict[str, Callable[..., Value]] = {
     "Abs": top.Abs,
     "Acos": top.Acos,
     "Acosh": top.Acosh,
@@ -63,9 +63,9 @@ _DIRECT: dict[str, Callable[..., Value]] = {
 }
 
 
-@converts(*_DIRECT)
+@converts(*DIRECT)
 def direct(node: Node, *operands: Value) -> Value:
-    return _DIRECT[node.op](*operands)
+    return DIRECT[node.op](*operands)
 
 
 def in_floats(function: Callable[[Value], Value], x: Value) -> Value:
@@ -137,3 +137,10 @@ def cast(node: Node, x: Value, like: Value | None = None) -> Value:
     if x.dtype != to and (x.dtype in HALVES or to in HALVES):
         x = top.cast(x, F32)
     return top.cast(x, to)
+
+
+@converts("BitCast", keeps_halves=True)
+def bit_cast(node: Node, x: Value) -> Value:
+    to = dtype_of(node["to"])
+    unless(to != BOOL or x.dtype == BOOL, "taking bits as booleans")
+    return x if to == x.dtype else top.Bitcast(top.cast(x, U8) if x.dtype == BOOL else x, to)

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
+
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
-from tensormill.tensors import BOOL, I64, Ints
+from tensormill.tensors import BOOL, F64, I64, Ints
 from tensormill_frontend.node import Node, axis_of, converts, unless
 
 
@@ -65,11 +67,22 @@ def gather_nd(node: Node, x: Value, indices: Value) -> Value:
 
 
 def _scatter(node: Node, matrix: Value, rows: Value, updates: Value) -> Value:
-    reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
+    reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     unless(reduction == "none" or matrix.dtype != BOOL, "reducing booleans")
     rows = top.reshape(rows, (rows.size,))
     updates = top.reshape(updates, (rows.size, matrix.shape[1]))
-    return top.Scatter(matrix, rows, updates, "replace" if reduction == "none" else reduction)
+    if reduction != "mean":
+        return top.Scatter(matrix, rows, updates, "replace" if reduction == "none" else reduction)
+    # In a wider type, since the sum may not fit where the mean does.
+    unless(matrix.dtype != np.uint64, "the mean of uint64")
+    wide = F64 if matrix.dtype.kind == "f" else I64
+    total = top.Scatter(top.cast(matrix, wide), rows, top.cast(updates, wide), "add")
+    ones = (top.full((count, 1), 1, wide) for count in (matrix.shape[0], rows.size))
+    counts = top.Scatter(next(ones), rows, next(ones), "add")
+    mean = total / counts
+    if wide == I64:
+        mean = top.where(top.Rem(total, counts) < 0, mean - 1, mean)
+    return top.cast(mean, matrix.dtype)
 
 
 @converts("ScatterND")
@@ -81,6 +94,24 @@ def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
 def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     rows = _flat_positions(x.shape, indices, axis_of(node["axis"], x.rank))
     return top.reshape(_scatter(node, top.reshape(x, (x.size, 1)), rows, updates), x.shape)
+
+
+@converts("TensorScatter", keeps_halves=True)
+def tensor_scatter(node: Node, cache: Value, update: Value, starts: Value | None = None) -> Value:
+    axis = axis_of(node["axis"], cache.rank)
+    fits = top.replaced(update.shape, axis) == top.replaced(cache.shape, axis)
+    require(axis and fits, "its update does not fit its cache")
+    room, outer = cache.shape[axis], cache.shape[:axis]
+    at = top.iota(update.shape[axis], axis, axis + 1)
+    if starts is not None:
+        at = at + top.reshape(starts, (outer[0], *[1] * axis))
+    if node.choice("mode", "linear", "circular") == "circular":
+        at = top.Rem(at, at.lift(room))
+    else:
+        at = top.where(at < 0, at.lift(room), at)  # so that it fails, and does not wrap round
+    rows = top.reshape(top.iota(math.prod(outer)), (*outer, 1)) * room + top.WrapIndex(at, room)
+    matrix = top.reshape(cache, (math.prod(outer) * room, math.prod(cache.shape[axis + 1 :])))
+    return top.reshape(_scatter(node, matrix, rows, update), cache.shape)
 
 
 def reverse_sequences(x: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
@@ -95,9 +126,3 @@ def reverse_sequences(x: Value, lengths: Value, time_axis: int, batch_axis: int)
 @converts("ReverseSequence")
 def reverse_sequence(node: Node, x: Value, lengths: Value) -> Value:
     return reverse_sequences(x, lengths, node["time_axis"], node["batch_axis"])
-
-
-@converts("NonZero")
-def non_zero(node: Node, x: Value) -> Value:
-    found = node.array(x, "result's size").reshape(x.shape or (1,)).nonzero()
-    return top.narrow(top.constant(found, I64), 0, 0, x.rank)

@@ -8,6 +8,8 @@ from tensormill.ir import top
 from tensormill.ir.value import Value, broadcast_shapes, require
 from tensormill_frontend.node import Node, converts, unless
 
+_LARGEST_DETERMINANT = 256
+
 
 def matmul(a: Value, b: Value) -> Value:
     """As `numpy.matmul`: a vector takes part as a matrix, and loses the added axis again."""
@@ -108,3 +110,21 @@ def _contract(first: Labelled, second: Labelled, kept: list[str]) -> Labelled:
     product = top.Matmul(matrices(a, left, rows, summed), matrices(b, right, summed, columns))
     labels = batch + rows + columns
     return top.reshape(product, map(sizes.__getitem__, labels)), labels
+
+
+@converts("Det")
+def determinant(node: Node, x: Value) -> Value:
+    """Gaussian elimination, with the largest element of each column as its pivot."""
+    require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "its matrices are not square")
+    unless(x.shape[-1] <= _LARGEST_DETERMINANT, f"a size over {_LARGEST_DETERMINANT}")
+    result, rows = top.full((*x.shape[:-2], 1, 1), 1, x.dtype), x.rank - 2
+    while size := x.shape[-1]:
+        best = top.TopK(swap_last(top.Abs(top.narrow(x, -1, 0, 1))), 1, True)
+        is_pivot = top.Equal(top.iota(size, 0, 2), best)
+        pivot_row = top.reduce(top.where(is_pivot, x, 0), [rows])
+        pivot = top.narrow(pivot_row, -1, 0, 1)
+        result = result * top.where(best > 0, -pivot, pivot)
+        others = top.narrow(top.where(is_pivot, top.narrow(x, rows, 0, 1), x), rows, 1, size - 1)
+        factors = top.narrow(others, -1, 0, 1) / top.where(top.equal(pivot, 0), x.lift(1), pivot)
+        x = top.narrow(others - factors * pivot_row, -1, 1, size - 1)
+    return top.reshape(result, result.shape[:-2])

@@ -22,13 +22,20 @@ def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> Value:
 
 
 @converts("BatchNormalization")
-def batch_norm(node: Node, x: Value, *parameters: Value) -> Value:
-    node.ignore("momentum")
-    unless(not node["training_mode"], "training mode")
+def batch_norm(node: Node, x: Value, *parameters: Value) -> Value | tuple[Value, ...]:
+    momentum = node["momentum"]
     spatial = node.get("spatial", 1) or parameters[0].rank == 1
     scale, shift, mean, variance = (per_channel(p, x) if spatial else p for p in parameters)
-    gain = scale / top.Sqrt(variance + node["epsilon"])
-    return (x - mean) * gain + shift
+    running = mean, variance
+    if node["training_mode"]:
+        others = [axis for axis in range(x.rank) if axis != 1]
+        mean = top.mean(x, others)
+        variance = top.mean((x - mean) * (x - mean), others)
+    result = (x - mean) * (scale / top.Sqrt(variance + node["epsilon"])) + shift
+    if not node["training_mode"]:
+        return result
+    updated = (old * momentum + new * (1 - momentum) for old, new in zip(running, (mean, variance)))
+    return result, *(top.reshape(each, (each.size,)) for each in updated)
 
 
 @converts("InstanceNormalization")

@@ -1,9 +1,14 @@
-"""Sequences whose length is known when compiling. They are lists, and never reach `top`."""
+"""Sequences and optionals, whose length is known when compiling. They never reach `top`.
+
+A sequence is a list, and an optional is its content or None.
+"""
+
+from typing import Any
 
 from tensormill import limits
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
-from tensormill.tensors import I64
+from tensormill.tensors import BOOL, I64
 from tensormill_frontend.node import Node, axis_of, converts, unless
 from tensormill_frontend.operators.shaping import split_into
 
@@ -59,3 +64,20 @@ def concat_from_sequence(node: Node, items: list[Value]) -> Value:
     require(items, "its sequence is empty")
     join = top.stack if node["new_axis"] else top.concat
     return join(items, axis_of(node["axis"], items[0].rank + node["new_axis"]))
+
+
+@converts("Optional", keeps_halves=True)
+def optional(node: Node, content: Any = None) -> Any:
+    node.ignore("type")
+    return content
+
+
+converts("OptionalHasElement", keeps_halves=True)(
+    lambda node, content=None: top.constant(content is not None, BOOL)
+)
+
+
+@converts("OptionalGetElement", keeps_halves=True)
+def optional_get_element(node: Node, content: Any) -> Any:
+    require(content is not None, "its optional is empty")
+    return content

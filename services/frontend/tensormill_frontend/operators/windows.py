@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.value import Value, require
-from tensormill.tensors import Ints
-from tensormill_frontend.node import Node, converts
+from tensormill.ir.value import TensorType, Value, require
+from tensormill.tensors import I64, Array, Ints
+from tensormill_frontend.node import Node, converts, unless
 from tensormill_frontend.operators.normalization import per_channel
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -51,7 +51,7 @@ def _declared_axes(node: Node, x: Value, window: Ints) -> list[Axis]:
     return [Axis(*fields) for fields in zip(x.shape[2:], *settings, pads, pads[rank:])]
 
 
-def _axes(node: Node, x: Value, window: Ints) -> list[Axis]:
+def window_axes(node: Node, x: Value, window: Ints) -> list[Axis]:
     axes, auto_pad = _declared_axes(node, x, window), _auto_pad(node)
     if not auto_pad.startswith("SAME"):
         return axes
@@ -75,7 +75,7 @@ def _window_of(node: Node, weight: Value) -> Ints:
 @converts("Conv")
 def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
     result = top.Conv(
-        x, *_settings(_axes(node, x, _window_of(node, weight))), weight, node["group"]
+        x, *_settings(window_axes(node, x, _window_of(node, weight))), weight, node["group"]
     )
     return result if bias is None else result + per_channel(bias, result)
 
@@ -143,7 +143,7 @@ def _transposed_extents(node: Node, axes: list[Axis]) -> list[tuple[int, int]]:
 
 def _pool(node: Node, x: Value, combine: str) -> tuple[Value, list[Axis]]:
     """The pooled tensor, and its axes without the overhang that `ceil_mode` adds."""
-    axes = _axes(node, x, node["kernel_shape"])
+    axes = window_axes(node, x, node["kernel_shape"])
     reaching = axes
     if node["ceil_mode"] and _auto_pad(node) in ("NOTSET", "VALID"):
         reaching = [_with_overhang(axis) for axis in axes]
@@ -158,10 +158,63 @@ def _with_overhang(axis: Axis) -> Axis:
     return replace(axis, after=max(reach, 0))
 
 
+def _cells(axes: list[Axis], counts: Ints) -> tuple[Array, Array]:
+    """By cell of the window and place of it: the row-major position, and whether it is inside."""
+    TensorType(I64, (math.prod(axis.window for axis in axes), *counts))  # refuses a huge table
+    flat, inside, rank = np.zeros((), I64), np.ones((), bool), len(axes)
+    for index, (axis, count) in enumerate(zip(axes, counts)):
+        cell, place = np.ogrid[: axis.window, :count]
+        shape = [1] * 2 * rank
+        shape[index], shape[rank + index] = axis.window, count
+        at = (cell * axis.dilation + place * axis.stride - axis.before).reshape(shape)
+        flat, inside = flat * axis.size + at, inside & (at >= 0) & (at < axis.size)
+    return flat.reshape(-1, math.prod(counts)), inside.reshape(-1, math.prod(counts))
+
+
 @converts("MaxPool")
-def max_pool(node: Node, x: Value) -> Value:
-    node.ignore("storage_order")  # it concerns the indices, which are refused
-    return _pool(node, x, "max")[0]
+def max_pool(node: Node, x: Value) -> Value | tuple[Value, Value]:
+    result, axes = _pool(node, x, "max")
+    by_columns = node["storage_order"]
+    if not node.wants(1):
+        return result
+    planes, sizes = math.prod(x.shape[:2]), x.shape[2:]
+    flat, inside = _cells(axes, result.shape[2:])
+    # A cell in the padding repeats one that is inside, and so changes nothing.
+    flat = np.where(inside, flat, np.take_along_axis(flat, inside.argmax(0)[None], 0)).T
+    flat = flat.clip(0, math.prod(sizes) - 1)
+    windows = top.Gather(top.reshape(x, (planes, math.prod(sizes))), top.constant(flat, I64), 1)
+    if by_columns:
+        flat = np.ravel_multi_index(np.unravel_index(flat, sizes), sizes, order="F")
+    best = top.TopK(windows, 1, True) + top.iota(len(flat), 0, 2) * flat.shape[1]
+    found = top.Gather(top.constant(flat.ravel(), I64), best, 0)
+    return result, top.reshape(found + top.iota(planes, 0, 3) * math.prod(sizes), result.shape)
+
+
+@converts("MaxUnpool")
+def max_unpool(node: Node, x: Value, indices: Value, shape: Value | None = None) -> Value:
+    axes = _declared_axes(node, x, node["kernel_shape"])
+    sizes = ((a.size - 1) * a.stride + a.window - a.before - a.after for a in axes)
+    whole = (*x.shape[:2], *sizes)
+    # ONNX's own tests and ONNX Runtime disagree on what the indices then count.
+    unless(shape is None or node.ints(shape, "shape") == whole, "an output_shape that is larger")
+    flat, values = top.reshape(indices, (x.size,)), top.reshape(x, (x.size, 1))
+    empty = top.full((math.prod(whole), 1), 0, x.dtype)
+    return top.reshape(top.Scatter(empty, flat, values, "replace"), whole)
+
+
+@converts("Col2Im")
+def columns_to_image(node: Node, x: Value, image: Value, block: Value) -> Value:
+    sizes, window = node.ints(image, "image shape"), node.ints(block, "block shape")
+    axes = _declared_axes(node, top.full((1, 1, *sizes), 0, x.dtype), window)
+    flat, inside = _cells(axes, tuple(axis.count for axis in axes))
+    (batch, depth, places), pixels = x.shape, math.prod(sizes)
+    require(depth % len(flat) == 0 and places == flat.shape[1], "its columns do not fit its image")
+    planes = batch * depth // len(flat)
+    rows = top.constant(np.where(inside, flat, pixels).ravel(), I64)  # the padding has a spare row
+    updates = top.move_axis(top.reshape(x, (planes, flat.size)), 0, 1)
+    total = top.Scatter(top.full((pixels + 1, planes), 0, x.dtype), rows, updates, "add")
+    planar = top.move_axis(top.narrow(total, 0, 0, pixels), 0, 1)
+    return top.reshape(planar, (batch, depth // len(flat), *sizes))
 
 
 @converts("AveragePool")
@@ -172,6 +225,11 @@ def average_pool(node: Node, x: Value) -> Value:
         starts = np.arange(total.shape[index]) * axis.stride - axis.before
         low, high = (-axis.before, axis.size + axis.after) if with_pads else (0, axis.size)
         cells = starts[:, None] + np.arange(axis.window) * axis.dilation
+        # ONNX's own tests count those cells, and ONNX Runtime does not.
+        is_disputed = with_pads and axis.dilation > 1 and cells.max() >= high
+        unless(
+            not is_disputed, "count_include_pad with a dilated window that ceil_mode lets overhang"
+        )
         counts = ((cells >= low) & (cells < high)).sum(1)
         shape = (-1, *[1] * (x.rank - index - 1))
         uniform = counts.min() == counts.max()

@@ -12,7 +12,12 @@ from tensormill.v1.jobs_pb2 import Job, JobSpec
 
 TABLE_FILE = "precisions.csv"
 _FLAGS = {"scale": "pixel-scale", "fuse": "fuse-preprocessing"}
-_FILE_NAMES = {"inputs": "inputs.npz", "labels": "labels.csv", "tokenizer": "tokenizer.json"}
+_FILE_NAMES = {
+    "inputs": "inputs.npz",
+    "labels": "labels.csv",
+    "tokenizer": "tokenizer.json",
+    "expected": "expected.npz",
+}
 
 
 def quoted(word: str) -> str:
@@ -28,10 +33,16 @@ def _path(name: str) -> str:
     return quoted(os.curdir + os.sep + name if name.startswith("-") else name)
 
 
+def shape_flags(spec: JobSpec) -> Iterator[str]:
+    signatures = specs.signatures(spec)
+    for name in sorted({name for shapes in signatures for name in shapes}):
+        listed = (format_shape(shapes[name].dims) for shapes in signatures if name in shapes)
+        yield f"{name}={','.join(listed)}"
+
+
 def _flags(spec: JobSpec) -> Iterator[str]:
     yield f"--target {quoted(spec.target)} --precision {quoted(spec.precision)}"
-    for name, shape in sorted(spec.shapes.items()):
-        yield f"--shape {quoted(f'{name}={format_shape(shape.dims)}')}"
+    yield from (f"--shape {quoted(flag)}" for flag in shape_flags(spec))
     yield from (f"--input-name {quoted(name)}" for name in spec.input_names)
     yield from (f"--output-name {quoted(name)}" for name in spec.output_names)
     for role in specs.FILES:

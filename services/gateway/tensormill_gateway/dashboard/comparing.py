@@ -12,10 +12,9 @@ from tensormill.errors import InputError
 from tensormill.pages import axes
 from tensormill.pages.accuracy import MAX_ROWS, Verdict, verdict_on
 from tensormill.pages.rendering import duration, optional
-from tensormill.tensors import format_shape
 from tensormill.v1.jobs_pb2 import Job, JobSpec, ListJobsRequest
 from tensormill.v1.report_pb2 import Report
-from tensormill_gateway.dashboard import job_form
+from tensormill_gateway.dashboard import command_lines, job_form
 from tensormill_gateway.dashboard.answers import link, new_router, page
 from tensormill_gateway.dashboard.visitors import Team
 from tensormill_gateway.rest.callers import TheService
@@ -81,9 +80,8 @@ def _settings(spec: JobSpec) -> dict[str, str]:
     for role in "model", *specs.FILES:
         found[role] = found[role] and f"SHA-256 {found[role][:12]}"
     found["external_data"] = " ".join(sorted(digest[:12] for digest in spec.external_data.values()))
-    shapes = (f"{name}={format_shape(shape.dims)}" for name, shape in sorted(spec.shapes.items()))
     return found | {
-        "shapes": ", ".join(shapes),
+        "shapes": " ".join(command_lines.shape_flags(spec)),
         "layers chosen by hand": str(len(spec.layer_precisions)),
     }
 

@@ -84,7 +84,9 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
         spec.name = spec.name or spec.file_names["model"]
     if not form.get("layer_precisions"):
         spec.ClearField("layer_precisions")
-    if spec.inputs and spec.inputs != earlier.inputs:
+    if not form.get("more_shapes"):
+        spec.ClearField("more_shapes")
+    if spec.inputs and spec.inputs != earlier.inputs and not spec.more_shapes:
         spec.ClearField("shapes")  # the arrays have their own
     if mark_of(shapes := _shapes(form)) != form.get("imported_shapes"):
         for name, dims in shapes.items():
@@ -121,7 +123,10 @@ def _shapes(form: FormData) -> dict[str, Ints]:
     for key, size in form.multi_items():
         if key.startswith(_SHAPE):
             sizes.setdefault(unquote(key.removeprefix(_SHAPE)), []).append(str(size))
-    return parse_shapes([f"{name}={'x'.join(each)}" for name, each in sizes.items()])
+    found = parse_shapes([f"{name}={'x'.join(each)}" for name, each in sizes.items()])
+    if any(len(shapes) > 1 for shapes in found.values()):
+        raise InputError("a shape has a comma", "write x between its sizes")
+    return {name: shapes[0] for name, shapes in found.items()}
 
 
 def key_of(form: FormData, spec: JobSpec) -> str:

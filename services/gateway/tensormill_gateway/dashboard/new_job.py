@@ -66,7 +66,9 @@ async def inputs_part(request: Request, service: TheService, team: Team, form: P
     """The whole model is looked at, since a job's shapes or cuts may be what is wrong with it."""
     earlier = await to_thread(_earlier, service, team, form.get("like"))
     spec = job_form.spec_from(form, earlier.spec)
-    model = validation.job_spec(JobSpec(model=spec.model, external_data=spec.external_data))
+    model = validation.job_spec(
+        JobSpec(model=spec.model, external_data=spec.external_data, functions=spec.functions)
+    )
     found = await bodies.while_connected(request, service.checks.check(team, model))
     shapes = job_form.first_shapes(found.inputs, earlier.spec)
     mark = job_form.mark_of(shapes) if earlier.stages and not earlier.spec.inputs else ""

@@ -264,6 +264,7 @@ class Jobs:
         spec = job.spec
         named = {spec.model, job.bundle.sha256, *spec.external_data.values()}
         named |= {getattr(spec, field) for field in FILES}
+        named |= {digest for more in spec.more_shapes for digest in (more.inputs, more.expected)}
         for digest in sorted(named - {""}):  # in one order, so that two jobs cannot deadlock
             if not self.blobs.find_in(connection, team, digest, job.id):
                 raise MissingBlob(

@@ -1,4 +1,4 @@
-"""Removes tensors with no elements. Afterwards only inputs and constant outputs can be empty."""
+"""Removes tensors with no elements. Afterwards only inputs and outputs can be empty."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from tensormill_optimizer.rewriting import Uses, rules
 
 
 def without_empty(value: Value, uses: Uses) -> Value | None:
+    if isinstance(value, top.Trim):  # even an empty output has its length
+        return None
     if not value.size and value.operands:
         return top.Constant(np.empty(value.shape, value.dtype))
     if all(operand.size for operand in value.operands):

@@ -19,7 +19,7 @@ from tensormill.errors import InputError
 from tensormill.files import ZIP_ERRORS, refuse_lfs_pointer
 from tensormill.text_files import MAX_TEXT_BYTES, comparable, decode
 
-_DAMAGE = (*ZIP_ERRORS, tarfile.TarError, lzma.LZMAError, NotImplementedError)
+_DAMAGE = (*ZIP_ERRORS, tarfile.TarError)
 _COMPRESSED: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,

@@ -1,9 +1,11 @@
 """Samples from text: each line of a text file, or each row of a table with a column of text."""
 
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
@@ -51,7 +53,8 @@ def read_texts(
     for member in members:
         for line, text, number in _texts(member, labels.of(member), classes):
             try:
-                tokens = tokenizer.encode(text)
+                is_old_pair = isinstance(text, tuple) and isinstance(tokenizer, Tokenizer)
+                tokens = tokenizer.encode(*text) if is_old_pair else tokenizer.encode(text)
             except Exception as error:  # the library has no class of its own
                 raise damaged(tokenizer_file.label, error) from None
             arrays = {
@@ -61,15 +64,24 @@ def read_texts(
             yield Rows.one(f"line {line} of {member.label}", arrays, number)
 
 
-def _tokenizer(member: Member, length: int) -> CompiledTokenizer:
+def _tokenizer(member: Member, length: int) -> Any:
+    """The settings go into its JSON, which unlike the library's classes is the same before and
+    after release 1. The transformers package needs an earlier one.
+    """
+
+    def usable(settings: object) -> Any:
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
     text = member.text()
     try:
-        tokenizer = Tokenizer.from_str(text)
-        ids = map(tokenizer.compile().token_to_id, _PADS)
-        given = tokenizer.padding or Padding(pad_id=next((id for id in ids if id is not None), 0))
-        tokenizer.padding = Padding(given.direction, given.pad_id, given.pad_type_id, length=length)
-        tokenizer.truncation = Truncation(length)
-        return tokenizer.compile()
+        settings = json.loads(text)
+        ids = (id for id in map(usable(settings).token_to_id, _PADS) if id is not None)
+        plain = {"direction": "Right", "pad_id": next(ids, 0), "pad_type_id": 0, "pad_token": ""}
+        fixed = {"strategy": {"Fixed": length}, "pad_to_multiple_of": None}
+        cut = {"direction": "Right", "max_length": length, "strategy": "LongestFirst", "stride": 0}
+        padding = (settings.get("padding") or plain) | fixed
+        return usable(settings | {"padding": padding, "truncation": cut})
     except Exception as error:
         raise damaged(member.label, error) from None
 

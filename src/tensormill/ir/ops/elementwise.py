@@ -318,6 +318,20 @@ class Cast(Unary):
         return np.where(np.abs(x) < bound, x, -bound).astype(carrier).astype(self.to)
 
 
+class Bitcast(Unary):
+    """The same bits as another type of the same size. Neither is boolean."""
+
+    to: DType
+
+    def result_dtype(self) -> DType:
+        fits = self.to.itemsize == self.x.dtype.itemsize and BOOL not in (self.to, self.x.dtype)
+        require(fits, f"cannot take {self.x.dtype} as {self.to}")
+        return self.to
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].view(self.to)
+
+
 class WrapIndex(Unary):
     """An index into an axis of size `extent`, with negative ones counted from its end.
 

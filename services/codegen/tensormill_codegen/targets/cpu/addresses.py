@@ -18,14 +18,18 @@ class Addresses:
     # A base and an offset.
     places: dict[Buffer, tuple[int, int]]
     preparing_arena_bytes: int
-    arena_bytes: int
+    # For each entry.
+    arena_bytes: list[int]
     constants_bytes: int
     weights_bytes: int
 
     @classmethod
     def of(cls, program: Program) -> "Addresses":
-        given = program.inputs + program.outputs
-        places = {buffer: (FIRST_INPUT + index, 0) for index, buffer in enumerate(given)}
+        places = {
+            buffer: (FIRST_INPUT + index, 0)
+            for entry in program.entries
+            for index, buffer in enumerate([*entry.inputs, *entry.outputs, entry.lengths])
+        }
 
         def line_up(buffers: list[Buffer], base: int, offset: int) -> int:
             for buffer in buffers:
@@ -45,10 +49,12 @@ class Addresses:
         # reads them, so fetching past the end of one fetches the start of the next.
         weights_bytes = line_up(list(program.weights), WEIGHTS, ALIGNMENT)
         prepared = {buffer for step in unplaced(program.preparing) for buffer in step}
-        kept = {b: None for step in unplaced(program.running) for b in step if b in prepared}
+        running = [step for entry in program.entries for step in entry.running]
+        kept = {b: None for step in unplaced(running) for b in step if b in prepared}
         constants_bytes = line_up(list(kept), CONSTANTS, 0)
-        sizes = in_arena(program.preparing), in_arena(program.running)
-        return cls(places, *sizes, constants_bytes, weights_bytes)
+        preparing_bytes = in_arena(program.preparing)
+        arena_bytes = [in_arena(entry.running) for entry in program.entries]
+        return cls(places, preparing_bytes, arena_bytes, constants_bytes, weights_bytes)
 
 
 def weights_fingerprint(program: Program) -> bytes:

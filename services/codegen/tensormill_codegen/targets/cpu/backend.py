@@ -17,6 +17,7 @@ from tensormill.tensors import format_shape
 from tensormill.v1 import bundle_pb2
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
+from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.targets.cpu import integer_types, toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
 from tensormill_codegen.targets.cpu.kernels.base import Code
@@ -29,10 +30,12 @@ _FUNCTIONS_IN_A_UNIT = 16
 _MAX_COMPILERS = 8
 
 
-def compile_graph(graph: Graph, target: Target, options: CodegenOptions) -> Compiled:
+def compile_graph(graphs: Sequence[Graph], target: Target, options: CodegenOptions) -> Compiled:
     assert isinstance(target, Cpu)
     target = replace(target, winograd=not options.no_winograd)
-    program = lower(integer_types.fit_to(graph, target), target)
+    program = lower(
+        share_constants([integer_types.fit_to(graph, target) for graph in graphs]), target
+    )
     addresses = Addresses.of(program)
     functions = list(program.functions.values())
     emitted: dict[str, Emitted] = {}
@@ -48,7 +51,7 @@ def compile_graph(graph: Graph, target: Target, options: CodegenOptions) -> Comp
             units[name] = compilers.submit(tools.compile_kernels, name, llvm_ir)
         fingerprint = weights_fingerprint(program)
         tools.compile_tables(
-            "tables", write_tables(graph, program, addresses, emitted, target, fingerprint)
+            "tables", write_tables(graphs, program, addresses, emitted, target, fingerprint)
         )
         assembly = [unit.result() for unit in units.values()]
         warming.result()
@@ -68,7 +71,7 @@ def compile_graph(graph: Graph, target: Target, options: CodegenOptions) -> Comp
             partition.binary: binary,
             "model.h": (toolchain.RUNTIME / "model.h").read_bytes(),
         },
-        layers=[_describe(layer) for layer in program.layers],
+        layers=[[*map(_describe, entry.layers)] for entry in program.entries],
         arena_bytes=addresses.arena_bytes,
         constants_bytes=addresses.constants_bytes,
         listings=[
@@ -112,13 +115,15 @@ def _schedule(program: Program) -> str:
         return ", ".join(step.function.name for step in steps) or "nothing"
 
     lines = [f"at load: {names(program.preparing)}"]
-    start = 0
-    for layer in program.layers:
-        view, ops = layer.result, ", ".join(op.op for op in layer.ops)
-        lines += [
-            f"{layer.ops[-1].layer!r} = {ops} by {layer.method}",
-            f"  {view.dtype} {format_shape(view.shape)}, strides {list(view.strides)}",
-            f"  calls {names(program.running[start : layer.end])}",
-        ]
-        start = layer.end
+    for number, entry in enumerate(program.entries):
+        lines += [f"// signature {number}"] * (len(program.entries) > 1)
+        start = 0
+        for layer in entry.layers:
+            view, ops = layer.result, ", ".join(op.op for op in layer.ops)
+            lines += [
+                f"{layer.ops[-1].layer!r} = {ops} by {layer.method}",
+                f"  {view.dtype} {format_shape(view.shape)}, strides {list(view.strides)}",
+                f"  calls {names(entry.running[start : layer.end])}",
+            ]
+            start = layer.end
     return "\n".join(lines) + "\n"

@@ -18,9 +18,11 @@ from tensormill_codegen.views import Buffer, View
 
 
 class Context:
-    def __init__(self, cpu: Cpu, program: Program, placement: Placement) -> None:
+    def __init__(
+        self, cpu: Cpu, program: Program, placement: Placement, made: dict[Hashable, View]
+    ) -> None:
         self.cpu, self.program, self.placement = cpu, program, placement
-        self._made: dict[Hashable, View] = {}
+        self._made = made
 
     def view(self, value: Value) -> View:
         """Where an operand is. A constant enters the weights file when it is first asked for."""

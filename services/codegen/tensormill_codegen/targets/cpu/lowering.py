@@ -1,11 +1,14 @@
 """Turns a graph into a program of kernels."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 
 from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Source, Value
+from tensormill.tensors import I64
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.targets.cpu import lower_linear
 from tensormill_codegen.targets.cpu.context import Context, order_ending_in
@@ -13,36 +16,46 @@ from tensormill_codegen.targets.cpu.kernels import elementwise, rows, sequential
 from tensormill_codegen.targets.cpu.kernels.base import Kernel
 from tensormill_codegen.targets.cpu.kernels.formula import Sink, number
 from tensormill_codegen.targets.cpu.placement import Placement, parts_of
-from tensormill_codegen.targets.cpu.program import Layer, Program
+from tensormill_codegen.targets.cpu.program import Entry, Program
 from tensormill_codegen.views import Buffer, View, merge_axes
 
 
-def lower(graph: Graph, cpu: Cpu) -> Program:
-    program = Program(
-        inputs=[Buffer(x.nbytes) for x in graph.inputs],
-        outputs=[Buffer(x.nbytes) for x in graph.outputs.values()],
-    )
-    placement = Placement(graph, cpu, program.outputs)
-    context = Context(cpu, program, placement)
-    for x, buffer in zip(graph.inputs, program.inputs):
-        placement.views[x] = View.dense(x.dtype, x.shape, buffer=buffer)
-
-    def close_layer(ops: list[Value], main: Value, method: str, result: View) -> None:
-        if len(program.running) > (program.layers[-1].end if program.layers else 0):
-            program.layers.append(Layer(ops, main, method, result, len(program.running)))
-
-    for group in fuse(graph):
-        method = _lower_group(context, group)
-        close_layer(group.ops, group.anchor or group.result, method, context.view(group.result))
-
-    for (name, value), buffer in zip(graph.outputs.items(), program.outputs):
-        if value.size and context.view(value).buffer is not buffer:
-            out = View.dense(value.dtype, value.shape, buffer=buffer)
-            program.add(elementwise.copy(context.view(value), out), preparing=False)
-            copy = top.Reshape(value, value.shape)
-            copy.source = Source(name, "output")
-            close_layer([copy], copy, "copy", out)
+def lower(graphs: Sequence[Graph], cpu: Cpu) -> Program:
+    """An entry for each graph. What they have in common at load is done once."""
+    program, views, done = Program(), dict[Value, View](), set[Value]()
+    made: dict[Hashable, View] = {}
+    for graph in graphs:
+        entry = Entry(
+            inputs=[Buffer(x.nbytes) for x in graph.inputs],
+            outputs=[Buffer(x.nbytes) for x in graph.outputs.values()],
+            lengths=Buffer(len(graph.outputs) * I64.itemsize),
+        )
+        program.entries.append(entry)
+        context = Context(cpu, program, Placement(graph, cpu, entry.outputs, views), made)
+        for x, buffer in zip(graph.inputs, entry.inputs):
+            views[x] = View.dense(x.dtype, x.shape, buffer=buffer)
+        for group in fuse(graph):
+            if group.result not in done:
+                done.add(group.result)
+                method = _lower_group(context, group)
+                entry.close_layer(
+                    group.ops, group.anchor or group.result, method, views[group.result]
+                )
+        _write_outputs(context, graph, entry)
     return program
+
+
+def _write_outputs(context: Context, graph: Graph, entry: Entry) -> None:
+    for index, ((name, value), buffer) in enumerate(zip(graph.outputs.items(), entry.outputs)):
+        out = View.dense(value.dtype, value.shape, buffer=buffer)
+        if value.size and context.view(value).buffer is not buffer:
+            context.program.add(elementwise.copy(context.view(value), out), preparing=False)
+        if isinstance(value, top.Trim):
+            slot = View(entry.lengths, I64, (), (), index)
+            context.program.add(elementwise.copy(context.view(value.length), slot), preparing=False)
+        copy = top.Reshape(value, value.shape)
+        copy.source = Source(name, "output")
+        entry.close_layer([copy], copy, "copy", out)
 
 
 def _lower_group(context: Context, group: Group) -> str:
@@ -74,6 +87,14 @@ def _lower_group(context: Context, group: Group) -> str:
             indices, updates = context.view(op.indices), context.view(op.updates)
             context.run(sequential.Scatter(indices, updates, out, op.combine), op)
             return "scatter"
+        case top.Suppress():
+            boxes, scores, overlap = map(context.view, op.operands)
+            out = context.placement.allocate(op, range(3))
+            context.run(sequential.Suppress(boxes, scores, overlap, out), op)
+            return "suppression"
+        case top.Trim():
+            context.placement.views[op] = context.view(op.x)
+            return "copy"
         case top.ViewOp():
             context.placement.views[op] = _restride(context, op)
             return "copy"

@@ -34,8 +34,10 @@ def parts_of(whole: top.Concat | top.Pad) -> list[tuple[Value, Ints]]:
 
 
 class Placement:
-    def __init__(self, graph: Graph, cpu: Cpu, outputs: list[Buffer]) -> None:
-        self.views: dict[Value, View] = {}
+    def __init__(
+        self, graph: Graph, cpu: Cpu, outputs: list[Buffer], views: dict[Value, View]
+    ) -> None:
+        self.views = views
         # What each window op reads: its operand with the padding made explicit.
         self.padded: dict[top.WindowOp, Value] = {}
         self._outputs = dict(zip(graph.outputs.values(), outputs))

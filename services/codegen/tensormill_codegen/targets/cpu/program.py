@@ -41,15 +41,30 @@ class Layer:
 
 
 @dataclass
+class Entry:
+    """What runs for one signature."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    # An int64 for each output, which is set where the data decides its length.
+    lengths: Buffer
+    running: list[Step] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+
+    def close_layer(self, ops: list[Value], main: Value, method: str, result: View) -> None:
+        """Of the steps since the last layer, if there are any."""
+        if len(self.running) > (self.layers[-1].end if self.layers else 0):
+            self.layers.append(Layer(ops, main, method, result, len(self.running)))
+
+
+@dataclass
 class Program:
-    inputs: list[Buffer] = field(default_factory=list)
-    outputs: list[Buffer] = field(default_factory=list)
+    # Running steps are added to the last.
+    entries: list[Entry] = field(default_factory=list)
     # The constants in the weights file, which only the preparing steps may read.
     weights: dict[Buffer, Array] = field(default_factory=dict)
     # These run once, when the model is loaded.
     preparing: list[Step] = field(default_factory=list)
-    running: list[Step] = field(default_factory=list)
-    layers: list[Layer] = field(default_factory=list)
     functions: dict[Kernel, Function] = field(default_factory=dict)
     _resident: dict[Buffer, Buffer] = field(default_factory=dict)
 
@@ -67,7 +82,9 @@ class Program:
         general = map_views(kernel, to_argument)
         name = f"{type(kernel).__name__.lower()}_{len(self.functions)}"
         function = self.functions.setdefault(general, Function(name, general, views))
-        (self.preparing if preparing else self.running).append(Step(function, arguments))
+        (self.preparing if preparing else self.entries[-1].running).append(
+            Step(function, arguments)
+        )
 
     def _kept(self, buffer: Buffer) -> Buffer:
         """The buffer, or for a weight, a copy that outlives the file."""

@@ -1,9 +1,10 @@
 """Writes a program as the C data that `runtime/program.h` declares."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensormill.cpus import Cpu
+from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill_codegen.targets.cpu.addresses import Addresses
@@ -34,7 +35,8 @@ def _array(kind: str, name: str, items: Iterable[str]) -> str:
 def _tensors(name: str, tensors: Iterable[tuple[str, Value]]) -> str:
     def item(label: str, x: Value) -> str:
         shape = f"(const int64_t[]){{{', '.join(map(str, (*x.shape, 0)))}}}"
-        return f"{{{_string(label)}, {_string(x.dtype.name)}, {x.rank}, {shape}, {x.nbytes}}}"
+        sizes = f"{x.rank}, {shape}, {x.nbytes}, {x.axis if isinstance(x, top.Trim) else -1}"
+        return f"{{{_string(label)}, {_string(x.dtype.name)}, {sizes}}}"
 
     return _array("tensormill_tensor", name, (item(*tensor) for tensor in tensors))
 
@@ -53,14 +55,14 @@ def _adapter(function: Function, emitted: Emitted) -> str:
 
 
 def write_tables(
-    graph: Graph,
+    graphs: Sequence[Graph],
     program: Program,
     addresses: Addresses,
     emitted: Mapping[str, Emitted],
     cpu: Cpu,
     fingerprint: bytes,
 ) -> str:
-    steps = program.preparing + program.running
+    steps = program.preparing + [step for entry in program.entries for step in entry.running]
 
     def place(buffer: Buffer | int, offset: int) -> str:
         assert isinstance(buffer, Buffer)
@@ -74,23 +76,30 @@ def write_tables(
             yield f"{{run_{name}, {emitted[name].tasks}, {first}, {count}}}"
             first += count
 
-    layers = (
-        f"{{{_string(layer.ops[-1].layer)}, {len(program.preparing) + layer.end},"
-        f" {place(layer.result.buffer, layer.result.offset * layer.result.dtype.itemsize)}}}"
-        for layer in program.layers
-    )
-    counts = len(graph.inputs), len(graph.outputs), len(program.layers)
+    tables, entries, first = [], [], len(program.preparing)
+    for n, (graph, entry) in enumerate(zip(graphs, program.entries)):
+        layers = (
+            f"{{{_string(layer.ops[-1].layer)}, {first + layer.end},"
+            f" {place(layer.result.buffer, layer.result.offset * layer.result.dtype.itemsize)}}}"
+            for layer in entry.layers
+        )
+        tables += [
+            _tensors(f"inputs{n}", ((x.name, x) for x in graph.inputs)),
+            _tensors(f"outputs{n}", graph.outputs.items()),
+            _array("layer", f"layers{n}", layers),
+        ]
+        counts = f"{len(graph.inputs)}, {len(graph.outputs)}, {len(entry.layers)}"
+        entries.append(f"{{{{{counts}}}, inputs{n}, outputs{n}, layers{n}, {first}}}")
+        first += len(entry.running)
     fields = {
-        "signature": "{{{}, {}, {}}}".format(*counts),
-        "inputs": "inputs",
-        "outputs": "outputs",
+        "entries": "entries",
+        "entry_count": len(entries),
         "steps": "steps",
         "preparing_steps": len(program.preparing),
-        "layers": "layers",
         "arguments": "arguments",
         "most_arguments": max((len(step.arguments) for step in steps), default=0),
         "preparing_arena_bytes": addresses.preparing_arena_bytes,
-        "arena_bytes": addresses.arena_bytes,
+        "arena_bytes": max(addresses.arena_bytes),
         "constants_bytes": addresses.constants_bytes,
         "scratch_bytes": max((e.scratch_offsets[-1] for e in emitted.values()), default=0),
         "weights_bytes": addresses.weights_bytes,
@@ -106,11 +115,10 @@ def write_tables(
                 _adapter(function, emitted[function.name])
                 for function in program.functions.values()
             ),
-            _tensors("inputs", ((x.name, x) for x in graph.inputs)),
-            _tensors("outputs", graph.outputs.items()),
+            *tables,
             _array("step", "steps", step_items()),
             _array("place", "arguments", (place(*a) for step in steps for a in step.arguments)),
-            _array("layer", "layers", layers),
+            _array("entry", "entries", entries),
             f"const program the_program = {{\n{settings}}};\n",
         ]
     )

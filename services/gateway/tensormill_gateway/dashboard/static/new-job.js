@@ -80,6 +80,7 @@ function clear(zone) {
   zone.classList.remove("failed");
   zone.querySelector(".problem").replaceChildren();
   zone.querySelector("[data-remove]").hidden = zone.querySelector("progress").hidden = true;
+  if (role === "functions") checkModel();
   if (role !== "model") return;
   fields.name.placeholder = "";
   checkModel();
@@ -114,6 +115,7 @@ function choose(zone, gathering) {
       output.value = fields[`${role}.name`].value = name;
       progress.hidden = true;
       if (files.some(([path]) => /\.(jpe?g|png)$/i.test(path))) document.getElementById("images").open = true;
+      if (role === "functions") checkModel();
       if (role !== "model") return;
       fields.external_data.value = JSON.stringify(Object.fromEntries(digests));
       fields.name.placeholder = name;

@@ -67,7 +67,7 @@ _C_LIBRARY = (
     "exp expm1 log log1p erf pow sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 )
 
-# `cast`, `quantize` and `wrap_index` take attributes, and are not here.
+# `cast`, `bitcast`, `quantize` and `wrap_index` take attributes, and are not here.
 OPS: dict[str, Callable[..., Vector]] = {
     **{name: partial(functions.call, name) for name in _C_LIBRARY.split()},
     "neg": operator.neg,

@@ -60,6 +60,8 @@ class Formula:
                 value = self._gather(code, term, where, operands[0])
             elif term.op == "cast":
                 value = cast(operands[0], self.terms[term.operands[0]].dtype, term.dtype)
+            elif term.op == "bitcast":
+                value = operands[0].bits_as(storage(term.dtype))
             elif term.op == "quantize":
                 zero, low, high = term.setting
                 value = quantize(operands[0], zero, low, high, term.dtype)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tensormill.ir import top
 from tensormill.kernel.builder import Memory
 from tensormill.kernel.values import Position, Vector
-from tensormill.tensors import I64
+from tensormill.tensors import F32, I64
 from tensormill_codegen.targets.cpu.kernels import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.formula import Sink
@@ -111,3 +111,59 @@ class Scatter(Kernel):
                         reader(code, out, start)(column, lanes), value
                     )
                 code.memory(out).store(start + column * out.strides[1], value, out.strides[1])
+
+
+@dataclass(frozen=True)
+class Suppress(Kernel):
+    """Each round drops some of the boxes that are left, and finds the best of the rest."""
+
+    boxes: View
+    scores: View
+    overlap: View
+    out: View
+
+    def emit(self, code: Code) -> None:
+        (_, classes, count), out = self.scores.shape, self.out
+        left, limit = code.scratch(I64, count), code.memory(self.overlap).load(self.overlap.offset)
+        for row, score_of in shared_rows(code, self.scores, work=8):
+            corners = address(self.boxes, row // classes, range(1))
+
+            def box(index: Vector, start: Position = corners) -> list[Vector]:
+                read = reader(code, self.boxes, start + index.to_index() * self.boxes.strides[1])
+                return [read(side, 1) for side in range(4)]
+
+            def offer(
+                state: list[Vector], index: Vector, stays: Vector, read: Reader = score_of
+            ) -> None:
+                """`state` is how many are left, the best of them, and its score."""
+                (kept, best, peak), score = state, read(index.to_index(), 1)
+                left.store(kept.to_index(), index)
+                wins = stays & (kept.equals(0) | (score > peak))
+                state[:] = kept + stays.to(I64), wins.select(index, best), wins.select(score, peak)
+
+            none = [code.constant(0, I64), code.constant(-1, I64), code.constant(0, F32)]
+            state = list(none)
+            for index in code.loop(count, carry=state):
+                offer(state, code.to_vector(index), ~score_of(index, 1).is_nan())
+            for place in code.loop(out.shape[-1], carry=state):
+                (kept, best, _), following = state, list(none)
+                code.memory(out).store(address(out, row, range(2)) + place * out.strides[2], best)
+                chosen = box(best.at_least(0))
+                for slot in code.loop(kept.to_index(), carry=following):
+                    other = left.load(slot)
+                    offer(
+                        following,
+                        other,
+                        ~other.equals(best) & ~_overlaps(box(other), chosen, limit),
+                    )
+                state[:] = following
+
+
+def _overlaps(a: list[Vector], b: list[Vector], limit: Vector) -> Vector:
+    height, width = (
+        arithmetic.minimum(a[axis + 2], b[axis + 2]) - arithmetic.maximum(a[axis], b[axis])
+        for axis in range(2)
+    )
+    first, second = ((x[2] - x[0]) * (x[3] - x[1]) for x in (a, b))
+    shared = height * width
+    return (height > 0) & (width > 0) & (shared / (first + second - shared) > limit)

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
   block arena, scratch;
   char **bases;
+  int64_t *lengths;
   char *arguments[];
 } workspace;
 
@@ -61,13 +62,17 @@ static void destroy_workspace(workspace *self) {
 }
 
 static workspace *create_workspace(tensormill_model *model, size_t arena_bytes) {
-  size_t bases = BASE_FIRST_INPUT + P->signature.input_count + P->signature.output_count;
-  workspace *self = calloc(1, sizeof(workspace) + (P->most_arguments + bases) * sizeof(char *));
+  const tensormill_signature *s = &P->entries[0].signature;
+  size_t bases = BASE_FIRST_INPUT + s->input_count + s->output_count + 1;
+  size_t pointers = (P->most_arguments + bases) * sizeof(char *);
+  workspace *self = calloc(1, sizeof(workspace) + pointers + s->output_count * sizeof(int64_t));
   if (!self || !reserve(&self->arena, arena_bytes) || !reserve(&self->scratch, P->scratch_bytes)) {
     destroy_workspace(self);
     return NULL;
   }
   self->bases = self->arguments + P->most_arguments;
+  self->lengths = (int64_t *)(self->bases + bases);
+  self->bases[bases - 1] = (char *)self->lengths;
   self->bases[BASE_ARENA] = self->arena.data;
   self->bases[BASE_CONSTANTS] = model->constants.data;
   return self;
@@ -133,20 +138,20 @@ static double now(void) {
 
 int32_t tensormill_api_version(void) { return TENSORMILL_API_VERSION; }
 
-int32_t tensormill_signature_count(void) { return 1; }
+int32_t tensormill_signature_count(void) { return P->entry_count; }
 
 const tensormill_signature *tensormill_get_signature(int32_t signature) {
-  return signature == 0 ? &P->signature : NULL;
+  return signature >= 0 && signature < P->entry_count ? &P->entries[signature].signature : NULL;
 }
 
 const tensormill_tensor *tensormill_get_input(int32_t signature, int32_t input) {
   const tensormill_signature *s = tensormill_get_signature(signature);
-  return s && input >= 0 && input < s->input_count ? &P->inputs[input] : NULL;
+  return s && input >= 0 && input < s->input_count ? &P->entries[signature].inputs[input] : NULL;
 }
 
 const tensormill_tensor *tensormill_get_output(int32_t signature, int32_t output) {
   const tensormill_signature *s = tensormill_get_signature(signature);
-  return s && output >= 0 && output < s->output_count ? &P->outputs[output] : NULL;
+  return s && output >= 0 && output < s->output_count ? &P->entries[signature].outputs[output] : NULL;
 }
 
 static tensormill_status prepare(tensormill_model *model, const void *weights, int32_t threads) {
@@ -207,15 +212,27 @@ static bool all_given(const void *const *buffers, const tensormill_tensor *tenso
   return true;
 }
 
+/* The kernels write an output at its greatest shape. This makes it dense at its actual one. */
+static void close_gaps(char *data, const tensormill_tensor *t, int64_t length) {
+  if (!t->bytes) return;
+  size_t rows = 1;
+  for (int32_t axis = 0; axis < t->bounded_axis; axis++) rows *= t->shape[axis];
+  size_t room = t->bytes / rows, used = room / t->shape[t->bounded_axis] * length;
+  for (size_t row = 1; row < rows; row++) memmove(data + row * used, data + row * room, used);
+}
+
 tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
                                      const void *const *inputs, void *const *outputs,
                                      int64_t *const *output_shapes, double *seconds,
                                      tensormill_observer observer, void *context) {
   const tensormill_signature *s = tensormill_get_signature(signature);
   failed_layer = NULL;
-  if (!model || !s || !all_given(inputs, P->inputs, s->input_count) ||
-      !all_given((const void *const *)outputs, P->outputs, s->output_count))
+  const entry *e = s ? &P->entries[signature] : NULL;
+  if (!model || !e || !all_given(inputs, e->inputs, s->input_count) ||
+      !all_given((const void *const *)outputs, e->outputs, s->output_count))
     return TENSORMILL_BAD_ARGUMENT;
+  for (int32_t i = 0; !output_shapes && i < s->output_count; i++)
+    if (e->outputs[i].bounded_axis >= 0) return TENSORMILL_BAD_ARGUMENT;
   workspace *space = take_workspace(model);
   if (!space) return TENSORMILL_OUT_OF_MEMORY;
   char **given = space->bases + BASE_FIRST_INPUT;
@@ -224,9 +241,9 @@ tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
 
   pool *helpers = pool_acquire(model->helpers) ? model->helpers : NULL;
   tensormill_status status = TENSORMILL_OK;
-  uint32_t first = P->preparing_steps;
-  for (int32_t i = 0; i < s->layer_count && !status; first = P->layers[i++].end_step) {
-    const layer *l = &P->layers[i];
+  uint32_t first = e->first_step;
+  for (int32_t i = 0; i < s->layer_count && !status; first = e->layers[i++].end_step) {
+    const layer *l = &e->layers[i];
     double start = seconds ? now() : 0;
     status = run_steps(helpers, space, first, l->end_step);
     if (seconds) seconds[i] = now() - start;
@@ -236,11 +253,16 @@ tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
       observer(context, i, space->bases[l->result.base] + l->result.offset);
   }
   pool_release(helpers);
-  return_workspace(model, space);
 
-  for (int32_t i = 0; output_shapes && i < s->output_count; i++)
-    for (int32_t axis = 0; axis < P->outputs[i].rank; axis++)
-      output_shapes[i][axis] = P->outputs[i].shape[axis];
+  for (int32_t i = 0; output_shapes && i < s->output_count; i++) {
+    const tensormill_tensor *t = &e->outputs[i];
+    for (int32_t axis = 0; axis < t->rank; axis++) output_shapes[i][axis] = t->shape[axis];
+    if (t->bounded_axis >= 0 && !status) {
+      output_shapes[i][t->bounded_axis] = space->lengths[i];
+      close_gaps(outputs[i], t, space->lengths[i]);
+    }
+  }
+  return_workspace(model, space);
   return status;
 }
 
@@ -257,7 +279,7 @@ const char *tensormill_status_text(tensormill_status status) {
     case TENSORMILL_OUT_OF_MEMORY: return "there is not enough memory, or no more threads";
     case TENSORMILL_BAD_WEIGHTS: return "the weights cannot be read, or belong to another model";
     case TENSORMILL_WRONG_PROCESSOR: return "this processor lacks instructions that the model uses";
-    case TENSORMILL_BAD_INDEX: return "an index is out of range";
+    case TENSORMILL_BAD_INDEX: return "an index is out of range, or two lengths differ";
     case TENSORMILL_ZERO_DIVISOR: return "integer division by zero";
   }
   return "unknown status";

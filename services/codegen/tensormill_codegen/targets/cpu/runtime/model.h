@@ -26,7 +26,7 @@ typedef enum {
 } tensormill_status;
 
 /* Later releases may add functions, and fields at the end of a struct. The version then rises. */
-#define TENSORMILL_API_VERSION 1
+#define TENSORMILL_API_VERSION 2
 int32_t tensormill_api_version(void);
 
 /* Dense and row-major. A bool is one byte. */
@@ -36,6 +36,10 @@ typedef struct {
   int32_t rank;
   const int64_t *shape;
   size_t bytes;
+  /* -1, or an output's axis whose length depends on the data. `shape` and `bytes` are then the most
+   * that it can take, and a run fills the start of its buffer. From version 2.
+   */
+  int32_t bounded_axis;
 } tensormill_tensor;
 
 /* One set of shapes that the model accepts. */
@@ -68,7 +72,8 @@ void tensormill_destroy(tensormill_model *model);
 
 /* `inputs` and `outputs` hold a buffer for each tensor of the signature, in order, aligned for
  * its type. An output must not overlap any other buffer. `output_shapes` is NULL, or holds for
- * each output room for its rank's worth of sizes, and receives the shapes that the run gave.
+ * each output room for its rank's worth of sizes, and receives the shapes that the run gave. It
+ * must not be NULL if an output has a bounded axis.
  *
  * Any number of threads may run one model at once.
  */

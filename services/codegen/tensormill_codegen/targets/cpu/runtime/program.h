@@ -4,7 +4,7 @@
 
 #include "model.h"
 
-/* What a place's offset is from. The inputs and then the outputs follow these. */
+/* What a place's offset is from. The inputs, the outputs and then their lengths follow these. */
 enum { BASE_ARENA, BASE_CONSTANTS, BASE_WEIGHTS, BASE_FIRST_INPUT };
 
 enum { FINGERPRINT_BYTES = 32 };
@@ -28,13 +28,20 @@ typedef struct {
   place result;
 } layer;
 
+/* One signature. All have the same numbers of inputs and outputs. */
 typedef struct {
   tensormill_signature signature;
   const tensormill_tensor *inputs, *outputs;
+  const layer *layers;
+  uint32_t first_step;
+} entry;
+
+typedef struct {
+  const entry *entries;
+  int32_t entry_count;
   /* The steps that prepare the constants come first, and then each layer's. */
   const step *steps;
   uint32_t preparing_steps;
-  const layer *layers;
   const place *arguments;
   uint32_t most_arguments;
   uint64_t preparing_arena_bytes, arena_bytes, constants_bytes, scratch_bytes, weights_bytes;

@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from tensormill_frontend.microsoft.declaring import DOMAIN
 from tensormill_frontend.node import unless
 
-DOMAIN = "com.microsoft"
 _PLAIN = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
 OPERATORS = ("QGemm", "QLinearConcat", *(f"QLinear{op}" for op in _PLAIN))
 _OPSET, _OLDEST_OPSET = 19, 11

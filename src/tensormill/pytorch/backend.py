@@ -1,0 +1,184 @@
+"""`torch.compile(model, backend="tensormill")`, for inference."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tensormill import api
+from tensormill.errors import UnsupportedError
+from tensormill.pytorch.arrays import to_array, to_tensor
+from tensormill.runtime.model import load
+
+# How many elements of each weight are watched, for changes that PyTorch does not count.
+_WATCHED = 16
+
+
+def compile_graph(
+    graph: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are those of `tensormill.compile`, and `threads`. Every `mode` gives the same."""
+    nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
+    weights = [
+        index
+        for index, (node, x) in enumerate(zip(nodes, examples))
+        if isinstance(x, torch.nn.Parameter)
+        or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    ]
+    return _Compiled(graph, weights, dict(options or {}))
+
+
+class _Frozen(torch.nn.Module):  # type: ignore[misc]
+    """The graph, with its weights and every argument that is not a tensor built in."""
+
+    def __init__(
+        self, graph: torch.fx.GraphModule, arguments: Sequence[Any], inputs: list[int]
+    ) -> None:
+        super().__init__()
+        self._graph, self._inputs = [graph.forward], inputs
+        self._arguments = [None if isinstance(x, torch.Tensor) else x for x in arguments]
+        for index, x in enumerate(arguments):
+            if isinstance(x, torch.Tensor) and index not in inputs:
+                self.register_buffer(f"weight_{index}", x.detach())
+
+    def call(self, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
+        given = dict(zip(self._inputs, tensors))
+        results: Sequence[Any] = self._graph[0](
+            *(given.get(i, getattr(self, f"weight_{i}", x)) for i, x in enumerate(self._arguments))
+        )
+        return results
+
+    def forward(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        results = enumerate(self.call(tensors))
+        return {f"result_{index}": x for index, x in results if isinstance(x, torch.Tensor)}
+
+
+class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Without it, a gradient would leave this part of the model out, in silence."""
+
+    @staticmethod
+    def forward(_: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
+        return result.clone()
+
+    @staticmethod
+    def backward(*_: Any) -> None:
+        raise UnsupportedError("tensormill compiles for inference only", "train without it")
+
+
+class _Layout:
+    """A result's strides in eager mode, and the input that it is a view of, if any."""
+
+    def __init__(self, result: torch.Tensor, inputs: list[torch.Tensor]) -> None:
+        self._strides, self._offset = result.stride(), result.storage_offset()
+        self._dense = torch.empty_like(result, device="meta").stride() == self._strides
+        address = result.untyped_storage().data_ptr()
+        self._viewed = [
+            (index, x.stride())
+            for index, x in enumerate(inputs)
+            if x.untyped_storage().data_ptr() == address and x.dtype == result.dtype
+        ]
+
+    def applied(self, result: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:
+        for index, strides in self._viewed:
+            if (x := inputs[index]).stride() == strides:
+                return x.as_strided(result.shape, self._strides, x.storage_offset() + self._offset)
+        if self._dense and result.stride() != self._strides:
+            return result.new_empty_strided(result.shape, self._strides).copy_(result)
+        return result
+
+
+class _Variant:
+    """A bundle for one set of shapes."""
+
+    def __init__(
+        self, frozen: _Frozen, inputs: list[torch.Tensor], options: dict[str, Any]
+    ) -> None:
+        with torch.inference_mode(False), torch.no_grad():
+            copies = [x.clone() for x in inputs]
+            versions = [x._version for x in copies]
+            state = [x.clone() for x in frozen.buffers()]
+            results = frozen.call(copies)
+            changed = [x for x, was in zip(frozen.buffers(), state) if _bytes(x) != _bytes(was)]
+            for x, was in zip(frozen.buffers(), state) if changed else ():
+                x.copy_(was)
+        if changed or versions != [x._version for x in copies]:
+            raise UnsupportedError(
+                "the model changes a buffer, an input or a tensor from before a graph break"
+                " in place",
+                "call model.eval(), write y = y + 1 for y += 1, or keep that part out with"
+                " torch.compiler.disable",
+            )
+        self._constants = [None if isinstance(x, torch.Tensor) else x for x in results]
+        self._layouts = [
+            _Layout(x, copies) if isinstance(x, torch.Tensor) else None for x in results
+        ]
+        self._model = None
+        if any(isinstance(x, torch.Tensor) for x in results):
+            threads = options.get("threads", torch.get_num_threads())
+            settings = {name: value for name, value in options.items() if name != "threads"}
+            with tempfile.TemporaryDirectory() as folder, torch.inference_mode(False):
+                build = api.compile(frozen, example_inputs=tuple(copies), **settings)
+                build.save(path := Path(folder, "model.mill"))
+                self._model = load(path, threads)
+
+    def run(self, inputs: list[torch.Tensor]) -> list[Any]:
+        arrays = {f"input_{index}": to_array(x) for index, x in enumerate(inputs)}
+        outputs = self._model.run(arrays) if self._model else {}
+        return [
+            layout.applied(to_tensor(outputs[f"result_{index}"]), inputs) if layout else constant
+            for index, (layout, constant) in enumerate(zip(self._layouts, self._constants))
+        ]
+
+
+def _bytes(x: torch.Tensor) -> bytes:
+    return to_array(x).tobytes()
+
+
+class _Compiled:
+    """It compiles when it first sees each set of shapes, and again when a weight has changed."""
+
+    def __init__(
+        self, graph: torch.fx.GraphModule, weights: list[int], options: dict[str, Any]
+    ) -> None:
+        self._graph, self._weights, self._options = graph, weights, options
+        # By the addresses of the weights, since PyTorch gives one graph to all modules of a class.
+        self._built: dict[object, tuple[object, dict[object, _Variant]]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Sequence[Any]:
+        tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
+        if any(x.device.type != "cpu" for x in tensors.values()):
+            raise UnsupportedError("a tensor is not on the CPU", "move the model there with .cpu()")
+        weights = [tensors[index] for index in self._weights]
+        places = sorted(tensors.keys() - set(self._weights))
+        inputs = [tensors[index] for index in places]
+        shapes = tuple((x.shape, x.dtype) if i in tensors else x for i, x in enumerate(arguments))
+        owner, mark = tuple(x.data_ptr() for x in weights), [*map(_mark, weights)]
+        with self._lock:
+            if owner not in self._built or self._built[owner][0] != mark:
+                self._built[owner] = mark, {}
+            if shapes not in (variants := self._built[owner][1]):
+                frozen = _Frozen(self._graph, arguments, places)
+                variants[shapes] = _Variant(frozen, inputs, self._options)
+        results = variants[shapes].run(inputs)
+        learning = [x for x in tensors.values() if x.requires_grad and torch.is_grad_enabled()]
+        return [
+            _NoGradient.apply(x, *learning) if learning and _has_gradient(x) else x for x in results
+        ]
+
+
+def _has_gradient(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.is_floating_point()
+
+
+def _mark(weight: torch.Tensor) -> tuple[int, bytes]:
+    """A change through `.data` leaves the version as it is, so a few elements are read too."""
+    array = to_array(weight)
+    sample = array.flat[:: max(array.size // _WATCHED, 1)]
+    return 0 if weight.is_inference() else weight._version, sample.tobytes()

@@ -1,0 +1,328 @@
+"""Turns a module or a `.pt2` file into ONNX, and runs it to learn what to expect."""
+
+import dataclasses
+import gc
+import inspect
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from tensormill.errors import InputError, UnsupportedError
+from tensormill.pytorch.arrays import to_array
+from tensormill.pytorch.translations import TRANSLATIONS
+from tensormill.tensors import Ints, Tensors, format_shape, quoted
+
+_OPSET = 20
+_CODE = type, ModuleType, FunctionType, torch.nn.Module
+_EXAMPLE = "give example_inputs: a tensor, a tuple of arguments, or a dict of them by name"
+_DYNAMIC = "use the shapes that it was exported for, or export it with those axes dynamic"
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    # For each signature: inputs, and what PyTorch gives for them.
+    inputs: list[Tensors]
+    outputs: list[Tensors]
+    # For each input that has them, with those that follow another's.
+    shapes: dict[str, list[Ints]]
+
+
+def _name(path: Sequence[Any]) -> str:
+    """Such as `past.0.key`."""
+    return ".".join(str(key).strip("[].'\"") for key in path)
+
+
+def _flattened(tree: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """The leaves with their paths, and the layout. PyTorch opens a dataclass once it is told to."""
+    found, layout = pytree.tree_flatten_with_path(tree)
+    closed = {type(x) for _, x in found if dataclasses.is_dataclass(type(x))}
+    for kind in closed:
+        pytree.register_dataclass(kind)
+    return _flattened(tree) if closed else (found, layout)
+
+
+def _holds_tensor(root: object) -> bool:
+    seen, waiting = set(), [root]
+    while waiting:
+        if isinstance(x := waiting.pop(), torch.Tensor):
+            return True
+        if id(x) not in seen and not isinstance(x, _CODE):
+            seen.add(id(x))
+            waiting += gc.get_referents(x)
+    return False
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """The module with a plain list of tensors on each side. Any other argument is a constant."""
+
+    def __init__(
+        self, module: torch.nn.Module, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        super().__init__()
+        self.module, self._count = module, len(args)
+        try:
+            parameters = inspect.signature(module.forward).parameters.values()
+        except (TypeError, ValueError):
+            parameters = {}.values()
+        names = [
+            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        names += [f"input_{index}" for index in range(len(names), len(args))]
+        found, self._layout = _flattened(dict(zip(names, args)) | kwargs)
+        for path, x in found:
+            if not isinstance(x, torch.Tensor) and _holds_tensor(x):
+                raise UnsupportedError(
+                    f"the argument {_name(path)!r} is a {type(x).__name__} that holds tensors",
+                    "pass them in a tuple, a list, a dict or a dataclass",
+                )
+        self._leaves = [None if isinstance(x, torch.Tensor) else x for _, x in found]
+        self._places = [i for i, (_, x) in enumerate(found) if isinstance(x, torch.Tensor)]
+        self.examples = {_name(found[i][0]): found[i][1].detach() for i in self._places}
+
+    def named_outputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        leaves = list(self._leaves)
+        for place, tensor in zip(self._places, tensors):
+            leaves[place] = tensor
+        given = list(pytree.tree_unflatten(leaves, self._layout).items())
+        result = self.module(*(x for _, x in given[: self._count]), **dict(given[self._count :]))
+        outputs = {}
+        for path, x in _flattened(result)[0]:
+            name = _name(path)
+            if not name or name[0].isdigit() or name in self.examples:
+                name = f"output_{name}".removesuffix("_")
+            if isinstance(x, torch.Tensor):
+                outputs[name] = x
+            elif x is not None:
+                raise UnsupportedError(
+                    f"the module's {name!r} is a {type(x).__name__}",
+                    "return only tensors: wrap the module, or give a Hugging Face model"
+                    " use_cache=False among the example_inputs",
+                )
+        return outputs
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        # An input that is returned as it is would lose its name to the output's.
+        return tuple(x.clone() for x in self.named_outputs(tensors).values())
+
+
+def export(
+    model: Any, example: Any, shapes: Mapping[str, Sequence[Ints]], folder: Path
+) -> Exported:
+    """`model` is a module, an `ExportedProgram`, or the path of one."""
+    with _quietly():
+        module, args, kwargs = _module_and_arguments(model, example)
+        with _in_eval_mode(module), _without_fast_path(), torch.no_grad():
+            flat = _Flat(module, args, kwargs)
+            flat.training = False
+            every = _following(flat.examples, shapes)
+            # A trace follows the example's branches, so each shape is checked on its own.
+            inputs = [
+                {name: _resized(x, every.get(name), n) for name, x in flat.examples.items()}
+                for n in range(max(map(len, every.values()), default=1))
+            ]
+            outputs = [_run(flat, each) for each in inputs]
+            if every:  # PyTorch takes a size of 1 to be fixed
+                flat.examples = min([flat.examples, *inputs], key=_sizes_of_one)
+            _write(flat, list(outputs[0]), every, path := folder / "model.onnx")
+    given, results = (
+        [{name: to_array(x) for name, x in each.items()} for each in side]
+        for side in (inputs, outputs)
+    )
+    return Exported(path, given, results, every)
+
+
+def _sizes_of_one(tensors: Mapping[str, torch.Tensor]) -> int:
+    return sum(x.shape.count(1) for x in tensors.values())
+
+
+def _resized(x: torch.Tensor, shapes: Sequence[Ints] | None, signature: int) -> torch.Tensor:
+    """Cut down or repeated, which keeps its values valid."""
+    shape = shapes[signature % len(shapes)] if shapes else tuple(x.shape)
+    if len(shape) != x.ndim or (not x.numel() and shape != tuple(x.shape)):
+        raise InputError(
+            f"the shape {format_shape(shape)} does not fit an example of {format_shape(x.shape)}",
+            "give an example that has the same rank, and is not empty",
+        )
+    for axis, size in enumerate(shape):
+        if size != x.shape[axis]:
+            x = x.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
+    return x
+
+
+def _module_and_arguments(model: Any, example: Any) -> tuple[Any, Sequence[Any], dict[str, Any]]:
+    if isinstance(model, Path):
+        try:
+            model = torch.export.load(model)
+        except Exception as error:  # its errors share no base class
+            raise InputError(
+                f"{str(model)!r} cannot be read as an exported program: {_cause(error)}",
+                "write it with torch.export.save, in the PyTorch release that is installed here",
+            ) from error
+    if isinstance(model, torch.export.ExportedProgram):
+        if example is None and model.example_inputs:
+            return model.module(), *model.example_inputs
+        model = model.module()
+    if isinstance(model, torch.jit.ScriptModule):
+        raise UnsupportedError("the model is TorchScript", "give the module that it was made from")
+    if example is None:
+        raise InputError("a PyTorch model needs inputs to be traced with", _EXAMPLE)
+    model = getattr(model, "_orig_mod", model)  # from torch.compile
+    example = pytree.tree_map(
+        lambda x: torch.as_tensor(x) if hasattr(x, "__array__") else x,
+        dict(example) if isinstance(example, Mapping) else example,
+    )
+    if isinstance(example, dict):
+        return model, (), example
+    return model, example if isinstance(example, tuple | list) else (example,), {}
+
+
+@contextmanager
+def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
+    """A traced graph has its mode built in, and refuses to change it."""
+    modes = {part: part.training for part in module.modules()}
+    try:
+        if not isinstance(module, torch.fx.GraphModule):
+            module.eval()
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+
+
+@contextmanager
+def _without_fast_path() -> Iterator[None]:
+    """It gives zeros at a transformer's padded positions, and is never what gets exported."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    log = logging.getLogger("torch")
+    loggers = [log, log.getChild("onnx"), log.getChild("export")]
+    levels = [each.level for each in loggers]
+    try:
+        for each in loggers:
+            each.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for each, level in zip(loggers, levels):
+            each.setLevel(level)
+
+
+def _run(flat: _Flat, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A bundle keeps nothing between runs, so a module that does is refused, and put back."""
+    inputs = {name: x.clone() for name, x in given.items()}
+    state = {name: (x, x.clone()) for name, x in flat.module.named_buffers()}
+    try:
+        outputs = flat.named_outputs(list(inputs.values()))
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the module fails on its example inputs: {_cause(error)}",
+            _DYNAMIC if isinstance(flat.module, torch.fx.GraphModule) else _EXAMPLE,
+        ) from error
+    now = dict(flat.module.named_buffers())
+    changed = [
+        name
+        for name, (_, before) in state.items()
+        if to_array(now.get(name, before)).tobytes() != to_array(before).tobytes()
+    ]
+    for name in changed:
+        owner, _, key = name.rpartition(".")
+        setattr(flat.module.get_submodule(owner), key, state[name][0].copy_(state[name][1]))
+    if changed:
+        raise UnsupportedError(
+            f"the module changes its {quoted(changed[:3])} as it runs",
+            "export it in eval mode, and pass any state in and out as tensors",
+        )
+    if not outputs:
+        raise InputError("the module returns no tensor", "have its forward return its results")
+    return outputs
+
+
+def _following(
+    examples: Mapping[str, torch.Tensor], shapes: Mapping[str, Sequence[Ints]]
+) -> dict[str, list[Ints]]:
+    """An input that is given no shapes takes those of one whose example is shaped like its own."""
+    if unknown := sorted(shapes.keys() - examples.keys()):
+        raise InputError(
+            f"the module has no input {quoted(unknown)}", f"its inputs are {quoted(examples)}"
+        )
+    alike = {tuple(examples[name].shape): list(each) for name, each in shapes.items()}
+    found = {name: alike[tuple(x.shape)] for name, x in examples.items() if tuple(x.shape) in alike}
+    return found | {name: list(each) for name, each in shapes.items()}
+
+
+def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ints]], path: Path) -> None:
+    def open_axes(name: str, x: torch.Tensor) -> dict[int, Any]:
+        pairs = (enumerate(zip(shape, x.shape)) for shape in shapes.get(name, ()))
+        return {i: torch.export.Dim.DYNAMIC for each in pairs for i, (a, b) in each if a != b}
+
+    dynamic = tuple(open_axes(*item) for item in flat.examples.items())
+    try:
+        program = torch.onnx.export(
+            flat,
+            tuple(x.clone() for x in flat.examples.values()),
+            input_names=list(flat.examples),
+            output_names=outputs,
+            dynamic_shapes=(dynamic,) if any(dynamic) else None,
+            opset_version=_OPSET,
+            dynamo=True,
+            optimize=False,
+            custom_translation_table=TRANSLATIONS,
+            verbose=False,
+        )
+    except Exception as error:
+        raise UnsupportedError(
+            f"PyTorch cannot export the module: {_cause(error)}",
+            "change that part of it until torch.onnx.export(dynamo=True) takes it",
+        ) from error
+    _require_within_ranges(program, flat, shapes)
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # they hold paths and lines of the user's code
+    program.save(path, external_data=True)
+
+
+def _require_within_ranges(program: Any, flat: _Flat, shapes: Mapping[str, list[Ints]]) -> None:
+    """The trace follows the example's branches, which may hold for only some sizes."""
+    traced = program.exported_program
+    given = [n for n in traced.graph.nodes if n.name in traced.graph_signature.user_inputs]
+    sizes = {name: node.meta["val"].shape for name, node in zip(flat.examples, given)}
+    for name, each in shapes.items():
+        for shape in each:
+            for size, wanted in zip(sizes[name], shape):
+                limits = traced.range_constraints.get(
+                    getattr(size, "node", None) and size.node.expr
+                )
+                # PyTorch gives 2 as the least of a size that it knows nothing about.
+                if limits and (wanted > limits.upper or 2 < limits.lower > wanted):
+                    raise UnsupportedError(
+                        f"for {name}={format_shape(shape)} the module takes another path than for"
+                        " its example, or its export does not allow that size",
+                        "compile that shape on its own, with an example of it",
+                    )
+
+
+def _cause(error: BaseException) -> str:
+    """The exporter wraps the cause in pages of advice."""
+    while error.__cause__:
+        error = error.__cause__
+    first, _, rest = str(error).strip().partition("\n")
+    reason = " ".join(f"{first} {rest}".split()) if first.rstrip().endswith(":") else first
+    return f"{type(error).__name__}: {reason[:400]}"

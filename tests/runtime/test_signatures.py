@@ -1,0 +1,75 @@
+"""Several shapes in one bundle."""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import tensormill
+from support import DIGITS, assert_close, cli, loaded, parsed, run_onnxruntime, verdicts
+
+IMAGES = np.load(DIGITS.with_name("digits-test.npz"))["image"].reshape(-1, 1, 8, 8)
+BATCHES = {"image": [(1, 1, 8, 8), (5, 1, 8, 8), (16, 1, 8, 8)]}
+
+
+def weights_bytes(build, folder):
+    build.save(folder / "m.mill")
+    with zipfile.ZipFile(folder / "m.mill") as archive:
+        return archive.getinfo("weights.bin").file_size
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16", "int8"])
+def test_each_shape_runs_as_its_own_bundle_would_on_one_copy_of_the_weights(precision, tmp_path):
+    options = {"precision": precision, "calibration": {"image": IMAGES[:64]}}
+    single = tensormill.compile(DIGITS, **options)
+    build = tensormill.compile(DIGITS, shapes=BATCHES, **options)
+    assert verdicts(build) == ["passed"] * 3
+    assert all(each["latency_seconds"] > 0 for each in build.report["signatures"])
+    assert weights_bytes(build, tmp_path) < 1.02 * weights_bytes(single, tmp_path)
+    model, one = loaded(build, threads=2), loaded(single)
+    assert [each.outputs[0].shape for each in model.signatures] == [(1, 10), (5, 10), (16, 10)]
+    expected = np.concatenate([one.run({"image": x[None]})["logits"] for x in IMAGES[:16]])
+    for count in 16, 1, 5:
+        assert_close(model.run({"image": IMAGES[:count]})["logits"], expected[:count], 1e-4)
+
+
+def test_the_command_takes_a_list_and_a_run_lists_the_choices(tmp_path):
+    bundle, given = tmp_path / "m.mill", tmp_path / "in.npz"
+    np.savez(given, image=IMAGES[:5])
+    flags = ["--shape", "image=1x1x8x8, 5x1x8x8", "--inputs", given, "--json"]
+    done = cli("compile", DIGITS, "-o", bundle, *flags)
+    assert len(json.loads(done.stdout)["signatures"]) == 2, done.stderr
+    assert cli("run", bundle, "--inputs", given, "-o", tmp_path / "out.npz").returncode == 0
+    assert cli("inspect", bundle, "--stage", "optimize").stdout.count("// signature") == 2
+    np.savez(given, image=IMAGES[:2])
+    done = cli("run", bundle, "--inputs", given, "-o", tmp_path / "out.npz")
+    assert (done.returncode, "image=1x1x8x8; image=5x1x8x8" in done.stderr) == (2, True)
+    assert "none of the shapes" in cli("compile", DIGITS, "-o", bundle, *flags).stderr
+
+
+def test_lists_go_together_and_other_inputs_follow_or_repeat():
+    model = parsed(
+        "(float[n, m] a, float[n, m] b, float[k] c) => (y, z) { y = Mul(a, b) z = NonZero(c) }"
+    )
+    compiled = loaded(tensormill.compile(model, shapes={"a": [(1, 2), (3, 4)], "c": (6,)}))
+    for shape in (3, 4), (1, 2):
+        a = np.random.default_rng(0).standard_normal(shape, np.float32)
+        given = {"a": a, "b": a + 1, "c": np.arange(6, dtype=np.float32) % 3}
+        for name, expected in run_onnxruntime(model, given).items():
+            assert_close(compiled.run(given)[name], expected)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "words"),
+    [
+        ({"image": [(1, 1, 8, 8)] * 2}, "twice"),
+        ({"image": [(n, 1, 8, 8) for n in range(1, 34)]}, "limit of 32"),
+        ({"image": [(1, 1, 8, 8)] * 2, "other": [(1,)] * 3}, "2 and 3 shapes"),
+        ({"image": [(1, 1, 8, 8), 4]}, "the shape of 'image'"),
+        ({"image": [(1,), (8,)]}, "a comma starts another shape"),
+    ],
+)
+def test_bad_lists_are_refused(shapes, words):
+    with pytest.raises(tensormill.InputError, match=words):
+        tensormill.compile(DIGITS, shapes=shapes)
