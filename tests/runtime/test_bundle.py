@@ -1,5 +1,6 @@
 import json
 import platform
+import platform
 import random
 import zipfile
 from pathlib import Path
@@ -62,7 +63,7 @@ def test_a_repacked_bundle_with_fields_from_a_later_release_still_runs(bundle):
         (with_manifest(format_version=2), "format 2.*\n  upgrade tensormill"),
         (with_manifest(format_version="1"), "no format_version"),
         (with_manifest(partitions=[]), "lists no model"),
-        (with_manifest(signatures=[{}, {}]), "several partitions or signatures"),
+        (with_manifest(partitions=[{"machine": platform.machine()}] * 2), "several partitions"),
         (with_manifest(signatures=7), "damaged"),
         (lambda members: members.update({"manifest.json": b"[1"}), "damaged"),
         (lambda members: members.update({"model.h": b""}), "model.h does not match its digest"),

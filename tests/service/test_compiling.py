@@ -157,7 +157,7 @@ def test_a_finished_bundle_runs_on_the_callers_inputs(service):
 
 def unsupported_model():
     net = Net()
-    net.op("Det", net.random(3, 3))
+    net.op("RandomNormalLike", net.random(3, 3))
     return net.model()
 
 
@@ -187,7 +187,7 @@ def test_bad_input_gives_the_same_error_and_exit_code_as_locally(service, tmp_pa
     [
         ({"model": b"PK\x03\x04 a checkpoint"}, "input", "a zip archive"),
         ({"model": ("empty.onnx", b"")}, "input", "is empty"),
-        ({"model": unsupported_model().SerializeToString()}, "unsupported", "Det"),
+        ({"model": unsupported_model().SerializeToString()}, "unsupported", "RandomNormalLike"),
         ({"model": DIGITS.read_bytes(), "inputs": b"12345678{ nonsense"}, "input", "not an .npz"),
     ],
     ids=["zip", "empty", "unsupported", "inputs"],
