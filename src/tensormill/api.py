@@ -3,7 +3,7 @@
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, Unpack
@@ -23,6 +23,7 @@ from tensormill.sources import as_onnx, store_model
 from tensormill.specs import Quantization, Samples, Shapes
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
+from tensormill.store.records import RecordFiles
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.versions import require_compiler
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
     import torch
     from torch.export import ExportedProgram
 
-ModelSource: TypeAlias = "PathLike | onnx.ModelProto | torch.nn.Module | ExportedProgram"
+    from tensormill.tile import Traced
+
+ModelSource: TypeAlias = "PathLike | onnx.ModelProto | torch.nn.Module | ExportedProgram | Traced"
 T = TypeVar("T")
 
 
@@ -76,11 +79,15 @@ def compile(
     inputs: Samples | None = None,
     expected: Samples | None = None,
     functions: Any = None,
+    kernels: Any = None,
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),
     verify: bool = True,
     winograd: bool = True,
     race: bool = False,
+    tune: float = 0,
+    choices: Mapping[str, str] | PathLike | None = None,
+    records: bool = True,
     _progress: Progress = lambda name, timing: None,
     **quantization: Unpack[Quantization],
 ) -> Build:
@@ -88,7 +95,7 @@ def compile(
 
     Args:
         model: A path, `hf://owner/repo/file`, an `onnx.ModelProto`, a `torch.nn.Module`, or an
-            `ExportedProgram` or its `.pt2` file.
+            `ExportedProgram` or its `.pt2` file, or a traced tile kernel.
         target: `cpu` for this processor, or a name that `tensormill targets` lists.
         precision: `f32`, `f16`, `bf16` or `int8`.
         shapes: Shapes for the inputs that have dynamic axes. With a list of shapes for an input,
@@ -98,12 +105,16 @@ def compile(
             dynamic axes. Without them, the comparisons run on seeded inputs.
         expected: What the model's own framework gives for `inputs`, to compare with too.
         functions: ONNX functions that stand in for operators, or the path of a file of them.
+        kernels: Tile kernels by the operators that they stand in for, or a file from `tile.save`.
         input_names: Tensors to take as inputs, leaving out what computes them.
         output_names: Tensors to give as outputs, in place of the model's own.
         verify: False skips the comparisons and the timing.
         winograd: False computes every convolution directly. That is slower, but an infinity
             or an extreme outlier then affects only the windows that contain it.
         race: True also times ONNX Runtime on the source model, for the report.
+        tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
+        choices: A report's `choices`, or a JSON file of the report, to build the same kernels.
+        records: False neither reads nor writes the tuning records.
         quantization: `calibration`, `validation`, the gates `min_cosine`, `min_agreement` and
             `max_drop`, and the other options in docs/quantization.md.
 
@@ -125,6 +136,10 @@ def compile(
         "verify": verify,
         "winograd": winograd,
         "race": race,
+        "kernels": kernels,
+        "tune": tune or None,
+        "choices": choices,
+        "records": records,
         **quantization,
     }
     resolved = targets.resolve(target, precision).name
@@ -132,18 +147,18 @@ def compile(
 
     def build(execute: Executor, blobs: BlobStore) -> Build:
         spec = _spec(source, options | {"target": resolved, "precision": precision}, blobs)
-        pipeline = Pipeline(execute, _progress)
+        pipeline = Pipeline(execute, _progress, RecordFiles(cache_folder() / "tuning"))
         bundle = pipeline.build(Plan(spec, blobs.describe))
         return Build(blobs.path(bundle.sha256), to_dict(pipeline.report))
 
     with as_onnx(model, example_inputs, options) as source:
-        return _locally(build)
+        return _locally(build, resolved)
 
 
 def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckReply:
     """Find the unsupported nodes. Every target has a lowering for every op that is imported."""
     require_compiler("check a model", "compile it on a service with --server")
-    targets.resolve(target)
+    resolved = targets.resolve(target).name
 
     def ask(execute: Executor, blobs: BlobStore) -> pb.CheckReply:
         first = Plan(_spec(source, options, blobs), blobs.describe).importing()
@@ -152,7 +167,7 @@ def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckR
         ).reply
 
     with as_onnx(model, None, options) as source:
-        return _locally(ask)
+        return _locally(ask, resolved)
 
 
 def _spec(model: object, options: dict[str, Any], blobs: BlobStore) -> JobSpec:
@@ -162,13 +177,13 @@ def _spec(model: object, options: dict[str, Any], blobs: BlobStore) -> JobSpec:
     return spec
 
 
-def _locally(work: Callable[[Executor, BlobStore], T]) -> T:
+def _locally(work: Callable[[Executor, BlobStore], T], target: str) -> T:
     """Do the work on this machine. If the cache is cleared meanwhile, it starts over once."""
 
     def attempt() -> T:
         cache = LocalCache(cache_folder())
         try:
-            execute = Cached(Isolated(cache.blobs), cache.entries, cache.blobs.holds)
+            execute = Cached(Isolated(cache.blobs, target), cache.entries, cache.blobs.holds)
             return work(execute, cache.blobs)
         finally:
             cache.trim()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tensormill.errors import UnsupportedError
 from tensormill.runtime import host
-from tensormill.targets import Family, Target
+from tensormill.targets import Device, Family, Target
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,11 @@ CPUS = (
 )
 
 
+def devices() -> list[Device]:
+    runnable = [cpu.name for cpu in CPUS if not host.obstacle(cpu.machine, cpu.features)]
+    return [Device(host.name(), runnable)] if runnable else []
+
+
 def _this_processor() -> Cpu:
     for cpu in reversed(CPUS):
         if not host.obstacle(cpu.machine, cpu.features):
@@ -107,5 +112,7 @@ FAMILY = Family(
     CPUS,
     default=_this_processor,
     common="cpu:x86-64-v3",
-    backend="tensormill_codegen.targets.cpu.backend:compile_graph",
+    backend="tensormill_codegen.targets.cpu.backend:lower_graphs",
+    engine="tensormill.runtime.cpu:CpuEngine",
+    devices=devices,
 )

@@ -13,6 +13,7 @@ MAX_TENSOR_BYTES = 4 << 30
 # Protobuf's own limit. Larger models keep their weights as external data.
 MAX_ONNX_BYTES = (2 << 30) - 1
 MAX_THREADS = 256
+MAX_TUNING_SECONDS = 86_400
 # Of a job, a worker, a team or an idempotency key.
 MAX_NAME_LENGTH = 200
 # Calibration or validation data, unpacked.

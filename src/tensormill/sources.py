@@ -38,7 +38,21 @@ _OTHER_FORMATS = [
 
 @contextmanager
 def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
-    """The model, exported if it is PyTorch's. That fills in the options that it decides."""
+    """The model as ONNX, and any kernels as text. That fills in the options that it decides."""
+    is_kernel = type(model).__module__.startswith("tensormill.tile")
+    with _exported(model, example, options) as source:
+        if is_kernel or not isinstance(options.get("kernels"), str | os.PathLike | None):
+            from tensormill.tile import binding
+
+            if is_kernel:
+                source, options["kernels"] = binding.as_model(model)
+            else:
+                options["kernels"] = binding.for_model(source, options)
+        yield source
+
+
+@contextmanager
+def _exported(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
     is_file = isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2")
     if not is_file and not any(
         kind.__module__.startswith("torch.") for kind in type(model).__mro__

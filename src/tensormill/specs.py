@@ -1,6 +1,7 @@
 """Turns the options of `compile` into a `JobSpec`, which is what a build or a job is made from."""
 
 import io
+import json
 import math
 import operator
 import os
@@ -20,6 +21,7 @@ from tensormill.precision_table import read_table
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
 from tensormill.tensors import Ints, Tensors, numeric_arrays
+from tensormill.text_files import read_text
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.quantization_pb2 import Preprocessing
@@ -27,7 +29,16 @@ from tensormill.v1.quantization_pb2 import Preprocessing
 ENDED = (Job.SUCCEEDED, Job.FAILED, Job.CANCELLED)
 METHODS = ("auto", "minmax", "percentile", "kl", "mse")
 # The fields that name one blob each, beside the model's.
-FILES = ("inputs", "calibration", "validation", "labels", "tokenizer", "functions", "expected")
+FILES = (
+    "inputs",
+    "calibration",
+    "validation",
+    "labels",
+    "tokenizer",
+    "functions",
+    "expected",
+    "kernels",
+)
 SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share")
 # For each input a shape, or one for each signature.
 Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
@@ -82,6 +93,15 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
             if not isinstance(value, Real) or isinstance(value, bool):
                 raise InputError(f"{name} is {value!r}", "give a number from 0 to 1")
             setattr(spec, name, float(value))
+        elif name == "tune":
+            if not isinstance(value, Real) or isinstance(value, bool):
+                raise InputError(f"tune is {value!r}", "give a number of seconds")
+            spec.tune = float(value)
+        elif name == "choices":
+            for key, choice in (
+                value if isinstance(value, Mapping) else _read_choices(value)
+            ).items():
+                spec.choices[text("a kernel", key)] = text("a choice", choice)
         elif name in ("input_names", "output_names"):
             getattr(spec, name).extend(_names(name, value))
         elif name == "shapes":
@@ -111,6 +131,8 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
             continue
         if role == "functions" and not isinstance(given, str | os.PathLike):
             spec.functions = blobs.put(io.BytesIO(_holding(given))).sha256
+        elif role == "kernels" and isinstance(given, bytes):
+            spec.kernels = blobs.put(io.BytesIO(given)).sha256
         elif role in ("calibration", "validation"):
             setattr(spec, role, store_dataset(role, given, blobs))
         else:
@@ -118,6 +140,17 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
                 setattr(spec, role, blobs.put(file).sha256)
         name = Path(os.path.abspath(given)).name if isinstance(given, str | os.PathLike) else ""  # noqa: PTH100
         spec.file_names[role] = limits.fitted_name(name)
+
+
+def _read_choices(path: PathLike) -> dict[str, Any]:
+    """From a report, or from its choices alone."""
+    try:
+        found = json.loads(read_text(path, "choices"))
+        return dict(found.get("choices", found))
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise InputError(
+            f"{str(path)!r} is not a report in JSON", "save one with `tensormill compile --json`"
+        ) from None
 
 
 def _holding(functions: Any) -> bytes:
@@ -145,6 +178,8 @@ def check_values(spec: JobSpec) -> None:
     for name in SHARES:
         if not 0 <= (value := getattr(spec, name)) <= 1:
             raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
+    if not 0 <= spec.tune <= limits.MAX_TUNING_SECONDS:
+        raise InputError(f"tune is {spec.tune:g}", f"give 0 to {limits.MAX_TUNING_SECONDS} seconds")
     images = spec.preprocess
     for name, value, choices in (
         ("method", spec.method, METHODS),

@@ -33,6 +33,21 @@ class Target:
     # How far the project's tests verify it.
     tested: str
     int8: Int8Rules = field(default=Int8Rules(), kw_only=True)
+    # Whether an f16 product needs its activations in f16 too, and not only its weights.
+    multiplies_halves: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something on this machine that runs binaries."""
+
+    name: str
+    # Of one family. The fastest comes last.
+    targets: Sequence[str]
+    # As the report has it.
+    ran_on: str = "hardware"
+    # Its version, which can change a result or a timing.
+    driver: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,9 @@ class Family:
     common: str
     # "module:attribute" of the back end, which only the codegen stage imports.
     backend: str
+    # And that of the `Engine`, which runs a bundle.
+    engine: str
+    devices: Callable[[], Sequence[Device]]
 
 
 @cache
@@ -60,6 +78,11 @@ def all_targets() -> list[Target]:
 
 def family_of(target: Target) -> Family:
     return families()[target.name.partition(":")[0]]
+
+
+def device_for(name: str) -> Device | None:
+    """The first on this machine that runs the target."""
+    return next((x for x in family_of(resolve(name)).devices() if name in x.targets), None)
 
 
 def resolve(name: str, precision: str = "f32") -> Target:

@@ -10,7 +10,7 @@ from tensormill import InputError, MismatchError
 from tensormill.checks.compare import TOLERANCE, compare
 from tensormill.checks.sketch import sketch, sketch_error
 from tensormill.ir import top
-from tensormill_codegen.targets.cpu.kernels import arithmetic
+from tensormill_codegen.numerics import arithmetic
 from tensormill_frontend.operators import arithmetic as converters
 from tensormill_optimizer import passes
 from tensormill_optimizer.rewriting import rules

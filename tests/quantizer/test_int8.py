@@ -12,7 +12,7 @@ from compiling import build_here
 from support import DIGITS, ROOT, Net, f32, kernels, loaded, run_onnxruntime, saved, verdicts
 from tensormill.checks.compare import difference
 from tensormill.peer import import_onnxruntime
-from tensormill_codegen.targets.cpu.kernels import formula
+from tensormill_codegen.numerics import casts
 
 HELD_OUT = dict(np.load(ROOT / "examples" / "digits-test.npz"))
 
@@ -108,8 +108,8 @@ def test_every_processor_gives_the_same_bits_from_one_quantization():
 
 
 def test_one_wrong_integer_fails_the_build_at_its_layer(convolutional, tmp_path, monkeypatch):
-    real = formula.quantize
-    monkeypatch.setattr(formula, "quantize", lambda x, *rest: real(x + 0.01, *rest))
+    real = casts.quantize
+    monkeypatch.setattr(casts, "quantize", lambda x, *rest: real(x + 0.01, *rest))
     with pytest.raises(tensormill.MismatchError, match=r"'input0\.int8' differs in \d+ .* up to 1"):
         build_here(convolutional, tmp_path, precision="int8", calibration=normal(convolutional, 2))
 

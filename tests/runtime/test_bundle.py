@@ -1,6 +1,5 @@
 import json
 import platform
-import platform
 import random
 import zipfile
 from pathlib import Path

@@ -4,24 +4,25 @@ import os
 import tempfile
 from pathlib import Path
 
-from tensormill import targets
+from tensormill import limits, targets
 from tensormill.errors import Error, UnsupportedError
 from tensormill.pipeline import stages
-from tensormill.runtime import host
 from tensormill.v1.workers_pb2 import Device
 
 
-def processor() -> Device:
-    every = targets.all_targets()
-    runnable = [
-        target.name for target in every if not host.obstacle(target.machine, target.features)
-    ]
-    if not runnable:
+def discover() -> list[Device]:
+    found = [device for family in targets.families().values() for device in family.devices()]
+    if not found:
         raise UnsupportedError(
             "no target's binaries run on this machine",
             "start the worker on Linux, on a processor that `tensormill targets` lists",
         )
-    return Device(name=host.name(), targets=runnable, version=stages.EVALUATE.version())
+    return [
+        Device(
+            name=limits.fitted_name(x.name), targets=x.targets, version=stages.EVALUATE.version(x)
+        )
+        for x in found
+    ]
 
 
 def lock_file() -> str:

@@ -11,9 +11,9 @@ from tensormill.checks.scoring import score
 from tensormill.checks.sketch import first_bad_layer, sketch, sketch_error
 from tensormill.errors import InputError
 from tensormill.pipeline.flow import not_run
-from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.model import Model, obstacle
+from tensormill.runtime.engine import CannotRun
+from tensormill.runtime.model import Model
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples
@@ -27,30 +27,39 @@ from tensormill.versions import has_peer
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     blobs.describe(request.bundle.sha256)  # if it has gone, that is not bad input
-    with Bundle(blobs.path(request.bundle.sha256)) as bundle:
-        if reason := obstacle(bundle):
-            return not_run(reason)
-        model = Model(bundle, threads=1)
-    reply = EvaluateReply(ran_on="hardware", device=host.name(), can_race=has_peer())
+    try:
+        with Bundle(blobs.path(request.bundle.sha256)) as bundle:
+            model = Model(bundle, threads=1)
+    except CannotRun as error:
+        return not_run(error.reason)
+    device = model._device
+    reply = EvaluateReply(ran_on=device.ran_on, device=device.name, can_race=has_peer())
     try:
         if request.HasField("sample"):
-            _check(reply, model, bundle.manifest, request.sample, blobs)
+            _measure(reply, model, bundle.manifest, request.sample, blobs)
         if request.examples.chunks and reply.comparison.verdict != compare.FAILED:
             examples = read_examples(blobs, request.examples)
             reply.accuracy.CopyFrom(score((each, model.run(each.inputs)) for each in examples))
     except InputError as error:  # the evaluator accepted these inputs
-        cause = str(error).splitlines()[0]
-        reply.comparison.CopyFrom(Comparison(name="binary", verdict=compare.FAILED, detail=cause))
+        reply.comparison.CopyFrom(_refusal(error))
     return reply
 
 
-def _check(
-    reply: EvaluateReply, model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore
-) -> None:
+def _refusal(error: InputError) -> Comparison:
+    return Comparison(name="binary", verdict=compare.FAILED, detail=str(error).splitlines()[0])
+
+
+def check(
+    model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore
+) -> tuple[Comparison, dict[int, float]]:
+    """The verdict, and the layers' errors by their numbers."""
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
     layers = manifest.signatures[model._choose(inputs)].layers
     trace = _Trace(layers, sample, blobs)
-    outputs = model._profile(inputs, trace.observe)[0]
+    try:
+        outputs = model._profile(inputs, trace.observe)[0]
+    except InputError as error:
+        return _refusal(error), {}
     comparison = compare.compare(
         "binary", outputs, expected, sample.tolerances, lambda: sample.noise
     )
@@ -59,14 +68,21 @@ def _check(
     elif comparison.verdict == compare.FAILED:
         errors = {layers[index].name: error for index, error in trace.errors.items()}
         comparison.detail += "; " + first_bad_layer(errors)
+    return comparison, trace.errors
+
+
+def _measure(
+    reply: EvaluateReply, model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore
+) -> None:
+    comparison, errors = check(model, manifest, sample, blobs)
     reply.comparison.CopyFrom(comparison)
-    if sample.HasField("source_outputs"):
-        expected = get_arrays(blobs, sample.source_outputs)
+    source = sample.source_outputs if sample.HasField("source_outputs") else sample.outputs
+    inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, source)
     reply.outputs.extend(compare.differences(model.run(inputs), expected))
 
     profiles = repeat(lambda: model._profile(inputs)[1])
     for index, seconds in enumerate(zip(*profiles)):
-        reply.layers.add(error=trace.errors.get(index), seconds=median(seconds))
+        reply.layers.add(error=errors.get(index), seconds=median(seconds))
     reply.latency_seconds = median(map(sum, profiles))
 
 

@@ -3,7 +3,6 @@
 from statistics import median
 
 from tensormill.files import pack_npz
-from tensormill.runtime import host
 from tensormill.runtime.model import load
 from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore
@@ -18,5 +17,5 @@ def run(request: RunRequest, blobs: BlobStore) -> RunReply:
     return RunReply(
         outputs=blobs.write(lambda file: pack_npz(file, outputs)),
         latency_seconds=median(repeat(lambda: sum(model._profile(inputs)[1]))),
-        device=host.name(),
+        device=model._device.name,
     )

@@ -36,15 +36,15 @@ class Worker:
         self._announcement = Announcement(
             key=secrets.token_hex(16),
             name=limits.fitted_name(name),
-            devices=[devices.processor()],
+            devices=devices.discover(),
         )
         running = [stage.name for stage in stages.BY_NAME.values() if stage.runs_binaries]
         self._pool = Pool(child_limits, running)
 
     def serve(self) -> None:
         """Until it is interrupted, or the gateway refuses it."""
-        device = self._announcement.devices[0]
-        log.info("offering %s to %s", ", ".join(device.targets), self._connection.url)
+        offered = (name for device in self._announcement.devices for name in device.targets)
+        log.info("offering %s to %s", ", ".join(offered), self._connection.url)
         try:
             while True:
                 self._pool.warm()

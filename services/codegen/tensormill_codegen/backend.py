@@ -8,6 +8,7 @@ from tensormill.runtime.bundle import Content
 from tensormill.targets import Target
 from tensormill.v1.bundle_pb2 import Layer, Partition
 from tensormill.v1.stages_pb2 import CodegenOptions
+from tensormill_codegen.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -23,4 +24,5 @@ class Compiled:
 
 
 # It takes a graph for each signature. They are optimized, so no op has an empty operand or result.
-Backend = Callable[[Sequence[Graph], Target, CodegenOptions], Compiled]
+# It makes its choices at once, and leaves the slow work to the function that it returns.
+Backend = Callable[[Sequence[Graph], Target, CodegenOptions, Tuning], Callable[[], Compiled]]

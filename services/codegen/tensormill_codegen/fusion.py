@@ -1,5 +1,6 @@
 """Groups ops that can run as one kernel."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 from tensormill.ir import top
@@ -33,8 +34,11 @@ class Group:
         return self.ops[-1]
 
 
-def fuse(graph: Graph) -> list[Group]:
-    """Every op but inputs and constants, in an order that can run. Nothing is computed twice."""
+def fuse(graph: Graph, skipped: Set[Value] = frozenset(), most: int = MAX_GROUP_OPS) -> list[Group]:
+    """Every op but inputs and constants, in an order that can run. Nothing is computed twice.
+
+    The readers of a `skipped` op do its work as they read its operand.
+    """
     outputs = set(graph.outputs.values())
     groups: list[Group] = []
     group_of: dict[Value, Group] = {}
@@ -43,7 +47,8 @@ def fuse(graph: Graph) -> list[Group]:
         readers = graph.readers[value]
         if value in outputs or not isinstance(value, (top.Elementwise, top.Gather, *ANCHORS)):
             return None
-        if isinstance(value, top.Quantize):  # it is stored, so that it can be checked
+        # A quantized tensor is stored, so that it can be checked.
+        if isinstance(value, top.Quantize) or not skipped.isdisjoint(readers):
             return None
         group = group_of[readers[0]]
         fits = all(
@@ -53,10 +58,10 @@ def fuse(graph: Graph) -> list[Group]:
             for reader in readers
         )
         taken = isinstance(value, ANCHORS) and group.anchor is not None
-        return group if fits and not taken and len(group.ops) < MAX_GROUP_OPS else None
+        return group if fits and not taken and len(group.ops) < most else None
 
     for value in reversed(graph.values):
-        if not value.operands:
+        if not value.operands or value in skipped:
             continue
         group = joinable(value)
         if group is None:

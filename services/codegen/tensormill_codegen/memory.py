@@ -8,11 +8,13 @@ from tensormill_codegen.views import Buffer
 ALIGNMENT = 64
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
-def plan_arena(steps: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
+def plan_arena(
+    steps: Sequence[Iterable[Buffer]], alignment: int = ALIGNMENT
+) -> tuple[dict[Buffer, int], int]:
     """Offsets and the arena's size. A buffer lives from the first step that has it to the last."""
     touched = [list(dict.fromkeys(step)) for step in steps]
     last = {buffer: index for index, step in enumerate(touched) for buffer in step}
@@ -21,10 +23,10 @@ def plan_arena(steps: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], in
     for index, step in enumerate(touched):
         for buffer in step:
             if buffer not in offsets:
-                offsets[buffer] = space.take(aligned(buffer.nbytes))
+                offsets[buffer] = space.take(aligned(buffer.nbytes, alignment))
         for buffer in step:
             if last[buffer] == index:
-                space.give_back(offsets[buffer], aligned(buffer.nbytes))
+                space.give_back(offsets[buffer], aligned(buffer.nbytes, alignment))
     return offsets, space.end
 
 

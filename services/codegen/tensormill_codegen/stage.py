@@ -12,6 +12,7 @@ from tensormill.v1.bundle_pb2 import Manifest, Signature, TensorSpec
 from tensormill.v1.stages_pb2 import CodegenReply, CodegenRequest
 from tensormill.versions import toolchain
 from tensormill_codegen.backend import Backend
+from tensormill_codegen.tuning import Tuning
 
 
 def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
@@ -19,7 +20,10 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
     backend: Backend = pkgutil.resolve_name(targets.family_of(target).backend)
     last = {entry.signature: entry.module for entry in request.modules}
     graphs = [serial.load(module, blobs) for module in last.values()]
-    compiled = backend(graphs, target, request.options)
+    finish = backend(graphs, target, request.options, tuning := Tuning(request.options.choices))
+    if request.only_tunables:
+        return CodegenReply(tunables=tuning.tunables.values())
+    compiled = finish()
 
     signatures = [
         Signature(
@@ -49,7 +53,7 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         listing = manifest.listings.add(stage=stage, member=f"stages/{stage}.{suffix}")
         members[listing.member] = text.encode()
     bundle = blobs.write(lambda file: write_bundle(file, manifest, members))
-    return CodegenReply(bundle=bundle, manifest=manifest)
+    return CodegenReply(bundle=bundle, manifest=manifest, tunables=tuning.tunables.values())
 
 
 def _output(name: str, x: Value) -> TensorSpec:

@@ -21,6 +21,7 @@ from tensormill_frontend import control_flow, functions, structure
 from tensormill_frontend.bounded import Bounded, values_in
 from tensormill_frontend.converting import Converting, guarded
 from tensormill_frontend.intervals import Intervals
+from tensormill_frontend.kernels import Kernels
 from tensormill_frontend.microsoft import quantized
 from tensormill_frontend.microsoft.declaring import SCHEMAS
 from tensormill_frontend.node import Node, converter_for
@@ -59,6 +60,7 @@ class _Unknown(Exception):
 class Importer:
     model: onnx.ModelProto
     weights: Weights
+    kernels: Kernels = field(default_factory=Kernels)
     # Types for the results of refused nodes, so that later nodes can be checked in full.
     stand_ins: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
     unsupported: list[UnsupportedNode] = field(default_factory=list)
@@ -180,6 +182,11 @@ class Importer:
         return _UNKNOWN
 
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
+        if proto in self.kernels:
+            given = [_look_up(name, scope) if name else None for name in proto.input]
+            if any(x is _UNKNOWN for x in given):
+                return [_UNKNOWN] * len(proto.output)
+            return self.kernels.convert(proto, given)
         if function := self._functions.get(structure.function_key(proto)):
             return self._call(function, proto, scope, _inner_names(function, proto, scope))
         if function := quantized.body(proto):

@@ -10,6 +10,7 @@ from tensormill.tensors import Tensors, fit_inputs
 from tensormill.v1 import stages_pb2 as pb
 from tensormill_frontend import shapes
 from tensormill_frontend.importer import Importer
+from tensormill_frontend.kernels import Kernels
 from tensormill_frontend.reading import read_model
 from tensormill_frontend.selection import select
 from tensormill_frontend.verification import not_made, verify
@@ -24,7 +25,7 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
         given = None
     selection = select(model, weights, request.options, given or {})
     model = selection.model
-    importer = Importer(model, weights)
+    importer = Importer(model, weights, Kernels.of(request.model, blobs))
     graph = importer.run()
     if importer.unsupported:
         raise _unsupported(importer.unsupported)

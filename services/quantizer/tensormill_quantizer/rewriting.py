@@ -68,6 +68,7 @@ class Quantizer:
         chosen = {op: p for name, p in precisions.items() for op in self.layers.by_name[name]}
         whole = {op: product for op, product in products.items() if chosen.get(op) == "int8"}
         levels: dict[Activation, Value] = {}
+        rounded: dict[Value, Value] = {}
         shared = self._shared(whole)
         names = {value.layer for value in source.values}
 
@@ -94,6 +95,9 @@ class Quantizer:
                     product, quantized(product, operands[product.is_flipped])
                 )
             if (precision := chosen.get(old, "f32")) != "f32":
+                if precision == "f16" and self._options.round_activations and old in products:
+                    x = operands[at := products[old].is_flipped]
+                    operands[at] = rounded.setdefault(x, top.cast(top.cast(x, F16), F32))
                 return self._stored_small(old, operands, precision)
             return rebuilt(
                 old,

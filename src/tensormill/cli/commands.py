@@ -22,6 +22,7 @@ from tensormill.cli.options import (
     FunctionsOption,
     InputNameOption,
     JsonOption,
+    KernelsOption,
     ModelArgument,
     OutputNameOption,
     ReportOption,
@@ -37,7 +38,6 @@ from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
 from tensormill.files import PathLike, read_npz, write_npz
 from tensormill.messages import to_dict
 from tensormill.peer import SAME_MODEL, peer_run
-from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import load
 from tensormill.sources import model_files, model_name
@@ -171,11 +171,16 @@ def check(
     input_name: InputNameOption = None,
     output_name: OutputNameOption = None,
     functions: FunctionsOption = None,
+    kernels: KernelsOption = None,
     json: JsonOption = False,
 ) -> None:
     """List every node that cannot be compiled, without compiling."""
     cuts = {"input_names": input_name, "output_names": output_name}
-    reply = api.check(model, target, cuts | {"shapes": parse_shapes(shape), "functions": functions})
+    reply = api.check(
+        model,
+        target,
+        cuts | {"shapes": parse_shapes(shape), "functions": functions, "kernels": kernels},
+    )
     (display.json if json else display.findings)(to_dict(reply))
     if reply.unsupported:
         raise UnsupportedError(
@@ -217,7 +222,7 @@ def list_targets(json: JsonOption = False) -> None:
             "precisions": list(target.precisions),
             "vector_bits": target.vector_bits,
             "vector_registers": target.vector_registers,
-            "runs_here": not host.obstacle(target.machine, target.features),
+            "runs_here": targets.device_for(target.name) is not None,
             "tested": target.tested,
         }
         for target in targets.all_targets()

@@ -13,6 +13,7 @@ from tensormill import specs
 from tensormill.cli.options import (
     FunctionsOption,
     InputNameOption,
+    KernelsOption,
     OutputNameOption,
     ShapeOption,
     parse_numbers,
@@ -23,7 +24,7 @@ from tensormill.text_files import read_text
 from tensormill.v1.jobs_pb2 import JobSpec
 
 Options = dict[str, Any]
-_PATHS = (*specs.FILES, "layer_precisions")
+_PATHS = (*specs.FILES, "layer_precisions", "choices")
 
 
 def _path(help: str, *names: str) -> Any:
@@ -53,6 +54,7 @@ def _options(
         Path | None, _path("An .npz of what the model's own framework gives for those inputs.")
     ] = None,
     functions: FunctionsOption = None,
+    kernels: KernelsOption = None,
     input_name: InputNameOption = None,
     output_name: OutputNameOption = None,
     verify: Annotated[bool | None, _switch("verify", "Run the comparisons and the timing.")] = None,
@@ -64,6 +66,13 @@ def _options(
         bool | None,
         _switch("race", "Time ONNX Runtime too. It is on for a service, and with --report."),
     ] = None,
+    tune: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time candidates for each kernel.")
+    ] = None,
+    choices: Annotated[
+        Path | None, _path("A report in JSON, whose kernels to build again.")
+    ] = None,
+    records: Annotated[bool | None, _switch("records", "Read and write tuning records.")] = None,
     wait_for_device: Annotated[
         bool | None,
         _switch("wait-for-device", "If the service has no worker for the target, wait."),
@@ -153,7 +162,7 @@ def read_config(path: Path) -> Options:
     for name in options.keys() & _PATHS:
         if isinstance(options[name], str) and options[name].strip():
             options[name] = path.parent / Path(options[name].replace("\\", "/")).expanduser()
-        elif name != "layer_precisions" or not isinstance(options[name], dict):
+        elif name not in ("layer_precisions", "choices") or not isinstance(options[name], dict):
             raise InputError(f"{label}: {name} is {options[name]!r}", "give a path, in quotes")
     try:
         specs.require_known(options, [name for name in specs.OPTIONS if name != "name"])

@@ -37,6 +37,10 @@ OutputNameOption = Annotated[
     list[str] | None,
     typer.Option("--output-name", metavar="TENSOR", help="End at this tensor. Repeatable."),
 ]
+KernelsOption = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="Tile kernels that stand in for operators, from tile.save."),
+]
 FunctionsOption = Annotated[
     Path | None, typer.Option(metavar="PATH", help="ONNX functions that stand in for operators.")
 ]

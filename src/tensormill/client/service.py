@@ -1,7 +1,7 @@
 """`tensormill.Client`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from tensormill import specs
@@ -55,11 +55,15 @@ class Client:
         inputs: Samples | None = None,
         expected: Samples | None = None,
         functions: Any = None,
+        kernels: Any = None,
         input_names: Sequence[str] = (),
         output_names: Sequence[str] = (),
         verify: bool = True,
         winograd: bool = True,
         race: bool = True,
+        tune: float = 0,
+        choices: Mapping[str, str] | PathLike | None = None,
+        records: bool = True,
         wait_for_device: bool = False,
         name: str | None = None,
         idempotency_key: str | None = None,
@@ -85,6 +89,10 @@ class Client:
             "functions": functions,
             "input_names": input_names,
             "output_names": output_names,
+            "kernels": kernels,
+            "tune": tune or None,
+            "choices": choices,
+            **({} if records else {"records": False}),
             "verify": verify,
             "winograd": winograd,
             "wait_for_device": wait_for_device,

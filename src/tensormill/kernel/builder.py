@@ -10,6 +10,7 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from tensormill.ir.dialect import element_type
+from tensormill.ir.dtypes import HALVES
 from tensormill.kernel.values import Index, Position, Vector
 from tensormill.tensors import BOOL, I64, DType
 
@@ -52,6 +53,17 @@ class Memory:
             operands = [stored.scalar(lane), *self._at(at + lane * stride)]
             ir.Operation.create("memref.store", [], operands)
 
+    def load_where(self, at: Position, mask: Vector) -> Vector:
+        """Neighbours, with zeros where the mask is not set. Those need not exist."""
+        zeros = self.kb.constant(0, self._stored, mask.lanes)
+        operands = [*self._at(at), mask.value, zeros.value]
+        loaded = self.kb.emit("vector.maskedload", zeros.value.type, operands)
+        return Vector(self.kb, loaded, self._stored, mask.lanes).to(self.dtype)
+
+    def store_where(self, at: Position, vector: Vector, mask: Vector) -> None:
+        operands = [*self._at(at), mask.value, vector.to(self._stored).value]
+        ir.Operation.create("vector.maskedstore", [], operands)
+
     def prefetch(self, at: Position, level: int) -> None:
         """Ask for the cache line in level 1 or 2. The position need not be inside the array."""
         attributes = {
@@ -68,19 +80,37 @@ class Memory:
 class KernelBuilder:
     """Use it inside `with kb.body():`. Arguments are added as they are asked for."""
 
+    has_c_library, has_f16 = True, False
+    # Whether a later compiler treats floats as if they were real numbers.
+    may_reorder_sums = False
+    # Whether a value of one lane is a scalar to MLIR too.
+    has_scalars = False
+    _RETURN = "func.return"
+
     def __init__(self, module: Any, name: str, has_fma: bool) -> None:
         self.has_fma = has_fma
         self._module = module
-        self._function = func.FuncOp(name, ([], []), ip=ir.InsertionPoint(module.body))
-        self._entry = self._function.add_entry_block()
+        self._function = self._declare(name)
+        self._entry = self._function.regions[0].blocks.append()
         self._constants: dict[object, Any] = {}
         self._types: dict[tuple[DType, int], Any] = {}
+
+    def _declare(self, name: str) -> Any:
+        return func.FuncOp(name, ([], []), ip=ir.InsertionPoint(self._module.body))
+
+    def held(self, dtype: DType) -> DType:
+        """The type of a vector of such values. Halves are their bits, which any chip can hold."""
+        return np.dtype(np.uint16) if dtype in HALVES else dtype
+
+    def fail_if(self, condition: Vector, status: int) -> None:
+        """Make the run end with this status. The kernel goes on, so it must still be safe."""
+        raise NotImplementedError
 
     @contextmanager
     def body(self) -> Iterator[None]:
         with ir.InsertionPoint(self._entry):
             yield
-            func.ReturnOp([])
+            ir.Operation.create(self._RETURN)
         arguments = [argument.type for argument in self._entry.arguments]
         signature = ir.TypeAttr.get(ir.FunctionType.get(arguments, []))
         self._function.attributes["function_type"] = signature
@@ -98,8 +128,10 @@ class KernelBuilder:
 
     def vector_type(self, dtype: DType, lanes: int) -> Any:
         if (dtype, lanes) not in self._types:
-            self._types[dtype, lanes] = ir.VectorType.get(
-                [lanes], element_type(dtype, signless=True)
+            element = element_type(dtype, signless=True)
+            is_scalar = lanes == 1 and self.has_scalars
+            self._types[dtype, lanes] = (
+                element if is_scalar else ir.VectorType.get([lanes], element)
             )
         return self._types[dtype, lanes]
 
@@ -120,6 +152,8 @@ class KernelBuilder:
                 scalar = ir.FloatAttr.get(element, float(exact))
             else:
                 scalar = ir.IntegerAttr.get(element, int(exact.view(f"i{dtype.itemsize}")))
+            if lanes == 1 and self.has_scalars:
+                return scalar
             return ir.DenseElementsAttr.get_splat(self.vector_type(dtype, lanes), scalar)
 
         return Vector(self, self._constant((exact.tobytes(), dtype, lanes), splat), dtype, lanes)
@@ -140,6 +174,8 @@ class KernelBuilder:
 
     def from_scalars(self, scalars: Sequence[Any], dtype: DType) -> Vector:
         lanes = len(scalars)
+        if lanes == 1 and self.has_scalars:
+            return Vector(self, scalars[0], dtype, 1)
         op = "vector.from_elements" if lanes > 1 else "vector.broadcast"
         return Vector(self, self.emit(op, self.vector_type(dtype, lanes), scalars), dtype, lanes)
 

@@ -183,7 +183,7 @@ class Vector:
     def fma(self, factor: Vector | float, addend: Vector | float) -> Vector:
         """`self * factor + addend`, rounded once if the target can."""
         if self.dtype.kind == "f" and self.kb.has_fma:
-            return self.apply("vector.fma", factor, addend)
+            return self.apply("math.fma" if self.kb.has_scalars else "vector.fma", factor, addend)
         return self * factor + addend
 
     def to(self, dtype: DType) -> Vector:
@@ -236,6 +236,8 @@ class Vector:
 
     def scalar(self, lane: int = 0) -> Any:
         """One lane as an MLIR scalar."""
+        if self.lanes == 1 and self.kb.has_scalars:
+            return self.value
         position = ir.DenseI64ArrayAttr.get([lane])
         element = self.value.type.element_type
         return self.kb.emit("vector.extract", element, [self.value], static_position=position)

@@ -1,7 +1,7 @@
 """The pipeline: which stages run, and in what order."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from tensormill.pipeline import reporting, stages
 from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
+from tensormill.pipeline.tuning import Choices, Records, Tuner
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison, Race, Report, StageTime
 
@@ -45,6 +46,7 @@ class Pipeline:
 
     execute: Executor
     progress: Progress
+    records: Records | None = None
     report: Report = field(default_factory=Report)
     # Once it is made, even if it then proves unusable.
     bundle: pb.Blob = field(default_factory=pb.Blob)
@@ -64,7 +66,7 @@ class Pipeline:
             quantized = made[-1].reply
             for other in every[1:]:
                 other.append(self._quantize_alike(other[-1], made[-1]))
-        generated = self._generate(plan, every, spec.precision)
+        generated = self._generate(plan, every, spec.precision, self._choices(plan, every))
         self.bundle = generated.bundle
         reporting.add_bundle(report, generated, quantized.layers)
 
@@ -77,7 +79,9 @@ class Pipeline:
             found = self._evaluate(plan, generated.bundle, other[-1], None)
             reporting.add_signature(report, plan, signature, found)
         if plan.quantizes and report.HasField("latency_seconds"):
-            bundle = self._generate(plan, [floats], "f32").bundle
+            bundle = self._generate(
+                plan, [floats], "f32", self._recorded(plan, [floats], "f32")
+            ).bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
             reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
         if plan.race and report.HasField("latency_seconds"):
@@ -202,9 +206,65 @@ class Pipeline:
         self.report.warnings.extend(made.reply.warnings)
         return made
 
-    def _generate(self, plan: Plan, every: list[list[_Made]], precision: str) -> pb.CodegenReply:
+    def _generate(
+        self,
+        plan: Plan,
+        every: list[list[_Made]],
+        precision: str,
+        choices: Choices,
+        only_tunables: bool = False,
+    ) -> pb.CodegenReply:
         modules = [{each.stage.name: each.reply.module for each in made} for made in every]
-        return self.run(stages.CODEGEN, plan.generating(modules, precision))
+        request = plan.generating(modules, precision, choices)
+        request.only_tunables = only_tunables
+        return self.run(stages.CODEGEN, request)
+
+    def _recorded(self, plan: Plan, every: list[list[_Made]], precision: str) -> Choices:
+        """Only those that this model uses, since they go into the cache key."""
+        if not (
+            self.records and plan.uses_records and (kept := self.records.get(plan.spec.target))
+        ):
+            return {}
+        tunables = self._generate(plan, every, precision, {}, only_tunables=True).tunables
+        return {x.key: kept[x.key] for x in tunables if kept.get(x.key) in x.candidates[1:]}
+
+    def _choices(self, plan: Plan, every: list[list[_Made]]) -> Choices:
+        spec = plan.spec
+        choices = self._recorded(plan, every, spec.precision)
+        if used := len(choices.keys() - spec.choices.keys()):
+            self.report.notes.append(f"{used} kernel(s) are as earlier tuning chose them")
+        if not (spec.choices or spec.tune):
+            return choices
+        tunables = self._generate(plan, every, spec.precision, {}, only_tunables=True).tunables
+        plan.check_choices(tunables)
+        choices |= spec.choices
+        return choices | self._tune(plan, every, tunables, choices) if spec.tune else choices
+
+    def _tune(
+        self, plan: Plan, every: list[list[_Made]], tunables: Sequence[pb.Tunable], start: Choices
+    ) -> Choices:
+        spec, samples = plan.spec, [made[-1].sample for made in every]
+        if not tunables or None in samples:
+            cause = "there are no inputs to run it on" if tunables else "no kernel has candidates"
+            self.report.warnings.append(f"nothing was tuned: {cause}")
+            return {}
+        tuner = Tuner(
+            lambda choices: self._generate(plan, every, spec.precision, choices).bundle,
+            lambda old, new: [
+                self.run(stages.TUNE, pb.TuneRequest(baseline=old, candidate=new, sample=sample))
+                for sample in samples
+            ],
+        )
+        better = tuner.tune(tunables, start, spec.tune)
+        self.report.warnings.extend(dict.fromkeys(tuner.warnings))
+        if tuner.device:
+            self.report.notes.append(
+                f"tuning made {tuner.rounds} round(s) on {tuner.device}, and improved"
+                f" {len(better)} of {len(tunables)} kernels"
+            )
+        if better and self.records and plan.uses_records:
+            self.records.put(spec.target, tuner.device, better)
+        return better
 
     def _evaluate(
         self, plan: Plan, bundle: pb.Blob, last: _Made, examples: pb.Examples | None

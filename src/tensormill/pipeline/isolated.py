@@ -4,6 +4,7 @@ import atexit
 import os
 from dataclasses import dataclass
 
+from tensormill import targets
 from tensormill.pipeline.children import Limits, Pool
 from tensormill.pipeline.failures import reply_of
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
@@ -20,12 +21,13 @@ for _pool in _POOLS.values():
 @dataclass(frozen=True)
 class Isolated:
     blobs: BlobStore
+    target: str
 
     def versions(self, stage: Stage[Request, Reply]) -> list[str]:
-        return [stage.version()]
+        return [stage.version(targets.device_for(self.target) if stage.runs_binaries else None)]
 
     def __call__(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
         call = ChildCall(call=stage.call(request), blob_folder=str(self.blobs.folder))
         with _POOLS[stage.runs_binaries].child() as child:
             outcome = child.call(call)
-        return Result(stage.reply.FromString(reply_of(outcome)), version=stage.version())
+        return Result(stage.reply.FromString(reply_of(outcome)), version=self.versions(stage)[0])

@@ -1,11 +1,12 @@
 """What each stage is asked, as far as the spec decides it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from tensormill import limits, specs, targets
 from tensormill.errors import InputError
+from tensormill.tensors import quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.quantization_pb2 import Gates, Preprocessing, QuantizeOptions
@@ -35,6 +36,10 @@ class Plan:
         return self._is_on("race")
 
     @property
+    def uses_records(self) -> bool:
+        return self._is_on("records")
+
+    @property
     def gates(self) -> Gates:
         given = {field.name: value for field, value in self.spec.ListFields()}
         return Gates(**{name: given.get(name) for name in Gates.DESCRIPTOR.fields_by_name})
@@ -46,6 +51,8 @@ class Plan:
     def check(self) -> None:
         if self.spec.expected and not self.spec.inputs:
             raise InputError("there are expected outputs, but no inputs", "give --inputs too")
+        if self.spec.tune and not self.verify:
+            raise InputError("tuning checks each candidate", "leave out --no-verify, or --tune")
         if len(self.shapes) > limits.MAX_SIGNATURES:
             raise InputError(
                 f"{len(self.shapes)} sets of shapes are over the limit of {limits.MAX_SIGNATURES}",
@@ -64,6 +71,20 @@ class Plan:
                 "give --calibration or --validation",
             )
 
+    def check_choices(self, tunables: Sequence[pb.Tunable]) -> None:
+        known = {each.key: each.candidates for each in tunables}
+        for key, choice in sorted(self.spec.choices.items()):
+            if key not in known:
+                raise InputError(
+                    f"this build has no kernel {key[:200]!r} to make a choice for",
+                    "take the choices from a report for the same model, target and precision",
+                )
+            if choice not in known[key]:
+                raise InputError(
+                    f"{choice[:200]!r} is not a candidate for {key!r}",
+                    f"the first of them are {quoted(known[key][:4])}",
+                )
+
     @property
     def shapes(self) -> list[Mapping[str, pb.Shape]]:
         return specs.signatures(self.spec)
@@ -80,6 +101,7 @@ class Plan:
                 onnx=self.describe(spec.model),
                 external_data=external,
                 functions=self._blob(spec.functions),
+                kernels=self._blob(spec.kernels),
             ),
             options=pb.ModelOptions(
                 shapes=self.shapes[signature],
@@ -111,7 +133,8 @@ class Plan:
 
     def quantizing(self) -> QuantizeOptions:
         """It holds the target's rules and not its name, so that like targets share the result."""
-        spec, rules = self.spec, targets.resolve(self.spec.target).int8
+        spec, target = self.spec, targets.resolve(self.spec.target)
+        rules = target.int8
         return QuantizeOptions(
             precision=spec.precision,
             method=spec.method or "auto",
@@ -119,13 +142,16 @@ class Plan:
             per_channel=self._is_on("per_channel") and rules.per_channel,
             equalize=self._is_on("equalize"),
             bias_correction=self._is_on("bias_correction"),
+            round_activations=target.multiplies_halves,
             layer_precisions=spec.layer_precisions,
             min_int8_share=spec.min_int8_share
             if spec.HasField("min_int8_share")
             else MIN_INT8_SHARE,
         )
 
-    def generating(self, modules: list[dict[str, pb.Module]], precision: str) -> pb.CodegenRequest:
+    def generating(
+        self, modules: list[dict[str, pb.Module]], precision: str, choices: Mapping[str, str]
+    ) -> pb.CodegenRequest:
         return pb.CodegenRequest(
             modules=[
                 pb.StageModule(stage=name, module=module, signature=signature)
@@ -134,5 +160,5 @@ class Plan:
             ],
             target=self.spec.target,
             precision=precision,
-            options=pb.CodegenOptions(no_winograd=not self._is_on("winograd")),
+            options=pb.CodegenOptions(no_winograd=not self._is_on("winograd"), choices=choices),
         )

@@ -60,6 +60,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     report.bundle_bytes, report.arena_bytes = generated.bundle.size, signature.arena_bytes
     report.constants_bytes = signature.constants_bytes
     report.int8_mac_fraction = signature.int8_mac_fraction
+    report.choices.update({each.key: each.chosen for each in generated.tunables})
     report.inputs.extend(signature.inputs)
     for each in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
         report.signatures.add(inputs=each.inputs, arena_bytes=each.arena_bytes)
@@ -79,6 +80,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             fused=layer.fused,
             precision=layer.precision,
             why=why,
+            tunable=layer.tunable,
         )
         if layer.main in by_name and _PRODUCTS & set(layer.fused):
             row.MergeFrom(by_name[layer.main])

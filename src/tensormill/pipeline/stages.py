@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.runtime import host
-from tensormill.targets import families
+from tensormill.targets import Device, families
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Accuracy, Race
 from tensormill.versions import stage_version
@@ -39,10 +39,10 @@ class Stage(Generic[Request, Reply]):
         encoded = request.SerializeToString(deterministic=True)
         return pb.Call(stage=self.name, request=encoded, job=job)
 
-    def version(self) -> str:
+    def version(self, device: Device | None = None) -> str:
         """Of this stage on this machine. One device's timings must not stand for another's."""
-        device = host.describe() if self.runs_binaries else ""
-        return hashlib.sha256(f"{stage_version(self.name)} {device}".encode()).hexdigest()
+        machine = f"{host.describe()} {device}" if self.runs_binaries else ""
+        return hashlib.sha256(f"{stage_version(self.name)} {machine}".encode()).hexdigest()
 
 
 def _is_settled(reply: pb.ModuleReply) -> bool:
@@ -75,10 +75,11 @@ RACE = Stage(
     runs_binaries=True,
     part_of="evaluate",
 )
+TUNE = Stage("tune", pb.TuneRequest, pb.TuneReply, cacheable=lambda _: False, runs_binaries=True)
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
 _ALL: list[Stage[Any, Any]] = [
     *(CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN),
-    *(EVALUATE, RACE, RUN),
+    *(EVALUATE, RACE, TUNE, RUN),
 ]
 BY_NAME = {stage.name: stage for stage in _ALL}
 

@@ -79,7 +79,7 @@ class SampleRange(_message.Message):
     def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
 
 class Layer(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main", "tunable")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +87,7 @@ class Layer(_message.Message):
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     MAIN_FIELD_NUMBER: _ClassVar[int]
+    TUNABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -94,7 +95,8 @@ class Layer(_message.Message):
     precision: str
     result: StridedTensor
     main: str
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ...) -> None: ...
+    tunable: str
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ..., tunable: _Optional[str] = ...) -> None: ...
 
 class StridedTensor(_message.Message):
     __slots__ = ("dtype", "shape", "strides")
@@ -127,3 +129,70 @@ class Listing(_message.Message):
     stage: str
     member: str
     def __init__(self, stage: _Optional[str] = ..., member: _Optional[str] = ...) -> None: ...
+
+class Launches(_message.Message):
+    __slots__ = ("functions", "allocations", "preparing", "entries")
+    class Function(_message.Message):
+        __slots__ = ("name", "member", "blocks", "threads", "rounds", "can_fail")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        MEMBER_FIELD_NUMBER: _ClassVar[int]
+        BLOCKS_FIELD_NUMBER: _ClassVar[int]
+        THREADS_FIELD_NUMBER: _ClassVar[int]
+        ROUNDS_FIELD_NUMBER: _ClassVar[int]
+        CAN_FAIL_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        member: str
+        blocks: int
+        threads: int
+        rounds: int
+        can_fail: bool
+        def __init__(self, name: _Optional[str] = ..., member: _Optional[str] = ..., blocks: _Optional[int] = ..., threads: _Optional[int] = ..., rounds: _Optional[int] = ..., can_fail: bool = ...) -> None: ...
+    class Allocation(_message.Message):
+        __slots__ = ("bytes", "weights_offset", "temporary")
+        BYTES_FIELD_NUMBER: _ClassVar[int]
+        WEIGHTS_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        TEMPORARY_FIELD_NUMBER: _ClassVar[int]
+        bytes: int
+        weights_offset: int
+        temporary: bool
+        def __init__(self, bytes: _Optional[int] = ..., weights_offset: _Optional[int] = ..., temporary: bool = ...) -> None: ...
+    class Place(_message.Message):
+        __slots__ = ("allocation", "offset", "bytes")
+        ALLOCATION_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        BYTES_FIELD_NUMBER: _ClassVar[int]
+        allocation: int
+        offset: int
+        bytes: int
+        def __init__(self, allocation: _Optional[int] = ..., offset: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+    class Step(_message.Message):
+        __slots__ = ("function", "arguments", "layer")
+        FUNCTION_FIELD_NUMBER: _ClassVar[int]
+        ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+        LAYER_FIELD_NUMBER: _ClassVar[int]
+        function: int
+        arguments: _containers.RepeatedCompositeFieldContainer[Launches.Place]
+        layer: int
+        def __init__(self, function: _Optional[int] = ..., arguments: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., layer: _Optional[int] = ...) -> None: ...
+    class Entry(_message.Message):
+        __slots__ = ("inputs", "outputs", "lengths", "steps", "results")
+        INPUTS_FIELD_NUMBER: _ClassVar[int]
+        OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+        LENGTHS_FIELD_NUMBER: _ClassVar[int]
+        STEPS_FIELD_NUMBER: _ClassVar[int]
+        RESULTS_FIELD_NUMBER: _ClassVar[int]
+        inputs: _containers.RepeatedCompositeFieldContainer[Launches.Place]
+        outputs: _containers.RepeatedCompositeFieldContainer[Launches.Place]
+        lengths: Launches.Place
+        steps: _containers.RepeatedCompositeFieldContainer[Launches.Step]
+        results: _containers.RepeatedCompositeFieldContainer[Launches.Place]
+        def __init__(self, inputs: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., lengths: _Optional[_Union[Launches.Place, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Launches.Step, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ...) -> None: ...
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    PREPARING_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    functions: _containers.RepeatedCompositeFieldContainer[Launches.Function]
+    allocations: _containers.RepeatedCompositeFieldContainer[Launches.Allocation]
+    preparing: _containers.RepeatedCompositeFieldContainer[Launches.Step]
+    entries: _containers.RepeatedCompositeFieldContainer[Launches.Entry]
+    def __init__(self, functions: _Optional[_Iterable[_Union[Launches.Function, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[Launches.Allocation, _Mapping]]] = ..., preparing: _Optional[_Iterable[_Union[Launches.Step, _Mapping]]] = ..., entries: _Optional[_Iterable[_Union[Launches.Entry, _Mapping]]] = ...) -> None: ...

@@ -35,7 +35,7 @@ class Gates(_message.Message):
     def __init__(self, min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ...) -> None: ...
 
 class QuantizeOptions(_message.Message):
-    __slots__ = ("precision", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_int8_share")
+    __slots__ = ("precision", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_int8_share", "round_activations")
     class LayerPrecisionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,7 @@ class QuantizeOptions(_message.Message):
     BIAS_CORRECTION_FIELD_NUMBER: _ClassVar[int]
     LAYER_PRECISIONS_FIELD_NUMBER: _ClassVar[int]
     MIN_INT8_SHARE_FIELD_NUMBER: _ClassVar[int]
+    ROUND_ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
     precision: str
     method: str
     symmetric: bool
@@ -59,4 +60,5 @@ class QuantizeOptions(_message.Message):
     bias_correction: bool
     layer_precisions: _containers.ScalarMap[str, str]
     min_int8_share: float
-    def __init__(self, precision: _Optional[str] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_int8_share: _Optional[float] = ...) -> None: ...
+    round_activations: bool
+    def __init__(self, precision: _Optional[str] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_int8_share: _Optional[float] = ..., round_activations: bool = ...) -> None: ...

@@ -27,7 +27,7 @@ class Module(_message.Message):
     def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class SourceModel(_message.Message):
-    __slots__ = ("onnx", "external_data", "functions")
+    __slots__ = ("onnx", "external_data", "functions", "kernels")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -38,10 +38,12 @@ class SourceModel(_message.Message):
     ONNX_FIELD_NUMBER: _ClassVar[int]
     EXTERNAL_DATA_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     onnx: Blob
     external_data: _containers.MessageMap[str, Blob]
     functions: Blob
-    def __init__(self, onnx: _Optional[_Union[Blob, _Mapping]] = ..., external_data: _Optional[_Mapping[str, Blob]] = ..., functions: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    kernels: Blob
+    def __init__(self, onnx: _Optional[_Union[Blob, _Mapping]] = ..., external_data: _Optional[_Mapping[str, Blob]] = ..., functions: _Optional[_Union[Blob, _Mapping]] = ..., kernels: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class Shape(_message.Message):
     __slots__ = ("dims",)
@@ -323,30 +325,53 @@ class StageModule(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., signature: _Optional[int] = ...) -> None: ...
 
 class CodegenRequest(_message.Message):
-    __slots__ = ("modules", "target", "precision", "options")
+    __slots__ = ("modules", "target", "precision", "options", "only_tunables")
     MODULES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    ONLY_TUNABLES_FIELD_NUMBER: _ClassVar[int]
     modules: _containers.RepeatedCompositeFieldContainer[StageModule]
     target: str
     precision: str
     options: CodegenOptions
-    def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ...) -> None: ...
+    only_tunables: bool
+    def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ...) -> None: ...
 
 class CodegenOptions(_message.Message):
-    __slots__ = ("no_winograd",)
+    __slots__ = ("no_winograd", "choices")
+    class ChoicesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NO_WINOGRAD_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
     no_winograd: bool
-    def __init__(self, no_winograd: bool = ...) -> None: ...
+    choices: _containers.ScalarMap[str, str]
+    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Tunable(_message.Message):
+    __slots__ = ("key", "candidates", "chosen")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    CHOSEN_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    candidates: _containers.RepeatedScalarFieldContainer[str]
+    chosen: str
+    def __init__(self, key: _Optional[str] = ..., candidates: _Optional[_Iterable[str]] = ..., chosen: _Optional[str] = ...) -> None: ...
 
 class CodegenReply(_message.Message):
-    __slots__ = ("bundle", "manifest")
+    __slots__ = ("bundle", "manifest", "tunables")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    TUNABLES_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     manifest: _bundle_pb2.Manifest
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ...) -> None: ...
+    tunables: _containers.RepeatedCompositeFieldContainer[Tunable]
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ..., tunables: _Optional[_Iterable[_Union[Tunable, _Mapping]]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
     __slots__ = ("bundle", "sample", "examples")
@@ -389,6 +414,33 @@ class RaceRequest(_message.Message):
     inputs: Blob
     source_inputs: Blob
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., source_inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+
+class TuneRequest(_message.Message):
+    __slots__ = ("baseline", "candidate", "sample")
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    baseline: Blob
+    candidate: Blob
+    sample: Sample
+    def __init__(self, baseline: _Optional[_Union[Blob, _Mapping]] = ..., candidate: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+
+class TuneReply(_message.Message):
+    __slots__ = ("comparison", "ratios", "device")
+    class RatiosEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    COMPARISON_FIELD_NUMBER: _ClassVar[int]
+    RATIOS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    comparison: _report_pb2.Comparison
+    ratios: _containers.ScalarMap[str, float]
+    device: str
+    def __init__(self, comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., ratios: _Optional[_Mapping[str, float]] = ..., device: _Optional[str] = ...) -> None: ...
 
 class LayerResult(_message.Message):
     __slots__ = ("error", "seconds")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tensormill.store.arrays import raw_bytes
 from tensormill_codegen.memory import ALIGNMENT, aligned, plan_arena
-from tensormill_codegen.targets.cpu.program import Program, Step
+from tensormill_codegen.program import Program, Step
 from tensormill_codegen.views import Buffer
 
 # As program.h numbers them.

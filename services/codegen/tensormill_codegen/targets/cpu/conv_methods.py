@@ -1,6 +1,7 @@
 """Chooses how to compute a convolution, from its shapes and the processor."""
 
 import math
+from itertools import chain, zip_longest
 
 import numpy as np
 
@@ -12,29 +13,61 @@ from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, overflow
+from tensormill_codegen.tuning import Tuning
 
 # In a whole network the weights come from main memory on every run, at about this rate.
 _BYTES_PER_CYCLE = 4.0
 _CYCLES_PER_TRANSFORMED_VECTOR = 5.0
 _MIN_CHANNELS = 16
+# A large image goes in bands, whose planes stay in cache.
+_BAND_BYTES = 4 << 20
+_MIN_BAND_TILES = 48
 
 
 def is_depthwise(conv: top.Convolution) -> bool:
     return 1 < conv.groups == conv.x.shape[1] == conv.shape[1]
 
 
-def winograd_tile(op: top.WindowOp, cpu: Cpu) -> int | None:
-    """The side of the output tile, where Winograd's method is estimated to be quicker."""
-    if not isinstance(op, top.Convolution) or not op.weight.is_constant:
-        return None
+def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning) -> tuple[int | None, TileShape]:
+    """The side of Winograd's output tile, if that is used, and the product's register tile."""
+    is_whole, outputs = isinstance(op, top.IntConv), op.shape[1] // op.groups
+
+    def with_shapes(m: int | None) -> list[tuple[int | None, TileShape]]:
+        rows, dot, depth = op.size // op.shape[1], best_dot(cpu), op.weight.size // op.shape[1]
+        if m:
+            rows, dot = math.prod(band(op, m)) * ceil_div(op.shape[3], m), PAIRS
+            depth = op.x.shape[1]
+        shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot if is_whole else None, depth)
+        return [(m, shape) for shape in shapes]
+
+    # Each method's best tile, then each one's second best, and so on.
+    ranked = filter(None, chain(*zip_longest(*map(with_shapes, methods(op, cpu)))))
+    return tuning.choose(op, {f"winograd={m or 0} {shape}": (m, shape) for m, shape in ranked})
+
+
+def band(op: top.Convolution, m: int) -> tuple[int, int]:
+    """How many images, and how many lines of tiles, go through Winograd's three steps at once."""
+    batch, outputs, height, width = op.shape
+    down, across = ceil_div(height, m), ceil_div(width, m)
+    tile_bytes = (m + 2) ** 2 * (op.x.shape[1] + outputs) * op.dtype.itemsize
+    budget = max(_BAND_BYTES // tile_bytes, _MIN_BAND_TILES)
+    images = max(min(budget // (down * across), batch), 1)
+    return images, ceil_div(down, ceil_div(down * across, budget))
+
+
+def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
+    """The sides that Winograd's tile can have, and None for direct. The quickest come first."""
+    if not op.weight.is_constant:
+        return [None]
     # On integers it is exact, so there is no reason to switch it off.
     whole = isinstance(op, top.IntConv)
     if op.weight.shape[1] % 2 if whole else not (cpu.winograd and op.dtype == F32):
-        return None
+        return [None]
     outputs, inputs = op.weight.shape[:2]
     plain = op.groups == 1 and op.strides == op.dilations == (1, 1)
     if not plain or op.window != (winograd.KERNEL,) * 2 or min(inputs, outputs) < _MIN_CHANNELS:
-        return None
+        return [None]
     lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
 
     def product_cycles(rows: int, planes: int, dot: Dot) -> float:
@@ -46,14 +79,18 @@ def winograd_tile(op: top.WindowOp, cpu: Cpu) -> int | None:
 
     def cycles(m: int | None) -> float:
         if m is None:
-            return product_cycles(batch * height * width, winograd.KERNEL**2, best_dot(cpu))
+            direct = product_cycles(batch * height * width, winograd.KERNEL**2, best_dot(cpu))
+            return direct if whole else direct * overflow(cpu, F32, inputs * winograd.KERNEL**2)
         tiles, planes = batch * ceil_div(height, m) * ceil_div(width, m), (m + 2) ** 2
         vectors = tiles * planes * (inputs / (1 + whole) + outputs) / lanes
         return product_cycles(tiles, planes, PAIRS) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
 
     ranked = sorted((None, *winograd.TILE_SIZES), key=cycles)
-    largest = _largest_sum(op.weight) if whole and ranked[0] else 0
-    return next(m for m in ranked if m is None or largest <= winograd.largest_exact_sum(m))
+    if not whole:
+        return ranked
+    # There is just one, since it decides the type of the op's input.
+    largest = _largest_sum(op.weight) if ranked[0] else 0
+    return [next(m for m in ranked if m is None or largest <= winograd.largest_exact_sum(m))]
 
 
 def _largest_sum(weight: Value) -> int:
@@ -63,7 +100,9 @@ def _largest_sum(weight: Value) -> int:
     return 256 * int(np.maximum(positive, positive - rows.sum(1, I32)).max())
 
 
-def padding_after(op: top.WindowOp, cpu: Cpu) -> Ints:
+def padding_after(op: top.WindowOp, cpu: Cpu, tuning: Tuning) -> Ints:
     """Winograd's method reads whole tiles, also where the result ends inside one."""
-    m = winograd_tile(op, cpu) or 1
+    if not isinstance(op, top.Convolution) or is_depthwise(op):
+        return op.after
+    m = choose(op, cpu, tuning)[0] or 1
     return tuple(after + -size % m for after, size in zip(op.after, op.shape[2:]))

@@ -3,80 +3,69 @@
 import math
 
 from tensormill.ir import top
-from tensormill.ir.graph import post_order
-from tensormill.ir.value import TensorType, Value
+from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, DType
+from tensormill_codegen.formula import Sink
 from tensormill_codegen.fusion import Group
+from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
 from tensormill_codegen.targets.cpu import conv_methods
-from tensormill_codegen.targets.cpu.context import Context
+from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
 from tensormill_codegen.targets.cpu.kernels.base import CACHE_LINE_BYTES, ceil_div
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
-from tensormill_codegen.targets.cpu.kernels.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.window import Window
-from tensormill_codegen.targets.cpu.placement import MIN_CHANNELS_LAST, channels_last
 from tensormill_codegen.views import View
 
-# A large image goes through Winograd's three steps in bands, whose planes stay in cache.
-_BAND_BYTES = 4 << 20
-_MIN_BAND_TILES = 48
 
-
-def matmul(context: Context, group: Group, op: top.Matmul) -> str:
-    *batch, rows, columns = op.shape
+def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
+    *batch, rows, _ = op.shape
     left = context.view(op.x).broadcast((*batch, *op.x.shape[-2:]))
     right = context.view(op.y)
     if math.prod(op.y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
         right, rows, batch = right.axes((-2, -1)), rows * math.prod(batch), []
     right = right.broadcast((1,) * (len(batch) + 2 - right.rank) + right.shape)
-    shape = TileShape.best(context.cpu, op.dtype, rows, columns)
+    shape = _tile_shape(context, op, rows)
     packed = context.pack(op.y, right, len(batch), shape)
     packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
     context.run(Gemm(left, packed, context.sink(group, range(op.rank)), len(batch), shape), op)
     return "gemm"
 
 
-def integer_matmul(context: Context, group: Group, op: top.IntMatmul) -> str:
+def integer_matmul(context: CpuContext, group: Group, op: top.IntMatmul) -> str:
     dot = best_dot(context.cpu)
     left, right = context.words(op.x, op.rank - 1), _weight_words(context, op.weight, 0, dot)
-    shape = TileShape.best(context.cpu, op.dtype, op.size // op.shape[-1], op.shape[-1], dot)
+    shape = _tile_shape(context, op, op.size // op.shape[-1], dot)
     packed, sink = context.pack(op.weight, right, 0, shape), context.sink(group, range(op.rank))
     context.run(Gemm(left, packed, sink, 0, shape, dot), op)
     return "int8 gemm"
 
 
-def _weight_words(context: Context, weight: Value, axis: int, dot: Dot) -> View:
+def _tile_shape(context: CpuContext, op: Value, rows: int, dot: Dot | None = None) -> TileShape:
+    shapes = TileShape.ranked(
+        context.cpu, op.dtype, rows, op.shape[-1], dot, op.operands[0].shape[-1]
+    )
+    return context.tuning.choose(op, {str(shape): shape for shape in shapes})
+
+
+def _weight_words(context: CpuContext, weight: Value, axis: int, dot: Dot) -> View:
     order = (*(other for other in range(weight.rank) if other != axis), axis)
     words = context.converted(weight, dot.right, order).words(axis)
     assert words is not None
     return words
 
 
-def attention(context: Context, group: Group, op: top.Attention) -> str:
+def attention(context: CpuContext, group: Group, op: top.Attention) -> str:
     batch = op.shape[:-2]
     query, key, value = (context.view(x).broadcast(batch + x.shape[-2:]) for x in op.operands[:3])
-    product = top.Input("product", TensorType(op.dtype, (*query.shape[:-1], key.shape[-1])))
-    score = product if op.scale == 1 else product * op.scale
-    if not _is_always(op.keep, True):
-        score = top.where(op.keep, score, op.fill)
-    if not _is_always(op.bias, 0):
-        score = score + op.bias
-    ops = post_order([score], skip=lambda x: x in op.operands or isinstance(x, top.Constant))
-    # With the heads inside the rows, the usual merging of heads afterwards is no copy.
-    order = (0, 2, 1, 3) if op.rank == 4 else range(op.rank)
-    masking, sink = context.formula(Group(ops, product)), context.sink(group, order)
+    masking, sink = context.attention(group, op)
     context.run(Attention(query, key, value, masking, sink, op.guarded), op)
     return "attention"
 
 
-def _is_always(value: Value, number: float) -> bool:
-    return isinstance(value, top.Constant) and bool((value.array == number).all())
-
-
-def _image(context: Context, op: top.WindowOp) -> View:
+def _image(context: CpuContext, op: top.WindowOp) -> View:
     padded = context.placement.padded[op]
     return (
         context.innermost(padded, 1) if op.x.shape[1] >= MIN_CHANNELS_LAST else context.view(padded)
@@ -92,24 +81,21 @@ def _unfolded(image: View, op: top.WindowOp) -> View:
     return image.restrided(shape, (batch, *moves, channel, *cells))
 
 
-def _pixels(context: Context, group: Group) -> Sink:
+def _pixels(context: CpuContext, group: Group) -> Sink:
     """The group's sink, as batch, positions and channels."""
     order = channels_last(group.result.rank)
     return context.sink(group, order).map(lambda view: view.axes(order))
 
 
-def pool(context: Context, group: Group, op: top.Pool) -> str:
+def pool(context: CpuContext, group: Group, op: top.Pool) -> str:
     x = _unfolded(_image(context, op), op)
     context.run(Window(x, None, _pixels(context, group), op.combine), op)
     return "window"
 
 
-def conv(context: Context, group: Group, op: top.Convolution) -> str:
+def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
     sink, whole = _pixels(context, group), isinstance(op, top.IntConv)
     kind = "int8 " * whole
-    if m := conv_methods.winograd_tile(op, context.cpu):
-        _winograd(context, op, _image(context, op).axes(channels_last(4)), sink, m)
-        return f"{kind}winograd {m}x{m}"
     if conv_methods.is_depthwise(op):
         order = (*range(1, op.rank), 0)
         # x86 multiplies floats faster than 32-bit integers, and a short sum of them is exact.
@@ -122,6 +108,10 @@ def conv(context: Context, group: Group, op: top.Convolution) -> str:
         )
         return f"{kind}depthwise"
 
+    m, shape = conv_methods.choose(op, context.cpu, context.tuning)
+    if m:
+        _winograd(context, op, _image(context, op).axes(channels_last(4)), sink, m, shape)
+        return f"{kind}winograd {m}x{m}"
     dot = best_dot(context.cpu) if whole else None
     image = context.words(context.placement.padded[op], 1) if dot else _image(context, op)
     weight = _weight_words(context, op.weight, 1, dot) if dot else context.view(op.weight)
@@ -129,24 +119,26 @@ def conv(context: Context, group: Group, op: top.Convolution) -> str:
     channel, (outputs, inputs) = op.rank - 1, (weight.shape[0] // op.groups, weight.shape[1])
     left = _unfolded(image, op).split(channel, op.groups, inputs)
     depth = sorted(range(op.rank - 1), key=lambda axis: -abs(left.strides[op.rank + axis]))
+    if inputs > 1 and depth[0] == 0:
+        # Neighbouring rows would read the same pixels a few steps apart, and LLVM would spill
+        # the sums to keep those.
+        depth = [*depth[1:], 0]
     left = left.axes((channel, *range(channel), *(op.rank + axis for axis in depth)))
     right = weight.split(0, op.groups, outputs).axes((0, *(2 + axis for axis in depth), 1))
     by_group = (channel, *range(channel), channel + 1)
     sink = sink.map(lambda view: view.split(channel, op.groups, outputs).axes(by_group))
-    shape = TileShape.best(context.cpu, op.dtype, op.size // op.shape[1], outputs, dot)
     context.run(Gemm(left, context.pack(op.weight, right, 1, shape), sink, 1, shape, dot), op)
     return f"{kind}gemm"
 
 
-def _winograd(context: Context, op: top.Convolution, image: View, sink: Sink, m: int) -> None:
+def _winograd(
+    context: CpuContext, op: top.Convolution, image: View, sink: Sink, m: int, shape: TileShape
+) -> None:
     batch, height, width, outputs = sink.out.shape
-    inputs, planes, item = image.shape[-1], (m + 2) ** 2, op.dtype.itemsize
+    inputs, planes = image.shape[-1], (m + 2) ** 2
     dot = PAIRS if isinstance(op, top.IntConv) else None
     down, across = ceil_div(height, m), ceil_div(width, m)
-    budget = max(_BAND_BYTES // (planes * (inputs + outputs) * item), _MIN_BAND_TILES)
-    images = max(min(budget // (down * across), batch), 1)
-    lines = ceil_div(down, ceil_div(down * across, budget))
-    shape = TileShape.best(context.cpu, op.dtype, images * lines * across, outputs, dot)
+    images, lines = conv_methods.band(op, m)
     weights = context.once(
         (op.weight, m, shape.width), lambda: _winograd_weights(context, op, m, shape, dot)
     )
@@ -171,7 +163,7 @@ def _winograd(context: Context, op: top.Convolution, image: View, sink: Sink, m:
 
 
 def _winograd_weights(
-    context: Context, op: top.Convolution, m: int, shape: TileShape, dot: Dot | None
+    context: CpuContext, op: top.Convolution, m: int, shape: TileShape, dot: Dot | None
 ) -> View:
     weight = _weight_words(context, op.weight, 1, dot) if dot else context.view(op.weight)
     taps = context.pack(op.weight, weight.axes((2, 3, 1, 0)), 2, shape)

@@ -7,8 +7,8 @@ from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
+from tensormill_codegen.program import Function, Program
 from tensormill_codegen.targets.cpu.addresses import Addresses
-from tensormill_codegen.targets.cpu.program import Function, Program
 from tensormill_codegen.views import Buffer
 
 

@@ -1,21 +1,15 @@
-"""From MLIR to a shared library, with the Clang and the linker that the Zig wheel holds."""
+"""From MLIR to a shared library."""
 
-import os
-import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ziglang
 from mlir.dialects import llvm
-from mlir.passmanager import PassManager
 
 from tensormill.cpus import Cpu
-from tensormill.errors import Error
+from tensormill_codegen.tools import ZIG, Zig, cache_folder, run_passes
 
 RUNTIME = Path(__file__).parent / "runtime"
-_ZIG = Path(ziglang.__file__).parent
 _OLDEST_GLIBC = "2.28"
 _TO_LLVM = (
     "convert-scf-to-cf",
@@ -38,10 +32,6 @@ _KERNEL_FLAGS = (
 )
 
 
-def run_passes(module: Any, *passes: str) -> None:
-    PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
-
-
 def to_llvm_ir(module: Any) -> str:
     """This changes the module."""
     run_passes(module, *_TO_LLVM)
@@ -49,11 +39,8 @@ def to_llvm_ir(module: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Toolchain:
-    """Works in `folder`, by relative names, so that no path gets into the output."""
-
+class Toolchain(Zig):
     cpu: Cpu
-    folder: Path
 
     def compile_kernels(self, name: str, llvm_ir: str) -> str:
         """Makes `name.o`, and gives its assembly."""
@@ -64,12 +51,12 @@ class Toolchain:
 
     def compile_tables(self, name: str, source: str) -> None:
         (self.folder / f"{name}.c").write_text(source)
-        headers = "-ffreestanding", "-nostdinc", f"-I{_ZIG / 'lib' / 'include'}", f"-I{RUNTIME}"
+        headers = "-ffreestanding", "-nostdinc", f"-I{ZIG / 'lib' / 'include'}", f"-I{RUNTIME}"
         self._clang("-O1", "-fvisibility=hidden", *headers, "-c", f"{name}.c")
 
     def link(self, objects: list[str], name: str = "model.so") -> bytes:
         """Adds the runtime, which is built for the oldest processor so that it can refuse one."""
-        self._zig(
+        self.run(
             *("build-lib", "-dynamic", "-target", f"{self.cpu.triple}.{_OLDEST_GLIBC}"),
             *("-mcpu", "baseline", "-OReleaseFast", "-fstrip", "-lc", "-fsoname=model.so"),
             # Or its calls to its own functions could reach another model's.
@@ -84,30 +71,9 @@ class Toolchain:
 
     def warm_up(self) -> None:
         """Have Zig build and cache the runtime and its C library stubs, ahead of the real link."""
-        if not (marker := _cache() / self.cpu.triple).exists():
+        if not (marker := cache_folder() / self.cpu.triple).exists():
             self.link([], "runtime.so")
             marker.touch()
 
     def _clang(self, *arguments: str) -> None:
-        self._zig("clang", f"--target={self.cpu.triple}", "-fPIC", "-w", *arguments)
-
-    def _zig(self, *arguments: str) -> None:
-        caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(_cache()))
-        # The user's compiler settings must not change the build.
-        environment = {"PATH": os.defpath, "TMPDIR": str(self.folder), **caches}
-        done = subprocess.run(
-            [str(_ZIG / "zig"), *arguments],
-            cwd=self.folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if done.returncode:
-            raise Error(
-                f"the native compiler failed: {done.stderr.decode(errors='replace')[-2000:]}",
-                "check the free space for temporary files; if there is enough, please report it",
-            )
-
-
-def _cache() -> Path:
-    return Path(tempfile.gettempdir(), f"zig-{os.getpid()}")
+        self.run("clang", f"--target={self.cpu.triple}", "-fPIC", "-w", *arguments)

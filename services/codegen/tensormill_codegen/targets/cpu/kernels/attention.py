@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from tensormill.kernel.builder import Memory
 from tensormill.kernel.values import Position, Vector, smaller
+from tensormill_codegen.formula import Formula, Sink
 from tensormill_codegen.targets.cpu.kernels import rows, tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div
-from tensormill_codegen.targets.cpu.kernels.formula import Formula, Sink
+from tensormill_codegen.targets.cpu.kernels.sinks import Row, compute
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.views import View
 
@@ -29,9 +30,9 @@ class Attention(Kernel):
     def emit(self, code: Code) -> None:
         *batch_shape, queries, _ = self.query.shape
         dtype, (keys, features) = self.query.dtype, self.value.shape[-2:]
-        shape = TileShape.best(
+        shape = TileShape.ranked(
             code.cpu, dtype, queries, math.gcd(features, 64 * ceil_div(keys, 64))
-        )
+        )[0]
         strips = Strips.of(queries, shape.height)
         blocks = ceil_div(strips.count, _STRIPS_IN_A_TASK)
         size = ceil_div(strips.count, blocks)
@@ -48,7 +49,8 @@ class Attention(Kernel):
                 for row in code.loop(height):
                     inverses.store(row, self._weigh(code, scores, row * pitch))
                 targets = [
-                    self.sink.row(code, batch * queries).moved(-2, first + i) for i in range(height)
+                    Row.at(code, self.sink, batch * queries).moved(-2, first + i)
+                    for i in range(height)
                 ]
                 starts = [i * pitch for i in range(height)]
                 for column, columns in code.chunks(features, shape.width):
@@ -89,7 +91,7 @@ class Attention(Kernel):
                         origin + i * view.strides[-2] + at * view.strides[-1]
                         for origin, view in zip(origins[1:], self.masking.views)
                     ]
-                    score = self.masking.compute(code, where, lanes, product.part(0, lanes))
+                    score = compute(self.masking, code, where, lanes, product.part(0, lanes))
                     scores.store(at + i * pitch, score.widen(shape.lanes, -math.inf))
 
     def _weigh(self, code: Code, scores: Memory, start: Position) -> Vector:

@@ -2,28 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
-
-import numpy as np
+from collections.abc import Iterator
+from typing import Any
 
 from tensormill.cpus import Cpu
-from tensormill.ir.dtypes import HALVES
 from tensormill.kernel.builder import KernelBuilder, Memory
 from tensormill.kernel.values import Position, Vector, smaller
 from tensormill.tensors import I32, DType
+from tensormill_codegen import program
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.views import View, merge_axes
 
-T = TypeVar("T")
 CACHE_LINE_BYTES = 64
 # Roughly, how many simple operations on elements make a task worth handing to another thread.
 TASK_WORK = 1 << 15
-
-
-def storage(dtype: DType) -> DType:
-    """Half-precision values are held as their bits, which needs nothing of the processor."""
-    return np.dtype(np.uint16) if dtype in HALVES else dtype
 
 
 def lanes_of(cpu: Cpu, dtype: DType) -> int:
@@ -42,7 +34,7 @@ class Code(KernelBuilder):
         self.cpu = cpu
         self.task = self.index_argument()
         self._status = self.memory_argument(I32, 1)
-        self._memories = [self.memory_argument(storage(v.dtype), v.bounds[1]) for v in views]
+        self._memories = [self.memory_argument(self.held(v.dtype), v.bounds[1]) for v in views]
         # Where each scratch array starts in the thread's own block, and last, the block's size.
         self.scratch_offsets = [0]
         self.tasks = 1
@@ -64,7 +56,6 @@ class Code(KernelBuilder):
             self.memory(view).prefetch(at + offset, level=2)
 
     def fail_if(self, condition: Vector, status: int) -> None:
-        """Make the run end with this status. The kernel goes on, so it must still be safe."""
         for _ in self.when(condition.fold(Vector.__or__)):
             self._status.store(0, self.constant(status, I32))
 
@@ -84,23 +75,9 @@ class Code(KernelBuilder):
 
 
 @dataclasses.dataclass(frozen=True)
-class Kernel:
-    """Kernels that differ only in where their views lie share one function."""
-
+class Kernel(program.Kernel):
     def emit(self, code: Code) -> None:
         raise NotImplementedError
-
-
-def map_views(item: T, change: Callable[[View], View]) -> T:
-    """A copy of a kernel, or any part of one, with each view changed."""
-    found: Any = item
-    if isinstance(found, View):
-        found = change(found)
-    elif type(found) is tuple:
-        found = tuple(map_views(part, change) for part in found)
-    elif dataclasses.is_dataclass(found):
-        found = type(found)(*(map_views(part, change) for part in vars(found).values()))  # type: ignore[misc]
-    return found  # type: ignore[no-any-return]
 
 
 def unravel(flat: Position, sizes: tuple[int, ...]) -> list[Position]:

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from tensormill.kernel.values import smaller
+from tensormill_codegen.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.base import TASK_WORK, Code, Kernel, ceil_div, unravel
-from tensormill_codegen.targets.cpu.kernels.formula import Formula, Sink, Term
-from tensormill_codegen.views import View, merge_axes
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 
 _BAND = 16
 
@@ -20,8 +20,7 @@ class Map(Kernel):
     @classmethod
     def of(cls, sink: Sink) -> "Map":
         """Visit the elements in the order that they have in the result's memory."""
-        views = merge_axes([view.axes(sink.out.order) for view in sink.views])
-        sink = sink.with_views([view.broadcast(view.shape or (1,)) for view in views])
+        sink = sink.merged()
         last = sink.out.rank - 1
         for view in sink.views:
             if abs(view.strides[last]) > 1 and 1 in view.strides:
@@ -39,20 +38,9 @@ class Map(Kernel):
         counts = sink.out.size // (height * length), ceil_div(height, band), ceil_div(length, piece)
         for unit in code.shared_loop(math.prod(counts), band * piece * len(terms)):
             outer, line, index = unravel(unit, counts)
-            first = sink.row(code, outer * height + line * band).moved(-1, index * piece)
+            first = Row.at(code, sink, outer * height + line * band).moved(-1, index * piece)
             rows = smaller(band, height - line * band)
             for whole in code.branches(length % piece == 0 or index < counts[2] - 1):
                 for column, width in code.chunks(piece if whole else length % piece, lanes):
                     for row in code.loop(rows):
                         (first.moved(-2, row) if self.transposing else first).write(column, width)
-
-
-def copy(source: View, out: View) -> Map:
-    """It converts, if the types differ."""
-    terms = [Term("load", source.dtype, setting=(0,))]
-    terms += [Term("cast", out.dtype, (0,))] * (source.dtype != out.dtype)
-    return Map.of(Sink(Formula(tuple(terms), (source,)), out))
-
-
-def fill(value: Term, out: View) -> Map:
-    return Map.of(Sink(Formula((value,), ()), out))

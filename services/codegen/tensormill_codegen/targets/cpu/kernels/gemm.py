@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from tensormill.kernel.values import Position, smaller
-from tensormill_codegen.targets.cpu.kernels import elementwise, tiles
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import (
     Code,
     Kernel,
@@ -20,7 +21,7 @@ from tensormill_codegen.targets.cpu.kernels.base import (
     distance,
 )
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
-from tensormill_codegen.targets.cpu.kernels.formula import Row, Sink, number
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.views import View, merge_axes
 
@@ -39,20 +40,20 @@ def packed_like(right: View, batch_rank: int, shape: TileShape) -> View:
     return View.dense(right.dtype, (*outer[:batch_rank], panels, *outer[batch_rank:], shape.width))
 
 
-def pack(right: View, packed: View, batch_rank: int) -> Iterator[Kernel]:
+def pack(right: View, packed: View, batch_rank: int) -> Iterator[Sink]:
     """Copy `right` into panels. The last is filled up with zeros."""
     last, width = right.rank - 1, packed.shape[-1]
     whole, rest = divmod(right.shape[last], width)
     order = (*range(batch_rank), last, *range(batch_rank, last), last + 1)
     if whole:
         source = right.split(last, whole, width).axes(order)
-        yield elementwise.copy(source, packed.narrow(batch_rank, 0, whole))
+        yield Sink.copying(source, packed.narrow(batch_rank, 0, whole))
     if rest:
         tail = packed.narrow(batch_rank, whole, 1)
         source = right.narrow(last, whole * width, rest).split(last, 1, rest).axes(order)
-        yield elementwise.copy(source, tail.narrow(last + 1, 0, rest))
-        zero = number(np.zeros((), right.dtype))
-        yield elementwise.fill(zero, tail.narrow(last + 1, rest, width - rest))
+        yield Sink.copying(source, tail.narrow(last + 1, 0, rest))
+        zero = np.zeros((), right.dtype)
+        yield Sink.filling(zero, tail.narrow(last + 1, rest, width - rest))
 
 
 @dataclass(frozen=True)

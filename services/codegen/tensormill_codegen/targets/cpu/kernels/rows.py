@@ -8,9 +8,10 @@ from tensormill.ir import top
 from tensormill.kernel.builder import Memory
 from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import F32, F64, DType
-from tensormill_codegen.targets.cpu.kernels import arithmetic, functions
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.numerics import arithmetic, functions
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, distance
-from tensormill_codegen.targets.cpu.kernels.formula import Sink
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.views import View
 
 # Gives some lanes of a row, from a column on.
@@ -55,7 +56,7 @@ def exponentiate(code: Code, read: Reader, length: int, out: Memory, start: Posi
     def numerator(column: Position, lanes: int) -> Vector:
         shifted = read(column, lanes) - peak
         quick = out.dtype == F32
-        result = functions.exp_of_negative(shifted) if quick else functions.call("exp", shifted)
+        result = functions.exp_of_negative(shifted) if quick else arithmetic.call("exp", shifted)
         out.store(start + column, result)
         return result
 
@@ -72,7 +73,7 @@ class Softmax(Kernel):
         numerators = code.scratch(x.dtype, length)
         for index, read in shared_rows(code, x, work=8):
             total = exponentiate(code, read, length, numerators, 0)
-            row, inverse = self.sink.row(code, index), total.like(1) / total
+            row, inverse = Row.at(code, self.sink, index), total.like(1) / total
             for column, lanes in code.chunks(length, code.lanes(x.dtype)):
                 row.write(column, lanes, numerators.load(column, lanes) * inverse)
 
@@ -98,7 +99,7 @@ class LayerNorm(Kernel):
         mean = average(lambda column, lanes: read(column, lanes) - first) + first
         variance = average(lambda column, lanes: (d := read(column, lanes) - mean) * d)
         spread = (variance.to(F64) + self.epsilon).apply("math.sqrt")
-        row, inverse = self.sink.row(code, index), (spread.like(1) / spread).to(dtype)
+        row, inverse = Row.at(code, self.sink, index), (spread.like(1) / spread).to(dtype)
         for column, lanes in code.chunks(length, code.lanes(dtype)):
             row.write(column, lanes, (read(column, lanes) - mean) * inverse)
 
@@ -134,7 +135,7 @@ class Reduce(Kernel):
                 )
                 part = fold_row(code, read, x.shape[-1], x.dtype, self.combine)
                 total[0] = arithmetic.OPS[self.combine](total[0], part.to(total[0].dtype))
-            row = self.sink.row(code, index // out.shape[-1])
+            row = Row.at(code, self.sink, index // out.shape[-1])
             row.write(index % out.shape[-1], 1, total[0].to(x.dtype))
 
     def _results_in_lanes(self, code: Code) -> None:
@@ -152,4 +153,4 @@ class Reduce(Kernel):
                     at = start + distance(x, term, range(out.rank, x.rank))
                     value = code.memory(x).load(at, lanes, stride).to(total[0].dtype)
                     total[0] = arithmetic.OPS[self.combine](total[0], value)
-                self.sink.row(code, index).write(column, lanes, total[0].to(x.dtype))
+                Row.at(code, self.sink, index).write(column, lanes, total[0].to(x.dtype))

@@ -6,10 +6,11 @@ from tensormill.ir import top
 from tensormill.kernel.builder import Memory
 from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import F32, I64
-from tensormill_codegen.targets.cpu.kernels import arithmetic
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
-from tensormill_codegen.targets.cpu.kernels.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.rows import Reader, reader, shared_rows
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.views import View
 
 
@@ -22,7 +23,7 @@ class Scan(Kernel):
     def emit(self, code: Code) -> None:
         x, length = self.x, self.x.shape[-1]
         for index, read in shared_rows(code, x, work=8):
-            row = self.sink.row(code, index)
+            row = Row.at(code, self.sink, index)
             total = [code.constant(top.identity(self.combine, x.dtype), x.dtype)]
             for column in code.loop(length, carry=total):
                 total[0] = arithmetic.OPS[self.combine](total[0], read(column, 1))
@@ -41,7 +42,7 @@ class TopK(Kernel):
         x, length, k = self.x, self.x.shape[-1], self.sink.out.shape[-1]
         places = code.scratch(I64, k)
         for index, read in shared_rows(code, x, work=8):
-            heap, row = _Heap(code, places, read, self.largest, k), self.sink.row(code, index)
+            heap, row = _Heap(code, places, read, self.largest, k), Row.at(code, self.sink, index)
             for place in code.loop(k):
                 places.store(place, code.to_vector(place))
             for step in code.loop(k // 2):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensormill.cpus import Cpu
 from tensormill.kernel.builder import Memory
@@ -10,7 +10,7 @@ from tensormill.kernel.values import Position, Vector, smaller
 from tensormill.tensors import DType
 from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
-from tensormill_codegen.targets.cpu.kernels.formula import Row
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 
 # Multiply-adds that must be independent to keep two units of latency four busy.
 _IN_FLIGHT = 8
@@ -32,11 +32,14 @@ class TileShape:
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    def __str__(self) -> str:
+        return f"rows={self.height} vectors={self.vectors}"
+
     @classmethod
-    def best(
-        cls, cpu: Cpu, dtype: DType, rows: int, columns: int, dot: Dot | None = None
-    ) -> "TileShape":
-        """The shape with the fewest estimated cycles that fits the registers."""
+    def ranked(
+        cls, cpu: Cpu, dtype: DType, rows: int, columns: int, dot: Dot | None = None, depth: int = 1
+    ) -> list["TileShape"]:
+        """Those that fill the registers, by estimated cycles, and then the smaller ones."""
         lanes = lanes_of(cpu, dtype)
         # Beside the sums: the right operand's vectors, the left's value, and a product's result.
         separate = dot.needs_a_register(cpu) if dot else not cpu.has_fma
@@ -46,7 +49,8 @@ class TileShape:
 
         def cycles(shape: TileShape) -> float:
             whole, rest = divmod(ceil_div(columns, lanes), shape.vectors)
-            return sum(
+            is_reused = rows > shape.height and not dot
+            return (overflow(cpu, dtype, depth, shape.vectors) if is_reused else 1) * sum(
                 tiles * panels * (max(height * vectors, _IN_FLIGHT) + 0.1 * (height + 2 * vectors))
                 for height, tiles in Strips.of(rows, shape.height).kinds
                 for vectors, panels in ((shape.vectors, whole), (rest, rest > 0))
@@ -56,7 +60,17 @@ class TileShape:
             cls(min(spare // vectors - 1, _MAX_HEIGHT, rows), vectors, lanes, unroll)
             for vectors in range(1, min(spare // 2, ceil_div(columns, lanes), _IN_FLIGHT) + 1)
         ]
-        return min(shapes, key=cycles)
+        lower = [replace(x, height=height) for x in shapes for height in range(1, x.height)]
+        return sorted(shapes, key=cycles) + sorted(lower, key=cycles)
+
+
+def overflow(cpu: Cpu, dtype: DType, depth: int, vectors: int = 2) -> float:
+    """How much slower a product is once its panel crowds the level 2 cache.
+
+    A panel of one vector is no way out, since then the loads set the pace.
+    """
+    panel = depth * max(vectors, 2) * lanes_of(cpu, dtype) * dtype.itemsize
+    return 1 + max(panel / (0.75 * cpu.l2_bytes) - 1, 0) / 4
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from tensormill.ir import top
 from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import I32
-from tensormill_codegen.targets.cpu.kernels import arithmetic
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
-from tensormill_codegen.targets.cpu.kernels.formula import Row, Sink
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips
 from tensormill_codegen.views import View
 
@@ -33,7 +34,10 @@ class Window(Kernel):
         *outer, length, channels = sink.out.shape
         strips = Strips.of(length, code.cpu.vector_registers // 2)
         for line in code.shared_loop(math.prod(outer), x.size // math.prod(outer) // 2):
-            first_row, origin = sink.row(code, line * length), address(x, line, range(len(outer)))
+            first_row, origin = (
+                Row.at(code, sink, line * length),
+                address(x, line, range(len(outer))),
+            )
             for index in code.loop(strips.count):
                 for first, count in strips.strip(code, index):
                     row, start = first_row.moved(-2, first), origin + first * x.strides[len(outer)]

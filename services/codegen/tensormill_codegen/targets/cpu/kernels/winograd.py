@@ -14,8 +14,9 @@ from numpy.polynomial import polynomial
 
 from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import Array, DType
+from tensormill_codegen.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, unravel
-from tensormill_codegen.targets.cpu.kernels.formula import Sink
+from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.views import View
 
 KERNEL = 3
@@ -179,7 +180,7 @@ class TransformOutput(Kernel):
         down, across = ceil_div(height, m), ceil_div(width, m)
         for tile in code.shared_loop(planes.shape[1], 4 * planes.shape[0] * channels):
             n, y, x = unravel(tile, (batch, down, across))
-            corner = sink.row(code, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
+            corner = Row.at(code, sink, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
             for c, lanes in code.chunks(channels, code.lanes(planes.dtype)):
                 cells = _planes(code, planes, address(planes, tile, range(1, 2)) + c, m + 2, lanes)
                 here = corner.moved(-1, c)

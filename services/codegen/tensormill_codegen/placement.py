@@ -4,14 +4,12 @@ A tensor that is about to be padded or joined is computed straight into its plac
 larger one, so padding and concatenation rarely copy.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
-from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.views import Buffer, View
 
 # With fewer channels, as in a photograph, a window op reads the tensor as it comes.
@@ -35,8 +33,13 @@ def parts_of(whole: top.Concat | top.Pad) -> list[tuple[Value, Ints]]:
 
 class Placement:
     def __init__(
-        self, graph: Graph, cpu: Cpu, outputs: list[Buffer], views: dict[Value, View]
+        self,
+        graph: Graph,
+        outputs: list[Buffer],
+        views: dict[Value, View],
+        padding: Callable[[top.WindowOp], tuple[Ints, Ints]],
     ) -> None:
+        """`padding` gives the margins that a window op wants in memory, before and after."""
         self.views = views
         # What each window op reads: its operand with the padding made explicit.
         self.padded: dict[top.WindowOp, Value] = {}
@@ -47,10 +50,7 @@ class Placement:
         for value in graph.values:
             whole = value
             if isinstance(value, top.WindowOp):
-                before, after = (
-                    (0, 0, *value.before),
-                    (0, 0, *conv_methods.padding_after(value, cpu)),
-                )
+                before, after = ((0, 0, *side) for side in padding(value))
                 self.padded[value] = value.x
                 if any(before + after):
                     pad = top.Pad(value.x, value.x.lift(value.fill), before, after)
@@ -67,7 +67,7 @@ class Placement:
                         self._homes.setdefault(part, (whole, start))
 
     def _can_move(self, part: Value, whole: Value) -> bool:
-        computed = bool(part.operands) and not isinstance(part, top.ViewOp)
+        computed = bool(part.operands) and not isinstance(part, top.ViewOp | top.Kernel)
         return computed and part.is_constant == whole.is_constant and part not in self._outputs
 
     def wanted_order(self, value: Value) -> Iterable[int] | None:

@@ -1,20 +1,18 @@
 """Each elementwise op of `top`, on vectors."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from tensormill.ir import top
 from tensormill.kernel.values import Vector
 from tensormill.runtime.library import BAD_INDEX, ZERO_DIVISOR
-from tensormill_codegen.targets.cpu.kernels import functions
-from tensormill_codegen.targets.cpu.kernels.base import Code
-
-
-def _code(x: Vector) -> Code:
-    assert isinstance(x.kb, Code)
-    return x.kb
+from tensormill.tensors import F32, DType, Ints
+from tensormill_codegen.numerics import casts, functions
+from tensormill_codegen.numerics.stand_ins import STAND_INS
 
 
 def maximum(x: Vector, y: Vector) -> Vector:
@@ -27,7 +25,7 @@ def minimum(x: Vector, y: Vector) -> Vector:
 
 def _safe_divisor(y: Vector) -> tuple[Vector, Vector]:
     """A divisor that cannot trap, and where it stands in for -1, which overflows the minimum."""
-    _code(y).fail_if(y.equals(0), ZERO_DIVISOR)
+    y.kb.fail_if(y.equals(0), ZERO_DIVISOR)
     negates = y.equals(-1) & (y < 0)
     return (y.equals(0) | negates).select(y.like(1), y), negates
 
@@ -40,7 +38,9 @@ def _divide(x: Vector, y: Vector) -> Vector:
 
 
 def _remainder(x: Vector, y: Vector) -> Vector:
-    return x % (y if x.dtype.kind == "f" else _safe_divisor(y)[0])
+    if x.dtype.kind != "f":
+        return x % _safe_divisor(y)[0]
+    return x % y if x.kb.has_c_library else call("fmod", x, y)
 
 
 def _shift(x: Vector, count: Vector, left: bool) -> Vector:
@@ -55,12 +55,40 @@ def wrap_index(index: Vector, extent: int) -> Vector:
     """An index that is safe to use. One that is out of range becomes 0 and fails the run."""
     wrapped = (index < 0).select(index + extent, index)
     valid = wrapped.bits_as(np.dtype(np.uint64)) < extent
-    _code(index).fail_if(~valid, BAD_INDEX)
+    index.kb.fail_if(~valid, BAD_INDEX)
     return valid.select(wrapped, 0)
 
 
 def _math(op: str) -> Callable[[Vector], Vector]:
     return lambda x: x.apply(f"math.{op}")
+
+
+_FLOAT32: dict[str, Callable[[Vector], Vector]] = {
+    name: getattr(functions, name) for name in ("exp", "erf", "tanh", "log", "log1p")
+}
+
+
+def call(name: str, *operands: Vector) -> Vector:
+    """A function of the C library, by its name for doubles."""
+    x = operands[0]
+    if x.dtype == F32 and name in _FLOAT32:
+        return _FLOAT32[name](x)
+    if not x.kb.has_c_library:
+        return STAND_INS[name](*operands)
+    return x.kb.call(name + "f" * (x.dtype == F32), *operands)
+
+
+def sigmoid(x: Vector) -> Vector:
+    return x.like(1) / (call("exp", -x) + 1)
+
+
+def gelu(x: Vector) -> Vector:
+    return call("erf", x * math.sqrt(0.5)).fma(0.5, 0.5) * x
+
+
+def gelu_tanh(x: Vector) -> Vector:
+    scale, cubic = top.GeluTanh.scale, top.GeluTanh.cubic
+    return call("tanh", (x * x).fma(scale * cubic, scale) * x).fma(0.5, 0.5) * x
 
 
 _C_LIBRARY = (
@@ -69,7 +97,7 @@ _C_LIBRARY = (
 
 # `cast`, `bitcast`, `quantize` and `wrap_index` take attributes, and are not here.
 OPS: dict[str, Callable[..., Vector]] = {
-    **{name: partial(functions.call, name) for name in _C_LIBRARY.split()},
+    **{name: partial(call, name) for name in _C_LIBRARY.split()},
     "neg": operator.neg,
     "abs": abs,
     "not": operator.invert,
@@ -77,9 +105,9 @@ OPS: dict[str, Callable[..., Vector]] = {
     "ceil": _math("ceil"),
     "round": _math("roundeven"),
     "sqrt": _math("sqrt"),
-    "sigmoid": functions.sigmoid,
-    "gelu": functions.gelu,
-    "gelu_tanh": functions.gelu_tanh,
+    "sigmoid": sigmoid,
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -97,3 +125,18 @@ OPS: dict[str, Callable[..., Vector]] = {
     "less_equal": operator.le,
     "select": Vector.select,
 }
+
+
+def apply(op: str, operands: Sequence[Vector], source: DType, to: DType, setting: Ints) -> Vector:
+    """`source` is the first operand's type, which may be held as another."""
+    x = operands[0]
+    if op == "cast":
+        return casts.cast(x, source, to)
+    if op == "bitcast":
+        return x.bits_as(x.kb.held(to))
+    if op == "quantize":
+        zero, low, high = setting
+        return casts.quantize(x, zero, low, high, x.kb.held(to))
+    if op == "wrap_index":
+        return wrap_index(x, *setting)
+    return OPS[op](*operands)

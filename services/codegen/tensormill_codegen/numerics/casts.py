@@ -18,18 +18,21 @@ def cast(x: Vector, source: DType, to: DType) -> Vector:
     if source == to:
         return x
     if source == F16:
-        x = _from_f16(x.to(_U32))
+        x = x.to(_U16).bits_as(F16).to(F32) if x.kb.has_f16 else _from_f16(x.to(_U32))
     elif source == BF16:
         x = (x.to(_U32) << 16).bits_as(F32)
+    held = x.kb.held(to)
+    if to == F16 and x.kb.has_f16:
+        return x.to(F32).to(F16).bits_as(_U16).to(held)
     if to in (F16, BF16):
-        return (_to_f16 if to == F16 else _to_bf16)(x.to(F32)).to(_U16)
+        return (_to_f16 if to == F16 else _to_bf16)(x.to(F32)).to(held)
     if x.dtype.kind != "f" or to.kind not in "iu":
-        return x.to(to)
+        return x.to(held)
     carrier = top.Cast.carrier(to)
     bound = -float(np.iinfo(carrier).min)
     if to == np.uint64:
         x = (x >= bound).select(x - 2 * bound, x)
-    return (abs(x) < bound).select(x, -bound).to(carrier).to(to)
+    return (abs(x) < bound).select(x, -bound).to(carrier).to(held)
 
 
 def quantize(x: Vector, zero: int, low: int, high: int, to: DType) -> Vector:

@@ -7,7 +7,6 @@ true value, relatively, and treats infinities and NaN as the C library does.
 import math
 from collections.abc import Sequence
 
-from tensormill.ir import top
 from tensormill.kernel.values import Vector
 from tensormill.tensors import F32, I32
 
@@ -19,6 +18,8 @@ _ROUNDER = 1.5 * 2**23
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 
 _EXP = (1, 1, 0.499999934, 0.166665206, 0.0416683879, 0.00836871522, 0.00138146018)
+# Twice the function, in powers of x².
+_ATANH = [2 / k for k in (1, 3, 5, 7, 9)]
 # x P(x²) / Q(x²), and from where the function rounds to 1.
 _ERF = (
     (1.12837911, 0.187899783, 0.0524799749, 0.00367401727, 0.000285676302, 2.1082592e-06),
@@ -32,7 +33,7 @@ _TANH = (
 )
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = result.fma(x, coefficient)
@@ -41,9 +42,13 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """`m` and the float `n + _ROUNDER`, where exp(x) = m 2^n."""
-    rounded = x.fma(1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
-    return _polynomial(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), _EXP), rounded
+    if x.kb.may_reorder_sums:
+        n = (x * (1 / math.log(2))).apply("math.roundeven")
+        rounded = n + _ROUNDER
+    else:
+        rounded = x.fma(1 / math.log(2), _ROUNDER)
+        n = rounded - _ROUNDER
+    return polynomial(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), _EXP), rounded
 
 
 def _power_of_two(n: Vector) -> Vector:
@@ -68,7 +73,7 @@ def exp_of_negative(x: Vector) -> Vector:
 def _saturating(x: Vector, fit: tuple[Sequence[float], Sequence[float], float]) -> Vector:
     numerator, denominator, limit = fit
     square = x * x
-    ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
+    ratio = x * polynomial(square, numerator) / polynomial(square, denominator)
     return (square > limit**2).select(x, ratio).at_least(-1).at_most(1)
 
 
@@ -87,7 +92,7 @@ def log(x: Vector) -> Vector:
     n = (bits - x.like(math.sqrt(0.5)).bits_as(I32)) >> _MANTISSA_BITS
     m = (bits - (n << _MANTISSA_BITS)).bits_as(F32)
     s = (m - 1) / (m + 1)
-    series = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    series = s * polynomial(s * s, _ATANH)
     result = denormal.select(n - _MANTISSA_BITS, n).to(F32).fma(math.log(2), series)
     special = x.equals(0).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
     return ((x > 0) & (x < math.inf)).select(result, special)
@@ -95,30 +100,9 @@ def log(x: Vector) -> Vector:
 
 def log1p(x: Vector) -> Vector:
     total = x + 1
+    if x.kb.may_reorder_sums:
+        s = x / (x + 2)
+        return (abs(x) < 0.25).select(s * polynomial(s * s, _ATANH), log(total))
     # The quotient undoes the rounding of the sum.
     corrected = log(total) * (x / (total - 1))
     return (total.equals(1) | x.equals(math.inf)).select(x, corrected)
-
-
-_FLOAT32 = {"exp": exp, "erf": erf, "tanh": tanh, "log": log, "log1p": log1p}
-
-
-def call(name: str, *operands: Vector) -> Vector:
-    """A function of the C library, by its name for doubles."""
-    x = operands[0]
-    if x.dtype == F32 and name in _FLOAT32:
-        return _FLOAT32[name](x)
-    return x.kb.call(name + "f" * (x.dtype == F32), *operands)
-
-
-def sigmoid(x: Vector) -> Vector:
-    return x.like(1) / (call("exp", -x) + 1)
-
-
-def gelu(x: Vector) -> Vector:
-    return call("erf", x * math.sqrt(0.5)).fma(0.5, 0.5) * x
-
-
-def gelu_tanh(x: Vector) -> Vector:
-    scale, cubic = top.GeluTanh.scale, top.GeluTanh.cubic
-    return call("tanh", (x * x).fma(scale * cubic, scale) * x).fma(0.5, 0.5) * x

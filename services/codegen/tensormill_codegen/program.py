@@ -1,16 +1,33 @@
 """A model as the runtime sees it: kernels to call in order, and the memory that they use."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-
-import numpy as np
+from typing import Any, TypeVar
 
 from tensormill.ir.value import Value
 from tensormill.tensors import Array
-from tensormill_codegen.targets.cpu.kernels import elementwise
-from tensormill_codegen.targets.cpu.kernels.base import Kernel, map_views
+from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.views import Buffer, View
 
-_BYTE = np.dtype(np.uint8)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Kernels that differ only in where their views lie share one function."""
+
+
+def map_views(item: T, change: Callable[[View], View]) -> T:
+    """A copy of a kernel, or any part of one, with each view changed."""
+    found: Any = item
+    if isinstance(found, View):
+        found = change(found)
+    elif type(found) is tuple:
+        found = tuple(map_views(part, change) for part in found)
+    elif dataclasses.is_dataclass(found) and not isinstance(found, TileProgram):
+        found = type(found)(*(map_views(part, change) for part in vars(found).values()))  # type: ignore[misc]
+    return found  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,8 @@ class Layer:
     method: str
     result: View
     end: int
+    # What tuning knows it by, if it has candidates.
+    key: str
 
 
 @dataclass
@@ -51,22 +70,25 @@ class Entry:
     running: list[Step] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
 
-    def close_layer(self, ops: list[Value], main: Value, method: str, result: View) -> None:
+    def close_layer(
+        self, ops: list[Value], main: Value, method: str, result: View, key: str = ""
+    ) -> None:
         """Of the steps since the last layer, if there are any."""
         if len(self.running) > (self.layers[-1].end if self.layers else 0):
-            self.layers.append(Layer(ops, main, method, result, len(self.running)))
+            self.layers.append(Layer(ops, main, method, result, len(self.running), key))
 
 
 @dataclass
 class Program:
     # Running steps are added to the last.
     entries: list[Entry] = field(default_factory=list)
-    # The constants in the weights file, which only the preparing steps may read.
+    # The constants in the weights file.
     weights: dict[Buffer, Array] = field(default_factory=dict)
     # These run once, when the model is loaded.
     preparing: list[Step] = field(default_factory=list)
     functions: dict[Kernel, Function] = field(default_factory=dict)
-    _resident: dict[Buffer, Buffer] = field(default_factory=dict)
+    # An argument starts at a multiple of this many bytes in its buffer.
+    alignment: int = 1
 
     def add(self, kernel: Kernel, preparing: bool) -> None:
         arguments: list[tuple[Buffer, int]] = []
@@ -74,8 +96,8 @@ class Program:
 
         def to_argument(view: View) -> View:
             assert isinstance(view.buffer, Buffer)
-            buffer, low = view.buffer if preparing else self._kept(view.buffer), view.bounds[0]
-            arguments.append((buffer, low * view.dtype.itemsize))
+            low = view.bounds[0] - view.bounds[0] % max(self.alignment // view.dtype.itemsize, 1)
+            arguments.append((view.buffer, low * view.dtype.itemsize))
             views.append(replace(view, buffer=len(views), offset=view.offset - low))
             return views[-1]
 
@@ -85,12 +107,3 @@ class Program:
         (self.preparing if preparing else self.entries[-1].running).append(
             Step(function, arguments)
         )
-
-    def _kept(self, buffer: Buffer) -> Buffer:
-        """The buffer, or for a weight, a copy that outlives the file."""
-        if buffer in self.weights and buffer not in self._resident:
-            source, copy = (View.dense(_BYTE, (buffer.nbytes,), buffer=b) for b in (buffer, None))
-            assert isinstance(copy.buffer, Buffer)
-            self._resident[buffer] = copy.buffer
-            self.add(elementwise.copy(source, copy), preparing=True)
-        return self._resident.get(buffer, buffer)

@@ -1,0 +1,177 @@
+"""What the lowering of each op has at hand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from tensormill.ir import top
+from tensormill.ir.graph import Graph, post_order
+from tensormill.ir.value import TensorType, Value
+from tensormill.tensors import DType, Ints
+from tensormill.tile.program import Program as TileProgram
+from tensormill_codegen.formula import Formula, Sink, Term, number
+from tensormill_codegen.fusion import Group, fuse
+from tensormill_codegen.placement import Placement
+from tensormill_codegen.program import Kernel, Program
+from tensormill_codegen.tuning import Tuning
+from tensormill_codegen.views import Buffer, View, merge_axes
+
+
+class Context(ABC):
+    """A target's subclass supplies the kernels."""
+
+    # That of the graph which is being lowered.
+    placement: Placement
+
+    def __init__(self, program: Program, tuning: Tuning) -> None:
+        self.program, self.tuning = program, tuning
+        self._made: dict[Hashable, View] = {}
+
+    @abstractmethod
+    def elementwise(self, sink: Sink) -> Kernel:
+        """For a formula with no anchor."""
+
+    @abstractmethod
+    def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
+        """A user's kernel on its inputs and outputs. Raises `KernelError` if it does not fit."""
+
+    @abstractmethod
+    def compute(self, group: Group, op: Value) -> str:
+        """Add the steps of an anchor that does more than move elements, and name their method."""
+
+    @abstractmethod
+    def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
+        """The margins that the op wants in memory, before and after."""
+
+    def groups(self, graph: Graph) -> list[Group]:
+        return fuse(graph)
+
+    def view(self, value: Value) -> View:
+        """Where an operand is. A constant enters the weights file when it is first asked for."""
+        views = self.placement.views
+        if value not in views:
+            assert isinstance(value, top.Constant), f"{value!r} has not been computed"
+            buffer = Buffer(value.nbytes)
+            views[value] = View.dense(value.dtype, value.shape, buffer=buffer)
+            self.program.weights[buffer] = value.array
+        return views[value]
+
+    def run(self, kernel: Kernel, result: Value | None) -> None:
+        """Add a step towards `result`. If that is constant, the step runs at load time."""
+        self.program.add(kernel, preparing=result is not None and result.is_constant)
+
+    def write(self, sink: Sink, result: Value) -> None:
+        self.run(self.elementwise(sink), result)
+
+    def copy(self, source: View, out: View, result: Value) -> None:
+        self.write(Sink.copying(source, out), result)
+
+    def once(self, key: Hashable, make: Callable[[], View]) -> View:
+        """Share a rearranged copy between the ops that need it."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def innermost(self, value: Value, axis: int) -> View:
+        """The value with that axis contiguous, copied if it is not so already."""
+        view = self.view(value)
+        axis %= value.rank
+        if view.strides[axis] in (0, 1):
+            return view
+
+        def copy() -> View:
+            out = View.dense(view.dtype, view.shape, order_ending_in(view, axis))
+            self.copy(view, out, value)
+            return out
+
+        return self.once((view, axis), copy)
+
+    def converted(self, value: Value, dtype: DType, order: Ints) -> View:
+        """A copy of the value without gaps, in that type and order."""
+
+        def copy() -> View:
+            out = View.dense(dtype, value.shape, order)
+            self.copy(self.view(value), out, value)
+            return out
+
+        return self.once((value, dtype, order), copy)
+
+    def sink(self, group: Group, order: Iterable[int]) -> Sink:
+        """Make room for the group's result, which its anchor would like to write in that order."""
+        return Sink(self.formula(group), self.placement.allocate(group.result, order))
+
+    def reduction(self, group: Group, op: top.Reduce) -> tuple[View, Sink]:
+        """The terms, with the sink's axes and then those that are reduced, and the sink."""
+        x = self.view(op.x)
+        sink = self.sink(group, x.order)
+
+        def merged(views: Sequence[View], reduced: bool) -> list[View]:
+            axes = [axis for axis in x.order if (axis in op.axes) == reduced]
+            return [v.broadcast(v.shape or (1,)) for v in merge_axes([v.axes(axes) for v in views])]
+
+        (kept, *views), (summed,) = merged([x, *sink.views], False), merged([x], True)
+        terms = x.restrided(kept.shape + summed.shape, kept.strides + summed.strides)
+        return terms, sink.with_views(views)
+
+    def attention(self, group: Group, op: top.Attention) -> tuple[Formula, Sink]:
+        """What makes the scores of the first product, and the sink."""
+        product = top.Input("product", TensorType(op.dtype, (*op.shape[:-1], op.key.shape[-1])))
+        score = product if op.scale == 1 else product * op.scale
+        if not _is_always(op.keep, True):
+            score = top.where(op.keep, score, op.fill)
+        if not _is_always(op.bias, 0):
+            score = score + op.bias
+        ops = post_order([score], skip=lambda x: x in op.operands or isinstance(x, top.Constant))
+        # With the heads inside the rows, the usual merging of heads afterwards is no copy.
+        order = (0, 2, 1, 3) if op.rank == 4 else range(op.rank)
+        return self.formula(Group(ops, product)), self.sink(group, order)
+
+    def formula(self, group: Group) -> Formula:
+        shape = group.result.shape
+        terms: list[Term] = []
+        views: list[View] = []
+        known: dict[Value, int] = {}
+
+        def add(term: Term) -> int:
+            terms.append(term)
+            return len(terms) - 1
+
+        def slot(view: View) -> int:
+            views.append(view)
+            return len(views) - 1
+
+        def load(view: View) -> int:
+            return add(Term("load", view.dtype, setting=(slot(view.broadcast(shape)),)))
+
+        def operand(value: Value) -> int:
+            if value not in known:
+                if isinstance(value, top.Constant) and value.size == 1:
+                    known[value] = add(number(value.array))
+                else:
+                    known[value] = load(self.view(value))
+            return known[value]
+
+        for op in group.ops:
+            if op is group.anchor:
+                term = Term("anchor", op.dtype)
+            elif isinstance(op, top.Gather):
+                table, indices = self.view(op.x), self.view(op.indices)
+                picked = (0,) * op.axis + indices.strides + (0,) * (op.x.rank - op.axis - 1)
+                rest = top.replaced(table.strides, op.axis, *[0] * indices.rank)
+                extent, stride = op.x.shape[op.axis], table.strides[op.axis]
+                rows = replace(table.restrided(shape, rest), reach=(extent - 1) * stride)
+                index = load(indices.restrided(shape, picked))
+                term = Term("gather", op.dtype, (index,), (slot(rows), extent, stride))
+            else:
+                setting = tuple(x for x in op.attributes.values() if isinstance(x, int))
+                term = Term(op.op, op.dtype, tuple(map(operand, op.operands)), setting)
+            known[op] = add(term)
+        return Formula(tuple(terms), tuple(views))
+
+
+def _is_always(value: Value, number: float) -> bool:
+    return isinstance(value, top.Constant) and bool((value.array == number).all())
+
+
+def order_ending_in(view: View, axis: int) -> Ints:
+    return (*(other for other in view.order if other != axis), axis)

@@ -1,0 +1,51 @@
+"""Gives each buffer of a tile program just the first write that it needs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.tile import indices
+from tensormill.tile.program import (
+    Gemm,
+    Load,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    counts,
+    leaves,
+    positions,
+    reads,
+)
+
+
+def overwrites(statement: Store | Gemm) -> bool:
+    """Whether it sets all of its buffer, with no regard to what that held."""
+    target, domain = statement.target, statement.domain
+    is_whole = counts(domain) == target.buffer.shape
+    is_fresh = all(load.buffer is not target.buffer for load in reads(statement))
+    return is_whole and is_fresh and indices.are_positions(target.indices, domain)
+
+
+def initialized(program: Program) -> Program:
+    """A buffer that is read first gets zeros, and a first value that nothing reads is dropped."""
+    zeroing, dead = [], set[Statement]()
+    used = {x: {x.target.buffer, *(y.buffer for y in reads(x))} for x in leaves(program.body)}
+    for buffer in program.locals:
+        first, *later = (each for each, buffers in used.items() if buffer in buffers)
+        if not (first.target.buffer is buffer and overwrites(first)):
+            domain, zero = positions(buffer.shape), top.Constant(np.zeros((), buffer.dtype))
+            zeroing.append(Store(domain, Load(buffer, domain), zero, buffer.where))
+        elif later and later[0].target.buffer is buffer and overwrites(later[0]):
+            dead.add(first)
+
+    def without(body: Iterable[Statement]) -> Iterator[Statement]:
+        for each in body:
+            if isinstance(each, Loop):
+                yield replace(each, body=tuple(without(each.body)))
+            elif each not in dead:
+                yield each
+
+    return replace(program, body=(*zeroing, *without(program.body)))

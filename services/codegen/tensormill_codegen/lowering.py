@@ -1,0 +1,166 @@
+"""Turns a graph into a program of kernels."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Source, Value
+from tensormill.tensors import I64
+from tensormill.tile.program import KernelError
+from tensormill_codegen.context import Context
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.fusion import Group
+from tensormill_codegen.placement import Placement, parts_of
+from tensormill_codegen.program import Entry, Program
+from tensormill_codegen.views import Buffer, View
+
+
+def lower(graphs: Sequence[Graph], context: Context) -> Program:
+    """An entry for each graph. What they have in common at load is done once."""
+    program, views, done = context.program, dict[Value, View](), set[Value]()
+    for graph in graphs:
+        entry = Entry(
+            inputs=[Buffer(x.nbytes) for x in graph.inputs],
+            outputs=[Buffer(x.nbytes) for x in graph.outputs.values()],
+            lengths=Buffer(len(graph.outputs) * I64.itemsize),
+        )
+        program.entries.append(entry)
+        context.placement = Placement(graph, entry.outputs, views, context.padding)
+        for x, buffer in zip(graph.inputs, entry.inputs):
+            views[x] = View.dense(x.dtype, x.shape, buffer=buffer)
+        for group in context.groups(graph):
+            if group.result not in done:
+                done.add(group.result)
+                method = _lower_group(context, group)
+                main = group.anchor or group.result
+                key = context.tuning.keys.get(main, "")
+                entry.close_layer(group.ops, main, method, views[group.result], key)
+        _write_outputs(context, graph, entry)
+    return program
+
+
+def _write_outputs(context: Context, graph: Graph, entry: Entry) -> None:
+    def copy_out(source: View, out: View) -> None:
+        context.run(context.elementwise(Sink.copying(source, out)), None)
+
+    for index, ((name, value), buffer) in enumerate(zip(graph.outputs.items(), entry.outputs)):
+        out = View.dense(value.dtype, value.shape, buffer=buffer)
+        if value.size and context.view(value).buffer is not buffer:
+            copy_out(context.view(value), out)
+        if isinstance(value, top.Trim):
+            slot = View(entry.lengths, I64, (), (), index)
+            copy_out(context.view(value.length), slot)
+        copy = top.Reshape(value, value.shape)
+        copy.source = Source(name, "output")
+        entry.close_layer([copy], copy, "copy", out)
+
+
+def _lower_group(context: Context, group: Group) -> str:
+    """Add the group's steps, and name their method."""
+    op = group.anchor
+    if isinstance(op, top.WindowOp) and (padded := context.placement.padded[op]) is not op.x:
+        assert isinstance(padded, top.Pad)
+        context.once(padded, lambda: _assemble(context, padded))
+    match op:
+        case None:
+            _elementwise(context, group)
+            return "elementwise"
+        case top.Kernel():
+            _users_kernel(context, op)
+            return f"kernel {op.candidates[0].name}"
+        case top.Trim():
+            context.placement.views[op] = context.view(op.x)
+            return "copy"
+        case top.ViewOp():
+            context.placement.views[op] = _restride(context, op)
+            return "copy"
+        case top.Concat() | top.Pad():
+            _assemble(context, op)
+            return "copy"
+    return context.compute(group, op)
+
+
+def _elementwise(context: Context, group: Group) -> None:
+    """The result takes the order of the operand that has most of its elements."""
+    result, formula = group.result, context.formula(group)
+    order = context.placement.wanted_order(result)
+    if order is None:
+        guide = max(formula.views, key=lambda view: view.bounds[1] - view.bounds[0], default=None)
+        order = guide.order if guide else range(result.rank)
+        for op in group.ops:
+            if isinstance(op, top.Gather):
+                order = context.view(op.x).order if op.indices.rank == 1 else range(op.rank)
+    context.write(Sink(formula, context.placement.allocate(result, order)), result)
+
+
+def _restride(context: Context, op: top.ViewOp) -> View:
+    x = context.view(op.x)
+    match op:
+        case top.Transpose():
+            return x.axes(op.perm)
+        case top.Broadcast():
+            return x.broadcast(op.to)
+        case top.Slice():
+            return x.narrow(op.axis, op.start, op.count, op.step)
+    if reshaped := x.reshaped(op.shape):
+        return reshaped
+    out = context.placement.allocate(op, range(op.rank))
+    assert isinstance(out.buffer, Buffer)
+    context.copy(x, View.dense(x.dtype, x.shape, buffer=out.buffer), op)
+    return out
+
+
+def _assemble(context: Context, whole: top.Concat | top.Pad) -> View:
+    """Copy in the parts that were not computed in place, and fill any padding."""
+    parts = parts_of(whole)
+    largest = context.view(max((part for part, _ in parts), key=lambda part: part.size))
+    out = context.placement.allocate(whole, context.placement.wanted_order(whole) or largest.order)
+    for part, start in parts:
+        if context.view(part) != (place := out.window(start, part.shape)):
+            context.copy(context.view(part), place, whole)
+    if isinstance(whole, top.Pad):
+        inner = out
+        for axis in out.order:
+            before, size = whole.before[axis], whole.x.shape[axis]
+            for first, count in (0, before), (before + size, whole.after[axis]):
+                if count:
+                    context.write(
+                        _fill(context, whole.fill, inner.narrow(axis, first, count)), whole
+                    )
+            inner = inner.narrow(axis, before, size)
+    return out
+
+
+def _fill(context: Context, value: Value, out: View) -> Sink:
+    if isinstance(value, top.Constant):
+        return Sink.filling(np.asarray(value.array), out)
+    return Sink.copying(context.view(value).broadcast(out.shape), out)
+
+
+def _users_kernel(context: Context, op: top.Kernel) -> None:
+    """It runs once, however many of its results are used."""
+    outs = [
+        context.once((op.text, op.operands, index), partial(View.dense, x.dtype, x.shape))
+        for index, x in enumerate(op.candidates[0].outputs)
+    ]
+
+    def run() -> View:
+        views = (*map(context.view, op.inputs), *outs)
+        fitting, faults = {}, []
+        for program in op.candidates:
+            try:
+                fitting[program.choice] = context.traced(program, views)
+            except KernelError as fault:
+                faults.append(fault)
+        if not fitting:
+            raise faults[0]
+        for out in outs:
+            context.write(Sink.filling(np.zeros((), out.dtype), out), op)
+        context.run(context.tuning.choose(op, fitting), op)
+        return outs[0]
+
+    context.once((op.text, op.operands), run)
+    context.placement.views[op] = outs[op.result]

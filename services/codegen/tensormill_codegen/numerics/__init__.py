@@ -1,0 +1,1 @@
+"""The elementwise ops of `top` as code, for every target."""

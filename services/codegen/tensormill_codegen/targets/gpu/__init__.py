@@ -1,0 +1,1 @@
+"""The GPU targets: one set of tile programs for NVIDIA, AMD and Vulkan."""

@@ -1,0 +1,100 @@
+"""The GPU back end: lower to tile programs, map them to threads, and compile those."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mlir import ir
+
+from tensormill.gpus import Gpu
+from tensormill.ir import dialect
+from tensormill.ir.graph import Graph
+from tensormill.messages import to_dict
+from tensormill.runtime.bundle import Content
+from tensormill.targets import Target
+from tensormill.v1.bundle_pb2 import Launches, Partition
+from tensormill.v1.stages_pb2 import CodegenOptions
+from tensormill_codegen import listing
+from tensormill_codegen.backend import Compiled
+from tensormill_codegen.lowering import lower
+from tensormill_codegen.program import Function, Program
+from tensormill_codegen.sharing import share_constants
+from tensormill_codegen.targets.gpu import emitting, toolchains
+from tensormill_codegen.targets.gpu.code import Code
+from tensormill_codegen.targets.gpu.kernels.base import Kernel
+from tensormill_codegen.targets.gpu.launches import Planner, weights_file
+from tensormill_codegen.targets.gpu.lowering import Lowering
+from tensormill_codegen.targets.gpu.mapping import Mapping
+from tensormill_codegen.targets.gpu.vulkan import VulkanCode
+from tensormill_codegen.tools import Zig, compilers, run_passes
+from tensormill_codegen.tuning import Tuning
+
+_FUNCTIONS_IN_A_UNIT = 8
+
+
+def lower_graphs(
+    graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
+) -> Callable[[], Compiled]:
+    assert isinstance(target, Gpu)
+    return partial(_compile, lower(share_constants(graphs), Lowering(target, tuning)), target)
+
+
+def _compile(program: Program, gpu: Gpu) -> Compiled:
+    functions, described = list(program.functions.values()), dict[str, Launches.Function]()
+    # A SPIR-V module has one entry point.
+    size, texts, units = 1 if gpu.api == "vulkan" else _FUNCTIONS_IN_A_UNIT, [], []
+    with tempfile.TemporaryDirectory() as folder, compilers() as pool:
+        for start in range(0, len(functions), size):
+            with dialect.context(), ir.Location.unknown():
+                module, inner = toolchains.new_module(gpu)
+                inside = [
+                    _emit(function, inner, gpu) for function in functions[start : start + size]
+                ]
+                module.operation.verify()
+                run_passes(module, "canonicalize", "cse")
+                texts.append(str(module))
+                finish = toolchains.translate(module, gpu, Zig(Path(folder)), f"kernels{start}")
+            units.append((inside, pool.submit(finish)))
+        members: dict[str, Content] = {"weights.bin": weights_file(program)}
+        for number, (inside, unit) in enumerate(units):
+            members[member := f"kernels{number}.{unit.result().suffix}"] = unit.result().content
+            for function in inside:
+                function.member, described[function.name] = member, function
+
+    planner = Planner(program)
+    members["launches.json"] = json.dumps(to_dict(planner.finish(described))).encode()
+    suffix = {"cuda": "ptx", "rocm": "s", "vulkan": "mlir"}[gpu.api]
+    return Compiled(
+        Partition(
+            target=gpu.name, binary="launches.json", weights="weights.bin", machine=gpu.machine
+        ),
+        members,
+        listing.layers(program),
+        planner.arena_bytes,
+        planner.constants_bytes,
+        listings=[
+            ("schedule", "txt", listing.schedule(program)),
+            ("kernels", "mlir", "".join(texts)),
+            ("assembly", suffix, "".join(unit.result().assembly for _, unit in units)),
+        ],
+    )
+
+
+def _emit(function: Function, module: Any, gpu: Gpu) -> Launches.Function:
+    assert isinstance(function.kernel, Kernel)
+    program, bound = function.kernel.trace()
+    code = (VulkanCode if gpu.api == "vulkan" else Code)(
+        module, function.name, gpu, program.threads
+    )
+    with code.body():
+        emitting.emit(code, Mapping.of(program, gpu), function.arguments, bound)
+    return Launches.Function(
+        name=function.name,
+        blocks=program.blocks,
+        threads=program.threads,
+        rounds=min(code.rounds, 2**62),
+        can_fail=code.can_fail,
+    )

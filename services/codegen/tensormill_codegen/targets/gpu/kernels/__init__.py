@@ -1,0 +1,1 @@
+"""The kernels of whole models, written in the tile language."""

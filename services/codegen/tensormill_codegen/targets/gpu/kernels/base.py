@@ -1,0 +1,99 @@
+"""What GPU kernels have in common: views as tiles, and a formula before the store."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.ir.value import OPS
+from tensormill.tensors import Ints
+from tensormill.tile import language, tracing
+from tensormill.tile.program import INPUT, OUTPUT, Buffer, Program
+from tensormill.tile.values import Tile, apply
+from tensormill_codegen import program
+from tensormill_codegen.formula import Formula, Sink
+from tensormill_codegen.views import View
+
+THREADS = 128
+
+
+class Arrays:
+    """The views that a kernel uses."""
+
+    def __init__(self) -> None:
+        self.bound: dict[Buffer, View] = {}
+
+    def __call__(self, view: View, space: str = INPUT) -> Tile:
+        self.bound[buffer := Buffer(space, view.dtype, view.shape)] = view
+        return language.view_of(buffer)
+
+    def compute(self, formula: Formula, at: Sequence[Tile], anchor: Tile | None = None) -> Tile:
+        values: list[Tile] = []
+        for term in formula.terms:
+            operands = [values[index] for index in term.operands]
+            if term.op == "anchor":
+                assert anchor is not None
+                value = anchor
+            elif term.op == "number":
+                number = np.frombuffer(bytes(term.setting), term.dtype).reshape(())
+                value = language.scalar(top.Constant(number))
+            elif term.op == "load":
+                value = self(formula.views[term.setting[0]])[*at]
+            elif term.op == "gather":
+                slot, extent, stride = term.setting
+                rows = formula.views[slot]
+                table = rows.restrided((*rows.shape, extent), (*rows.strides, stride))
+                value = self(table)[*at, wrap_index(operands[0], extent)]
+            else:
+                op = OPS[term.op]
+                settings = *term.setting, *[term.dtype] * ("to" in op.attribute_fields)
+                value = apply(lambda *xs, op=op, rest=settings: op(*xs, *rest), *operands)
+            values.append(value)
+        return values[-1]
+
+    def write(self, sink: Sink, at: Sequence[Tile], anchor: Tile | None = None) -> None:
+        self(sink.out, OUTPUT)[*at] = self.compute(sink.formula, at, anchor)
+
+
+@dataclass(frozen=True)
+class Kernel(program.Kernel):
+    def body(self, arrays: Arrays) -> None:
+        raise NotImplementedError
+
+    def trace(self) -> tuple[Program, dict[Buffer, View]]:
+        """Unlike a user's, it may read what it writes, if the same thread does both."""
+        with tracing.tracing(is_checked=False) as trace:
+            self.body(arrays := Arrays())
+        body = tuple(trace.scopes[0].body)
+        return Program("", (), (), trace.grid or (), trace.threads, body), arrays.bound
+
+
+@dataclass(frozen=True)
+class Traced(Kernel):
+    """A user's."""
+
+    program: Program
+    views: tuple[View, ...]
+
+    def trace(self) -> tuple[Program, dict[Buffer, View]]:
+        return self.program, dict(zip((*self.program.inputs, *self.program.outputs), self.views))
+
+
+def wrap_index(index: Tile, extent: int) -> Tile:
+    return apply(lambda x: top.WrapIndex(x, extent), index).to("int32")
+
+
+def unravel(flat: Tile, shape: Ints) -> list[Tile]:
+    """Row-major. Any excess goes to the first axis that has a size, so that it is outside too."""
+    first = next((axis for axis, size in enumerate(shape) if size > 1), 0)
+    inner = (flat // math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return [x if axis == first else x % size for axis, (x, size) in enumerate(zip(inner, shape))]
+
+
+def spread(count: int, each: int = 1) -> Tile:
+    """A grid over so many positions, and this block's."""
+    block = language.grid(language.ceil_div(count, THREADS * each), threads=THREADS)
+    positions: Tile = block * (THREADS * each) + language.arange(THREADS * each)
+    return positions

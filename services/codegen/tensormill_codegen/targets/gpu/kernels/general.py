@@ -1,0 +1,89 @@
+"""Elementwise formulas, and ops along rows."""
+
+import math
+from dataclasses import dataclass
+
+from tensormill import tile
+from tensormill.tile import language
+from tensormill.tile.values import Tile
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.targets.gpu.kernels.base import THREADS, Arrays, Kernel, spread, unravel
+from tensormill_codegen.targets.gpu.layouts import power_of_two
+from tensormill_codegen.views import View
+
+# From this size there are blocks enough, and a thread takes several elements.
+_LARGE = 1 << 18
+# How many threads' reads of neighbours merge into one.
+_MERGED = 32
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    sink: Sink
+
+    def body(self, arrays: Arrays) -> None:
+        out = self.sink.out
+        arrays.write(self.sink, unravel(spread(out.size, 4 if out.size > _LARGE else 1), out.shape))
+
+
+def _rows(x: View, kept: int) -> Tile:
+    """A grid over the rows, and this block's as a column. The axes after `kept` make a row."""
+    count, length = math.prod(x.shape[:kept]), math.prod(x.shape[kept:])
+    runs_along = abs(x.strides[-1]) == 1
+    wanted = max(THREADS // min(power_of_two(length), _MERGED if count > 512 else THREADS), 1)
+    height = min(wanted if runs_along else max(wanted, _MERGED // 4), power_of_two(count))
+    block = tile.grid(tile.ceil_div(count, height), threads=THREADS)
+    rows: Tile = block * height + tile.arange(height)[:, None]
+    return rows
+
+
+@dataclass(frozen=True)
+class Reduce(Kernel):
+    """`x` has the sink's axes, and then those that are reduced."""
+
+    x: View
+    sink: Sink
+    combine: str
+
+    def body(self, arrays: Arrays) -> None:
+        shape, summed = self.sink.out.shape, self.x.shape[self.sink.out.rank :]
+        at = unravel(_rows(self.x, len(shape)), shape)
+        terms = arrays(self.x)[*at, *unravel(tile.arange(math.prod(summed)), summed)]
+        arrays.write(self.sink, at, language.reduce(terms, self.combine, keepdims=True))
+
+
+@dataclass(frozen=True)
+class _RowOp(Kernel):
+    """Both have an axis before the last."""
+
+    x: View
+    sink: Sink
+
+    def result(self, x: Tile) -> Tile:
+        raise NotImplementedError
+
+    def body(self, arrays: Arrays) -> None:
+        *outer, length = self.x.shape
+        at = unravel(rows := _rows(self.x, len(outer)), tuple(outer))
+        result = self.result(arrays(self.x)[*at, tile.arange(length)])
+        width = min(max(THREADS // rows.shape[0], 1), power_of_two(length))
+        for step in tile.loop(tile.ceil_div(length, width)):
+            columns = step * width + tile.arange(width)
+            arrays.write(self.sink, [*at, columns], result[:, tile.minimum(columns, length - 1)])
+
+
+class Softmax(_RowOp):
+    def result(self, x: Tile) -> Tile:
+        weights: Tile = tile.exp(x - tile.max(x, keepdims=True))
+        return weights / tile.sum(weights, keepdims=True)
+
+
+@dataclass(frozen=True)
+class LayerNorm(_RowOp):
+    epsilon: float
+
+    def result(self, x: Tile) -> Tile:
+        """The mean is found twice, since a float32 sum loses what a large one leaves."""
+        for _ in range(2):
+            x = x - tile.sum(x, keepdims=True) / x.shape[1]
+        return x / tile.sqrt(tile.sum(x * x, keepdims=True) / x.shape[1] + self.epsilon)

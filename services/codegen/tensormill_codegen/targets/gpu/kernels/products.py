@@ -1,0 +1,148 @@
+"""Matrix products, and convolutions as products whose left factor is never unfolded."""
+
+import math
+from dataclasses import dataclass
+
+from tensormill import tile
+from tensormill.ir import top
+from tensormill.tensors import DType, Ints
+from tensormill.tile import language
+from tensormill.tile.values import Tile, apply
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.targets.gpu.kernels.base import Arrays, Kernel, spread, unravel
+from tensormill_codegen.views import View
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int
+    stages: int
+    # Into how many parts the depth is cut, each for a block of its own.
+    splits: int
+    threads: int
+
+    def __str__(self) -> str:
+        sides = f"{self.rows}x{self.columns}x{self.depth}"
+        return f"tile={sides} stages={self.stages} splits={self.splits} threads={self.threads}"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Batch axes, then rows or columns, and last the depth, on any number of axes."""
+
+    view: View
+    depth_rank: int = 1
+
+    @property
+    def depth(self) -> Ints:
+        return self.view.shape[self.view.rank - self.depth_rank :]
+
+    @property
+    def runs_along_the_depth(self) -> bool:
+        return 1 in self.view.strides[-self.depth_rank :] or 1 not in self.view.strides
+
+    def element(self, arrays: Arrays, batch: list[Tile], outer: list[Tile], k: Tile) -> Tile:
+        return arrays(self.view)[*batch, *outer, *unravel(k, self.depth)]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """What a window sees of an image, which is groups, batch, positions and channels.
+
+    The rows are batch and positions, and the depth is the window's cells and the channels.
+    """
+
+    view: View
+    window: Ints
+    strides: Ints
+    dilations: Ints
+    before: Ints
+    fill: float
+    runs_along_the_depth = True
+
+    @property
+    def depth(self) -> Ints:
+        return (*self.window, self.view.shape[-1])
+
+    def element(self, arrays: Arrays, batch: list[Tile], outer: list[Tile], k: Tile) -> Tile:
+        *cells, channel = unravel(k, self.depth)
+        settings = zip(outer[1:], cells, self.strides, self.dilations, self.before)
+        places = [at * stride + cell * step - before for at, cell, stride, step, before in settings]
+        x = arrays(self.view)[*batch, outer[0], *places, channel]
+        for at, size in zip(places, self.view.shape[2:]) if self.fill else ():
+            x = tile.where((at >= 0) & (at < size), x, self.fill)
+        return x
+
+
+@dataclass(frozen=True)
+class Product(Kernel):
+    """The sink has the batch axes, the rows on any number of axes, and the columns.
+
+    With splits, it has an axis for them first.
+    """
+
+    left: Matrix | Windows
+    right: Matrix
+    sink: Sink
+    batch_rank: int
+    factors: DType
+    total: DType
+    tiling: Tiling
+
+    def body(self, arrays: Arrays) -> None:
+        tiling, depth = self.tiling, math.prod(self.left.depth)
+        *shape, width = self.sink.out.shape[tiling.splits > 1 :]
+        batches, heights = tuple(shape[: self.batch_rank]), tuple(shape[self.batch_rank :])
+        split, number, i, j = tile.grid(
+            tiling.splits,
+            math.prod(batches),
+            tile.ceil_div(math.prod(heights), tiling.rows),
+            tile.ceil_div(width, tiling.columns),
+            threads=tiling.threads,
+        )
+        batch, steps = unravel(number, batches), tile.ceil_div(depth, tiling.depth * tiling.splits)
+        rows = unravel(i * tiling.rows + tile.arange(tiling.rows)[:, None], heights)
+        columns = j * tiling.columns + tile.arange(tiling.columns)
+
+        def staged(x: Matrix | Windows, outer: list[Tile], k: Tile) -> Tile:
+            """The threads follow the axis that is contiguous in memory."""
+            part = x.element(arrays, batch, outer, k)
+            part = tile.where(k < depth, part, 0).to(self.factors)
+            return tile.shared(part) if x.runs_along_the_depth else tile.shared(part.T).T
+
+        total = tile.fragment((tiling.rows, tiling.columns), self.total)
+        for step in tile.loop(steps, stages=tiling.stages):
+            k = (split * steps + step) * tiling.depth + tile.arange(tiling.depth)
+            left, right = staged(self.left, rows, k), staged(self.right, [columns[:, None]], k)
+            tile.gemm(left, right.T, total)
+        arrays.write(self.sink, [*[split] * (tiling.splits > 1), *batch, *rows, columns], total)
+
+
+@dataclass(frozen=True)
+class Direct(Kernel):
+    """A thread for each result. With no right factor, it pools. The sink is as for `Product`."""
+
+    left: Matrix | Windows
+    right: Matrix | None
+    sink: Sink
+    batch_rank: int
+    factors: DType
+    total: DType
+    combine: str = "add"
+
+    def body(self, arrays: Arrays) -> None:
+        out = self.sink.out
+        found = unravel(spread(out.size), tuple(out.shape[axis] for axis in out.order))
+        *at, column = (found[axis] for axis in top.inverse(out.order))
+        batch, rows = at[: self.batch_rank], at[self.batch_rank :]
+        total = tile.fragment(column.shape, self.total, top.identity(self.combine, self.total))
+        depth = math.prod(self.left.depth)
+        for k in tile.loop(depth, unroll=depth <= 9):
+            term = self.left.element(arrays, batch, rows, k).to(self.factors).to(self.total)
+            if self.right:
+                weight = self.right.element(arrays, batch, [column], k)
+                term = term * weight.to(self.factors).to(self.total)
+            total[...] = apply(language.COMBINERS[self.combine], total, term)
+        arrays.write(self.sink, [*at, column], total)

@@ -1,0 +1,136 @@
+"""Kernels in which each element depends on those before it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensormill import tile
+from tensormill.ir import top
+from tensormill.tile import language
+from tensormill.tile.program import OUTPUT
+from tensormill.tile.values import Tile, apply
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.targets.gpu.kernels.base import (
+    THREADS,
+    Arrays,
+    Kernel,
+    spread,
+    unravel,
+    wrap_index,
+)
+from tensormill_codegen.views import View
+
+_NONE = -1
+
+
+@dataclass(frozen=True)
+class Scan(Kernel):
+    """A thread for each row. As in `TopK`, there is an axis before the last."""
+
+    x: View
+    sink: Sink
+    combine: str
+
+    def body(self, arrays: Arrays) -> None:
+        *outer, length = self.x.shape
+        at, dtype = unravel(spread(math.prod(outer)), tuple(outer)), self.x.dtype
+        total = tile.fragment(THREADS, dtype, top.identity(self.combine, dtype))
+        for column in tile.loop(length):
+            total[...] = apply(language.COMBINERS[self.combine], total, arrays(self.x)[*at, column])
+            arrays.write(self.sink, [*at, column], total)
+
+
+@dataclass(frozen=True)
+class Scatter(Kernel):
+    """Updates `out` in place. A thread for each column takes the indices in order."""
+
+    indices: View
+    updates: View
+    out: View
+    combine: str
+
+    def body(self, arrays: Arrays) -> None:
+        columns, out = spread(self.out.shape[1]), arrays(self.out, OUTPUT)
+        for n in tile.loop(self.indices.size):
+            row, new = (
+                wrap_index(arrays(self.indices)[n], self.out.shape[0]),
+                arrays(self.updates)[n, columns],
+            )
+            if self.combine != "replace":
+                new = apply(language.COMBINERS[self.combine], out[row, columns], new)
+            out[row, columns] = new
+
+
+def _best(
+    length: int, is_left: Callable[[Tile], Tile], precedes: Callable[[Tile, Tile], Tile]
+) -> Tile:
+    """The first of the positions that are left, or `_NONE`. The whole block looks for it."""
+
+    def better(a: Tile, b: Tile) -> Tile:
+        return tile.where((a != _NONE) & ((b == _NONE) | precedes(a, b)), a, b)
+
+    own = tile.fragment(THREADS, "int32", _NONE)
+    for step in tile.loop(tile.ceil_div(length, THREADS)):
+        at = step * THREADS + tile.arange(THREADS)
+        own[...] = better(tile.where((at < length) & is_left(at), at, _NONE), own)
+    found = tile.shared(own)
+    for half in (THREADS >> n for n in range(1, THREADS.bit_length())):
+        found[:half] = better(found[:half], found[half : 2 * half])
+    return found[0]
+
+
+def _order(row: Tile, largest: bool) -> Callable[[Tile, Tile], Tile]:
+    """Equals keep their order, and NaN is above every number."""
+
+    def beats(a: Tile, b: Tile) -> Tile:
+        low, high = (b, a) if largest else (a, b)
+        return (low < high) | ((high != high) & (low == low))
+
+    return lambda i, j: beats(row[i], row[j]) | (~beats(row[j], row[i]) & (i < j))
+
+
+@dataclass(frozen=True)
+class TopK(Kernel):
+    """A block for each row. Each round finds the first that comes after the last one."""
+
+    x: View
+    sink: Sink
+    largest: bool
+
+    def body(self, arrays: Arrays) -> None:
+        *outer, length = self.x.shape
+        at = unravel(tile.grid(math.prod(outer), threads=THREADS), tuple(outer))
+        precedes, last = _order(arrays(self.x)[*at], self.largest), tile.shared((), "int32", _NONE)
+        for place in tile.loop(self.sink.out.shape[-1]):
+            last[...] = _best(length, lambda i: (last == _NONE) | precedes(last, i), precedes)
+            arrays.write(self.sink, [*at, place], last.to("int64"))
+
+
+@dataclass(frozen=True)
+class Suppress(Kernel):
+    """A block for each image and class. `left` starts as the scores, and NaN drops a box."""
+
+    boxes: View
+    scores: View
+    overlap: View
+    left: View
+    out: View
+
+    def body(self, arrays: Arrays) -> None:
+        images, classes, count = self.scores.shape
+        image, kind = tile.grid(images, classes, threads=THREADS)
+        boxes, left = arrays(self.boxes)[image], arrays(self.left, OUTPUT)[image, kind]
+        precedes = _order(arrays(self.scores)[image, kind], largest=True)
+        for place in tile.loop(self.out.shape[-1]):
+            best = _best(count, lambda i: left[i] == left[i], precedes)
+            arrays(self.out, OUTPUT)[image, kind, place] = best.to("int64")
+            for step in tile.loop(tile.ceil_div(count, THREADS)):
+                at = step * THREADS + tile.arange(THREADS)
+                a, b = ([boxes[i, side] for side in range(4)] for i in (at, best))
+                height, width = (
+                    tile.minimum(a[n + 2], b[n + 2]) - tile.maximum(a[n], b[n]) for n in range(2)
+                )
+                first, second = ((x[2] - x[0]) * (x[3] - x[1]) for x in (a, b))
+                share = height * width / (first + second - height * width)
+                goes = (at == best) | ((height > 0) & (width > 0) & (share > arrays(self.overlap)))
+                left[at] = tile.where(goes, math.nan, left[at])

@@ -1,0 +1,237 @@
+"""Chooses the GPU's kernel for each op."""
+
+import math
+from dataclasses import replace
+
+from tensormill.errors import UnsupportedError
+from tensormill.gpus import Gpu
+from tensormill.ir import top
+from tensormill.ir.dtypes import HALVES
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
+from tensormill.tensors import F16, F32, F64, DType, Ints
+from tensormill.tile.program import Program as TileProgram
+from tensormill_codegen.context import Context, order_ending_in
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.fusion import Group, fuse
+from tensormill_codegen.placement import channels_last
+from tensormill_codegen.program import Kernel, Program
+from tensormill_codegen.targets.gpu import tilings
+from tensormill_codegen.targets.gpu.kernels import general, sequential
+from tensormill_codegen.targets.gpu.kernels.attention import Attention
+from tensormill_codegen.targets.gpu.kernels.base import Traced
+from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
+from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
+from tensormill_codegen.tuning import Tuning
+from tensormill_codegen.views import View
+
+# Vulkan binds a buffer only at such offsets.
+ALIGNMENT = 256
+# Each op of a group may need a binding, or two, and a Vulkan device may have only 31.
+_VULKAN_GROUP_OPS = 13
+# Half of what an index can hold, which leaves room for the tiles past the edge.
+_MAX_ELEMENTS = 1 << 30
+
+
+class Lowering(Context):
+    def __init__(self, gpu: Gpu, tuning: Tuning) -> None:
+        super().__init__(Program(alignment=ALIGNMENT if gpu.api == "vulkan" else 1), tuning)
+        self.gpu = gpu
+        # The casts that products do as they read.
+        self._skipped: set[Value] = set()
+
+    def elementwise(self, sink: Sink) -> Kernel:
+        return general.Map(sink.merged())
+
+    def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
+        Mapping.of(program, self.gpu)
+        return Traced(program, views)
+
+    def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
+        """None, since a tile program can read past an edge."""
+        return (0,) * len(op.before), (0,) * len(op.after)
+
+    def groups(self, graph: Graph) -> list[Group]:
+        self._skipped = set()
+        for x in reversed(graph.values):
+            self._require_supported(x)
+            readers = graph.readers[x]
+            if not isinstance(x, top.Cast) or graph.uses[x] > sum(
+                r.operands.count(x) for r in readers
+            ):
+                continue
+            if x.dtype == F32 and x.x.dtype in HALVES:
+                self._skipped |= {x} if all(_is_factor(x, reader) for reader in readers) else set()
+            elif x.dtype == F16 and x.x.dtype == F32 and self._skipped.issuperset(readers):
+                # If only this reads it, it is better stored as halves.
+                is_stored = graph.uses[x.x] > 1 or isinstance(x.x, top.Input | top.ViewOp)
+                self._skipped |= {x} if is_stored and not x.is_constant else set()
+        if self.gpu.api == "vulkan":
+            return fuse(graph, self._skipped, _VULKAN_GROUP_OPS)
+        return fuse(graph, self._skipped)
+
+    def _require_supported(self, x: Value) -> None:
+        needs = "exp" if isinstance(x, top.Softmax | top.Attention) else "load"
+        lacked = lacked_double(self.gpu, x.op if isinstance(x, top.Elementwise) else needs)
+        if x.dtype == F64 and lacked:
+            raise UnsupportedError(
+                f"layer {x.layer!r}: {self.gpu.name} has no {lacked}",
+                "export the model in float32, or compile it for a CPU",
+            )
+        if x.size > _MAX_ELEMENTS:
+            raise UnsupportedError(
+                f"layer {x.layer!r} has over {_MAX_ELEMENTS} elements, the limit on a GPU",
+                "compile for smaller input shapes",
+            )
+
+    def _source(self, x: Value) -> Value:
+        while x in self._skipped:
+            (x,) = x.operands
+        return x
+
+    def _factors(self, op: Value, *operands: Value) -> DType:
+        """The type to multiply in."""
+        if all(x in self._skipped and x.operands[0].dtype == F16 for x in operands):
+            return F16 if self.gpu.matrix_unit else op.dtype
+        return op.dtype
+
+    def _factor(self, x: Value, factors: DType) -> View:
+        """Converting it to the factors' type gives the operand."""
+        source = self._source(x)
+        if x in self._skipped and source is not x.operands[0] and factors != F16:
+            return self.converted(source, F16, self.view(source).order)
+        return self.view(source)
+
+    def compute(self, group: Group, op: Value) -> str:
+        match op:
+            case top.Matmul() | top.IntMatmul():
+                return self._matmul(group, op)
+            case top.WindowOp():
+                return self._window(group, op)
+            case top.Attention():
+                self._attention(group, op)
+                return "attention"
+            case top.Reduce():
+                self.run(general.Reduce(*self.reduction(group, op), op.combine), op)
+                return "reduction"
+            case top.RowOp():
+                self.run(self._row_kernel(group, op), op)
+                return "rows"
+            case top.Scatter():
+                self.copy(self.view(op.x), out := self.placement.allocate(op, range(2)), op)
+                indices, updates = self.view(op.indices), self.view(op.updates)
+                self.run(sequential.Scatter(indices, updates, out, op.combine), op)
+                return "scatter"
+        assert isinstance(op, top.Suppress), f"{op!r} has no lowering"
+        boxes, scores, overlap = map(self.view, op.operands)
+        self.copy(scores, left := View.dense(scores.dtype, scores.shape), op)
+        out = self.placement.allocate(op, range(3))
+        self.run(sequential.Suppress(boxes, scores, overlap, left, out), op)
+        return "suppression"
+
+    def _row_kernel(self, group: Group, op: top.RowOp) -> Kernel:
+        x = self.view(op.x)
+        sink = self.sink(group, order_ending_in(x, op.rank - 1))
+        x, sink = (
+            x.broadcast((1, *x.shape)),
+            sink.map(lambda view: view.broadcast((1, *view.shape))),
+        )
+        match op:
+            case top.LayerNorm():
+                return general.LayerNorm(x, sink, op.epsilon)
+            case top.Scan():
+                return sequential.Scan(x, sink, op.combine)
+            case top.TopK():
+                return sequential.TopK(x, sink, op.largest)
+        return general.Softmax(x, sink)
+
+    def _attention(self, group: Group, op: top.Attention) -> None:
+        factors, batch = self._factors(op, *op.operands[:3]), op.shape[:-2]
+        query, key, value = (
+            self._factor(x, factors).broadcast(batch + x.shape[-2:]) for x in op.operands[:3]
+        )
+        found = tilings.attention(self.gpu, query.shape[-2], query.shape[-1], op.shape[-1], factors)
+        blocking = self.tuning.choose(op, {str(x): x for x in found}, factors.name)
+        masking, sink = self.attention(group, op)
+        self.run(
+            Attention(query, key, value, masking, sink, op.guarded, factors, op.dtype, blocking), op
+        )
+
+    def _arranged(self, x: Value, factors: DType, order: Ints) -> View:
+        """A constant is laid out in that order at load."""
+        view = self._factor(x, factors)
+        if not x.is_constant or view.strides == View.dense(view.dtype, view.shape, order).strides:
+            return view
+        return self.converted(self._source(x), view.dtype, order)
+
+    def _matmul(self, group: Group, op: top.Matmul | top.IntMatmul) -> str:
+        (x, y), batch = op.operands, op.shape[:-2]
+        factors, turned = self._factors(op, x, y), (*range(y.rank - 2), y.rank - 1, y.rank - 2)
+        left = self._factor(x, factors).broadcast(batch + x.shape[-2:])
+        right = self._arranged(y, factors, turned).axes(turned)
+        if math.prod(y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
+            right, batch = right.axes((-2, -1)), ()
+        right, sink = right.broadcast(batch + right.shape[-2:]), self.sink(group, range(op.rank))
+        return self._product(op, Matrix(left), Matrix(right), sink, len(batch), factors)
+
+    def _window(self, group: Group, op: top.WindowOp) -> str:
+        """Groups are the batch of a product. A pool has a group for each channel."""
+        groups = op.groups if isinstance(op, top.Convolution) else op.shape[1]
+        factors = self._factors(op, *op.operands)
+
+        def by_group(view: View) -> View:
+            split = view.split(1, groups, view.shape[1] // groups)
+            return split.axes((1, 0, *range(3, split.rank), 2))
+
+        image = by_group(self._factor(op.x, factors))
+        left = Windows(image, op.window, op.strides, op.dilations, op.before, op.fill)
+        sink = self.sink(group, channels_last(op.rank)).map(by_group)
+        if isinstance(op, top.Pool):
+            self.run(Direct(left, None, sink, 1, op.dtype, op.dtype, op.combine), op)
+            return "window"
+        assert isinstance(op, top.Convolution)
+        order = channels_last(op.rank)
+        # Where neighbouring threads have neighbouring groups, so should the weights.
+        stored = (*order[1:], 0) if groups == op.shape[1] > 1 else order
+        weight = self._arranged(op.weight, factors, stored).axes(order)
+        right = Matrix(weight.split(0, groups, op.shape[1] // groups), op.rank - 1)
+        return self._product(op, left, right, sink, 1, factors)
+
+    def _product(
+        self,
+        op: Value,
+        left: Matrix | Windows,
+        right: Matrix,
+        sink: Sink,
+        batch_rank: int,
+        factors: DType,
+    ) -> str:
+        out = sink.out
+        sizes = (
+            math.prod(out.shape[:batch_rank]),
+            math.prod(out.shape[batch_rank:-1]),
+            out.shape[-1],
+        )
+        found = tilings.products(self.gpu, *sizes, math.prod(left.depth), factors)
+        tiling = self.tuning.choose(op, {str(x or "direct"): x for x in found}, factors.name)
+        if tiling is None:
+            self.run(Direct(left, right, sink, batch_rank, factors, op.dtype), op)
+            return "direct"
+        product = Product(left, right, sink, batch_rank, factors, op.dtype, tiling)
+        method = f"gemm on {self.gpu.matrix_unit}" if factors == F16 else "gemm"
+        if tiling.splits == 1:
+            self.run(product, op)
+            return method
+        parts = View.dense(op.dtype, (tiling.splits, *out.shape))
+        self.run(replace(product, sink=Sink.plain(parts)), op)
+        terms = Matrix(parts.axes((*range(1, parts.rank), 0)))
+        # The columns count as more rows, so that each result has its own terms.
+        sink = sink.map(lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
+        self.run(Direct(terms, None, sink, 0, op.dtype, op.dtype), op)
+        return f"split {method}"
+
+
+def _is_factor(x: Value, reader: Value) -> bool:
+    if isinstance(reader, top.Attention):
+        return x is not reader.bias
+    return isinstance(reader, top.Matmul | top.Conv)

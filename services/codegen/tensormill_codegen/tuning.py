@@ -1,0 +1,41 @@
+"""Where lowering has a choice, it takes the one that it was given, or else its own first."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import TypeVar
+
+from tensormill.ir import top
+from tensormill.ir.value import Value
+from tensormill.tensors import format_shape
+from tensormill.v1.stages_pb2 import Tunable
+
+T = TypeVar("T")
+
+
+class Tuning:
+    def __init__(self, choices: Mapping[str, str]) -> None:
+        self._choices = choices
+        self.tunables: dict[str, Tunable] = {}
+        self.keys: dict[Value, str] = {}
+
+    def choose(self, op: Value, candidates: Mapping[str, T], variant: str = "") -> T:
+        """`variant` tells ops apart that are alike in `top`, and not on this target."""
+        key, first = f"{_describe(op)} {variant}".strip(), next(iter(candidates))
+        chosen = self._choices[key] if self._choices.get(key) in candidates else first
+        if len(candidates) > 1 and not op.is_constant:
+            self.keys[op] = key
+            self.tunables.setdefault(key, Tunable(key=key, candidates=candidates, chosen=chosen))
+        return candidates[chosen]
+
+
+def _describe(op: Value) -> str:
+    if isinstance(op, top.Kernel):
+        digest = hashlib.sha256(op.text.encode()).hexdigest()[:12]
+        return f"kernel {op.candidates[0].name} {digest}"
+    settings = (
+        f"{name}={format_shape(x) if isinstance(x, tuple) else x}"
+        for name, x in op.attributes.items()
+        if isinstance(x, tuple) or name == "groups"
+    )
+    operands = op.operands[:3]  # an attention's masks hardly matter
+    return " ".join([op.op, op.dtype.name, *(format_shape(x.shape) for x in operands), *settings])

@@ -1,0 +1,87 @@
+"""The GPUs that tensormill compiles for."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache, partial
+
+from tensormill.targets import Device, Family, Target
+
+_NEVER_RUN = "compiled, never run"
+_DISCOVERY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Gpu(Target):
+    api: str
+    chip: str
+    # The most that a block can have without asking the driver for more.
+    shared_bytes: int
+    warp: int
+    # Its instruction for products of f16 matrices, if it has one.
+    matrix_unit: str
+    # Multiprocessors or compute units in a typical chip, to judge if a grid fills it.
+    units: int
+
+
+def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: int) -> Gpu:
+    api, _, chip = name.partition(":")
+    tested = "on lavapipe, in software" if api == "vulkan" else _NEVER_RUN
+    return Gpu(
+        *(name, summary, ("f32", "f16"), 32 * warp, 256, name, (), tested),
+        *(api, chip, kib << 10, warp, matrix_unit, units),
+        multiplies_halves=bool(matrix_unit),
+    )
+
+
+GPUS = (
+    _gpu("cuda:sm_80", "NVIDIA Ampere or later", 48, 32, "mma", 108),
+    _gpu("cuda:sm_89", "NVIDIA Ada or later", 48, 32, "mma", 76),
+    _gpu("cuda:sm_90", "NVIDIA Hopper or later", 48, 32, "mma", 132),
+    _gpu("rocm:gfx908", "AMD Instinct MI100", 64, 64, "mfma", 120),
+    _gpu("rocm:gfx90a", "AMD Instinct MI200", 64, 64, "mfma", 104),
+    _gpu("rocm:gfx942", "AMD Instinct MI300", 64, 64, "mfma", 304),
+    _gpu("rocm:gfx1100", "AMD Radeon RX 7900", 64, 32, "wmma", 96),
+    _gpu("vulkan", "any Vulkan device with 64-bit integers", 32, 32, "", 32),
+)
+
+
+@cache
+def _discovered() -> list[Device]:
+    """In another process, since a driver starts threads, can crash, and forbids a later fork."""
+    command = [sys.executable, "-P", "-m", "tensormill.runtime.gpu.discovery"]
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DISCOVERY_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    lines = (line for line in done.stdout.splitlines() if line.startswith(b'{"name"'))
+    return [Device(**json.loads(line)) for line in lines]
+
+
+def _devices(api: str) -> list[Device]:
+    return [x for x in _discovered() if x.targets[0].partition(":")[0] == api]
+
+
+def _family(api: str, common: str) -> Family:
+    own = {gpu.name: gpu for gpu in GPUS if gpu.api == api}
+
+    def default() -> Target:
+        here = _devices(api) if len(own) > 1 else []
+        return own[here[0].targets[-1] if here else common]
+
+    return Family(
+        list(own.values()),
+        default,
+        common,
+        backend="tensormill_codegen.targets.gpu.backend:lower_graphs",
+        engine="tensormill.runtime.gpu.engine:GpuEngine",
+        devices=partial(_devices, api),
+    )
+
+
+CUDA, ROCM, VULKAN = map(
+    _family, ("cuda", "rocm", "vulkan"), ("cuda:sm_80", "rocm:gfx942", "vulkan")
+)

@@ -1,0 +1,88 @@
+"""Runs a CPU bundle through its C interface."""
+
+import ctypes
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from tensormill.errors import Error, InputError
+from tensormill.runtime import host, library
+from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.engine import CannotRun, LayerObserver, failure
+from tensormill.runtime.library import Library
+from tensormill.targets import Device
+from tensormill.tensors import Array, Tensors
+
+
+class CpuEngine:
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        partition, target = bundle.manifest.partitions[0], bundle.manifest.target
+        if reason := host.obstacle(partition.machine, partition.features):
+            advice = "compile the model for this machine, with --target cpu"
+            raise CannotRun(bundle.label, target, reason, advice)
+        self.device = Device(host.name(), [target])
+        bundle.verify(skip=(partition.weights, partition.binary))
+        weights = np.frombuffer(bundle.map(partition.weights), np.uint8)
+        if not (binary := bundle.read(partition.binary)).startswith(b"\x7fELF"):
+            raise bundle.damaged(f"{partition.binary} is not a shared library")
+        self._library = Library(binary)
+        self._handle = ctypes.c_void_p()
+        # Not at exit, when a daemon thread may still be inside `run`.
+        weakref.finalize(self, _release, self._library, self._handle).atexit = False
+        # The binary's own signature sizes the buffers, whatever the manifest says.
+        self.signatures = self._library.signatures
+        create = self._library.c.tensormill_create
+        self._check(create(weights.ctypes.data, weights.size, threads, ctypes.byref(self._handle)))
+
+    def run(self, signature: int, inputs: Tensors) -> Tensors:
+        return self._call(self._library.c.tensormill_run, signature, inputs)
+
+    def profile(
+        self, signature: int, inputs: Tensors, observe: LayerObserver | None
+    ) -> tuple[Tensors, list[float]]:
+        seconds = (ctypes.c_double * self._library.layer_counts[signature])()
+        observer = library.OBSERVER()
+        if observe:
+            observer = library.OBSERVER(lambda _, layer, address: observe(layer, address))
+        outputs = self._call(
+            self._library.c.tensormill_profile, signature, inputs, seconds, observer, None
+        )
+        return outputs, list(seconds)
+
+    def _call(self, function: Any, number: int, arrays: Tensors, *extra: object) -> Tensors:
+        signature = self.signatures[number]
+        outputs = {info.name: np.empty(info.shape, info.dtype) for info in signature.outputs}
+        bounded = [info.name for info in signature.outputs if info.bounded_axis is not None]
+        shapes = {name: np.empty(x.ndim, np.int64) for name, x in outputs.items() if bounded}
+        room = _pointers(shapes) if bounded else None
+        self._check(
+            function(self._handle, number, _pointers(arrays), _pointers(outputs), room, *extra)
+        )
+        for name in bounded:
+            outputs[name] = _start_of(outputs[name], shapes[name].tolist())
+        return outputs
+
+    def _check(self, status: int) -> None:
+        if status == library.OK:
+            return
+        text = self._library.c.tensormill_status_text(status).decode()
+        if status in (library.BAD_INDEX, library.ZERO_DIVISOR):
+            raise failure(self._library.c.tensormill_failed_layer().decode(), text)
+        if status == library.OUT_OF_MEMORY:
+            raise Error(text, "free some memory, or compile for smaller input shapes")
+        raise InputError(text, "compile the model again, for this machine")
+
+
+def _start_of(array: Array, shape: list[int]) -> Array:
+    return array.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
+
+
+def _pointers(arrays: Tensors) -> Any:
+    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays.values()))
+
+
+def _release(binary: Library, handle: ctypes.c_void_p) -> None:
+    binary.c.tensormill_destroy(handle)
+    binary.close()

@@ -1,0 +1,38 @@
+"""What a family of targets supplies to run its bundles."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from tensormill.errors import InputError
+from tensormill.targets import Device
+from tensormill.tensors import Signature, Tensors
+
+# Told a layer's number and the address of its result, which it may change, while that is valid.
+LayerObserver = Callable[[int, int], None]
+
+
+class CannotRun(InputError):
+    """This machine has no device for a bundle."""
+
+    def __init__(self, label: str, target: str, reason: str, next_step: str) -> None:
+        super().__init__(f"cannot run {label} ({target}) here: {reason}", next_step)
+        self.reason = reason
+
+
+class Engine(Protocol):
+    """It is made from a bundle and a number of threads, and raises `CannotRun`."""
+
+    device: Device
+    signatures: list[Signature]
+
+    def run(self, signature: int, inputs: Tensors) -> Tensors:
+        """The inputs are contiguous, and in the signature's order."""
+
+    def profile(
+        self, signature: int, inputs: Tensors, observe: LayerObserver | None
+    ) -> tuple[Tensors, list[float]]:
+        """The outputs, and the seconds that each layer took."""
+
+
+def failure(layer: str, cause: str) -> InputError:
+    return InputError(f"layer {layer!r}: {cause}", "check the inputs that reach that layer")

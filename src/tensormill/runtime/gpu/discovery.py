@@ -1,0 +1,36 @@
+"""Finds a GPU for a target. As a program, it lists this machine's as lines of JSON."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+
+from tensormill.gpus import GPUS
+from tensormill.runtime.gpu import modules, vulkan
+from tensormill.runtime.gpu.drivers import Driver, Unavailable
+
+_DRIVERS: dict[str, Callable[[str], Driver]] = {
+    "cuda": modules.Cuda,
+    "rocm": modules.Hip,
+    "vulkan": vulkan.Vulkan,
+}
+
+
+def open_driver(target: str) -> Driver:
+    """On the first device that runs the target."""
+    return _DRIVERS[target.partition(":")[0]](target)
+
+
+def main() -> None:
+    covered: set[str] = set()
+    for gpu in GPUS:
+        with suppress(Unavailable):
+            if gpu.name not in covered:
+                device = open_driver(gpu.name).device
+                own = [name for name in device.targets if name not in covered]
+                covered.update(own)
+                print(json.dumps(asdict(device) | {"targets": own}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

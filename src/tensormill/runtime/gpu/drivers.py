@@ -1,0 +1,49 @@
+"""What a GPU's driver must do."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from tensormill.targets import Device
+from tensormill.tensors import Array
+from tensormill.v1.bundle_pb2 import Launches
+
+
+class Unavailable(Exception):
+    """The driver or the device is missing, or cannot do what the bundle needs."""
+
+
+class Span(NamedTuple):
+    memory: Any
+    offset: int
+    size: int
+
+
+class Driver(Protocol):
+    """One model's use of a device. Every other method is called within `active`."""
+
+    device: Device
+
+    def active(self) -> AbstractContextManager[None]: ...
+
+    def allocate(self, size: int) -> Any: ...
+
+    def free(self, memory: Any) -> None: ...
+
+    def write(self, span: Span, data: Array) -> None:
+        """`data` is bytes. It may overwrite the rest of the last 32-bit word."""
+
+    def read(self, span: Span) -> Array:
+        """As bytes, once all that was started has ended."""
+
+    def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any: ...
+
+    def bind(self, function: Any, arguments: Sequence[Span]) -> Any:
+        """A launch, which can be started any number of times."""
+
+    def start(self, launches: Sequence[Any]) -> None: ...
+
+    def time(self, launches: Sequence[Any]) -> list[float]:
+        """Run them, and give each one's seconds on the device."""
+
+    def close(self) -> None: ...

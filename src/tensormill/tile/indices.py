@@ -1,0 +1,165 @@
+"""Arithmetic on indices: their bounds, and the simplifying that those allow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.ir.graph import post_order, rebuilt
+from tensormill.ir.value import Value
+from tensormill.tensors import BOOL, I32, DType
+from tensormill.tile.program import Counter, Load
+
+Bounds = tuple[int, int]
+_KNOWN: WeakKeyDictionary[Value, Bounds] = WeakKeyDictionary()
+
+
+def index(number: int) -> Value:
+    return top.constant(number, I32)
+
+
+def _limits(dtype: DType) -> Bounds:
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    return 0, 1
+
+
+def bounds(value: Value) -> Bounds:
+    """The least and the greatest that an integer or a boolean can be."""
+    for x in post_order([value], skip=_KNOWN.__contains__):
+        low, high = limits = _limits(x.dtype)
+        whole = all(each.dtype.kind in "biu" for each in (x, *x.operands))
+        found = whole and _follow(x, *(_KNOWN[operand] for operand in x.operands))
+        # Past its type's limits it wraps, and may be anything.
+        _KNOWN[x] = found if found and low <= found[0] and found[1] <= high else limits
+    return _KNOWN[value]
+
+
+def _follow(x: Value, *given: Bounds) -> Bounds | None:
+    (a, b), (c, d), (e, f) = (*given, (0, 0), (0, 0), (0, 0))[:3]
+    match x:
+        case top.Constant():
+            return int(x.array), int(x.array)
+        case Counter():
+            return 0, x.count - 1
+        case top.Add():
+            return a + c, b + d
+        case top.Sub():
+            return a - d, b - c
+        case top.Mul():
+            return min(products := (a * c, a * d, b * c, b * d)), max(products)
+        case top.Div() if a >= 0 and c > 0:
+            return a // d, b // c
+        case top.Rem() if c > 0:
+            return max(min(a, 0), 1 - d), min(max(b, 0), d - 1)
+        case top.Min():
+            return min(a, c), min(b, d)
+        case top.Max():
+            return max(a, c), max(b, d)
+        case top.Select():
+            return min(c, e), max(d, f)
+        case top.Less():
+            return int(b < c), int(a < d)
+        case top.LessEqual():
+            return int(b <= c), int(a <= d)
+        case top.And() if x.dtype == BOOL:
+            return a & c, b & d
+        case top.Cast():
+            return a, b
+        case top.WrapIndex():  # never one value, so that its check stays
+            return 0, max(x.extent - 1, 1)
+    return None
+
+
+def only_value(value: Value) -> int | None:
+    if value.dtype.kind not in "biu":
+        return None
+    low, high = bounds(value)
+    return low if low == high else None
+
+
+def is_within(value: Value, extent: int) -> bool:
+    low, high = bounds(value)
+    return low >= 0 and high < extent
+
+
+def simplified(x: Value) -> Value:
+    """One op, whose operands are simplified already."""
+    if isinstance(x, top.Constant | Load):
+        return x
+    if (only := only_value(x)) is not None:
+        return x.lift(only)
+    first, second, *_ = *map(only_value, x.operands), None, None
+    match x:
+        case top.Select() if first is not None:
+            return x.operands[1 if first else 2]
+        case top.Add() | top.Sub() if second == 0:
+            return x.x
+        case top.Mul() | top.Div() if second == 1:
+            return x.x
+        case top.Add() if first == 0:
+            return x.y
+        case top.And() if x.dtype == BOOL and 1 in (first, second):
+            return x.y if first else x.x
+        case top.Rem() if second and is_within(x.x, second):
+            return x.x
+    return x
+
+
+def rewriter(change: Callable[[Value], Value | None]) -> Callable[[Value], Value]:
+    """A function that gives an expression with `change` applied to each op, operands first."""
+    new: dict[Value, Value] = {}
+
+    def rewrite(root: Value) -> Value:
+        for old in post_order([root], skip=new.__contains__):
+            value = rebuilt(old, [new[x] for x in old.operands])
+            new[old] = change(value) or (value if value is old else simplified(value))
+        return new[root]
+
+    return rewrite
+
+
+def substituted(value: Value, replacements: Mapping[Counter, Value]) -> Value:
+    return rewriter(lambda x: replacements.get(x) if isinstance(x, Counter) else None)(value)
+
+
+def all_of(conditions: Sequence[Value]) -> Value:
+    result = top.constant(True, BOOL)
+    for condition in conditions:
+        result = simplified(result & simplified(condition))
+    return result
+
+
+def is_inside(load: Load) -> Value:
+    sides = zip(load.indices, load.buffer.shape)
+    return all_of([test for i, extent in sides for test in (i >= 0, i < extent)])
+
+
+def dot(indices: Sequence[Value], strides: Sequence[int], offset: int = 0) -> Value:
+    total = index(0)
+    for each, stride in zip(indices, strides, strict=True):
+        total = simplified(total + simplified(each * stride))
+    return simplified(total + offset)
+
+
+def is_position(value: Value, counter: Counter) -> bool:
+    return value is counter or (counter.count == 1 and only_value(value) == 0)
+
+
+def are_positions(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
+    return len(values) == len(domain) and all(map(is_position, values, domain))
+
+
+def same(a: Value, b: Value) -> bool:
+    """Whether two expressions are written alike."""
+    numbers: dict[object, int] = {}
+    found: dict[Value, int] = {}
+    for x in post_order([a, b]):
+        if isinstance(x, top.Constant):
+            label: object = x.array.tobytes()
+        else:
+            label = x if isinstance(x, Counter) else x.buffer if isinstance(x, Load) else None
+        key = x.op, x.dtype, label, *(found[operand] for operand in x.operands)
+        found[x] = numbers.setdefault(key, len(numbers))
+    return found[a] == found[b]

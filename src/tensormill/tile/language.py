@@ -1,0 +1,173 @@
+"""What the body of a kernel is written with."""
+
+import math
+from collections.abc import Callable, Iterator
+from numbers import Real
+from typing import Any
+
+from tensormill.ir import top
+from tensormill.ir.dtypes import HALVES
+from tensormill.ir.graph import post_order
+from tensormill.ir.value import Value
+from tensormill.tensors import BOOL, Ints
+from tensormill.tile import indices, tracing
+from tensormill.tile.program import (
+    FRAGMENT,
+    OUTPUT,
+    SHARED,
+    Buffer,
+    Counter,
+    Gemm,
+    KernelError,
+    Load,
+    positions,
+)
+from tensormill.tile.tracing import refuse
+from tensormill.tile.values import Tile, apply, as_dtype, as_shape, lift, store, written
+
+COMBINERS = {"add": top.Add, "mul": top.Mul, "max": top.Max, "min": top.Min}
+# How many partial results one thread combines.
+_FAN_IN = 16
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def scalar(value: Value) -> Tile:
+    return Tile((), indices.simplified(value), tracing.snapshot())
+
+
+def view_of(buffer: Buffer) -> Tile:
+    load = Load(buffer, tuple(map(indices.simplified, positions(buffer.shape))))
+    return Tile(buffer.shape, load, tracing.snapshot(), [True] * len(buffer.shape))
+
+
+def grid(*counts: int, threads: int = 128) -> Any:
+    """This block's number along each axis of the grid. With one axis, it is not in a tuple."""
+    trace = tracing.current()
+    if trace.grid is not None or len(trace.scopes) > 1:
+        raise refuse("a kernel has one grid, outside any loop", "call tile.grid once")
+    trace.grid, (trace.threads,) = tuple(map(Counter, as_shape(counts))), as_shape(threads)
+    numbers = tuple(map(scalar, trace.grid))
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def output(shape: Any, dtype: Any) -> Tile:
+    """A result for the kernel to return. What no block writes is zero."""
+    buffer = Buffer(OUTPUT, as_dtype(dtype), as_shape(shape), tracing.here())
+    tracing.current().outputs.append(buffer)
+    return view_of(buffer)
+
+
+def _local(space: str, content: Any, dtype: Any, fill: Any) -> Tile:
+    if isinstance(content, Tile):
+        shape, start = content.shape, content if dtype is None else content.to(dtype)
+    else:
+        shape, start = as_shape(content), lift(fill, as_dtype(dtype or "f32"))
+    store(start, view := view_of(Buffer(space, start.dtype, shape, tracing.here())))
+    return view
+
+
+def shared(content: Any, dtype: Any = None, fill: Any = 0) -> Tile:
+    """A buffer in the block's shared memory: a copy of a tile, or of a shape, holding `fill`."""
+    return _local(SHARED, content, dtype, fill)
+
+
+def fragment(content: Any, dtype: Any = None, fill: Any = 0) -> Tile:
+    """As `shared`, but spread over the threads' registers, if no thread needs another's part."""
+    return _local(FRAGMENT, content, dtype, fill)
+
+
+def copy(source: Any, target: Tile) -> None:
+    """The same as `target[...] = source`."""
+    store(source, target)
+
+
+def arange(size: int) -> Tile:
+    shape = as_shape([size])
+    return Tile(shape, indices.simplified(*positions(shape)), tracing.snapshot())
+
+
+def gemm(left: Tile, right: Tile, accumulator: Tile) -> None:
+    """`accumulator += left @ right`, with the products and the sum in the accumulator's type."""
+    target, shapes = written(accumulator), [lift(x).shape for x in (left, right, accumulator)]
+    if {len(shape) for shape in shapes} != {2} or shapes[0] + shapes[1] != (
+        *(shapes[2][0], shapes[0][1]),
+        *(shapes[0][1], shapes[2][1]),
+    ):
+        raise refuse(f"{left!r} by {right!r} does not give {accumulator!r}", "give MxK, KxN, MxN")
+    domain, depth = positions(accumulator.shape), Counter(left.shape[1])
+    factors = (
+        indices.substituted(x.value, dict(zip(positions(x.shape), places)))
+        for x, places in ((left, (domain[0], depth)), (right, (depth, domain[1])))
+    )
+    tracing.current().add(Gemm(domain, target, depth, next(factors), next(factors), tracing.here()))
+
+
+def loop(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
+    """`for k in tile.loop(n)`. The body is traced once, so only buffers carry state.
+
+    With `stages` above 1, later rounds' copies from inputs to shared buffers start early.
+    """
+    trace, frame, where = tracing.current(), tracing.user_frame(), tracing.here()
+    (count,), (stages,) = as_shape([count]), as_shape([stages])
+    before, scope = dict(frame.f_locals), trace.open_loop(counter := Counter(count))
+    yield scalar(counter)
+    for name, new in dict(frame.f_locals).items():
+        if name in before and _builds_on(new, before[name]):
+            raise KernelError(
+                f"{where}: the loop changes the Python variable {name!r}, but is traced only once",
+                "keep the value in a fragment, and write to it with [...] = or +=",
+            )
+    trace.close_loop(scope, stages, bool(unroll), where)
+
+
+def _builds_on(new: object, old: object) -> bool:
+    if isinstance(new, Tile) and isinstance(old, Tile):
+        return new is not old and old._value in post_order([new._value])
+    return isinstance(old, Real) and (isinstance(new, Tile) or (new is not old and new != old))
+
+
+def identity(combine: str, x: Tile) -> Tile:
+    if x.dtype == BOOL or x.dtype in HALVES:
+        raise refuse(f"{x.dtype} cannot be reduced", 'convert it with .to("f32")')
+    return lift(top.identity(combine, x.dtype), x.dtype)
+
+
+def reduce(x: Tile, combine: str, axis: int = -1, keepdims: bool = False) -> Tile:
+    rank = len(lift(x).shape)
+    if not -rank <= axis < rank:
+        raise refuse(f"{x!r} has no axis {axis}", "give one that it has")
+    axis %= rank
+    x = x.transpose(*(other for other in range(rank) if other != axis), axis)
+    rows, length = x.shape[:-1], x.shape[-1]
+    # As many partial results as there are threads, and then fewer and fewer.
+    width = max(tracing.current().threads // math.prod(rows), 1)
+    width = 1 << (min(width, max(length // 2, 1)).bit_length() - 1)
+    while (x := _fold(x, combine, rows, width)).shape[-1] > 1:
+        width = ceil_div(width, _FAN_IN)
+    return x[..., 0][(slice(None),) * axis + (None,) * keepdims]
+
+
+def _fold(x: Tile, combine: str, rows: Ints, width: int) -> Tile:
+    length, start = x.shape[-1], identity(combine, x)
+    store(start, total := view_of(Buffer(FRAGMENT, x.dtype, (*rows, width), tracing.here())))
+    for step in loop(ceil_div(length, width)):
+        column = step * width + arange(width)
+        part = where(column < length, x[..., minimum(column, length - 1)], start)
+        total[...] = apply(COMBINERS[combine], total, part)
+    return shared(total)
+
+
+def where(condition: Any, x: Any, y: Any) -> Tile:
+    dtype = next((each.dtype for each in (x, y) if isinstance(each, Tile)), None)
+    dtype = dtype or lift(x + y).dtype
+    return apply(top.Select, lift(condition), lift(x, dtype), lift(y, dtype))
+
+
+def function(op: Callable[..., Value]) -> Callable[..., Tile]:
+    return lambda *operands: apply(op, *operands)
+
+
+maximum, minimum = function(top.Max), function(top.Min)

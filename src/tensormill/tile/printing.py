@@ -1,0 +1,131 @@
+"""Writes kernels in MLIR's generic form. It needs no MLIR, so the thin client can trace."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tensormill.ir import top
+from tensormill.ir.dtypes import DTYPES
+from tensormill.ir.graph import post_order
+from tensormill.ir.value import Value
+from tensormill.tensors import DType, is_float
+from tensormill.tile.program import Buffer, Counter, Gemm, Load, Loop, Program, Statement, leaves
+
+FORMAT_VERSION = 1
+Attributes = Mapping[str, object]
+
+
+def type_name(dtype: DType) -> str:
+    name = dtype.name.replace("float", "f").replace("int", "i")
+    return name.replace("bool", "i1")
+
+
+TYPES = {type_name(dtype): dtype for dtype in DTYPES.values()}
+
+
+def _attribute(value: object) -> str:
+    if isinstance(value, str):
+        plain = (
+            chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}"
+            for c in value.encode(errors="replace")
+        )
+        return f'"{"".join(plain)}"'
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_attribute, value))}]"
+    assert isinstance(value, int)
+    return str(value).lower()
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[Value | Buffer, tuple[str, str]] = {}
+        self._count = 0
+
+    def op(
+        self,
+        name: str,
+        operands: Iterable[Value | Buffer] = (),
+        attributes: Attributes | None = None,
+        result: Value | Buffer | None = None,
+        region_from: int | None = None,
+        where: str = "",
+    ) -> None:
+        """With `region_from`, the lines from that one on become the op's region."""
+        known = [self._names[x] for x in operands]
+        head = f'"tile.{name}"({", ".join(name for name, _ in known)})'
+        settings = ", ".join(f"{k} = {_attribute(v)}" for k, v in (attributes or {}).items())
+        kind = "()"
+        if result is not None:
+            kind = type_name(result.dtype)
+            if isinstance(result, Buffer):
+                kind = f"memref<{''.join(f'{n}x' for n in result.shape)}{kind}>"
+            self._names[result], self._count = (f"%{self._count}", kind), self._count + 1
+            head = f"{self._names[result][0]} = {head}"
+        tail = (
+            f" {{{settings}}}" * bool(settings) + f" : ({', '.join(t for _, t in known)}) -> {kind}"
+        )
+        tail += f" loc({_attribute(where)})" * bool(where)
+        if region_from is None:
+            self.lines.append(head + tail)
+        else:
+            inside = [f"  {line}" for line in self.lines[region_from:]]
+            self.lines[region_from:] = [f"{head} ({{", *inside, f"}}){tail}"]
+
+    def declare(self, counters: Iterable[Counter]) -> None:
+        for counter in counters:
+            if counter not in self._names:
+                self.op("counter", [], {"count": counter.count}, counter)
+
+    def kernel(self, program: Program, op: str) -> None:
+        start, self._names = len(self.lines), {}
+        for buffer in *program.inputs, *program.outputs, *program.locals:
+            self.op(buffer.space, result=buffer, where=buffer.where)
+        self.declare(program.grid)
+        self.op("grid", program.grid, {"threads": program.threads})
+        for each in leaves(program.body):
+            self.declare([*each.domain, each.depth] if isinstance(each, Gemm) else each.domain)
+        self.body(program.body)
+        attributes = {
+            "version": FORMAT_VERSION,
+            "name": program.name,
+            "op": op,
+            "settings": list(program.settings.items()),
+            "tuned": program.tuned,
+        }
+        self.op("kernel", [], attributes, region_from=start, where=program.where)
+
+    def body(self, statements: Iterable[Statement]) -> None:
+        for each in statements:
+            if isinstance(each, Loop):
+                self.declare([each.counter])
+            start, outside = len(self.lines), dict(self._names)
+            if isinstance(each, Loop):
+                self.body(each.body)
+                settings = {"stages": each.stages, "unrolled": each.unrolled}
+                self.op("loop", [each.counter], settings, region_from=start, where=each.where)
+            elif isinstance(each, Gemm):
+                self.values([each.left, each.right])
+                self.op("gemm", [each.target.buffer, each.depth, each.left, each.right])
+            else:
+                self.values(each.operands)
+                self.op("store", [each.target.buffer, *each.operands])
+            if not isinstance(each, Loop):
+                self.op("each", each.domain, region_from=start, where=each.where)
+            self._names = outside
+
+    def values(self, roots: Iterable[Value]) -> None:
+        for x in post_order(roots, skip=self._names.__contains__):
+            if isinstance(x, top.Constant):
+                number = float(x.array) if is_float(x.dtype) else int(x.array)
+                self.op("number", [], {"value": repr(number)}, x)
+            elif isinstance(x, Load):
+                self.op("load", [x.buffer, *x.indices], result=x)
+            else:
+                self.op(x.op, x.operands, result=x)
+
+
+def to_text(programs: Sequence[Program], op: str = "") -> str:
+    """`op` is the ONNX operator that they stand in for, as `domain::Name`."""
+    printer = _Printer()
+    for program in programs:
+        printer.kernel(program, op)
+    return "\n".join(printer.lines) + "\n"

@@ -1,0 +1,185 @@
+"""A traced kernel. Its expressions are `top` scalars, with counters and loads as their leaves."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Self
+
+from tensormill.errors import InputError
+from tensormill.ir.graph import post_order
+from tensormill.ir.value import TensorType, Value, require
+from tensormill.tensors import I32, DType, Ints
+
+INPUT, OUTPUT, SHARED, FRAGMENT = "input", "output", "shared", "fragment"
+
+
+class KernelError(InputError):
+    """A kernel is not valid, or does not fit its target. The message starts with the line."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    space: str
+    dtype: DType
+    shape: Ints
+    # The line that made it, as in every field of this name.
+    where: str = ""
+
+    @property
+    def is_global(self) -> bool:
+        return self.space in (INPUT, OUTPUT)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+
+class Counter(Value, abstract=True):
+    """A number below `count`: a block's, a loop's round, or a position in a tile."""
+
+    count: int
+    op = "counter"
+
+    def infer(self) -> TensorType:
+        require(0 < self.count < 2**31, f"cannot count to {self.count}")
+        return TensorType(I32, ())
+
+
+class Load(Value, abstract=True):
+    """An element. Outside an input it is zero."""
+
+    buffer: Buffer
+    indices: tuple[Value, ...]
+    op = "load"
+
+    def __post_init__(self) -> None:
+        self.operands, self.is_constant, self.source = self.indices, False, None
+        require(len(self.indices) == len(self.buffer.shape), "each axis needs an index")
+        require(all(x.dtype == I32 for x in self.indices), "an index is not int32")
+        self.type = TensorType(self.buffer.dtype, ())
+
+    def with_operands(self, operands: Sequence[Value]) -> Self:
+        return type(self)(self.buffer, tuple(operands))
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """For all values of the counters at once. Outside an output, nothing is stored."""
+
+    domain: tuple[Counter, ...]
+    target: Load
+    value: Value
+    where: str = ""
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.target.indices, self.value)
+
+    def map(self, change: Callable[[Value], Value]) -> Store:
+        target = change(self.target)
+        assert isinstance(target, Load)
+        return replace(self, target=target, value=change(self.value))
+
+
+@dataclass(frozen=True, eq=False)
+class Gemm:
+    """Adds the sum of `left * right` over `depth` to a matrix, in the matrix's type."""
+
+    domain: tuple[Counter, ...]
+    target: Load
+    depth: Counter
+    left: Value
+    right: Value
+    where: str = ""
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.target, self.left, self.right
+
+    def map(self, change: Callable[[Value], Value]) -> Gemm:
+        target = change(self.target)
+        assert isinstance(target, Load)
+        return replace(self, target=target, left=change(self.left), right=change(self.right))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    counter: Counter
+    body: tuple[Statement, ...]
+    # How many rounds' copies from inputs may be held at once. It never changes a result.
+    stages: int = 1
+    unrolled: bool = False
+    where: str = ""
+
+    def map(self, change: Callable[[Value], Value]) -> Loop:
+        return replace(self, body=tuple(each.map(change) for each in self.body))
+
+
+Statement = Store | Gemm | Loop
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Each block of the grid runs the body, with buffers of its own that start as zeros."""
+
+    name: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    grid: tuple[Counter, ...]
+    threads: int
+    body: tuple[Statement, ...]
+    # The arguments that it was traced with, as text, and which of them may be tuned.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    tuned: tuple[str, ...] = ()
+    where: str = ""
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(counts(self.grid))
+
+    @property
+    def choice(self) -> str:
+        return " ".join(f"{name}={self.settings[name]}" for name in self.tuned)
+
+    @property
+    def locals(self) -> list[Buffer]:
+        used = (x.buffer for each in leaves(self.body) for x in (*reads(each), each.target))
+        return [buffer for buffer in dict.fromkeys(used) if not buffer.is_global]
+
+
+def counts(counters: Iterable[Counter]) -> Ints:
+    return tuple(counter.count for counter in counters)
+
+
+@cache
+def _position(from_the_end: int, size: int) -> Counter:
+    return Counter(size)
+
+
+def positions(shape: Ints) -> tuple[Counter, ...]:
+    """A tile's counters. Shapes that broadcast together share them."""
+    return tuple(_position(len(shape) - axis, size) for axis, size in enumerate(shape))
+
+
+def leaves(body: Iterable[Statement]) -> Iterator[Store | Gemm]:
+    for each in body:
+        yield from leaves(each.body) if isinstance(each, Loop) else [each]
+
+
+def loads_in(*roots: Value) -> list[Load]:
+    return [x for x in post_order(roots) if isinstance(x, Load)]
+
+
+def counters_in(*roots: Value) -> set[Counter]:
+    return {x for x in post_order(roots) if isinstance(x, Counter)}
+
+
+def reads(statement: Store | Gemm) -> list[Load]:
+    return loads_in(*statement.operands)
