@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test lint embed bench bench-service bench-dashboard check-models wheels generate constraints
+.PHONY: run classify test lint embed bench bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -38,6 +38,9 @@ bench-service: .venv/.dev ## Measure the service
 
 bench-dashboard: .venv/.dev build/models/.exported ## Time the pages in Chromium
 	$(BIN)/python benchmarks/dashboard.py build/models
+
+check-gpu-code: .venv/.dev build/models/.exported ## Assemble real models' CUDA and ROCm code
+	$(BIN)/python benchmarks/gpu_binaries.py build/models
 
 check-models: .venv/.dev ## Compile pretrained PyTorch models, and compare with PyTorch
 	$(INSTALL) -r benchmarks/export-requirements.txt

@@ -91,18 +91,24 @@ def causal_attention(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
     return scores @ v / scores.sum(2, keepdims=True)
 
 
-def main(target: str = "cpu") -> None:
+def cases(precision: str = "f32") -> list[tuple[tile.Kernel, list[np.ndarray], np.ndarray]]:
+    """Each kernel, with inputs and what NumPy gives for them."""
     rng = np.random.default_rng(0)
     x, y, a, b, bias, q, k, v = (
         rng.standard_normal(shape, np.float32)
         for shape in (1000, 1000, (100, 70), (70, 90), 90, *[(2, 50, 32)] * 3)
     )
-    for kernel, inputs, expected in (
-        (vector_add, (x, y), x + y),
-        (fused_matmul, (a, b, bias), np.maximum(a @ b + bias, 0)),
-        (attention, (q, k, v), causal_attention(q, k, v)),
-        (scheduled_matmul, (a, b), a @ b),
-    ):
+    factors = [each.astype(precision.replace("f", "float")) for each in (a, b, q, k, v)]
+    return [
+        (vector_add, [x, y], x + y),
+        (fused_matmul, [*factors[:2], bias], np.maximum(a @ b + bias, 0)),
+        (attention, factors[2:], causal_attention(q, k, v)),
+        (scheduled_matmul, [a, b], a @ b),
+    ]
+
+
+def main(target: str = "cpu") -> None:
+    for kernel, inputs, expected in cases():
         np.testing.assert_allclose(kernel(*inputs, target=target), expected, 1e-4, 1e-4)
         print(f"{kernel.__name__} matches NumPy on {target}")
 

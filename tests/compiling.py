@@ -52,7 +52,7 @@ def bundle_of_graph(graph, folder, target="cpu"):
     return blobs.path(generate(request, blobs).bundle.sha256)
 
 
-def run_graph(graph, inputs, folder):
+def run_graph(graph, inputs, folder, target="cpu"):
     """On one set of inputs, or on each of a list."""
-    model = tensormill.load(bundle_of_graph(graph, folder))
+    model = tensormill.load(bundle_of_graph(graph, folder, target))
     return [*map(model.run, inputs)] if isinstance(inputs, list) else model.run(inputs)

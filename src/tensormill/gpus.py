@@ -6,9 +6,8 @@ import sys
 from dataclasses import dataclass
 from functools import cache, partial
 
-from tensormill.targets import Device, Family, Target
+from tensormill.targets import NEVER_RUN, Device, Family, Target
 
-_NEVER_RUN = "compiled, never run"
 _DISCOVERY_SECONDS = 60
 
 
@@ -27,7 +26,7 @@ class Gpu(Target):
 
 def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: int) -> Gpu:
     api, _, chip = name.partition(":")
-    tested = "on lavapipe, in software" if api == "vulkan" else _NEVER_RUN
+    tested = "on lavapipe, in software" if api == "vulkan" else NEVER_RUN
     return Gpu(
         *(name, summary, ("f32", "f16"), 32 * warp, 256, name, (), tested),
         *(api, chip, kib << 10, warp, matrix_unit, units),

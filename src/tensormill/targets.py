@@ -7,6 +7,9 @@ from importlib.metadata import entry_points
 
 from tensormill.errors import UnsupportedError
 
+# How far a target is tested, if the project has had no device for it.
+NEVER_RUN = "compiled, never run"
+
 
 @dataclass(frozen=True)
 class Int8Rules:

@@ -15,12 +15,14 @@ import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+import gpus
 from compiling import optimized, run_graph
 from support import ROOT
 from tensormill import UnsupportedError
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph, rebuilt
+from tensormill.tensors import F64
 
 RECORD = ROOT / "tests" / "data" / "conformance.json"
 RANDOM = ("bernoulli", "training_dropout", "random")
@@ -116,10 +118,13 @@ def test_every_case_passes_or_is_refused_as_recorded(cases, request):
     assert record == json.loads(RECORD.read_text())
 
 
-def test_each_operators_cases_pass_as_binaries(cases, folder):
+@pytest.mark.parametrize("target", ["cpu", "vulkan"])
+def test_each_operators_cases_pass_as_binaries(cases, folder, target, monkeypatch):
+    gpus.use(target, monkeypatch)
     by_operator = {}
     for case in cases:
-        if case.graph and "_expanded" not in case.name:
+        lacked = target == "vulkan" and case.graph and F64 in {x.dtype for x in case.graph.values}
+        if case.graph and "_expanded" not in case.name and not lacked:
             by_operator.setdefault(case.operator, []).append(case)
     spread = (each[:: -(-len(each) // COMPILED_FOR_EACH_OPERATOR)] for each in by_operator.values())
     chosen, wrong = [case for each in spread for case in each], []
@@ -131,7 +136,7 @@ def test_each_operators_cases_pass_as_binaries(cases, folder):
             inputs += renamed.values()
             arrays |= {new.name: case.inputs[x.name] for x, new in renamed.items()}
             outputs |= {f"{case.name}/{name}": x for name, x in graph.outputs.items()}
-        results = run_graph(Graph(inputs, outputs), arrays, folder)
+        results = run_graph(Graph(inputs, outputs), arrays, folder, target)
         for case in batch:
             wrong += disagreements(case, {n: results[f"{case.name}/{n}"] for n in case.expected})
     assert len(chosen) > 300 and wrong == []

@@ -11,8 +11,9 @@ from grpc import StatusCode as Code
 
 import tensormill
 from cluster import cached, grpc_failure, new_net, wait_for_workers
+from custom_operator import model, scaled_halves
 from processes import eventually
-from support import cli
+from support import cli, verdicts
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.jobs_pb2_grpc import JobsStub
 
@@ -152,3 +153,25 @@ def test_tls_on_every_connection(cluster, tmp_path):
     with grpc.secure_channel(gateway.grpc_address, credentials, options) as channel:
         assert len(JobsStub(channel).ListWorkers(Empty()).workers) == 2
     assert grpc_failure(gateway.stub.ListWorkers, Empty())[0] == Code.UNAVAILABLE
+
+
+def test_kernels_need_an_authors_token(service, tokens, module_cluster):
+    author = tensormill.Client(
+        service.url, module_cluster.token("--team", "red", "--role", "author")
+    )
+    user, kernels = (
+        tensormill.Client(service.url, tokens["red"]),
+        {"example::Halves": scaled_halves},
+    )
+    options = {"shapes": {"x": (2, 8)}, "kernels": kernels}
+    job = author.submit(model(), **options)
+    assert verdicts(user.job(job.id).wait(120))[1] == "passed"
+    for attempt in lambda: user.submit(model(), **options), user.job(job.id).rerun:
+        with pytest.raises(tensormill.InputError, match="needs an author's token"):
+            attempt()
+    spec = pb.JobSpec(**{name: job.status()["spec"][name] for name in ("model", "kernels")})
+    request, metadata = pb.SubmitJobRequest(spec=spec), bearer(tokens["red"]).items()
+    assert (
+        grpc_failure(service.stub.SubmitJob, request, metadata=metadata)[0]
+        == Code.PERMISSION_DENIED
+    )

@@ -85,7 +85,7 @@ def assemble(settings: Settings, local: LocalParts) -> Gateway:
 def _tokens(database: Database, host: str) -> Tokens:
     tokens = Tokens(database, always=not is_loopback(host))
     if not is_loopback(host) and not any(
-        t.role == Role.USER and not t.revoked for t in tokens.all()
+        t.role != Role.WORKER and not t.revoked for t in tokens.all()
     ):
         raise InputError(
             f"the service has no user's token, so it will not listen on {host or 'every address'}",

@@ -131,7 +131,9 @@ def create(
         str | None,
         typer.Option(help="By default, 'default' for a user, and every team for a worker."),
     ] = None,
-    role: Annotated[str, typer.Option(help="user or worker.")] = "user",
+    role: Annotated[
+        str, typer.Option(help="user, author (who may submit kernels) or worker.")
+    ] = "user",
     label: Annotated[str, typer.Option(help="What it is for.")] = "",
     data_dir: DataDirOption = None,
     database: DatabaseOption = None,
@@ -142,12 +144,13 @@ def create(
     if team is not None and not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", team):
         raise InputError(f"the team is {team!r}", "use up to 64 of a-z, 0-9, '.', '_' and '-'")
     if role not in list(Role):
-        raise InputError(f"the role is {role!r}", "give user or worker")
+        raise InputError(f"the role is {role!r}", "give user, author or worker")
     if not label.isprintable():
         raise InputError(f"the label is {label!r}", "give one line of text")
-    team = team or (DEFAULT_TEAM if role == "user" else None)
+    team = team or (None if role == Role.WORKER else DEFAULT_TEAM)
     issued = _store(data_dir, database, may_create=True).create(Role(role), team, label)
-    display.note(f"token {issued.id} is for a {role} of {f'team {team}' if team else 'every team'}")
+    holder = "an author" if role == Role.AUTHOR else f"a {role}"
+    display.note(f"token {issued.id} is for {holder} of {f'team {team}' if team else 'every team'}")
     print(issued.token)
 
 

@@ -32,7 +32,12 @@ from tensormill_gateway.stores.workers import Workers
 MAX_WAIT_SECONDS = 3600
 _QUIET_SECONDS = 10
 # A re-run that changes the first of these must not keep the second.
-_GOES_WITH = {"shapes": "more_shapes", "inputs": "expected"}
+_GOES_WITH = {
+    "shapes": "more_shapes",
+    "inputs": "expected",
+    "target": "choices",
+    "precision": "choices",
+}
 
 
 @dataclass(frozen=True)
@@ -178,6 +183,8 @@ class Service:
     ) -> pb.Job:
         if is_from_a_later_release(asked):
             raise InputError("the spec has options that this service lacks", "upgrade the service")
+        if job.spec.kernels:
+            self.tokens.require_author(team)
         validation.short(key, "the idempotency key")
         return self.jobs.create(
             team, job, key, asked.SerializeToString(deterministic=True), obstacle

@@ -133,8 +133,10 @@ def summary(report: Data, output: str) -> None:
     )
     if latency := report.get("latency_seconds"):
         layers = sorted(report["layers"], key=lambda x: -x.get("seconds", 0))[:_SLOWEST_LAYERS]
+        place = "one thread" if report["target"].startswith("cpu") else printable(report["device"])
+        place += f" ({report['ran_on']})" * (report["ran_on"] != "hardware")
         table(
-            f"One run takes {figures.duration(latency)} on one thread."
+            f"One run takes {figures.duration(latency)} on {place}."
             f" The slowest of {len(report['layers'])} layers:",
             (
                 (figures.duration(x.get("seconds", 0)), x["op"], x["kernel"], x["name"])

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -80,6 +80,10 @@ class Job:
         if "target" in options:
             options["target"] = target_for_service(options["target"])
         spec = specs.spec_of(options)
+        if isinstance(options.get("kernels"), Mapping):
+            raise InputError(
+                "a re-run has no model to trace kernels for", "give a file from tile.save"
+            )
         with uploading(self._connection) as uploads:
             specs.add_files(spec, options, uploads)
             given = to_dict(spec)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensormill import targets
 from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.errors import Error, InputError
@@ -75,6 +76,11 @@ class Pipeline:
         examples = data[role].examples if must_score else None
         evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
         reporting.add_evaluation(report, evaluated)
+        if report.ran_on == NOT_RUN and targets.resolve(spec.target).tested == targets.NEVER_RUN:
+            report.warnings.append(
+                f"this binary is compiled and not run, and tensormill's own code for {spec.target}"
+                " has never been run on a chip: have a worker with one check it before you use it"
+            )
         for signature, other in enumerate(every[1:], 1):
             found = self._evaluate(plan, generated.bundle, other[-1], None)
             reporting.add_signature(report, plan, signature, found)

@@ -125,7 +125,7 @@ class Kernel:
 def _returned(x: object) -> Buffer | None:
     if isinstance(x, Tile) and isinstance(x._value, Load):
         whole = view_of(x._value.buffer)
-        if whole.shape == x.shape and indices.same(whole.value, x._value):
+        if whole.shape == x.shape and indices.same(whole.value, x.value):
             return x._value.buffer
     return None
 

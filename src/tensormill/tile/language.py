@@ -39,7 +39,7 @@ def scalar(value: Value) -> Tile:
 
 
 def view_of(buffer: Buffer) -> Tile:
-    load = Load(buffer, tuple(map(indices.simplified, positions(buffer.shape))))
+    load = Load(buffer, positions(buffer.shape))
     return Tile(buffer.shape, load, tracing.snapshot(), [True] * len(buffer.shape))
 
 
@@ -125,7 +125,7 @@ def loop(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
 
 def _builds_on(new: object, old: object) -> bool:
     if isinstance(new, Tile) and isinstance(old, Tile):
-        return new is not old and old._value in post_order([new._value])
+        return new is not old and old._broadcastable in post_order([new._broadcastable])
     return isinstance(old, Real) and (isinstance(new, Tile) or (new is not old and new != old))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -87,7 +88,13 @@ class Tile:
     @property
     def value(self) -> Value:
         tracing.current().use(self._snapshot)
-        return self._value
+        return self._broadcastable
+
+    @cached_property
+    def _broadcastable(self) -> Value:
+        """A view keeps a counter for an axis of size 1, since an index can still pass its end."""
+        units = {x: indices.index(0) for x in positions(self.shape) if x.count == 1}
+        return indices.substituted(self._value, units) if units else self._value
 
     @property
     def is_view(self) -> bool:
@@ -97,7 +104,8 @@ class Tile:
         return apply(lambda x: top.cast(x, as_dtype(dtype)), self)
 
     def _moved(self, shape: Ints, places: Sequence[Value], whole: Sequence[bool] = ()) -> Tile:
-        value = indices.substituted(self.value, dict(zip(positions(self.shape), places)))
+        tracing.current().use(self._snapshot)
+        value = indices.substituted(self._value, dict(zip(positions(self.shape), places)))
         return Tile(shape, value, self._snapshot, whole)
 
     def transpose(self, *order: int) -> Tile:
@@ -146,9 +154,11 @@ class Tile:
             span = _span(item or slice(None), extent)
             sizes, whole = [*sizes, len(span)], [*whole, is_whole and span == range(extent)]
             sources += [(len(sizes), span)] * (item is not None)
-        new, places = positions(shape := tuple(sizes)), []
+        new, places = positions(shape := tuple(sizes)), list[Value]()
         for end, source in sources:
-            if isinstance(source, range):
+            if isinstance(source, range) and (source.start, source.step) == (0, 1):
+                places.append(new[end - 1])
+            elif isinstance(source, range):
                 places.append(indices.dot([new[end - 1]], [source.step], source.start))
             else:
                 places.append(source._moved(shape, new[end - len(source.shape) : end]).value)
@@ -178,7 +188,11 @@ class Tile:
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key]
         # After `x[key] += y`, Python stores the view onto itself.
-        if not (isinstance(value, Tile) and indices.same(value._value, target._value)):
+        if not (
+            isinstance(value, Tile)
+            and value.shape == target.shape
+            and indices.same(value.value, target.value)
+        ):
             store(value, target)
 
     def _read(self) -> tracing.Snapshot:

@@ -44,10 +44,11 @@ def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """`m` and the float `n + _ROUNDER`, where exp(x) = m 2^n."""
     if x.kb.may_reorder_sums:
         n = (x * (1 / math.log(2))).apply("math.roundeven")
-        rounded = n + _ROUNDER
-    else:
-        rounded = x.fma(1 / math.log(2), _ROUNDER)
-        n = rounded - _ROUNDER
+        # The bound is never reached. It keeps the two parts of ln 2 from being merged.
+        rest = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x).at_most(1))
+        return polynomial(rest, _EXP), n + _ROUNDER
+    rounded = x.fma(1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
     return polynomial(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), _EXP), rounded
 
 

@@ -17,6 +17,7 @@ _FILE_NAMES = {
     "labels": "labels.csv",
     "tokenizer": "tokenizer.json",
     "expected": "expected.npz",
+    "kernels": "kernels.mlir",
 }
 
 
@@ -50,6 +51,8 @@ def _flags(spec: JobSpec) -> Iterator[str]:
             yield f"--{role} {_path(spec.file_names.get(role) or _FILE_NAMES.get(role, role))}"
     if spec.layer_precisions:
         yield f"--table {TABLE_FILE}"
+    if spec.choices:
+        yield "--choices report.json"
     yield from _plain_flags(spec, {"model", "name", "target", "precision", *specs.FILES})
     yield from _plain_flags(spec.preprocess, set())
 

@@ -84,6 +84,12 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
         spec.name = spec.name or spec.file_names["model"]
     if not form.get("layer_precisions"):
         spec.ClearField("layer_precisions")
+    if (spec.model, spec.target, spec.precision) != (
+        earlier.model,
+        earlier.target,
+        earlier.precision,
+    ):
+        spec.ClearField("choices")  # they are for other kernels
     if not form.get("more_shapes"):
         spec.ClearField("more_shapes")
     if spec.inputs and spec.inputs != earlier.inputs and not spec.more_shapes:

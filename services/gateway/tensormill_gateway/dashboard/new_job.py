@@ -67,8 +67,15 @@ async def inputs_part(request: Request, service: TheService, team: Team, form: P
     earlier = await to_thread(_earlier, service, team, form.get("like"))
     spec = job_form.spec_from(form, earlier.spec)
     model = validation.job_spec(
-        JobSpec(model=spec.model, external_data=spec.external_data, functions=spec.functions)
+        JobSpec(
+            model=spec.model,
+            external_data=spec.external_data,
+            functions=spec.functions,
+            kernels=spec.kernels,
+        )
     )
+    if model.kernels:
+        await to_thread(service.tokens.require_author, team)
     found = await bodies.while_connected(request, service.checks.check(team, model))
     shapes = job_form.first_shapes(found.inputs, earlier.spec)
     mark = job_form.mark_of(shapes) if earlier.stages and not earlier.spec.inputs else ""

@@ -48,11 +48,12 @@ _MODEL_FILES = {
     "labels": BINARY | {"description": "A CSV of file names and classes."},
     "tokenizer": BINARY | {"description": "A tokenizer.json."},
     "functions": BINARY | {"description": "ONNX functions that stand in for operators."},
+    "kernels": BINARY | {"description": "Tile kernels that stand in for operators."},
     "expected": BINARY | {"description": "An .npz of the framework's outputs for the inputs."},
 }
 _RUN_FILES = {"inputs": BINARY | {"description": "An .npz with an array for each input."}}
 _FILE = {"application/octet-stream": {"schema": BINARY}}
-_NAMED = ("model", "calibration", "validation", "labels", "tokenizer", "functions")
+_NAMED = ("model", "calibration", "validation", "labels", "tokenizer", "functions", "kernels")
 _CREATING = (409, 415, 429, 507)
 _LAST_SEQUENCE = 2**62
 

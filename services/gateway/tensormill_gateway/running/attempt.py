@@ -12,11 +12,12 @@ from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
 from tensormill.v1.jobs_pb2 import Job
 from tensormill.v1.report_pb2 import Race, Report, StageTime
-from tensormill.v1.stages_pb2 import Blob, RunRequest
+from tensormill.v1.stages_pb2 import Blob, RunRequest, TuneReply, TuneRequest
 from tensormill_gateway.running.devices import NoWorker, OnDevices
 from tensormill_gateway.running.stage_servers import OnServers, StageServer
 from tensormill_gateway.running.work import Errand, MustWait, Work
 from tensormill_gateway.stores.jobs import Edit
+from tensormill_gateway.stores.records import TeamRecords
 from tensormill_gateway.stores.summaries import summarize
 from tensormill_gateway.stores.tables import A_WORKER
 from tensormill_gateway.stores.workers import Workers
@@ -57,7 +58,7 @@ class Attempt:
             else OnServers(means.servers, work)
         )
         try:
-            return means.cached(inner, work)(stage, request)
+            result = means.cached(inner, work)(stage, request)
         except NoWorker as error:
             job = work.job
             if stage.name == stages.RACE.name:
@@ -69,9 +70,14 @@ class Attempt:
             if job.device_failure:
                 cause = f"{job.device_failure}, and now {error}"
                 raise Error(cause, "re-run the job when a worker is there") from None
+            if stage.name == stages.TUNE.name:
+                return Result(cast(Reply, TuneReply(comparison=not_run(str(error)).comparison)))
             if stage.name != stages.EVALUATE.name:
                 raise
             return Result(cast(Reply, not_run(str(error))))
+        if isinstance(request, TuneRequest):  # or the job would keep a bundle for each round
+            work.store.blobs.release(work.team, request.candidate.sha256, work.job.id)
+        return result
 
     def _source(self, digest: str) -> Blob:
         if blob := self.work.hold(digest):
@@ -82,7 +88,8 @@ class Attempt:
         )
 
     def _compile(self) -> None:
-        spec, pipeline = self.work.job.spec, Pipeline(self._execute, self.work.progress)
+        spec, records = self.work.job.spec, TeamRecords(self.means.workers, self.work.team)
+        pipeline = Pipeline(self._execute, self.work.progress, records)
         try:
             bundle = pipeline.build(Plan(spec, self._source))
         except ReportedError as error:

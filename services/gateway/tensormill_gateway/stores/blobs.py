@@ -55,6 +55,11 @@ class Blobs:
             connection.execute(hold, {"job": job, "location": row.location})
         return Blob(sha256=digest, size=row.size)
 
+    def release(self, team: str, digest: str, job: str) -> None:
+        """The job no longer holds it."""
+        found = sa.select(blobs.c.location).where(blobs.c.team == team, blobs.c.sha256 == digest)
+        self._database.write(holds.delete().where(holds.c.job == job, holds.c.location.in_(found)))
+
     def upload(self, team: str, job: str | None = None, expected: str = "") -> "Upload":
         return Upload(self, team, job, expected)
 

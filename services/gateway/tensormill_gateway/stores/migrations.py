@@ -32,5 +32,16 @@ def _add_sessions_and_summaries(connection: sa.Connection) -> None:
         connection.execute(jobs.update().where(jobs.c.id == id).values(changes))
 
 
+def _add_tuning_records(connection: sa.Connection) -> None:
+    connection.exec_driver_sql(
+        "CREATE TABLE tensormill_records (team TEXT NOT NULL, target TEXT NOT NULL,"
+        " device TEXT NOT NULL, kernel TEXT NOT NULL, choice TEXT NOT NULL,"
+        " PRIMARY KEY (team, target, device, kernel))"
+    )
+
+
 # By the format that each starts from.
-MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {1: _add_sessions_and_summaries}
+MIGRATIONS: dict[int, Callable[[sa.Connection], None]] = {
+    1: _add_sessions_and_summaries,
+    2: _add_tuning_records,
+}

@@ -11,7 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 # Raise it with any change to the tables, and add the step to `migrations.MIGRATIONS`.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 metadata = sa.MetaData()
 # What a job that is set aside can await, besides a stage server.
 A_WORKER, ITS_TASK = "worker", "task"
@@ -158,4 +158,15 @@ tasks = sa.Table(
     Column("seen", sa.Double, nullable=False),
     Column("call", sa.LargeBinary, nullable=False),
     Column("outcome", sa.LargeBinary),
+)
+
+# What tuning chose, for each kernel on each device.
+records = sa.Table(
+    "tensormill_records",
+    metadata,
+    Column("team", sa.Text, primary_key=True),
+    Column("target", sa.Text, primary_key=True),
+    Column("device", sa.Text, primary_key=True),
+    Column("kernel", sa.Text, primary_key=True),
+    Column("choice", sa.Text, nullable=False),
 )

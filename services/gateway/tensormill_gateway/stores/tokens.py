@@ -18,7 +18,7 @@ from tensormill_gateway.stores.tables import Now, sessions, tokens
 DEFAULT_TEAM = "default"
 SESSION_SECONDS = 14 * 24 * 3600
 _BY_DIGEST = tokens.select().where(tokens.c.sha256 == sa.bindparam("digest"))
-_BY_SESSION = sa.select(tokens.c.team).where(
+_BY_SESSION = sa.select(tokens.c.team, tokens.c.role).where(
     sessions.c.sha256 == sa.bindparam("digest"),
     sessions.c.expires > Now(),
     tokens.c.id == sessions.c.token,
@@ -29,7 +29,17 @@ _ANY = sa.select(tokens.c.id).limit(1)
 
 class Role(StrEnum):
     USER = "user"
+    # A user who may also submit kernels.
+    AUTHOR = "author"
     WORKER = "worker"
+
+
+class AuthorsTeam(str):
+    """A team's name, where the caller has an author's token."""
+
+
+def _team_of(token: Any) -> str:
+    return (AuthorsTeam if token.role == Role.AUTHOR else str)(token.team or DEFAULT_TEAM)
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,14 @@ class Tokens:
 
     def user(self, authorization: str) -> str:
         """The caller's team."""
-        return self._team(authorization, Role.USER) or DEFAULT_TEAM
+        return _team_of(self._find(authorization, Role.USER)) if self.needed() else DEFAULT_TEAM
+
+    def require_author(self, team: str) -> None:
+        if self.needed() and not isinstance(team, AuthorsTeam):
+            raise Forbidden(
+                "a job with kernels needs an author's token",
+                "have one made with `tensormill tokens create --role author`",
+            )
 
     def sign_in(self, token: str) -> str:
         """Gives a new session's secret. The session lasts no longer than the token."""
@@ -85,7 +102,7 @@ class Tokens:
     def signed_in(self, secret: str) -> str | None:
         """The session's team, if it is still good."""
         found = self._database.rows(_BY_SESSION, digest=_digest(secret))
-        return found[0].team or DEFAULT_TEAM if found else None
+        return _team_of(found[0]) if found else None
 
     def sign_out(self, secret: str) -> None:
         self._database.write(sessions.delete().where(sessions.c.sha256 == _digest(secret)))
@@ -94,10 +111,7 @@ class Tokens:
         """The one team that the worker serves, or None for all."""
         if secrets.compare_digest(_digest(authorization), _digest(f"Bearer {self.local_worker}")):
             return None
-        return self._team(authorization, Role.WORKER)
-
-    def _team(self, authorization: str, role: Role) -> str | None:
-        return self._find(authorization, role).team if self.needed() else None
+        return self._find(authorization, Role.WORKER).team if self.needed() else None
 
     def _find(self, authorization: str, role: Role) -> Any:
         scheme, _, token = authorization.strip().partition(" ")
@@ -112,9 +126,9 @@ class Tokens:
                 "the token is unknown or has been revoked",
                 "have one made with `tensormill tokens create`",
             )
-        if found[0].role != role:
+        if (Role.USER if found[0].role == Role.AUTHOR else found[0].role) != role:
             raise Forbidden(
-                f"this needs a {role}'s token, not a {found[0].role}'s",
+                f"this needs a {role}'s token, not {'an' if found[0].role == Role.AUTHOR else 'a'} {found[0].role}'s",
                 f"have one made with `tensormill tokens create --role {role}`",
             )
         return found[0]

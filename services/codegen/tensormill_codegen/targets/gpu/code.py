@@ -1,6 +1,6 @@
 """The kernel builder for one thread of a GPU, with that thread's three kinds of memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,23 @@ class Code(KernelBuilder):
         inside = ir.InsertionPoint(self._module.regions[0].blocks[0])
         return ir.Operation.create("gpu.func", attributes=attributes, regions=1, ip=inside)
 
+    def emit(self, op: str, result: Any, operands: Sequence[Any], **attributes: Any) -> Any:
+        """MLIR would make a `math` op a call to the vendor's library."""
+        dialect, _, name = op.partition(".")
+        if dialect != "math" or self.gpu.api == "vulkan":
+            return super().emit(op, result, operands, **attributes)
+        return self.llvm_intrinsic(name.replace("absf", "fabs"), result, operands)
+
+    def llvm_intrinsic(self, name: str, result: Any, operands: Sequence[Any]) -> Any:
+        return self.emit(
+            "llvm.call_intrinsic",
+            result,
+            operands,
+            intrin=ir.StringAttr.get(f"llvm.{name}"),
+            op_bundle_sizes=ir.DenseI32ArrayAttr.get([]),
+            operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(operands), 0]),
+        )
+
     def held(self, dtype: DType) -> DType:
         if dtype == BOOL or dtype.itemsize >= I32.itemsize:
             return dtype
@@ -166,5 +183,6 @@ class Code(KernelBuilder):
             yield self._word(self.index_value(position))
         self._repeats //= max(count, 1)
 
-    def barrier(self) -> None:
+    def barrier(self, with_global: bool) -> None:
+        """It orders the accesses to shared memory, and if asked, those to global memory too."""
         ir.Operation.create("gpu.barrier")

@@ -61,7 +61,8 @@ class _Thread:
         views: dict[Buffer, View],
     ) -> None:
         self._code, self._mapped, self._cells, self._views = code, mapped, cells, views
-        self._waiting = barriers(mapped.program.body, mapped.shared)
+        # A user's kernel may write an output's element twice, from different threads.
+        self._waiting = barriers(mapped.program.body, {*mapped.shared, *mapped.program.outputs})
         # Of the statement at hand.
         self.value = Expressions(code, self._load)
         self._slot = 0
@@ -77,7 +78,7 @@ class _Thread:
                     self.run(each.body, {**counters, each.counter: number})
                 continue
             if each in self._waiting:
-                code.barrier()
+                code.barrier(with_global=bool(self._mapped.program.outputs))
             self.value = Expressions(code, self._load)
             if isinstance(each, Gemm):
                 self._gemm(each, counters)
@@ -126,7 +127,7 @@ class _Thread:
                 else layouts.row_major(shape or (1,), mapped.thread)
             )
             for known, is_in_tile in self._slots(store.domain, layout, counters):
-                self._write(store.target, store.value, known, is_in_tile)
+                self._write(store, known, is_in_tile)
             return
         step = Counter(ceil_div(size, mapped.thread.count))
         layout = Layout(
@@ -134,7 +135,7 @@ class _Thread:
         )
         for number in self._code.counted(step.count):
             for known, is_in_tile in self._slots(store.domain, layout, {**counters, step: number}):
-                self._write(store.target, store.value, known, is_in_tile)
+                self._write(store, known, is_in_tile)
 
     def _when(self, condition: Value, counters: Counters, *later: Value) -> Iterator[None]:
         if (known := indices.only_value(condition)) is not None:
@@ -147,34 +148,32 @@ class _Thread:
             with self.value.region():
                 yield
 
-    def _write(
-        self, target: Load, value: Value | Vector, counters: Counters, is_in_tile: Value
-    ) -> None:
+    def _write(self, store: Store, counters: Counters, is_in_tile: Value) -> None:
         """Nothing is computed for a position outside, where it could fail for no reason."""
+        target, at = store.target, self._place(store.target)
         inside = self._inside(target) if target.buffer.is_global else indices.all_of([])
-        needed = [self._place(target), *([value] if isinstance(value, Value) else [])]
-        for _ in self._when(is_in_tile, counters, *needed):
-            for _ in self._when(inside, counters, *needed):
-                found = self.value(value, counters) if isinstance(value, Value) else value
-                self._cells[target.buffer].store(self.value(self._place(target), counters), found)
+        for _ in self._when(is_in_tile, counters, at, store.value):
+            for _ in self._when(inside, counters, at, store.value):
+                self._cells[target.buffer].store(
+                    self.value(at, counters), self.value(store.value, counters)
+                )
 
     def _gemm(self, gemm: Gemm, counters: Counters) -> None:
         target, layout = gemm.target, self._mapped.layout(counts(gemm.domain))
         is_private = target.buffer in self._mapped.private
         slots, sums = list(self._slots(gemm.domain, layout, counters)), []
-        for self._slot, (known, is_in_tile) in enumerate(slots):
-            at = self.value(self._place(target), known)
-            if not (is_private or indices.only_value(is_in_tile)):
-                at = self.value(is_in_tile, known).select(at, 0)
-            sums.append(self._cells[target.buffer].load(at))
+        for self._slot, (known, _) in enumerate(slots):
+            sums.append(
+                self._load(target, known) if is_private else self._code.constant(0, target.dtype)
+            )
         if isinstance(layout, MatrixLayout) and gemm.left.dtype == F16:
             self._on_the_unit(gemm, layout, counters, sums)
         else:
             self._by_products(gemm, layout, counters, sums)
-        for self._slot, (known, is_in_tile) in enumerate(slots):
-            self._write(
-                target, sums[self._slot], known, indices.all_of([]) if is_private else is_in_tile
-            )
+        for self._slot, ((known, is_in_tile), total) in enumerate(zip(slots, sums)):
+            for _ in [None] if is_private else self._when(is_in_tile, known):
+                total = total if is_private else total + self._load(target, known)
+                self._cells[target.buffer].store(self.value(self._place(target), known), total)
 
     def _clamped(self, start: Value, offset: int, axis: Counter, counters: Counters) -> Vector:
         """A slot outside the tile computes with the last row or column, for nobody."""
@@ -243,7 +242,7 @@ class _Thread:
                 )
                 for n, (i, j) in enumerate(layout.corners):
                     part = slice(n * each, n * each + each)
-                    sums[part] = unit.multiply(left[i], right[j], sums[part])
+                    sums[part] = unit.multiply(self._code, left[i], right[j], sums[part])
 
 
 def _along(corners: Sequence[Ints], axis: int) -> Iterable[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from mlir import ir
@@ -10,6 +11,7 @@ from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.kernel.values import Vector
 from tensormill.tensors import F16, F32
+from tensormill_codegen.targets.gpu.code import Code
 
 _U16 = np.dtype(np.uint16)
 
@@ -35,19 +37,10 @@ class MatrixUnit:
     total: Operand
     depth: int = 16
 
-    def multiply(self, left: list[Vector], right: list[Vector], sums: list[Vector]) -> list[Vector]:
-        code = sums[0].kb
-
-        def call(result: ir.Type, operands: list[ir.Value]) -> ir.Value:
-            return code.emit(
-                "llvm.call_intrinsic",
-                result,
-                operands,
-                intrin=ir.StringAttr.get(f"llvm.{self.intrinsic}"),
-                op_bundle_sizes=ir.DenseI32ArrayAttr.get([]),
-                operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(operands), 0]),
-            )
-
+    def multiply(
+        self, code: Code, left: list[Vector], right: list[Vector], sums: list[Vector]
+    ) -> list[Vector]:
+        call = partial(code.llvm_intrinsic, self.intrinsic)
         if self is MMA:
             halves = [*left, *right]
             pairs = [_packed(halves[n : n + 2]) for n in range(0, len(halves), 2)]

@@ -52,10 +52,9 @@ def translate(module: Any, gpu: Gpu, zig: Zig, name: str) -> Callable[[], Binary
         if gpu.api == "cuda"
         else f"rocdl{{chipset={gpu.chip} runtime=HIP {_BARE}}}"
     )
-    inside = (
-        f"convert-scf-to-cf,convert-gpu-to-{to},convert-vector-to-llvm,reconcile-unrealized-casts"
-    )
-    run_passes(module, f"gpu.module({inside})")
+    passes = "scf-to-cf", f"gpu-to-{to}", "vector-to-llvm"
+    inside = ",".join(f"convert-{name}" for name in passes)
+    run_passes(module, f"gpu.module({inside},reconcile-unrealized-casts)")
     (zig.folder / f"{name}.ll").write_text(
         str(llvm.translate_module_to_llvmir(module.body.operations[0].operation))
     )

@@ -116,3 +116,13 @@ class VulkanCode(Code):
         number = self._number("block_id", "y") * GRID_WIDTH + self._number("block_id", "x")
         for _ in self.when(number.bits_as(U32) < blocks):
             yield number
+
+    def barrier(self, with_global: bool) -> None:
+        block = ir.Attribute.parse("#spirv.scope<Workgroup>")
+        orders = "AcquireRelease|WorkgroupMemory" + "|UniformMemory" * with_global
+        attributes = {
+            "execution_scope": block,
+            "memory_scope": block,
+            "memory_semantics": ir.Attribute.parse(f"#spirv.memory_semantics<{orders}>"),
+        }
+        ir.Operation.create("spirv.ControlBarrier", attributes=attributes)

@@ -1,0 +1,190 @@
+"""GPUs for the tests: lavapipe, and a stand-in for the CUDA and HIP libraries over the lane model.
+
+So the product's own runtime is what loads and launches, through C calls.
+"""
+
+import bisect
+import ctypes
+import itertools
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from lane_model import Launch, functions_in
+from tensormill import targets
+from tensormill.runtime.gpu import engine, modules
+
+# One target for each matrix instruction.
+MODELLED = ["cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100"]
+
+
+def require_vulkan():
+    if not targets.device_for("vulkan"):
+        pytest.skip("there is no Vulkan device: install mesa-vulkan-drivers and libvulkan1")
+
+
+class StandIn:
+    """Its methods have the product's names for the calls. A fault of a kernel is in `faults`."""
+
+    def __init__(self, target, listing, faults):
+        self.chip, self.faults = target.partition(":")[2], faults
+        self.module, self.kernels = functions_in(listing)
+        self.memories, self.handles, self.depth, self.numbers = {}, {}, 0, itertools.count(1)
+
+    def library(self):
+        def exported(key, arguments):
+            def call(*given):
+                try:
+                    assert self.depth or key in WITHOUT_CONTEXT, f"{key} has no context"
+                    getattr(self, key)(*given)
+                except Exception as fault:
+                    self.faults.append(fault)
+                    return 1
+                return 0
+
+            kinds = [ctypes.c_void_p if x is ctypes.c_char_p else x for x in arguments]
+            return Exported(ctypes.CFUNCTYPE(ctypes.c_int, *kinds)(call))
+
+        calls = modules.CALLS.items()
+        return SimpleNamespace(
+            **{name: exported(key, row[2]) for key, row in calls for name in row[:2]}
+        )
+
+    def new(self, out, thing=None):
+        out[0] = next(self.numbers)
+        self.handles[out[0]] = thing
+
+    def init(self, flags):
+        assert flags == 0
+
+    def version(self, out):
+        out[0] = 12000
+
+    def count(self, out):
+        out[0] = 1
+
+    def device(self, out, ordinal):
+        out[0] = ordinal
+
+    def name(self, out, length, device):
+        ctypes.memmove(out, b"lane model\0", 11)
+
+    def attribute(self, out, which, device):
+        out[0] = int(self.chip[{75: 3, 76: 4}[which]])
+
+    def properties(self, out, device):
+        ctypes.memmove(out + 400, text := f"{self.chip}:sramecc+:xnack-".encode(), len(text))
+
+    def retain(self, out, device):
+        self.new(out)
+
+    def push(self, context):
+        self.depth += context in self.handles
+
+    def pop(self, out):
+        self.depth -= 1
+
+    def wait(self):
+        """Each launch has ended already."""
+
+    def allocate(self, out, size):
+        assert size > 0
+        memory = np.full(size, 0xFF, np.uint8)
+        self.memories[memory.ctypes.data], out[0] = memory, memory.ctypes.data
+
+    def free(self, address):
+        del self.memories[address]
+
+    def room(self, address):
+        starts = sorted(self.memories)
+        start = starts[bisect.bisect(starts, address) - 1]
+        assert 0 <= address - start < self.memories[start].size, "an address is not allocated"
+        return start + self.memories[start].size - address
+
+    def write(self, to, source, size):
+        assert size <= self.room(to)
+        ctypes.memmove(to, source, size)
+
+    def read(self, to, source, size):
+        assert size <= self.room(source)
+        ctypes.memmove(to, source, size)
+
+    def load(self, out, image):
+        assert ctypes.string_at(image, 4) in (b"\x7fELF", b"//\n/")
+        self.new(out)
+
+    def function(self, out, module, name):
+        self.new(out, self.kernels[ctypes.string_at(name).decode()])
+
+    def launch(self, function, blocks, y, z, threads, high, deep, shared, stream, pointers, extra):
+        assert (y, z, high, deep, shared) == (1, 1, 1, 1, 0) and not extra
+
+        def addresses(count):
+            return [ctypes.c_void_p.from_address(pointers[n]).value for n in range(count)]
+
+        Launch(self.handles[function], blocks, threads, addresses, self.room)
+
+    def event(self, out, flags):
+        self.new(out)
+
+    def record(self, event, stream):
+        self.handles[event] = time.perf_counter()
+
+    def elapsed(self, out, start, end):
+        out[0] = (self.handles[end] - self.handles[start]) * 1000
+
+    def forget(self, handle):
+        del self.handles[handle]
+
+    unload = forget
+
+
+WITHOUT_CONTEXT = [
+    "init",
+    "version",
+    "count",
+    "device",
+    "name",
+    "attribute",
+    "properties",
+    "retain",
+    "push",
+]
+
+
+class Exported:
+    """A callback that is called as a library's function is, by the types that it is given."""
+
+    def __init__(self, callback):
+        self.callback = callback
+
+    def __call__(self, *arguments):
+        address = ctypes.cast(self.callback, ctypes.c_void_p).value
+        return ctypes.CFUNCTYPE(self.restype, *self.argtypes)(address)(*arguments)
+
+
+def use(target, monkeypatch):
+    """Make the target's bundles run in this process. Gives the stand-ins, as they are made."""
+    made, faults, start = [], [], engine.GpuEngine.__init__
+    if target == "vulkan":
+        require_vulkan()
+    if not target.startswith(("cuda", "rocm")):
+        return made
+
+    def with_stand_in(self, bundle, threads):
+        made.append(StandIn(target, bundle.read("stages/kernels.mlir").decode(), faults))
+        start(self, bundle, threads)
+
+    def call(self, *arguments, real=modules._Modules._call):
+        try:
+            real(self, *arguments)
+        finally:
+            if faults:
+                raise faults.pop()
+
+    monkeypatch.setattr(engine.GpuEngine, "__init__", with_stand_in)
+    monkeypatch.setattr(modules._Modules, "_library", lambda self: made[-1].library())
+    monkeypatch.setattr(modules._Modules, "_call", call)
+    return made

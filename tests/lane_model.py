@@ -1,0 +1,239 @@
+"""A model of a GPU, lane by lane. It runs the `gpu` dialect that becomes PTX or AMD code.
+
+It fails on an access out of bounds, and on a race in shared memory. What it cannot check is LLVM's
+translation, and the chip.
+"""
+
+import ctypes
+import operator
+from itertools import chain
+
+import numpy as np
+from mlir import ir
+
+TYPES = {"i1": bool, "index": np.int64} | {f"i{n}": f"u{n // 8}" for n in (8, 16, 32, 64)}
+TYPES |= {f"f{n}": f"f{n // 8}" for n in (16, 32, 64)}
+NOBODY, SEVERAL = -1, -2
+
+
+def mma(lane, i):
+    """PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type"."""
+    group, place = lane >> 2, lane % 4
+    a = group + (0 if i < 2 or 4 <= i < 6 else 8), place * 2 + (i & 1) + (8 if i >= 4 else 0)
+    b = place * 2 + (i & 1) + (8 if i >= 2 else 0), group
+    return a, b, (group + (8 if i >= 2 else 0), place * 2 + (i & 1))
+
+
+def mfma(lane, item):
+    """CDNA ISA, "General input layout" and "General output layout", for 16x16x16 in one block."""
+    outer, k = lane % 16, 4 * (lane // 16) + item
+    return (outer, k), (k, outer), (4 * (lane // 16) + item, lane % 16)
+
+
+def wmma(lane, item):
+    """RDNA 3 ISA, "Wave Matrix Multiply Accumulate", in wave32. Lanes 16 to 31 repeat A and B."""
+    return (lane % 16, item), (item, lane % 16), (2 * item + lane // 16, lane % 16)
+
+
+# The layout, the lanes, and the columns. There are 16 rows, and the depth is 16.
+UNITS = {
+    "llvm.nvvm.mma.m16n8k16.row.col.f32.f32": (mma, 32, 8),
+    "llvm.amdgcn.mfma.f32.16x16x16f16": (mfma, 64, 16),
+    "llvm.amdgcn.wmma.f32.16x16x16.f16": (wmma, 32, 16),
+}
+
+
+def multiply(name, operands):
+    layout, width, columns = UNITS[name]
+    if layout is mma:
+        operands = [[*chain(*operands[:4])], [*chain(*operands[4:6])], operands[6:]]
+    warps, lane = len(operands[0][0]) // width, np.arange(width)
+    a, b, c = (np.zeros((warps, 16, n), np.float32) for n in (16, columns, columns))
+    for which, matrix in enumerate((a, b, c)):
+        places = [layout(lane, item)[which] for item in range(len(operands[which]))]
+        for place, values in zip(places, operands[which]):
+            matrix[:, *place] = values.reshape(warps, width)
+        for place, values in zip(places, operands[which]):
+            np.testing.assert_array_equal(matrix[:, *place].ravel(), values, "lanes disagree")
+    d = a @ b + c
+    return [d[:, *layout(lane, item)[2]].ravel() for item in range(len(operands[2]))]
+
+
+def signed(x):
+    return x.view(f"i{x.itemsize}") if x.dtype != bool else -x.astype(np.int8)
+
+
+def with_sign(function):
+    return lambda *xs: function(*map(signed, xs))
+
+
+def quotient(a, b):
+    return (a - np.fmod(a, b)) // b
+
+
+ORDER = operator.lt, operator.le, operator.gt, operator.ge
+INTEGER_TESTS = [operator.eq, operator.ne, *map(with_sign, ORDER), *ORDER]
+FLOAT_TESTS = {1: operator.eq, 2: operator.gt, 3: operator.ge, 4: operator.lt, 5: operator.le}
+OPS = {
+    **dict.fromkeys(["extui", "trunci", "extf", "truncf", "uitofp", "fptoui"], lambda x: x),
+    **dict.fromkeys(["extsi", "sitofp", "index_cast"], signed),
+    **{f"{name}{kind}": getattr(operator, name) for name in ("add", "sub", "mul") for kind in "if"},
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "select": np.where,
+    "shli": np.left_shift,
+    "shrui": np.right_shift,
+    "shrsi": with_sign(np.right_shift),
+    "divui": np.floor_divide,
+    "remui": np.remainder,
+    "divf": np.divide,
+    "negf": np.negative,
+    "divsi": with_sign(quotient),
+    "remsi": with_sign(np.fmod),
+    "fabs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "roundeven": np.rint,
+    "fptosi": lambda x: x.astype(np.int64),
+    "fma": lambda a, b, c: a.astype(np.float64) * b + c,
+}
+
+
+class Memory:
+    """`rows` has a row for each owner: the device, a block or a thread."""
+
+    def __init__(self, rows, owners, thread=None):
+        self.rows, self.owners, self.thread = rows, owners, thread
+        self.barrier()
+
+    def barrier(self):
+        if self.thread is not None:
+            self.reader, self.writer = np.full((2, *self.rows.shape), NOBODY)
+
+    def touch(self, index, active, writes):
+        key = self.owners[active], index[active]
+        assert ((key[1] >= 0) & (key[1] < self.rows.shape[1])).all(), "an access is out of bounds"
+        if self.thread is not None:
+            thread = self.thread[active]
+            for others in [self.writer, self.reader][: 1 + writes]:
+                assert ((others[key] == NOBODY) | (others[key] == thread)).all(), "a race"
+            marks = self.writer if writes else self.reader
+            marks[key] = np.where(
+                np.isin(marks[key], NOBODY) | (marks[key] == thread), thread, SEVERAL
+            )
+            clash = marks[key] != thread
+            marks[key[0][clash], key[1][clash]] = SEVERAL
+        return key
+
+
+class Launch:
+    """All threads of all blocks go in step, as the elements of arrays."""
+
+    def __init__(self, function, blocks, threads, addresses, room):
+        self.block, self.thread = np.divmod(np.arange(blocks * threads), threads)
+        self.values, self.shared, self.blocks = {}, {}, blocks
+        body = function.regions[0].blocks[0]
+        assert list(function.attributes["known_block_size"]) == [threads, 1, 1]
+        for argument, address in zip(body.arguments, addresses(len(body.arguments))):
+            dtype, length = np.dtype(TYPES[str(argument.type.element_type)]), argument.type.shape[0]
+            assert address % dtype.itemsize == 0
+            size = min(length * dtype.itemsize, room(address))
+            flat = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+            self.values[argument] = Memory(flat.view(dtype)[None], 0 * self.block)
+        with np.errstate(all="ignore"):
+            self.run(body, np.ones(len(self.block), bool))
+
+    def run(self, block, active):
+        for op in block.operations:
+            op = op.operation
+            given = [self.values[operand] for operand in op.operands]
+            if op.name in ("scf.yield", "gpu.return"):
+                return given
+            self.values.update(zip(op.results, self.apply(op, given, active)))
+        raise AssertionError("a block has no end")
+
+    def fresh(self, op, owners):
+        dtype = np.dtype(TYPES[str(op.result.type.element_type)])
+        junk = np.full((owners, op.result.type.shape[0] * dtype.itemsize), 0xFF, np.uint8)
+        return junk.view(dtype)
+
+    def apply(self, op, given, active):
+        def attribute(name):
+            return op.attributes[name]
+
+        match op.name:
+            case "scf.for":
+                low, high, step = (int(x[0]) for x in given[:3])
+                body, carried = op.regions[0].blocks[0], given[3:]
+                for number in range(low, high, step):
+                    self.values.update(zip(body.arguments, [0 * self.block + number, *carried]))
+                    carried = self.run(body, active)
+                return carried
+            case "scf.if":
+                assert not op.results
+                for region, taken in zip(op.regions, (active & given[0], active & ~given[0])):
+                    if region.blocks and taken.any():
+                        self.run(region.blocks[0], taken)
+                return []
+            case "gpu.barrier":
+                assert active.all(), "a barrier is in a branch"
+                for memory in self.shared.values():
+                    memory.barrier()
+                return []
+            case "gpu.thread_id" | "gpu.block_id":
+                return [self.thread if "thread" in op.name else self.block]
+            case "memref.alloca":
+                return [Memory(self.fresh(op, len(self.block)), np.arange(len(self.block)))]
+            case "memref.get_global":
+                memory = Memory(self.fresh(op, self.blocks), self.block, self.thread)
+                return [self.shared.setdefault(str(attribute("name")), memory)]
+            case "memref.load":
+                found = np.zeros(len(active), given[0].rows.dtype)
+                found[active] = given[0].rows[given[0].touch(given[1], active, False)]
+                return [found]
+            case "memref.store":
+                given[1].rows[given[1].touch(given[2], active, True)] = given[0][active]
+                return []
+            case "vector.from_elements":
+                return [given]
+            case "vector.broadcast":
+                return [given * op.result.type.shape[0]]
+            case "vector.extract" | "llvm.extractvalue":
+                return [
+                    given[0][attribute("static_position" if "vector" in op.name else "position")[0]]
+                ]
+            case "llvm.call_intrinsic" if attribute("intrin").value not in UNITS:
+                return [OPS[attribute("intrin").value.split(".")[1]](*given).astype(given[0].dtype)]
+            case "llvm.call_intrinsic":
+                assert active.all(), "only a part of a warp multiplies"
+                return [multiply(attribute("intrin").value, given)]
+            case "arith.cmpi":
+                return [INTEGER_TESTS[attribute("predicate").value](*given)]
+            case "arith.cmpf":
+                return [FLOAT_TESTS[attribute("predicate").value](*given)]
+            case "arith.constant" if isinstance(op.result.type, ir.VectorType):
+                dtype, dense = TYPES[str(op.result.type.element_type)], attribute("value")
+                numbers = [dense.get_splat_value().value] * len(dense) if dense.is_splat else dense
+                return [[np.full(len(active), number, dtype) for number in numbers]]
+        dtype = np.dtype(TYPES[str(op.result.type)])
+        if op.name == "arith.constant":
+            return [np.full(len(active), np.array(attribute("value").value).astype(dtype))]
+        if op.name == "arith.bitcast":
+            return [given[0].view(dtype)]
+        return [OPS[op.name.partition(".")[2]](*given).astype(dtype)]
+
+
+def functions_in(listing):
+    """The modules, which must be kept, and their kernels by name."""
+    context, found = ir.Context(), {}
+    module = ir.Module.parse(listing, context)
+
+    def note(op):
+        if op.name == "gpu.func":
+            found[op.attributes["sym_name"].value] = op
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(note)
+    return module, found

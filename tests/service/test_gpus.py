@@ -1,0 +1,73 @@
+"""A Vulkan worker, users' kernels and tuning, through a service."""
+
+import kernels as examples
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+import architectures
+import custom_operator
+import gpus
+from processes import eventually
+from support import Net, assert_close, verdicts
+from tensormill import Error, tile
+from tensormill.sources import _from_hub
+
+
+@pytest.fixture(scope="module")
+def client(service):
+    gpus.require_vulkan()
+    eventually(lambda: any(x["workers"] for x in service.client.targets() if x["name"] == "vulkan"))
+    return service.client
+
+
+def downloaded(name):
+    try:
+        return _from_hub(f"hf://{name}")[0]
+    except Error as error:
+        pytest.skip(f"the test needs a model from Hugging Face: {error}")
+
+
+def resnet18():
+    module, x = architectures.seeded("resnet18")
+    module.load_state_dict(load_file(downloaded("timm/resnet18.a1_in1k/model.safetensors")))
+    return {"model": module, "example_inputs": x}
+
+
+def minilm():
+    path = downloaded("Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+    return {"model": path, "shapes": {"input_ids": (1, 40)}}
+
+
+@pytest.mark.parametrize("make", [resnet18, minilm])
+def test_a_real_model_matches_onnx_runtime_on_a_vulkan_worker(client, make):
+    build = client.submit(**make(), target="vulkan", race=False).wait(600)
+    report = build.report
+    assert set(verdicts(build)) == {"passed"} and report["outputs"][0]["sqnr_db"] > 90
+    assert report["ran_on"] == ("emulator" if "llvmpipe" in report["device"] else "hardware")
+
+
+def test_a_kernel_runs_alone_and_as_an_operator(client):
+    x = np.random.default_rng(0).standard_normal((3, 8), np.float32)
+    kernels = {"example::Halves": custom_operator.scaled_halves}
+    job = client.submit(custom_operator.model(), "vulkan", inputs={"x": x}, kernels=kernels)
+    assert verdicts(job.wait(120))[1:] == ["passed"] * 2
+    assert_close(job.run({"x": x})["y"], custom_operator.expected(x))
+    job = client.submit(examples.vector_add.trace(x[0], x[1]))
+    job.wait(120)
+    assert_close(job.run({"x": x[0], "y": x[1]})["output"], x[0] + x[1])
+
+
+def test_a_workers_tuning_is_kept_for_later_jobs(client):
+    net = Net()
+    net.op("MatMul", net.random(256, 256), net.normal(256, 256))
+    job = client.submit(net.model())
+    ((key, default),) = job.wait(120).report["choices"].items()
+    tuned = job.rerun(choices={key: "rows=1 vectors=1"}, tune=0.1).wait(120).report
+    assert tuned["choices"] == {key: default} and "improved 1 of 1" in tuned["notes"][-1]
+    traced = examples.fused_matmul.trace(
+        *[tile.Tensor((256, 256))] * 2, tile.Tensor([256]), rows=tile.tune(1, 32)
+    )
+    for options, choice in ({}, 1), ({"tune": 1}, 32), ({}, 32), ({"records": False}, 1):
+        report = client.submit(traced, **options).wait(120).report
+        assert [*report["choices"].values()] == [f"rows={choice}"]
