@@ -66,7 +66,8 @@ def race(folder: Path) -> None:
             "theirs": partial(run_in_torch, module.to(device, dtype), x, device, dtype),
         }
         ours, theirs = timing.race(engines, 7).values()
-        times = f"{median(ours) * 1e3:.2f} | {median(theirs) * 1e3:.2f} | {timing.speedup(ours, theirs):.2f}"
+        figures = median(ours) * 1e3, median(theirs) * 1e3, timing.speedup(ours, theirs)
+        times = " | ".join(f"{x:.2f}" for x in figures)
         print(f"| {path.stem} | {model._device.name} ({model._device.ran_on}) | {times} |")
 
 

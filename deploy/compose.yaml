@@ -29,7 +29,7 @@ services:
       - --stage=frontend=frontend:8480
       - --stage=optimizer=optimizer:8480
       - --stage=quantizer=quantizer:8480
-      - --stage=codegen:cpu=codegen-cpu:8480
+      - --stage=codegen=codegen:8480
     environment:
       <<: *s3-keys
       AWS_ENDPOINT_URL: http://s3:8333
@@ -61,9 +61,9 @@ services:
     <<: *stage
     command: [stage, quantizer, --listen=0.0.0.0:8480]
 
-  codegen-cpu:
+  codegen:
     <<: *stage
-    command: [stage, "codegen:cpu", --listen=0.0.0.0:8480]
+    command: [stage, codegen, --listen=0.0.0.0:8480]
 
   worker:
     <<: *tensormill

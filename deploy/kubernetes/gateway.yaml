@@ -29,7 +29,7 @@ spec:
             - --stage=frontend=tensormill-frontend:8480
             - --stage=optimizer=tensormill-optimizer:8480
             - --stage=quantizer=tensormill-quantizer:8480
-            - --stage=codegen:cpu=tensormill-codegen-cpu:8480
+            - --stage=codegen=tensormill-codegen:8480
           envFrom:
             - secretRef: { name: tensormill-stores }
             - secretRef: { name: tensormill-stages }

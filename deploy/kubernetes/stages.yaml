@@ -129,22 +129,22 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: tensormill-codegen-cpu
+  name: tensormill-codegen
 spec:
   replicas: 1
   selector:
-    matchLabels: { app: tensormill, component: codegen-cpu }
+    matchLabels: { app: tensormill, component: codegen }
   template:
     metadata:
-      labels: { app: tensormill, component: codegen-cpu, role: stage }
+      labels: { app: tensormill, component: codegen, role: stage }
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: { runAsNonRoot: true }
       containers:
-        - name: codegen-cpu
+        - name: codegen
           image: tensormill:0.1.0
-          args: [stage, "codegen:cpu", "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
+          args: [stage, codegen, "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
           envFrom:
             - secretRef: { name: tensormill-stages }
           readinessProbe:
@@ -161,10 +161,10 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: tensormill-codegen-cpu
+  name: tensormill-codegen
 spec:
   clusterIP: None
-  selector: { app: tensormill, component: codegen-cpu }
+  selector: { app: tensormill, component: codegen }
   ports:
     - { name: grpc, port: 8480 }
 ---

@@ -15,8 +15,10 @@ from tensormill.sources import _from_hub
 
 
 @pytest.fixture(scope="module")
-def client(service):
+def client(module_cluster, stages, new_stores):
     gpus.require_vulkan()
+    servers = stages | {"codegen:vulkan": module_cluster.stage("codegen:vulkan")}
+    service = module_cluster.gateway(stages=servers, environment=new_stores()).ready()
     eventually(lambda: any(x["workers"] for x in service.client.targets() if x["name"] == "vulkan"))
     return service.client
 

@@ -126,9 +126,9 @@ class Tokens:
                 "the token is unknown or has been revoked",
                 "have one made with `tensormill tokens create`",
             )
-        if (Role.USER if found[0].role == Role.AUTHOR else found[0].role) != role:
+        if (held := Role.USER if found[0].role == Role.AUTHOR else found[0].role) != role:
             raise Forbidden(
-                f"this needs a {role}'s token, not {'an' if found[0].role == Role.AUTHOR else 'a'} {found[0].role}'s",
+                f"this needs a {role}'s token, not a {held}'s",
                 f"have one made with `tensormill tokens create --role {role}`",
             )
         return found[0]
