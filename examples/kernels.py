@@ -32,6 +32,7 @@ def fused_matmul(
 ) -> Tile:
     """`relu(a @ b + bias)`, summed in float32."""
     (height, length), width = a.shape, b.shape[1]
+    assert (b.shape[0], bias.shape) == (length, (width,))
     out = tile.output((height, width), "f32")
     i, j = tile.grid(tile.ceil_div(height, rows), tile.ceil_div(width, columns))
     total = tile.fragment((rows, columns), "f32")
@@ -74,6 +75,7 @@ def attention(q: Tile, k: Tile, v: Tile, size: int = 16) -> Tile:
 @tile.kernel
 def scheduled_matmul(a: Tile, b: Tile) -> Tile:
     """The loop-level form: what to compute, and then in what loops."""
+    assert a.shape[1] == b.shape[0]
     i, j, k = tile.Axis(a.shape[0], "i"), tile.Axis(b.shape[1], "j"), tile.Axis(b.shape[0], "k")
     schedule = tile.Schedule((i, j), a[i, k] * b[k, j], reduce=[k])
     (i_outer, i_inner), (j_outer, j_inner) = schedule.split(i, 8), schedule.split(j, 16)

@@ -86,6 +86,12 @@ class StandIn:
     def pop(self, out):
         self.depth -= 1
 
+    def current(self, out):
+        out[0] = -1  # some other device
+
+    def select(self, device):
+        self.depth = int(device == 0)
+
     def wait(self):
         """Each launch has ended already."""
 
@@ -150,6 +156,8 @@ WITHOUT_CONTEXT = [
     "attribute",
     "properties",
     "retain",
+    "current",
+    "select",
     "push",
 ]
 

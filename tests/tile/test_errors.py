@@ -52,7 +52,7 @@ def leaving_a_slice(x, h):
 
 def racing(x, h):
     s = tile.shared(x)
-    s[...] = s.T  # read at one position while it is written at another
+    s[...] = s.T  # may read an element that another is writing
 
 
 def using_a_stale_value(x, h):
@@ -79,9 +79,48 @@ def carrying_a_python_number(x, h):
 
 def carrying_a_tile(x, h):
     total = x * 1
-    for _ in tile.loop(3):  # changes the Python variable 'total'
-        total = total + x
+    for _ in tile.loop(3):
+        total = total + x  # is used after the round of a loop
     return total
+
+
+def swapping_buffers(x, h):
+    a, b = tile.shared(x), tile.shared(x)
+    for _ in tile.loop(3):  # changes a Python value
+        b[...] = a * 2
+        a, b = b, a
+
+
+def counting_in_python(x, h):
+    s = tile.shared(x)
+    for n, k in enumerate(tile.loop(8)):  # changes a Python value
+        s[k] = x[n]
+
+
+def keeping_the_last_row(x, h):
+    s, last = tile.shared(x), x[0]
+    for k in tile.loop(8):
+        s[k] = x[k] - last  # is used after the round of a loop
+        last = x[k]
+
+
+def swapping_elements(x, h):
+    s = tile.shared(x[0])
+    s[0], s[3] = s[3], s[0]  # has been written since
+
+
+def adding_at_repeated_indices(x, h):
+    s = tile.shared(x[0])
+    s[tile.arange(8) % 3] += 1  # may read an element that another is writing
+
+
+def a_huge_factor(x, h):
+    wide = x.tile((0, 0), (8, 2**26))
+    tile.gemm(wide, wide.T, tile.fragment((8, 8)))  # a factor has over
+
+
+def forgetting_an_output(x, h):
+    return tile.output(3, "f32")  # nothing is written to this output
 
 
 def branching(x, h):
@@ -172,8 +211,8 @@ def test_overflowing_a_memory_is_refused_at_its_line(function, size):
 def test_leaving_a_loop_or_returning_no_output_is_refused():
     def leaving(x):
         for _ in tile.loop(2):
-            return tile.output(1, "f32")
-        return None
+            break
+        return x
 
     for function, words in (
         (leaving, "left early"),
@@ -201,7 +240,9 @@ def test_the_text_reads_back_as_it_was_written():
         ("stages = 2", "stages = 99", "stages is 99"),
         ("version = 1", "version = 2", "upgrade tensormill"),
         ("})", "}", "cannot be read"),
+        ("tuned = []", "tuned = " + "[" * 100_000, "nested too deeply"),
     ],
+    ids=lambda x: x[:20],
 )
 def test_the_server_checks_an_edited_kernel(old, new, words):
     assert old in TEXT

@@ -67,7 +67,13 @@ def test_halves_are_multiplied_in_float32_with_tiles_of_any_size(check):
 
 def test_indexing_is_numpys_and_an_input_is_zero_past_its_edges(check):
     def parts(x, rows, arange):
-        return [x[::-2, 1:4].T, x[-1, None, :, 0], x[rows[:, None], arange(3), 0], x[1:, rows % 6]]
+        return [
+            x[::-2, 1:4].T,
+            x[-1, None, :, 0],
+            x[rows[:, None], arange(3), 0],
+            x[1:, rows % 6],
+            x.T.reshape(-1, 10),
+        ]
 
     @tile.kernel
     def kernel(x, rows):
@@ -91,16 +97,24 @@ def test_reductions_along_each_axis_and_integer_arithmetic(check):
             tile.max(x, 1, keepdims=True),
             tile.min(x),
             n // 7,
-            n % 7 - (n >> 1),
+            n % 100 - (n >> 1),
         ]
-        found.append(tile.sum(tile.sum(tile.shared(x[0]))))
+        found += tile.sum(tile.shared(x[0]), None), tile.sum(abs(n[1:]))
         outs = [tile.output(each.shape, each.dtype) for each in found]
         for each, out in zip(found, outs):
             tile.copy(each, out)
         return outs
 
     x, n = normal(3, 5, 300), np.arange(-128, 128, dtype=np.int8)
-    expected = x.sum(0), x.max(1, keepdims=True), x.min(-1), n // 7, n % 7 - (n >> 1), x[0].sum()
+    expected = (
+        x.sum(0),
+        x.max(1, keepdims=True),
+        x.min(-1),
+        n // 7,
+        n % 100 - (n >> 1),
+        x[0].sum(),
+        np.abs(n[1:]).sum(dtype=np.int32),
+    )
     check(kernel, (x, n), *expected, tolerance=1e-4)
 
 
@@ -109,6 +123,8 @@ def test_bytes_are_summed_exactly_and_what_no_block_writes_is_zero(check):
     def kernel(a, b):
         out, total = tile.output((100, 90), "int32"), tile.shared((9, 70), "int32", 5)
         tile.gemm(a, b, total)
+        odd = total[:, 1::2]
+        odd |= 1
         out[:9, 20:] = total
         out[20:] = tile.arange(90)
         out[99, 89] = -1
@@ -118,6 +134,7 @@ def test_bytes_are_summed_exactly_and_what_no_block_writes_is_zero(check):
     expected = np.zeros((100, 90), np.int32)
     expected[:9, 20:], expected[20:] = a.astype(int) @ b + 5, np.arange(90)
     expected[99, 89] = -1
+    expected[:9, 21::2] |= 1
     check(kernel, (a, b), expected)
 
 

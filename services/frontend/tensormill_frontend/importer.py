@@ -36,7 +36,7 @@ _UNKNOWN = object()
 # How a converter trips over operands or attributes of the wrong rank, length or kind.
 _MALFORMED = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
 _AGAIN = "check the input shapes; if they are right, export the model again"
-_SUPPLY = "An ONNX function can stand in for it, with --functions"
+_SUPPLY = "An ONNX function can stand in for it, with --functions, or a kernel, with --kernels"
 
 
 @dataclass(frozen=True)

@@ -29,17 +29,19 @@ from tensormill.tile.values import Tile
 exp, log, sqrt, erf = map(_function, (_top.Exp, _top.Log, _top.Sqrt, _top.Erf))
 sin, cos, tanh, sigmoid = map(_function, (_top.Sin, _top.Cos, _top.Tanh, _top.Sigmoid))
 floor, ceil, round, gelu = map(_function, (_top.Floor, _top.Ceil, _top.Round, _top.Gelu))
+abs, rsqrt = map(_function, (_top.Abs, lambda x: 1 / _top.Sqrt(x)))
+_Axes = int | tuple[int, ...] | None
 
 
-def sum(x: Tile, axis: int = -1, keepdims: bool = False) -> Tile:
+def sum(x: Tile, axis: _Axes = -1, keepdims: bool = False) -> Tile:
     return _reduce(x, "add", axis, keepdims)
 
 
-def max(x: Tile, axis: int = -1, keepdims: bool = False) -> Tile:
+def max(x: Tile, axis: _Axes = -1, keepdims: bool = False) -> Tile:
     return _reduce(x, "max", axis, keepdims)
 
 
-def min(x: Tile, axis: int = -1, keepdims: bool = False) -> Tile:
+def min(x: Tile, axis: _Axes = -1, keepdims: bool = False) -> Tile:
     return _reduce(x, "min", axis, keepdims)
 
 
@@ -51,6 +53,7 @@ __all__ = [
     "Tensor",
     "Tile",
     "Traced",
+    "abs",
     "arange",
     "ceil",
     "ceil_div",
@@ -72,6 +75,7 @@ __all__ = [
     "minimum",
     "output",
     "round",
+    "rsqrt",
     "save",
     "shared",
     "sigmoid",

@@ -1,7 +1,7 @@
 """Puts kernels in the place of ONNX operators."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -12,7 +12,7 @@ from tensormill.errors import InputError
 from tensormill.files import PathLike, output_file
 from tensormill.sources import model_files
 from tensormill.specs import input_arrays, shape_lists
-from tensormill.tensors import Ints
+from tensormill.tensors import Ints, quoted
 from tensormill.tile.kernels import Kernel, Tensor, Traced, setting_text
 from tensormill.tile.printing import to_text
 
@@ -93,10 +93,23 @@ def for_model(model: object, options: Mapping[str, Any]) -> bytes:
                 model = onnx.ModelProto.FromString(model_files(model)[0].read_bytes())
             except DecodeError:
                 model = None  # the import stage says what is wrong with the file
-        for shapes in _signatures(options) if isinstance(model, onnx.ModelProto) else ():
-            assert isinstance(model, onnx.ModelProto)
-            texts += _trace_nodes(_outline(model, shapes), untraced)
+        if isinstance(model, onnx.ModelProto):
+            bodies = model.graph.node, *(each.node for each in model.functions)
+            present = {operator(node) for body in bodies for node in _nodes(body)}
+            if unused := untraced.keys() - present:
+                raise InputError(
+                    f"the model has no operator {min(unused)!r}",
+                    f"it has {quoted(sorted(present))}",
+                )
+            for shapes in _signatures(options):
+                texts += _trace_nodes(_outline(model, shapes), untraced)
     return "".join(dict.fromkeys(texts)).encode()
+
+
+def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        yield from _nodes(inner for attribute in node.attribute for inner in attribute.g.node)
 
 
 def _signatures(options: Mapping[str, Any]) -> Iterator[dict[str, Ints]]:

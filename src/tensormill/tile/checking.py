@@ -23,6 +23,7 @@ from tensormill.tile.program import (
     Store,
     counters_in,
     counts,
+    leaves,
     reads,
 )
 
@@ -57,6 +58,8 @@ def check(program: Program) -> None:
         raise _refuse(where, f"the grid has {program.blocks} blocks", "give each block more work")
     for buffer in *program.inputs, *program.outputs, *program.locals:
         _check_size(buffer)
+    for buffer in set(program.outputs) - {each.target.buffer for each in leaves(program.body)}:
+        raise _refuse(buffer.where, "nothing is written to this output", "copy the result to it")
     if _check_body(program.body, set(program.grid), 0) > MAX_OPS:
         raise _refuse(where, f"the kernel has over {MAX_OPS} ops", "unroll less")
 
@@ -96,7 +99,7 @@ def check_statement(statement: Store | Gemm, known: set[Counter]) -> None:
         raise _refuse(
             where,
             "a value is used outside the loop or the schedule that made it",
-            "store it in a fragment that is made before the loop",
+            "give the schedule each axis, or keep the value in a fragment",
         )
     if math.prod(counts(domain)) > MAX_TILE_ELEMENTS:
         raise _refuse(where, f"the tile has over {MAX_TILE_ELEMENTS} elements", "use a grid")
@@ -117,8 +120,8 @@ def check_statement(statement: Store | Gemm, known: set[Counter]) -> None:
     if _races(statement):
         raise _refuse(
             where,
-            "a buffer is read at one position while it is written at another",
-            "copy it to another buffer first",
+            "a position may read an element that another is writing",
+            "copy it to another buffer first. For a histogram, compare with tile.arange and sum",
         )
 
 
@@ -152,6 +155,8 @@ def _check_gemm(gemm: Gemm) -> None:
         is_whole and indices.are_positions(gemm.target.indices, gemm.domain)
     ):
         raise _refuse(gemm.where, "the accumulator is not a whole buffer", "give a fragment")
+    if max(counts(gemm.domain)) * gemm.depth.count > MAX_TILE_ELEMENTS:
+        raise _refuse(gemm.where, f"a factor has over {MAX_TILE_ELEMENTS} elements", "use a loop")
     if gemm.domain[1] in counters_in(gemm.left) or gemm.domain[0] in counters_in(gemm.right):
         raise _refuse(gemm.where, "the factors are not matrices", "trace the kernel again")
 
@@ -167,4 +172,5 @@ def _races(statement: Store | Gemm) -> bool:
         pairs = zip(map(indices.bounds, load.indices), map(indices.bounds, target.indices))
         return any(a[1] < b[0] or b[1] < a[0] for a, b in pairs)
 
-    return not all(is_apart(load) or indices.same(load, target) for load in own)
+    is_own = bool(own) and indices.are_distinct(target.indices, statement.domain)
+    return not all(is_apart(load) or (is_own and indices.same(load, target)) for load in own)

@@ -143,6 +143,48 @@ def dot(indices: Sequence[Value], strides: Sequence[int], offset: int = 0) -> Va
     return simplified(total + offset)
 
 
+def unravel(flat: Value, shape: Sequence[int]) -> list[Value]:
+    """Row-major. The first coordinate takes any excess, so that it is outside too."""
+    coordinates = []
+    for size in reversed(shape[1:]):
+        coordinates.append(simplified(top.Rem(flat, flat.lift(size))))
+        flat = simplified(flat / size)
+    return [flat, *reversed(coordinates)]
+
+
+def slope(root: Value, counter: Counter) -> int | None:
+    """How far the value moves for each step of the counter, if that is fixed."""
+    found: dict[Value, int | None] = {}
+    for x in post_order([root]):
+        slopes = [found[operand] for operand in x.operands]
+        a, b, *_ = *slopes, 0, 0
+        found[x] = None
+        if all(each == 0 for each in slopes):
+            found[x] = int(x is counter)
+        elif a is None or b is None:
+            continue
+        elif isinstance(x, top.Add | top.Sub):
+            found[x] = a + b if isinstance(x, top.Add) else a - b
+        elif isinstance(x, top.Mul) and (factor := only_value(x.x if b else x.y)):
+            found[x] = (a + b) * factor
+    return found[root]
+
+
+def are_distinct(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
+    """Whether it is certain that no two positions have the same indices."""
+    told_apart = {counter for counter in domain if counter.count == 1}
+    for value in values:
+        steps = {x: step for x in domain if x.count > 1 and (step := slope(value, x)) != 0}
+        span = 0
+        for counter in sorted(steps, key=lambda x: abs(steps[x] or 0)):
+            if (step := abs(steps[counter] or 0)) <= span:
+                break
+            span += step * (counter.count - 1)
+        else:
+            told_apart |= steps.keys()
+    return told_apart == set(domain)
+
+
 def is_position(value: Value, counter: Counter) -> bool:
     return value is counter or (counter.count == 1 and only_value(value) == 0)
 

@@ -18,7 +18,7 @@ from tensormill.tensors import Array
 from tensormill.tile import checking, indices, tracing
 from tensormill.tile.language import view_of
 from tensormill.tile.printing import to_text
-from tensormill.tile.program import INPUT, Buffer, KernelError, Load, Program
+from tensormill.tile.program import INPUT, OUTPUT, Buffer, KernelError, Load, Program
 from tensormill.tile.values import Tile, as_dtype, as_shape
 
 MAX_CANDIDATES = 64
@@ -36,7 +36,9 @@ class tune:
     """A setting with candidates for tuning to choose from. Until then, it is the first."""
 
     def __init__(self, first: Any, *others: Any) -> None:
-        self.candidates = first, *others
+        self.candidates = (
+            (*first,) if isinstance(first, list | range) and not others else (first, *others)
+        )
 
 
 @dataclass(frozen=True)
@@ -55,24 +57,25 @@ class Kernel:
         update_wrapper(self, function)
         self._function, self._signature = function, inspect.signature(function)
         self._where = tracing.here()
+        if any(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._signature.parameters.values()
+        ):
+            raise tracing.refuse("the kernel has *args or **kwargs", "name each parameter")
 
     def trace(self, *inputs: Any, **settings: Any) -> Traced:
         """For inputs with these shapes and types: arrays, or `tile.Tensor`s."""
         try:
             given = self._signature.bind(*inputs, **settings)
         except TypeError as error:
-            raise tracing.refuse(
-                f"{error}", "give the inputs in order, then settings by name"
+            raise KernelError(
+                f"{self._where}: {self._function.__name__} cannot take its arguments: {error}",
+                "it needs a parameter for each input, and for each setting or node's attribute",
             ) from None
         given.apply_defaults()
         names = tuple(given.arguments)[: len(inputs)]
-        if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in inputs) or any(
-            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._signature.parameters.values()
-        ):
-            raise tracing.refuse(
-                "an input is not an array, or the kernel has *args or **kwargs",
-                "name each parameter, and give numbers as keyword arguments",
-            )
+        for name, x in zip(names, inputs):
+            if not (hasattr(x, "shape") and hasattr(x, "dtype")):
+                raise tracing.refuse(f"the input {name!r} is not an array", "give settings by name")
         every = {name: x for name, x in given.arguments.items() if name not in names}
         tuned = {name: x.candidates for name, x in every.items() if isinstance(x, tune)}
         if (count := math.prod(map(len, tuned.values()))) > MAX_CANDIDATES:
@@ -91,9 +94,10 @@ class Kernel:
                 Buffer(INPUT, as_dtype(x.dtype), as_shape(x.shape), self._where) for x in given
             ]
             result = self._function(*map(view_of, inputs), **settings)
+            made = [x for x in trace.buffers if x.space == OUTPUT]
             results = result if isinstance(result, tuple | list) else [result]
             outputs = [_returned(x) for x in results]
-        if None in outputs or sorted(map(id, outputs)) != sorted(map(id, trace.outputs)):
+        if None in outputs or sorted(map(id, outputs)) != sorted(map(id, made)):
             raise KernelError(
                 f"{self._where}: the kernel does not return its outputs",
                 "return each tile.output once, whole",

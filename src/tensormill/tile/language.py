@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
-from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
-from tensormill.tensors import BOOL, Ints
+from tensormill.tensors import BOOL, I32, Ints
 from tensormill.tile import indices, tracing
+from tensormill.tile.printing import outline
 from tensormill.tile.program import (
     FRAGMENT,
     OUTPUT,
@@ -20,6 +20,7 @@ from tensormill.tile.program import (
     Gemm,
     KernelError,
     Load,
+    Loop,
     positions,
 )
 from tensormill.tile.tracing import refuse
@@ -31,6 +32,8 @@ _FAN_IN = 16
 
 
 def ceil_div(a: int, b: int) -> int:
+    if not (isinstance(a, Integral) and isinstance(b, Integral) and b > 0):
+        raise refuse(f"{a!r} cannot be cut into parts of {b!r}", "give Python integers, from 1 up")
     return -(-a // b)
 
 
@@ -39,6 +42,7 @@ def scalar(value: Value) -> Tile:
 
 
 def view_of(buffer: Buffer) -> Tile:
+    tracing.current().buffers.append(buffer)
     load = Load(buffer, positions(buffer.shape))
     return Tile(buffer.shape, load, tracing.snapshot(), [True] * len(buffer.shape))
 
@@ -55,8 +59,9 @@ def grid(*counts: int, threads: int = 128) -> Any:
 
 def output(shape: Any, dtype: Any) -> Tile:
     """A result for the kernel to return. What no block writes is zero."""
+    if len(tracing.current().scopes) > 1:
+        raise refuse("an output is made in a loop", "make it before the loop")
     buffer = Buffer(OUTPUT, as_dtype(dtype), as_shape(shape), tracing.here())
-    tracing.current().outputs.append(buffer)
     return view_of(buffer)
 
 
@@ -106,27 +111,42 @@ def gemm(left: Tile, right: Tile, accumulator: Tile) -> None:
 
 
 def loop(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
-    """`for k in tile.loop(n)`. The body is traced once, so only buffers carry state.
+    """`for k in tile.loop(n)`. The body is the same in every round, so only buffers carry state.
 
     With `stages` above 1, later rounds' copies from inputs to shared buffers start early.
     """
     trace, frame, where = tracing.current(), tracing.user_frame(), tracing.here()
-    (count,), (stages,) = as_shape([count]), as_shape([stages])
-    before, scope = dict(frame.f_locals), trace.open_loop(counter := Counter(count))
-    yield scalar(counter)
+    before, start, outside = dict(frame.f_locals), len(trace.scopes[-1].body), [*trace.buffers]
+
+    def refusal(what: str) -> KernelError:
+        advice = "keep it in a fragment, and write with [...] = or +=. Or loop with range"
+        return KernelError(f"{where}: the loop changes {what} from round to round", advice)
+
+    yield from rounds(count, stages, unroll)
     for name, new in dict(frame.f_locals).items():
-        if name in before and _builds_on(new, before[name]):
-            raise KernelError(
-                f"{where}: the loop changes the Python variable {name!r}, but is traced only once",
-                "keep the value in a fragment, and write to it with [...] = or +=",
-            )
-    trace.close_loop(scope, stages, bool(unroll), where)
+        if isinstance(old := before.get(name), Real) and (not isinstance(new, Real) or new != old):
+            raise refusal(f"the Python variable {name!r}")
+    if trace.is_checked and count > 1:
+        # A second tracing shows any other state that Python keeps.
+        body, end = trace.scopes[-1].body, len(trace.scopes[-1].body)
+        yield from rounds(count, stages, unroll)
+        loops = (scope.counter for scope in trace.scopes if scope.counter)
+        known: list[Buffer | Counter] = [*outside, *(trace.grid or ()), *loops]
+        if outline(body[start:end], known) != outline(body[end:], known):
+            raise refusal("a Python value")
+        del body[end:]
 
 
-def _builds_on(new: object, old: object) -> bool:
-    if isinstance(new, Tile) and isinstance(old, Tile):
-        return new is not old and old._broadcastable in post_order([new._broadcastable])
-    return isinstance(old, Real) and (isinstance(new, Tile) or (new is not old and new != old))
+def rounds(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
+    """As `loop`, with no checks."""
+    trace, (count, stages) = tracing.current(), as_shape([count, stages])
+    trace.scopes.append(scope := tracing.Scope(counter := Counter(count), tracing.here()))
+    yield scalar(counter)
+    trace.leave(scope)
+    if scope.body:
+        trace.scopes[-1].body.append(
+            Loop(counter, (*scope.body,), stages, bool(unroll), scope.where)
+        )
 
 
 def identity(combine: str, x: Tile) -> Tile:
@@ -135,11 +155,21 @@ def identity(combine: str, x: Tile) -> Tile:
     return lift(top.identity(combine, x.dtype), x.dtype)
 
 
-def reduce(x: Tile, combine: str, axis: int = -1, keepdims: bool = False) -> Tile:
-    rank = len(lift(x).shape)
-    if not -rank <= axis < rank:
-        raise refuse(f"{x!r} has no axis {axis}", "give one that it has")
-    axis %= rank
+def reduce(x: Tile, combine: str, axis: Any = -1, keepdims: bool = False) -> Tile:
+    """Over an axis, several, or with None, all. Narrow integers are summed as int32."""
+    rank = len((x := lift(x)).shape)
+    axes = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    if not all(isinstance(each, Integral) and each in range(-rank, rank) for each in axes):
+        raise refuse(f"{x!r} has no axis {axis!r}", "give one that it has")
+    if combine == "add" and x.dtype.kind in "biu" and x.dtype.itemsize < I32.itemsize:
+        x = x.to(I32)
+    for each in sorted({each % rank for each in axes}, reverse=True):
+        x = _reduce_one(x, combine, each, keepdims)
+    return x
+
+
+def _reduce_one(x: Tile, combine: str, axis: int, keepdims: bool) -> Tile:
+    rank = len(x.shape)
     x = x.transpose(*(other for other in range(rank) if other != axis), axis)
     rows, length = x.shape[:-1], x.shape[-1]
     # As many partial results as there are threads, and then fewer and fewer.
@@ -153,7 +183,7 @@ def reduce(x: Tile, combine: str, axis: int = -1, keepdims: bool = False) -> Til
 def _fold(x: Tile, combine: str, rows: Ints, width: int) -> Tile:
     length, start = x.shape[-1], identity(combine, x)
     store(start, total := view_of(Buffer(FRAGMENT, x.dtype, (*rows, width), tracing.here())))
-    for step in loop(ceil_div(length, width)):
+    for step in rounds(ceil_div(length, width)):
         column = step * width + arange(width)
         part = where(column < length, x[..., minimum(column, length - 1)], start)
         total[...] = apply(COMBINERS[combine], total, part)

@@ -1,7 +1,9 @@
 """Reads kernels from MLIR text that nobody need trust. Only the ops named here get through."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,12 +37,17 @@ _MAP = {
     for name, op in OPS.items()
     if issubclass(op, top.Elementwise) and set(op.attribute_fields) <= {"to"}
 }
+# MLIR's parser would overflow its stack.
+_MAX_DEPTH = 100
 _AGAIN = "write it again with tile.save"
 
 
 @lru_cache(64)
 def parse(text: str) -> tuple[tuple[str, Program], ...]:
     """Each kernel, checked, after the operator that it stands in for."""
+    brackets = re.findall(r"[][(){}<>]", re.sub(r'"(?:[^"\\\n]|\\.)*"|->|//.*', "", text))
+    if max(accumulate(1 if x in "[({<" else -1 for x in brackets), default=0) > _MAX_DEPTH:
+        raise KernelError("the kernels cannot be read: they are nested too deeply", _AGAIN)
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
         try:
@@ -73,8 +80,7 @@ def _setting(op: Any, name: str, kind: type[T]) -> T:
 
 def _inside(op: Any) -> list[Any]:
     (region,) = op.regions
-    (block,) = region.blocks
-    return [each.operation for each in block.operations]
+    return [each.operation for block in region.blocks for each in block.operations]
 
 
 class _Reader:

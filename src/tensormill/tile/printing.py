@@ -7,7 +7,17 @@ from tensormill.ir.dtypes import DTYPES
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.tensors import DType, is_float
-from tensormill.tile.program import Buffer, Counter, Gemm, Load, Loop, Program, Statement, leaves
+from tensormill.tile.program import (
+    Buffer,
+    Counter,
+    Gemm,
+    Load,
+    Loop,
+    Program,
+    Statement,
+    leaves,
+    reads,
+)
 
 FORMAT_VERSION = 1
 Attributes = Mapping[str, object]
@@ -77,13 +87,9 @@ class _Printer:
 
     def kernel(self, program: Program, op: str) -> None:
         start, self._names = len(self.lines), {}
-        for buffer in *program.inputs, *program.outputs, *program.locals:
-            self.op(buffer.space, result=buffer, where=buffer.where)
         self.declare(program.grid)
         self.op("grid", program.grid, {"threads": program.threads})
-        for each in leaves(program.body):
-            self.declare([*each.domain, each.depth] if isinstance(each, Gemm) else each.domain)
-        self.body(program.body)
+        self.whole((*program.inputs, *program.outputs, *program.locals), program.body)
         attributes = {
             "version": FORMAT_VERSION,
             "name": program.name,
@@ -92,6 +98,13 @@ class _Printer:
             "tuned": program.tuned,
         }
         self.op("kernel", [], attributes, region_from=start, where=program.where)
+
+    def whole(self, buffers: Iterable[Buffer], body: Sequence[Statement]) -> None:
+        for buffer in buffers:
+            self.op(buffer.space, result=buffer, where=buffer.where)
+        for each in leaves(body):
+            self.declare([*each.domain, each.depth] if isinstance(each, Gemm) else each.domain)
+        self.body(body)
 
     def body(self, statements: Iterable[Statement]) -> None:
         for each in statements:
@@ -129,3 +142,13 @@ def to_text(programs: Sequence[Program], op: str = "") -> str:
     for program in programs:
         printer.kernel(program, op)
     return "\n".join(printer.lines) + "\n"
+
+
+def outline(body: Sequence[Statement], known: Sequence[Buffer | Counter]) -> list[str]:
+    """It is the same for bodies that differ only in the buffers and counters that they make."""
+    printer = _Printer()
+    used = (x.buffer for each in leaves(body) for x in (each.target, *reads(each)))
+    buffers = [*(x for x in known if isinstance(x, Buffer)), *used]
+    printer.declare([x for x in known if isinstance(x, Counter)])
+    printer.whole(dict.fromkeys(buffers), body)
+    return printer.lines

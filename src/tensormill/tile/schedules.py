@@ -11,7 +11,7 @@ from tensormill.ir.value import TensorType, Value
 from tensormill.tile import checking, indices, language, tracing
 from tensormill.tile.program import Counter
 from tensormill.tile.tracing import refuse
-from tensormill.tile.values import Tile, apply, as_shape, lift
+from tensormill.tile.values import Tile, apply, as_shape, lift, store
 
 _SERIAL, _UNROLLED, _BLOCK, _THREAD, _VECTOR = "serial", "unrolled", "block", "thread", "vector"
 
@@ -159,7 +159,7 @@ class Schedule:
             at, valid = self._resolved(known, shape, summed=True)
             part = language.where(valid, at(self._value), language.identity(self._combine, total))
             place = total[*(known[axis] for axis in kept)]
-            place[...] = apply(language.COMBINERS[self._combine], place, part)
+            store(apply(language.COMBINERS[self._combine], place, part), place)
 
         def compute(known: dict[Axis, Tile]) -> None:
             total = None
@@ -178,7 +178,7 @@ class Schedule:
         if not axes:
             body(known)
             return
-        for counter in language.loop(axes[0].size, unroll=axes[0] in self._kinds):
+        for counter in language.rounds(axes[0].size, unroll=axes[0] in self._kinds):
             self._nest(axes[1:], known | {axes[0]: counter}, body)
 
     def _resolved(

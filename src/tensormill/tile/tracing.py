@@ -10,7 +10,7 @@ from types import FrameType
 
 from tensormill.errors import printable
 from tensormill.tile import checking
-from tensormill.tile.program import Buffer, Counter, Gemm, KernelError, Loop, Statement, Store
+from tensormill.tile.program import Buffer, Counter, Gemm, KernelError, Statement, Store
 
 _CURRENT: ContextVar["Trace"] = ContextVar("trace")
 _PACKAGE = str(Path(__file__).parent)
@@ -42,10 +42,8 @@ class Scope:
     """The kernel's body, or a loop's."""
 
     counter: Counter | None
-    start: int
+    where: str
     body: list[Statement] = field(default_factory=list)
-    # Buffers that were read before the loop, into a tile that is used in it, and where.
-    borrowed: dict[Buffer, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,32 +60,26 @@ class Snapshot:
 @dataclass
 class Trace:
     is_checked: bool
-    scopes: list[Scope] = field(default_factory=lambda: [Scope(None, 0)])
+    scopes: list[Scope] = field(default_factory=lambda: [Scope(None, "")])
     grid: tuple[Counter, ...] | None = None
     threads: int = 128
-    outputs: list[Buffer] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
     clock: int = 0
     written: dict[Buffer, int] = field(default_factory=dict)
 
     def use(self, snapshot: Snapshot) -> None:
         if snapshot.scope not in self.scopes:
             raise refuse(
-                "a tile is used outside the loop or the kernel that made it",
-                "store it in a fragment that is made before the loop",
+                "a tile is used after the round of a loop, or the kernel, that made it",
+                "keep it in a fragment that is made before the loop, and write with [...] = or +=",
             )
         for buffer, time in snapshot.buffers.items():
-            self._require_unchanged(buffer, time, here())
-            for scope in self.scopes:
-                if scope.start > time:
-                    scope.borrowed.setdefault(buffer, here())
-
-    def _require_unchanged(self, buffer: Buffer, time: int, where: str) -> None:
-        if self.written.get(buffer, 0) > time:
-            raise KernelError(
-                f"{where}: a tile was computed from the buffer of {buffer.where}, which has been"
-                " written since",
-                "keep its value with tile.fragment(...) before that write",
-            )
+            if self.written.get(buffer, 0) > time:
+                raise refuse(
+                    f"a tile was computed from the buffer of {buffer.where}, which has been"
+                    " written since",
+                    "keep its value with tile.fragment(...) before that write",
+                )
 
     def add(self, statement: Store | Gemm) -> None:
         if self.is_checked:
@@ -97,29 +89,20 @@ class Trace:
         self.written[statement.target.buffer] = self.clock
         self.scopes[-1].body.append(statement)
 
-    def open_loop(self, counter: Counter) -> Scope:
-        self.clock += 1
-        self.scopes.append(Scope(counter, self.clock))
-        return self.scopes[-1]
-
-    def close_loop(self, scope: Scope, stages: int, unrolled: bool, where: str) -> None:
-        self.require_innermost(scope)
-        assert self.scopes.pop() and scope.counter
-        for buffer, used in scope.borrowed.items():
-            self._require_unchanged(buffer, scope.start, used)
-        self.scopes[-1].body.append(Loop(scope.counter, tuple(scope.body), stages, unrolled, where))
-
-    def require_innermost(self, scope: Scope) -> None:
-        if self.scopes[-1] is not scope:
-            raise refuse("a tile.loop was left early", "run all its rounds, and use tile.where")
+    def leave(self, scope: Scope) -> None:
+        if (innermost := self.scopes.pop()) is not scope:
+            cause = f"{innermost.where}: the loop is left early"
+            raise KernelError(cause, "run all its rounds, and use tile.where")
 
 
 @contextmanager
 def tracing(is_checked: bool) -> Iterator[Trace]:
     token = _CURRENT.set(trace := Trace(is_checked))
     try:
+        whole = trace.scopes[0]
         yield trace
-        trace.require_innermost(trace.scopes[0])
+        trace.leave(whole)
+        trace.scopes.append(whole)
     finally:
         _CURRENT.reset(token)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
@@ -17,13 +19,13 @@ from tensormill.tile import indices, tracing
 from tensormill.tile.program import Load, Store, loads_in, positions
 from tensormill.tile.tracing import refuse
 
-_SHORT_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_SHORT_NAMES = {re.sub("loat|nt", "", name): name for name in DTYPES}
 
 
 def as_dtype(given: Any) -> DType:
     name = getattr(given, "__name__", str(given)).removeprefix("torch.")
     if (dtype := DTYPES.get(_SHORT_NAMES.get(name, name))) is None:
-        raise refuse(f"there is no type {name!r}", f"choose from {', '.join(DTYPES)}")
+        raise refuse(f"there is no type {name!r}", f"choose from {', '.join(_SHORT_NAMES)}")
     return dtype
 
 
@@ -54,7 +56,12 @@ def _in_place(op: Callable[[Tile, Any], Tile]) -> Callable[[Tile, Any], Tile]:
 def _floor_remainder(x: Value, y: Value) -> Value:
     rest = top.Rem(x, y)
     if not is_float(x.dtype):
-        return rest if indices.bounds(x)[0] >= 0 else top.Rem(rest + y, y)
+        # The clipping changes nothing, and shows the bounds.
+        return (
+            rest
+            if indices.bounds(x)[0] >= 0
+            else top.clip(top.where(rest < 0, rest + y, rest), 0, y - 1)
+        )
     return top.where(top.Xor(rest < 0, y < 0) & ~top.equal(rest, 0), rest + y, rest)
 
 
@@ -81,6 +88,8 @@ class Tile:
         self.shape, self.dtype, self._value, self._snapshot = shape, value.dtype, value, snapshot
         # For a view, the axes that are whole axes of the buffer, so that its bounds are theirs.
         self._whole = tuple(whole) or (False,) * len(shape)
+        # Where indexing has copied it from, which is what a write to it reaches.
+        self._origin = self
 
     def __repr__(self) -> str:
         return f"<tile of {self.dtype} {format_shape(self.shape)}>"
@@ -125,14 +134,37 @@ class Tile:
             raise refuse(
                 f"{self!r} has {len(self.shape)} axes", "give a number and a size for each"
             )
-        return self[
+        return self._indexed(
             tuple(
                 number * size + Tile(shape, indices.simplified(position), tracing.snapshot())
                 for number, size, position in zip(at, shape, positions(shape))
             )
-        ]
+        )
+
+    def reshape(self, *shape: Any) -> Tile:
+        """A copy. One size may be -1."""
+        shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        size, known = math.prod(self.shape), math.prod(as_shape([n for n in shape if n != -1]))
+        if (
+            math.prod(shape := as_shape([max(size // known, 1) if n == -1 else n for n in shape]))
+            != size
+        ):
+            raise refuse(f"{self!r} cannot be {format_shape(shape)}", "keep the number of elements")
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        places = indices.unravel(indices.dot(positions(shape), strides), self.shape)
+        return apply(lambda x: x, self._moved(shape, places))
 
     def __getitem__(self, key: Any) -> Tile:
+        """As in NumPy, one element is a copy, and so is what a tile of indices picks."""
+        picked = [x for x in self._spelled_out(key) if isinstance(x, Tile)]
+        view = self._indexed(key)
+        if not picked or (view.shape and not any(x.shape for x in picked)):
+            return view
+        copy = Tile(view.shape, view._value, view._read(), view._whole)
+        copy._origin = view
+        return copy
+
+    def _indexed(self, key: Any) -> Tile:
         items = self._spelled_out(key)
         picked = [x for x in items if isinstance(x, Tile)]
         common = _broadcast(picked)
@@ -186,13 +218,10 @@ class Tile:
         return items
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
-        # After `x[key] += y`, Python stores the view onto itself.
-        if not (
-            isinstance(value, Tile)
-            and value.shape == target.shape
-            and indices.same(value.value, target.value)
-        ):
+        target = self._indexed(key)
+        # After `x[key] += y`, Python stores a view onto itself.
+        is_view = isinstance(value, Tile) and value.is_view and value.shape == target.shape
+        if not (is_view and indices.same(value.value, target.value)):
             store(value, target)
 
     def _read(self) -> tracing.Snapshot:
@@ -205,7 +234,7 @@ class Tile:
     def __index__(self) -> NoReturn:
         raise refuse(
             "a tile has no value while the kernel is traced",
-            "index with .tile(...), or with start + tile.arange(size)",
+            "sizes and counts are Python numbers. To index, use .tile(...) or tile.arange",
         )
 
     __float__ = __iter__ = __index__
@@ -236,6 +265,10 @@ class Tile:
     __hash__ = object.__hash__
     __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+    __ipow__ = _in_place(operator.pow)
 
 
 def _span(item: slice, extent: int) -> range:
@@ -257,9 +290,9 @@ def _as_index(x: Tile, extent: int, may_leave: bool) -> Tile:
 
 def _broadcast(tiles: Sequence[Tile]) -> Ints:
     try:
-        return broadcast_shapes((), *(x.shape for x in tiles))
+        return broadcast_shapes(*[x.shape for x in tiles if x.shape] or [()])
     except InvalidOp as error:
-        raise refuse(str(error), "add axes with None, as in x[:, None]") from None
+        raise refuse(str(error), "add axes, as with x[:, None] or keepdims=True") from None
 
 
 def lift(x: Any, dtype: DType | None = None) -> Tile:
@@ -291,6 +324,7 @@ def apply(op: Callable[..., Value], *operands: Any) -> Tile:
 
 
 def written(target: Any) -> Load:
+    target = target._origin if isinstance(target, Tile) else target
     if not (isinstance(target, Tile) and isinstance(load := target.value, Load) and target.is_view):
         raise refuse(
             "only a buffer or a part of one can be written", "give a fragment or an output"

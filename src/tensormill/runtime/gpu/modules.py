@@ -27,9 +27,11 @@ CALLS: dict[str, tuple[str, str, list[Any]]] = {
     "name": ("cuDeviceGetName", "hipDeviceGetName", [c_char_p, c_int, c_int]),
     "attribute": ("cuDeviceGetAttribute", "", [_INT, c_int, c_int]),
     "properties": ("", "hipGetDeviceProperties", [c_void_p, c_int]),
-    "retain": ("cuDevicePrimaryCtxRetain", "hipDevicePrimaryCtxRetain", [_HANDLE, c_int]),
-    "push": ("cuCtxPushCurrent_v2", "hipCtxPushCurrent", [c_void_p]),
-    "pop": ("cuCtxPopCurrent_v2", "hipCtxPopCurrent", [_HANDLE]),
+    "retain": ("cuDevicePrimaryCtxRetain", "", [_HANDLE, c_int]),
+    "push": ("cuCtxPushCurrent_v2", "", [c_void_p]),
+    "pop": ("cuCtxPopCurrent_v2", "", [_HANDLE]),
+    "current": ("", "hipGetDevice", [_INT]),
+    "select": ("", "hipSetDevice", [c_int]),
     "wait": ("cuCtxSynchronize", "hipDeviceSynchronize", []),
     "allocate": ("cuMemAlloc_v2", "hipMalloc", [_HANDLE, c_size_t]),
     "free": ("cuMemFree_v2", "hipFree", [c_void_p]),
@@ -83,7 +85,6 @@ class _Modules:
             others.append(self.device.name)
         else:
             raise Unavailable(f"it is not for any GPU here: {', '.join(others) or 'there is none'}")
-        self._context: int | None = None
         self._modules: dict[str, int] = {}
         self._memories: set[int] = set()
         self._events: list[int] = []
@@ -109,16 +110,6 @@ class _Modules:
     def _get(self, name: str, kind: Any, *arguments: object) -> Any:
         self._call(name, byref(result := kind()), *arguments)
         return result.value
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """The caller's thread gets its own context back, and the device's is never released."""
-        self._context = self._context or self._get("retain", c_void_p, self._number)
-        self._call("push", self._context)
-        try:
-            yield
-        finally:
-            self._calls["pop"](byref(c_void_p()))
 
     def allocate(self, size: int) -> int:
         self._memories.add(address := self._get("allocate", c_void_p, size))
@@ -174,6 +165,17 @@ class _Modules:
 
 class Cuda(_Modules):
     libraries, column = ("libcuda.so.1",), 0
+    _context: int | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """The caller's thread gets its own context back, and the device's is never released."""
+        self._context = self._context or self._get("retain", c_void_p, self._number)
+        self._call("push", self._context)
+        try:
+            yield
+        finally:
+            self._calls["pop"](byref(c_void_p()))
 
     def _targets(self) -> list[str]:
         """The driver compiles PTX for any later chip."""
@@ -189,6 +191,15 @@ class Hip(_Modules):
         "/opt/rocm/lib/libamdhip64.so",
     )
     column = 1
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        earlier = self._get("current", c_int)
+        self._call("select", self._number)
+        try:
+            yield
+        finally:
+            self._calls["select"](earlier)
 
     def _targets(self) -> list[str]:
         """The record's layout changes between releases, but it always holds the chip's name."""

@@ -47,7 +47,7 @@ def emit(
     block = Counter(program.blocks)
     for number in code.block(program.blocks):
         known = {block: number, mapped.thread: code.thread()}
-        places = layouts.unravel(block, counts(program.grid))
+        places = indices.unravel(block, counts(program.grid))
         known |= {axis: thread.value(x, known) for axis, x in zip(program.grid, places)}
         thread.run(program.body, known)
 
@@ -131,7 +131,7 @@ class _Thread:
             return
         step = Counter(ceil_div(size, mapped.thread.count))
         layout = Layout(
-            layouts.unravel(step * mapped.thread.count + mapped.thread, shape), [(0,) * len(shape)]
+            indices.unravel(step * mapped.thread.count + mapped.thread, shape), [(0,) * len(shape)]
         )
         for number in self._code.counted(step.count):
             for known, is_in_tile in self._slots(store.domain, layout, {**counters, step: number}):

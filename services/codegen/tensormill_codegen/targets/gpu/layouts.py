@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
-from tensormill.tile.indices import simplified
+from tensormill.tile.indices import simplified, unravel
 from tensormill.tile.language import ceil_div
 from tensormill.tile.program import Counter
 from tensormill_codegen.targets.gpu.matrix_units import MatrixUnit
@@ -15,15 +14,6 @@ from tensormill_codegen.targets.gpu.matrix_units import MatrixUnit
 
 def power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
-
-
-def unravel(flat: Value, shape: Ints) -> list[Value]:
-    """Row-major. The first coordinate takes any excess, so that it is outside too."""
-    coordinates = []
-    for size in reversed(shape[1:]):
-        coordinates.append(simplified(top.Rem(flat, flat.lift(size))))
-        flat = simplified(flat / size)
-    return [flat, *reversed(coordinates)]
 
 
 @dataclass(frozen=True, eq=False)

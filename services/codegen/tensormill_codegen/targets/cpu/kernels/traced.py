@@ -65,7 +65,7 @@ class _Block:
         self.places: dict[Buffer, tuple[Memory, View]] = {}
         # Of the statement at hand.
         self._expressions = Expressions(code, self._load)
-        self._along: Counter | None = None
+        self._along = Counter(1)
 
     def number(self, position: Position) -> Vector:
         return self.code.to_vector(position).to(I32)
@@ -136,25 +136,7 @@ class _Block:
         )
         mask = None if indices.only_value(inside) else self._expressions(inside, counters)
         at = self._expressions(address, counters)
-        return memory, at, mask, at.lanes > 1 and self._slope(address) == 1
-
-    def _slope(self, root: Value) -> int | None:
-        """How far the value moves from one lane to the next, if that is fixed."""
-        found: dict[Value, int | None] = {}
-        for x in post_order([root]):
-            a, b, *_ = *(found[operand] for operand in x.operands), 0, 0
-            found[x] = None
-            if self._along not in self._expressions.counters_of(x):
-                found[x] = 0
-            elif x is self._along:
-                found[x] = 1
-            elif a is None or b is None:
-                continue
-            elif isinstance(x, top.Add | top.Sub):
-                found[x] = a + b if isinstance(x, top.Add) else a - b
-            elif isinstance(x, top.Mul) and (factor := indices.only_value(x.x if b else x.y)):
-                found[x] = (a + b) * factor
-        return found[root]
+        return memory, at, mask, at.lanes > 1 and indices.slope(address, self._along) == 1
 
     def _gemm(self, gemm: Gemm, counters: Counters) -> None:
         """The factors are packed in the accumulator's type, for the usual register tiles."""
