@@ -20,7 +20,7 @@ from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Executor
 from tensormill.precision_table import write_table
 from tensormill.sources import as_onnx, store_model
-from tensormill.specs import Quantization, Samples, Shapes
+from tensormill.specs import MoreOptions, Samples, Shapes
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
 from tensormill.store.records import RecordFiles
@@ -89,14 +89,15 @@ def compile(
     choices: Mapping[str, str] | PathLike | None = None,
     records: bool = True,
     _progress: Progress = lambda name, timing: None,
-    **quantization: Unpack[Quantization],
+    **more: Unpack[MoreOptions],
 ) -> Build:
     """Compile an ONNX or PyTorch model, and check the result against ONNX Runtime.
 
     Args:
         model: A path, `hf://owner/repo/file`, an `onnx.ModelProto`, a `torch.nn.Module`, or an
             `ExportedProgram` or its `.pt2` file, or a traced tile kernel.
-        target: `cpu` for this processor, or a name that `tensormill targets` lists.
+        target: `cpu` for this processor, a name that `tensormill targets` lists, or
+            `tpu:FILE.toml` for the chip that a file describes.
         precision: `f32`, `f16`, `bf16` or `int8`.
         shapes: Shapes for the inputs that have dynamic axes. With a list of shapes for an input,
             the bundle takes each of them.
@@ -115,8 +116,8 @@ def compile(
         tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
         choices: A report's `choices`, or a JSON file of the report, to build the same kernels.
         records: False neither reads nor writes the tuning records.
-        quantization: `calibration`, `validation`, the gates `min_cosine`, `min_agreement` and
-            `max_drop`, and the other options in docs/quantization.md.
+        more: `calibration`, `validation`, the gates `min_cosine`, `min_agreement` and
+            `max_drop`, and the other options in docs/quantization.md and docs/npus.md.
 
     Raises:
         InputError: The model, data or options are not valid.
@@ -125,7 +126,7 @@ def compile(
         AccuracyError: A gate was missed.
     """
     require_compiler("compile on this machine", "give the address of a service with --server")
-    specs.require_known(quantization, list(Quantization.__annotations__))
+    specs.require_known(more, list(MoreOptions.__annotations__))
     options = {
         "shapes": shapes,
         "inputs": inputs,
@@ -140,13 +141,17 @@ def compile(
         "tune": tune or None,
         "choices": choices,
         "records": records,
-        **quantization,
+        **more,
     }
-    resolved = targets.resolve(target, precision).name
-    specs.check_precisions(specs.spec_of(options | {"target": resolved, "precision": precision}))
+    resolved = targets.resolve(targets.read_described(target)[0], precision).name
+    options |= {
+        "target": target if targets.is_custom(resolved) else resolved,
+        "precision": precision,
+    }
+    specs.check_precisions(specs.spec_of(options))
 
     def build(execute: Executor, blobs: BlobStore) -> Build:
-        spec = _spec(source, options | {"target": resolved, "precision": precision}, blobs)
+        spec = _spec(source, options, blobs)
         pipeline = Pipeline(execute, _progress, RecordFiles(cache_folder() / "tuning"))
         bundle = pipeline.build(Plan(spec, blobs.describe))
         return Build(blobs.path(bundle.sha256), to_dict(pipeline.report))
@@ -156,9 +161,9 @@ def compile(
 
 
 def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckReply:
-    """Find the unsupported nodes. Every target has a lowering for every op that is imported."""
+    """Find the unsupported nodes. Every target runs every imported op, if need be on the CPU."""
     require_compiler("check a model", "compile it on a service with --server")
-    resolved = targets.resolve(target).name
+    resolved = targets.resolve(targets.read_described(target)[0]).name
 
     def ask(execute: Executor, blobs: BlobStore) -> pb.CheckReply:
         first = Plan(_spec(source, options, blobs), blobs.describe).importing()

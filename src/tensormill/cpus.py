@@ -116,3 +116,14 @@ FAMILY = Family(
     engine="tensormill.runtime.cpu:CpuEngine",
     devices=devices,
 )
+
+
+def host_named(name: str) -> str:
+    """The processor beside an accelerator. By default, one that most machines like this have."""
+    usual = next(cpu for cpu in CPUS if cpu.name == FAMILY.common)
+    if name in ("", "cpu"):
+        is_usual = not name and not host.obstacle(usual.machine, usual.features)
+        return (usual if is_usual else _this_processor()).name
+    if name not in (names := [cpu.name for cpu in CPUS]):
+        raise UnsupportedError(f"there is no host {name[:80]!r}", f"choose from {', '.join(names)}")
+    return name

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from tensormill import limits, targets
+from tensormill import cpus, limits, targets
 from tensormill.datasets import Dataset, store_dataset
 from tensormill.errors import InputError
 from tensormill.files import PathLike, open_file, read_npz
@@ -39,7 +39,7 @@ FILES = (
     "expected",
     "kernels",
 )
-SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share")
+SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share", "memory_share")
 # For each input a shape, or one for each signature.
 Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 Inputs = PathLike | Mapping[str, Any]
@@ -47,8 +47,8 @@ Inputs = PathLike | Mapping[str, Any]
 Samples = Inputs | list[Any]
 
 
-class Quantization(TypedDict, total=False):
-    """The options that docs/quantization.md describes."""
+class MoreOptions(TypedDict, total=False):
+    """The options that docs/quantization.md and docs/npus.md describe."""
 
     calibration: Dataset | None
     validation: Dataset | None
@@ -65,12 +65,19 @@ class Quantization(TypedDict, total=False):
     min_agreement: float | None
     max_drop: float | None
     min_int8_share: float | None
+    host: str
+    on_cpu: Sequence[str]
+    fallback: bool
+    pins: Mapping[str, str] | None
+    memory_share: float | None
+    grouping: bool
+    double_buffering: bool
 
 
 OPTIONS = [
     name
     for name in JobSpec.DESCRIPTOR.fields_by_name
-    if name not in ("model", "external_data", "file_names", "more_shapes")
+    if name not in ("model", "external_data", "file_names", "more_shapes", "chip")
 ]
 
 
@@ -102,7 +109,14 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
                 value if isinstance(value, Mapping) else _read_choices(value)
             ).items():
                 spec.choices[text("a kernel", key)] = text("a choice", choice)
-        elif name in ("input_names", "output_names"):
+        elif name == "target":
+            spec.target, chip = targets.read_described(text(name, value))
+            spec.MergeFrom(JobSpec(chip=chip))
+        elif name == "pins":
+            if not isinstance(value, Mapping):
+                raise InputError(f"pins is {value!r}", "map layers to memories: {'relu1': 'dram'}")
+            spec.pins.update({text("a layer", x): text("a memory", y) for x, y in value.items()})
+        elif name in ("input_names", "output_names", "on_cpu"):
             getattr(spec, name).extend(_names(name, value))
         elif name == "shapes":
             _add_shapes(spec, value)
@@ -180,6 +194,10 @@ def check_values(spec: JobSpec) -> None:
             raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
     if not 0 <= spec.tune <= limits.MAX_TUNING_SECONDS:
         raise InputError(f"tune is {spec.tune:g}", f"give 0 to {limits.MAX_TUNING_SECONDS} seconds")
+    if spec.HasField("memory_share") and spec.memory_share < 0.05:
+        raise InputError(f"memory_share is {spec.memory_share:g}", "give a share from 0.05 to 1")
+    if spec.host:
+        cpus.host_named(spec.host)
     images = spec.preprocess
     for name, value, choices in (
         ("method", spec.method, METHODS),
@@ -200,7 +218,7 @@ def check_values(spec: JobSpec) -> None:
 def check_precisions(spec: JobSpec) -> None:
     """The spec's target must be resolved."""
     for precision in {spec.precision, *spec.layer_precisions.values()}:
-        targets.resolve(spec.target, precision)
+        targets.resolve(spec.target, precision, spec.chip)
 
 
 def text(option: str, value: str) -> str:

@@ -4,11 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 
-from tensormill.errors import UnsupportedError
+from tensormill import chips
+from tensormill.errors import InputError, UnsupportedError
+from tensormill.v1.npu_pb2 import Chip
 
 # How far a target is tested, if the project has had no device for it.
 NEVER_RUN = "compiled, never run"
+_CUSTOM = "custom"
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,12 @@ class Int8Rules:
     per_channel: bool = True
     # A zero point other than the middle, for activations.
     asymmetric: bool = True
+    # A scale for each channel of an activation.
+    equalize: bool = True
+    # The width of a requantization's multiplier. Zero means that it is a float.
+    multiplier_bits: int = 0
+    # Activations as int8, and not uint8.
+    signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,14 @@ class Target:
     # How far the project's tests verify it.
     tested: str
     int8: Int8Rules = field(default=Int8Rules(), kw_only=True)
-    # Whether an f16 product needs its activations in f16 too, and not only its weights.
+    # Whether a product of halves needs its activations so too, and not only its weights.
     multiplies_halves: bool = field(default=False, kw_only=True)
+    # The precision of the products that an int8 build leaves in float.
+    promotes_to: str = field(default="f32", kw_only=True)
+    # Whether its back end takes the float module, with each tensor's range.
+    vendor_quantizes: bool = field(default=False, kw_only=True)
+    # Whether all that runs its binaries is a simulator, whose time is no peer's to compare with.
+    is_simulated: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -67,6 +83,10 @@ class Family:
     # And that of the `Engine`, which runs a bundle.
     engine: str
     devices: Callable[[], Sequence[Device]]
+    # Makes its target "custom" from a user's description, if it has that one.
+    described: Callable[[Chip], Target] | None = None
+    # What `tensormill toolchain install` calls the vendor's tools, if it needs any.
+    toolchain: str = ""
 
 
 @cache
@@ -83,18 +103,38 @@ def family_of(target: Target) -> Family:
     return families()[target.name.partition(":")[0]]
 
 
+def is_custom(name: str) -> bool:
+    return name.endswith(f":{_CUSTOM}")
+
+
 def device_for(name: str) -> Device | None:
     """The first on this machine that runs the target."""
     return next((x for x in family_of(resolve(name)).devices() if name in x.targets), None)
 
 
-def resolve(name: str, precision: str = "f32") -> Target:
+def read_described(name: str) -> tuple[str, Chip | None]:
+    """For `family:FILE.toml`, the family's custom target and its chip. Else the name itself."""
+    family, _, path = name.partition(":") if isinstance(name, str) else ("", "", "")
+    if family in families() and families()[family].described and path.lower().endswith(".toml"):
+        return f"{family}:{_CUSTOM}", chips.read_chip(Path(path).expanduser())
+    return name, None
+
+
+def resolve(name: str, precision: str = "f32", chip: Chip | None = None) -> Target:
+    """A custom target is only a name without its chip, which is then empty or None."""
     known = {target.name: target for target in all_targets()}
     if not isinstance(name, str) or name not in (*known, *families()):
         raise UnsupportedError(
             f"there is no target {name!r}", f"choose from {', '.join([*families(), *known])}"
         )
     target = known.get(name) or families()[name].default()
+    if chip is not None and is_custom(name):
+        if not (chip.ByteSize() and (described := family_of(target).described)):
+            raise InputError(
+                f"{name} needs a chip's description",
+                f"name its file as {name.replace(_CUSTOM, 'FILE.toml')}, or over REST, give 'chip'",
+            )
+        target = described(chips.checked(chip))
     if precision not in target.precisions:
         raise UnsupportedError(
             f"target {target.name} has no precision {precision!r}",

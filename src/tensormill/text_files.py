@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import tomllib
 import unicodedata
 from collections.abc import Container
 from typing import Any
@@ -41,6 +42,16 @@ def decode(data: bytes, label: str) -> str:
 def read_text(path: PathLike, what: str) -> str:
     with open_file(path, what) as file:
         return decode(file.read(MAX_TEXT_BYTES + 1), f"{what} {str(path)!r}")
+
+
+def read_toml(path: PathLike, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, what).replace("\N{NO-BREAK SPACE}", " "))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"the {what} {str(path)!r} is not TOML: {error}",
+            "put text in straight quotes, and write / in paths",
+        ) from None
 
 
 def comparable(name: str) -> str:

@@ -6,6 +6,7 @@ from statistics import median
 
 import numpy as np
 
+from tensormill import targets
 from tensormill.checks import compare
 from tensormill.checks.scoring import score
 from tensormill.checks.sketch import first_bad_layer, sketch, sketch_error
@@ -14,11 +15,11 @@ from tensormill.pipeline.flow import not_run
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun
 from tensormill.runtime.model import Model
+from tensormill.runtime.split import SplitEngine
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples
 from tensormill.tensors import Array, dtype_named
-from tensormill.timing import repeat
 from tensormill.v1.bundle_pb2 import Layer, Manifest, StridedTensor
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
@@ -60,6 +61,10 @@ def check(
         outputs = model._profile(inputs, trace.observe)[0]
     except InputError as error:
         return _refusal(error), {}
+    if manifest.precision != "f32" and targets.resolve(manifest.target).vendor_quantizes:
+        reason = "the vendor's compiler has lowered the precision, so it is judged by its accuracy"
+        found = compare.differences(outputs, expected)
+        return Comparison(name="binary", verdict=compare.NOT_MADE, detail=reason, outputs=found), {}
     comparison = compare.compare(
         "binary", outputs, expected, sample.tolerances, lambda: sample.noise
     )
@@ -80,10 +85,15 @@ def _measure(
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, source)
     reply.outputs.extend(compare.differences(model.run(inputs), expected))
 
-    profiles = repeat(lambda: model._profile(inputs)[1])
-    for index, seconds in enumerate(zip(*profiles)):
-        reply.layers.add(error=errors.get(index), seconds=median(seconds))
-    reply.latency_seconds = median(map(sum, profiles))
+    number, engine = model._choose(inputs), model._engine
+    if isinstance(engine, SplitEngine) and (simulation := engine.simulation(number)):
+        reply.simulation.CopyFrom(simulation)
+    profiles = model._time(inputs)
+    for index in range(len(manifest.signatures[number].layers)):
+        seconds = median(each[index] for each in profiles) if profiles else 0
+        reply.layers.add(error=errors.get(index), seconds=seconds)
+    if profiles:
+        reply.latency_seconds = median(map(sum, profiles))
 
 
 class _Trace:

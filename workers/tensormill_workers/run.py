@@ -6,7 +6,6 @@ from tensormill.files import pack_npz
 from tensormill.runtime.model import load
 from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore
-from tensormill.timing import repeat
 from tensormill.v1.stages_pb2 import RunReply, RunRequest
 
 
@@ -16,6 +15,6 @@ def run(request: RunRequest, blobs: BlobStore) -> RunReply:
     outputs = model.run(inputs)
     return RunReply(
         outputs=blobs.write(lambda file: pack_npz(file, outputs)),
-        latency_seconds=median(repeat(lambda: sum(model._profile(inputs)[1]))),
+        latency_seconds=median([*map(sum, model._time(inputs))] or [0]),
         device=model._device.name,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensormill.ir.graph import Graph
 from tensormill.runtime.bundle import Content
 from tensormill.targets import Target
-from tensormill.v1.bundle_pb2 import Layer, Partition
+from tensormill.v1.bundle_pb2 import Layer, Partition, Signature
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.tuning import Tuning
 
@@ -21,6 +21,9 @@ class Compiled:
     constants_bytes: int
     # For each lowering step in order: its name, a file suffix, and its result as text.
     listings: list[tuple[str, str, str]]
+    # For an accelerator: the CPU's, and what each signature says of the split.
+    more_partitions: Sequence[Partition] = ()
+    signatures: Sequence[Signature] = ()
 
 
 # It takes a graph for each signature. They are optimized, so no op has an empty operand or result.

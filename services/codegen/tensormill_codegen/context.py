@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from tensormill.ir import top
+from tensormill.ir.decompose import is_always
 from tensormill.ir.graph import Graph, post_order
 from tensormill.ir.value import TensorType, Value
 from tensormill.tensors import DType, Ints
@@ -117,9 +118,9 @@ class Context(ABC):
         """What makes the scores of the first product, and the sink."""
         product = top.Input("product", TensorType(op.dtype, (*op.shape[:-1], op.key.shape[-1])))
         score = product if op.scale == 1 else product * op.scale
-        if not _is_always(op.keep, True):
+        if not is_always(op.keep, True):
             score = top.where(op.keep, score, op.fill)
-        if not _is_always(op.bias, 0):
+        if not is_always(op.bias, 0):
             score = score + op.bias
         ops = post_order([score], skip=lambda x: x in op.operands or isinstance(x, top.Constant))
         # With the heads inside the rows, the usual merging of heads afterwards is no copy.
@@ -167,10 +168,6 @@ class Context(ABC):
                 term = Term(op.op, op.dtype, tuple(map(operand, op.operands)), setting)
             known[op] = add(term)
         return Formula(tuple(terms), tuple(views))
-
-
-def _is_always(value: Value, number: float) -> bool:
-    return isinstance(value, top.Constant) and bool((value.array == number).all())
 
 
 def order_ending_in(view: View, axis: int) -> Ints:

@@ -48,7 +48,7 @@ def fuse(graph: Graph, skipped: Set[Value] = frozenset(), most: int = MAX_GROUP_
         if value in outputs or not isinstance(value, (top.Elementwise, top.Gather, *ANCHORS)):
             return None
         # A quantized tensor is stored, so that it can be checked.
-        if isinstance(value, top.Quantize) or not skipped.isdisjoint(readers):
+        if top.is_levels(value) or not skipped.isdisjoint(readers):
             return None
         group = group_of[readers[0]]
         fits = all(

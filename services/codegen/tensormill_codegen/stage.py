@@ -16,7 +16,7 @@ from tensormill_codegen.tuning import Tuning
 
 
 def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
-    target = targets.resolve(request.target, request.precision)
+    target = targets.resolve(request.target, request.precision, request.chip)
     backend: Backend = pkgutil.resolve_name(targets.family_of(target).backend)
     last = {entry.signature: entry.module for entry in request.modules}
     graphs = [serial.load(module, blobs) for module in last.values()]
@@ -36,11 +36,13 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         )
         for graph, layers, arena_bytes in zip(graphs, compiled.layers, compiled.arena_bytes)
     ]
+    for signature, more in zip(signatures, compiled.signatures):
+        signature.MergeFrom(more)
     manifest = Manifest(
         target=target.name,
         precision=request.precision,
         signatures=signatures,
-        partitions=[compiled.partition],
+        partitions=[compiled.partition, *compiled.more_partitions],
         toolchain=toolchain(),
     )
     members = dict(compiled.members)

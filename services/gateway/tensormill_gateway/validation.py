@@ -41,6 +41,8 @@ def options(given: JobSpec) -> JobSpec:
     spec.precision = short(spec.precision, "the precision") or "f32"
     family = targets.families().get(target)
     spec.target = targets.resolve(family.common if family else target, spec.precision).name
+    if not targets.is_custom(spec.target):
+        spec.ClearField("chip")  # as a re-run for another target has it
     specs.check_values(spec)
     specs.check_precisions(spec)
     for name in spec.file_names.values():

@@ -25,6 +25,7 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
     watched: dict[Value, Product] = {
         readers[0].op: readers[0] for readers in Layers(graph).readers.values()
     }
+    tensors = dict.fromkeys(graph.floats if request.every_tensor else ())
     totals: list[Statistics] = []
     notes: list[str] = []
 
@@ -32,7 +33,9 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
         found: dict[Value, Summary] = {}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
-            if product := watched.get(value):
+            if value in tensors:
+                found[value] = Summary.of(result.reshape(1, -1), -2)
+            elif not tensors and (product := watched.get(value)):
                 found[value] = Summary.of(operands[product.is_flipped], product.axis)
             return result
 
@@ -41,7 +44,7 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
         except EvaluationError as error:
             raise InputError(f"{sample.label}: {error}", "mend that sample, or remove it") from None
         return Example(sample.arrays, outputs, sample.classes, sample.filler), [
-            found[op] for op in watched
+            found[op] for op in tensors or watched
         ]
 
     def examples() -> Iterator[Example]:

@@ -61,7 +61,7 @@ class _Mover:
                         x, [self.quantized(*pair, depth - 1) for pair in zip((a, b), parts)]
                     )
                 case top.Max(inner, top.Constant(floor)) if (
-                    not (self._op.zero or floor.any()) and inner.shape == x.shape
+                    self._op.zero == self._op.low and not floor.any() and inner.shape == x.shape
                 ):
                     x = inner  # clipping does the ReLU's work
         result = replace(self._op, x=self._scaled(x, factor, _DEPTH))

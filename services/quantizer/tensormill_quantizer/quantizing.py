@@ -17,6 +17,7 @@ from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill.v1.report_pb2 import Accuracy
 from tensormill_quantizer import explaining
 from tensormill_quantizer.layers import Layers
+from tensormill_quantizer.ranges import tensor_range
 from tensormill_quantizer.rewriting import Activation, Quantizer
 from tensormill_quantizer.running import accuracy_of
 from tensormill_quantizer.search import Search
@@ -32,13 +33,18 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     if request.HasField("calibrated"):
         return _follow(request, layers, blobs)
     if not count and "int8" in (options.precision, *options.layer_precisions.values()):
-        if not work.int8_fraction(layers.graph):
+        if options.only_ranges or not work.int8_fraction(layers.graph):
             raise InputError(
                 "int8 needs samples to calibrate on",
                 "give about 100 real inputs with --calibration: an .npz, or a folder of images",
             )
     elif count < _FEW_SAMPLES and options.precision == "int8":
         reply.warnings.append(f"the ranges come from only {count} sample(s): give about 100")
+    if options.only_ranges:
+        for found_there in from_arrays(get_arrays(blobs, request.statistics)):
+            low, high = tensor_range(found_there, options.method)
+            reply.ranges.add(low=low, high=high)
+        return _finish(reply, request, layers.graph, blobs)
 
     def statistics(blob: pb.Blob) -> dict[Activation, Statistics]:
         return (
@@ -54,7 +60,9 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     sensitivities: dict[str, float] = {}
     if count:
         free = [
-            n for n, p in precisions.items() if p != "f32" and n not in options.layer_precisions
+            name
+            for name, precision in precisions.items()
+            if precision == options.precision and name not in options.layer_precisions
         ]
         found = Search(quantizer, examples, request.gates, options.min_int8_share).run(
             precisions, free
@@ -67,7 +75,8 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         reasons |= dict.fromkeys(found.promoted, BY_THE_SEARCH)
         reply.accuracy.CopyFrom(found.accuracy)
         if found.promoted:
-            reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in f32")
+            kept = " or ".join(sorted({precisions[name] for name in found.promoted}))
+            reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in {kept}")
 
     for name, report in explaining.describe(
         quantizer, precisions, examples(_SAMPLES_FOR_LAYERS)
@@ -139,7 +148,7 @@ def _first_choice(
         obstacle = quantizer.obstacle(name, wanted)
         if obstacle and name in table:
             raise InputError(f"layer {name!r} cannot be {wanted}: {obstacle}", "give it f32")
-        precisions[name] = "f32" if obstacle else wanted
+        precisions[name] = quantizer.promoted(name) if obstacle else wanted
         reasons[name] = obstacle or ("as the table says" if name in table else "as requested")
     return precisions, reasons
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensormill.tensors import Array
-from tensormill_quantizer.statistics import Summary
+from tensormill_quantizer.statistics import Statistics, Summary
 
 Range = tuple[float, float]
 LEVELS = 255
@@ -78,3 +78,10 @@ METHODS: dict[str, Callable[[Summary], Range]] = {
     "kl": _kl,
     "mse": _mse,
 }
+
+
+def tensor_range(statistics: Statistics, method: str) -> Range:
+    """One range for all channels. It is infinite where the tensor is not always finite."""
+    if not statistics.whole.is_finite:
+        return -np.inf, np.inf
+    return METHODS[method](statistics.typical if method == "auto" else statistics.whole)

@@ -9,9 +9,11 @@ from tensormill.ir.dtypes import BF16
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph, label, rebuilt
 from tensormill.ir.value import Source, Value
-from tensormill.tensors import F16, F32, I32, U8, DType
+from tensormill.tensors import F16, F32, I8, I32, U8, DType
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill_quantizer import scales
+from tensormill_quantizer.fixed_point import to_fixed_point
+from tensormill_quantizer.halves import round_other_products
 from tensormill_quantizer.layers import LONGEST_SUM, Layers, Product
 from tensormill_quantizer.propagation import propagate_scales
 from tensormill_quantizer.ranges import LEVELS
@@ -29,6 +31,7 @@ class Quantizer:
         self, layers: Layers, statistics: Mapping[Activation, Statistics], options: QuantizeOptions
     ) -> None:
         self.layers, self.statistics, self._options = layers, statistics, options
+        self._lowest = -128 if options.signed_levels else 0
         self._grids: dict[Activation, Grid] = {}
         self._weights: dict[Value, Weights] = {}
         self._tables: dict[tuple[Value, str], tuple[Value, ...]] = {}
@@ -60,7 +63,16 @@ class Quantizer:
         return self._grids[key]
 
     def graph(self, precisions: Mapping[str, str]) -> Graph:
-        return propagate_scales(self.draft(precisions)[0])
+        graph, options = propagate_scales(self.draft(precisions)[0]), self._options
+        if options.promoted:
+            half = HALVES.get(options.precision, HALVES[options.promoted])
+            graph = round_other_products(graph, half)
+        return to_fixed_point(graph, options.multiplier_bits) if options.multiplier_bits else graph
+
+    def promoted(self, name: str) -> str:
+        """The precision for a layer that is not to have the one asked for."""
+        wider = self._options.promoted if self._options.precision == "int8" else ""
+        return wider if wider and not self.obstacle(name, wider) else "f32"
 
     def draft(self, precisions: Mapping[str, str]) -> tuple[Graph, dict[Value, Value]]:
         """A graph in which each float op still has a value that stands for it, and those."""
@@ -68,7 +80,7 @@ class Quantizer:
         chosen = {op: p for name, p in precisions.items() for op in self.layers.by_name[name]}
         whole = {op: product for op, product in products.items() if chosen.get(op) == "int8"}
         levels: dict[Activation, Value] = {}
-        rounded: dict[Value, Value] = {}
+        rounded: dict[tuple[Value, DType], Value] = {}
         shared = self._shared(whole)
         names = {value.layer for value in source.values}
 
@@ -79,15 +91,15 @@ class Quantizer:
                     name += "'"
                 names.add(name)
                 inverse = product.along_channels(1 / grid.steps, x)
-                levels[key] = top.Quantize(x * inverse, grid.zero, 0, LEVELS, U8)
+                low, dtype = self._lowest, I8 if self._lowest else U8
+                levels[key] = top.Quantize(x * inverse, low + grid.zero, low, low + LEVELS, dtype)
                 label(levels[key], Source(name, "Quantize"))
             return levels[key]
 
         def restored(product: Product, x: Value) -> Value:
             grid, steps = self.grid(product), top.cast(quantized(product, x), F32)
-            return (steps - grid.zero if grid.zero else steps) * product.along_channels(
-                grid.steps, x
-            )
+            zero = self._lowest + grid.zero
+            return (steps - zero if zero else steps) * product.along_channels(grid.steps, x)
 
         def change(old: Value, operands: list[Value]) -> Value:
             if product := whole.get(old):
@@ -95,9 +107,9 @@ class Quantizer:
                     product, quantized(product, operands[product.is_flipped])
                 )
             if (precision := chosen.get(old, "f32")) != "f32":
-                if precision == "f16" and self._options.round_activations and old in products:
-                    x = operands[at := products[old].is_flipped]
-                    operands[at] = rounded.setdefault(x, top.cast(top.cast(x, F16), F32))
+                if self._options.round_activations and old in products:
+                    x, half = operands[at := products[old].is_flipped], HALVES[precision]
+                    operands[at] = rounded.setdefault((x, half), top.cast(top.cast(x, half), F32))
                 return self._stored_small(old, operands, precision)
             return rebuilt(
                 old,
@@ -140,18 +152,18 @@ class Quantizer:
             self._weights[op] = scales.quantize_weights(
                 product, grid, self._seen(product), self._options
             )
-        weights = self._weights[op]
+        weights, zero = self._weights[op], self._lowest + grid.zero
         total: Value
         if isinstance(op, top.Conv):
             taps = top.Constant(weights.integers.reshape(op.weight.shape))
             window = op.strides, op.dilations, op.before, op.after
-            total = top.IntConv(x, *window, taps, op.groups, grid.zero)
+            total = top.IntConv(x, *window, taps, op.groups, zero)
         else:
             rows = top.move_axis(x, product.axis, -1)
             total = top.IntMatmul(rows, top.Constant(weights.integers[0, :, :, 0].T))
             total = top.reshape(top.move_axis(total, -1, product.axis), op.shape)
-        if grid.zero:
-            total = total - product.along_channels(weights.offsets.astype(I32), total)
+        if zero:
+            total = total - product.along_channels((weights.sums * zero).astype(I32), total)
         result = top.cast(total, F32) * product.along_channels(weights.gains, op)
         return (
             result + product.along_channels(weights.shifts, op) if weights.shifts.any() else result

@@ -139,10 +139,10 @@ def _errors(
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's result is `(sum of level * weight - offset) * gain + shift`, by output channel."""
+    """A layer's result is `(sum of (level - zero) * weight) * gain + shift`, by output."""
 
     integers: Array
-    offsets: Array
+    sums: Array
     gains: Array
     shifts: Array
 
@@ -163,8 +163,8 @@ def quantize_weights(
     means = seen.means.reshape(product.groups, -1) / seen.samples / steps[:, 0, :, 0]
     lost = np.einsum("goi,gi->go", (exact - rounded).sum(3), means) * gains
     integers = rounded.astype(I8)
-    offsets = integers.sum((2, 3), np.int64) * grid.zero
-    return Weights(integers, offsets.ravel(), gains.ravel(), lost.ravel() * options.bias_correction)
+    sums = integers.sum((2, 3), np.int64)
+    return Weights(integers, sums.ravel(), gains.ravel(), lost.ravel() * options.bias_correction)
 
 
 def _rounded(exact: Array) -> Array:

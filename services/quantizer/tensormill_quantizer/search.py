@@ -39,11 +39,13 @@ class Search:
     min_share: float
 
     def run(self, start: Mapping[str, str], free: list[str]) -> Outcome:
-        """Only the layers in `free` may be moved to f32."""
+        """Only the layers in `free` may be promoted."""
         count = _SAMPLES_FOR_A_GATE if self.gates.ListFields() else _SAMPLES_FOR_THE_AIM
 
+        wider = cache(self.quantizer.promoted)
+
         def without(promoted: frozenset[str]) -> dict[str, str]:
-            return dict(start) | dict.fromkeys(promoted, "f32")
+            return dict(start) | {name: wider(name) for name in promoted}
 
         @cache
         def trial(promoted: frozenset[str]) -> Accuracy:
@@ -80,7 +82,7 @@ class Search:
         else:
             share = sum(cost for name, cost in costs.items() if name not in order) / (total or 1)
             shortfall = (
-                f"the search kept {len(order)} of {len(costs)} layers in f32, which leaves"
+                f"the search kept {len(order)} of {len(costs)} layers in float, which leaves"
                 f" {share:.0%} of the work quantized, and it may not go below {self.min_share:.0%}"
             )
         promoted = frozenset(order)

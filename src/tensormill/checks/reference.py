@@ -36,7 +36,7 @@ class Reference:
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
             if value.source and value.source.exact and not value.is_constant:
                 sketches[value.source.name] = sketch(result)
-                if isinstance(value, top.Quantize):
+                if top.is_levels(value):
                     levels[value.source.name] = result
             return result
 

@@ -25,11 +25,11 @@ def slack(graph: Graph) -> dict[str, int]:
     allowed: dict[str, int] = {}
     for value in graph.values:
         doubt = max((found[operand] for operand in value.operands), default=_EXACT)
-        if isinstance(value, top.Quantize) and not value.is_constant:
+        if top.is_levels(value) and not value.is_constant:
             if doubt == _UNBOUNDED or not (value.source and value.source.exact):
                 break
             allowed[value.source.name], doubt = doubt, _EXACT
-        elif doubt and _is_stepped(value):
+        elif doubt and _is_stepped(value) and not _only_feeds_products(graph, value):
             doubt = _UNBOUNDED
         elif is_float(value.dtype) and not _is_fixed(value):
             doubt = max(doubt, _ROUNDED)
@@ -44,3 +44,9 @@ def _is_fixed(value: Value) -> bool:
 def _is_stepped(value: Value) -> bool:
     narrows = isinstance(value, top.Cast) and (value.to in HALVES or not is_float(value.to))
     return narrows or isinstance(value, _STEPPED)
+
+
+def _only_feeds_products(graph: Graph, value: Value) -> bool:
+    """A half that is rounded the other way is then one term of a sum, and off by its last bit."""
+    products = (reader for wide in graph.readers[value] for reader in graph.readers[wide])
+    return value.dtype in HALVES and all(isinstance(x, top.Matmul | top.Conv) for x in products)

@@ -1,7 +1,6 @@
 """The options that say how to compile, from flags and from a configuration file."""
 
 import inspect
-import tomllib
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -20,7 +19,7 @@ from tensormill.cli.options import (
     parse_shapes,
 )
 from tensormill.errors import InputError
-from tensormill.text_files import read_text
+from tensormill.text_files import read_toml
 from tensormill.v1.jobs_pb2 import JobSpec
 
 Options = dict[str, Any]
@@ -40,7 +39,8 @@ def _options(
     target: Annotated[
         str | None,
         typer.Option(
-            envvar="TENSORMILL_TARGET", help="cpu, or one that `tensormill targets` lists."
+            envvar="TENSORMILL_TARGET",
+            help="cpu, one that `tensormill targets` lists, or tpu:FILE.toml.",
         ),
     ] = None,
     precision: Annotated[
@@ -73,6 +73,29 @@ def _options(
         Path | None, _path("A report in JSON, whose kernels to build again.")
     ] = None,
     records: Annotated[bool | None, _switch("records", "Read and write tuning records.")] = None,
+    host: Annotated[
+        str | None, typer.Option(help="The CPU target for what an accelerator does not run.")
+    ] = None,
+    on_cpu: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LAYER", help="Keep a layer, pattern or operator off the NPU."),
+    ] = None,
+    fallback: Annotated[
+        bool | None, _switch("fallback", "Let the CPU run the nodes that an NPU cannot.")
+    ] = None,
+    pin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LAYER=MEMORY", help="Keep a layer's result in a tpu's memory."),
+    ] = None,
+    memory_share: Annotated[
+        float | None, typer.Option(help="How much of a tpu's memory a group of layers may need.")
+    ] = None,
+    grouping: Annotated[
+        bool | None, _switch("grouping", "Keep the results between layers on a tpu's core.")
+    ] = None,
+    double_buffering: Annotated[
+        bool | None, _switch("double-buffering", "Move a tpu's next tile while it computes.")
+    ] = None,
     wait_for_device: Annotated[
         bool | None,
         _switch("wait-for-device", "If the service has no worker for the target, wait."),
@@ -129,6 +152,8 @@ def _options(
         "shapes": parse_shapes(shape) or None,
         "input_names": input_name or None,
         "output_names": output_name or None,
+        "on_cpu": on_cpu or None,
+        "pins": dict(map(_parse_pin, pin)) if pin else None,
     }
     images = {
         "resize": resize,
@@ -145,23 +170,28 @@ def _options(
     return options | {name: value for name, value in given.items() if value is not None}
 
 
+def _parse_pin(flag: str) -> tuple[str, str]:
+    layer, _, memory = flag.rpartition("=")
+    if not (layer and memory):
+        raise InputError(f"--pin is {flag!r}", "write a layer and a memory, as in relu1=dram")
+    return layer, memory.strip()
+
+
 def read_config(path: Path) -> Options:
     """Its paths start from its own folder."""
     label = f"the configuration {str(path)!r}"
-    try:
-        found = tomllib.loads(read_text(path, "configuration").replace("\N{NO-BREAK SPACE}", " "))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{label} is not TOML: {error}", "put text in straight quotes, and write / in paths"
-        ) from None
+    found = read_toml(path, "configuration")
     if not found:  # as a failed export leaves it, which would drop every gate
         raise InputError(f"{label} has no options", "write some, or leave out --config")
     options = {name.replace("-", "_"): value for name, value in found.items()}
     if isinstance(images := options.get("preprocess"), dict):
         options["preprocess"] = {name.replace("-", "_"): value for name, value in images.items()}
+    family, _, file = str(options.get("target")).partition(":")
+    if file.lower().endswith(".toml"):
+        options["target"] = f"{family}:{_beside(path, file)}"
     for name in options.keys() & _PATHS:
         if isinstance(options[name], str) and options[name].strip():
-            options[name] = path.parent / Path(options[name].replace("\\", "/")).expanduser()
+            options[name] = _beside(path, options[name])
         elif name not in ("layer_precisions", "choices") or not isinstance(options[name], dict):
             raise InputError(f"{label}: {name} is {options[name]!r}", "give a path, in quotes")
     try:
@@ -174,6 +204,10 @@ def read_config(path: Path) -> Options:
     except InputError as error:
         raise InputError(f"{label}: {error}") from None
     return options
+
+
+def _beside(config: Path, name: str) -> Path:
+    return config.parent / Path(name.replace("\\", "/")).expanduser()
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

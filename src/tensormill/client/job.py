@@ -87,7 +87,7 @@ class Job:
         with uploading(self._connection) as uploads:
             specs.add_files(spec, options, uploads)
             given = to_dict(spec)
-            implied = [key for key in ("file_names", "more_shapes") if given[key]]
+            implied = [key for key in ("file_names", "more_shapes", "chip") if given.get(key)]
             body = {key: given.get(key) for key in (*options, *implied)}
             job = uploads.submit(f"{self._path}:rerun", body, idempotency_key)
         return Job(self._connection, job.id)

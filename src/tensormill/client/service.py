@@ -11,7 +11,7 @@ from tensormill.client.uploads import uploading
 from tensormill.files import PathLike
 from tensormill.messages import to_dict
 from tensormill.sources import as_onnx, model_name, store_model
-from tensormill.specs import Quantization, Samples, Shapes
+from tensormill.specs import MoreOptions, Samples, Shapes
 from tensormill.v1 import jobs_pb2 as pb
 
 DEFAULT_URL = "http://localhost:8470"
@@ -67,7 +67,7 @@ class Client:
         wait_for_device: bool = False,
         name: str | None = None,
         idempotency_key: str | None = None,
-        **quantization: Unpack[Quantization],
+        **more: Unpack[MoreOptions],
     ) -> Job:
         """Start a compile job. It returns once the job is durable.
 
@@ -79,7 +79,7 @@ class Client:
             name: For people. By default, the model's file name.
             idempotency_key: A second submit with the same key gives the first one's job.
         """
-        specs.require_known(quantization, list(Quantization.__annotations__))
+        specs.require_known(more, list(MoreOptions.__annotations__))
         options = {
             "target": target_for_service(target),
             "precision": precision,
@@ -97,7 +97,7 @@ class Client:
             "winograd": winograd,
             "wait_for_device": wait_for_device,
             "name": model_name(model) if name is None else name,
-            **quantization,
+            **more,
         }
         specs.spec_of(options)  # so that a bad option costs no export
         with (

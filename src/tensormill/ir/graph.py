@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tensormill.ir import top
 from tensormill.ir.value import Source, Value
-from tensormill.tensors import TensorInfo
+from tensormill.tensors import F32, TensorInfo
 
 
 def post_order(
@@ -65,6 +65,12 @@ class Graph:
             for operand in dict.fromkeys(value.operands):
                 readers[operand].append(value)
         return readers
+
+    @property
+    def floats(self) -> list[Value]:
+        """The float32 tensors that depend on the inputs, and hold something."""
+        computed = (x for x in self.values if not (x.is_constant or isinstance(x, top.Trim)))
+        return [x for x in computed if x.dtype == F32 and x.size]
 
     @property
     def input_infos(self) -> list[TensorInfo]:

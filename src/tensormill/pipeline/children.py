@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tensormill import toolchains
 from tensormill.pipeline import frames
 from tensormill.pipeline.failures import Crash, TimeLimit
 from tensormill.store.blobs import BlobStore
@@ -39,6 +40,7 @@ class Limits:
 
 def environment_without_secrets() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_SECRETS)}
+    kept[toolchains.VARIABLE] = str(toolchains.folder())
     return kept | {"PYTHONPATH": os.pathsep.join(path for path in sys.path if path)}
 
 

@@ -57,12 +57,14 @@ class Pipeline:
         plan.check()
         spec, report = plan.spec, self.report
         report.target, report.precision, report.ran_on = spec.target, spec.precision, NOT_RUN
+        if unused := plan.unused_options():
+            report.warnings.append(f"{spec.target} has no use for {', '.join(unused)}")
         every = [self._prepare(plan, signature) for signature in range(len(plan.shapes))]
         self._note_samples(plan, [each[0] for each in every])
         floats = list(made := every[0])
         data = self._read_data(plan, floats[-1].reply.module)
         quantized = pb.QuantizeReply()
-        if plan.quantizes:
+        if plan.needs_ranges or (plan.quantizes and not plan.target.vendor_quantizes):
             made.append(self._quantize(plan, floats[-1], data))
             quantized = made[-1].reply
             for other in every[1:]:
@@ -76,7 +78,7 @@ class Pipeline:
         examples = data[role].examples if must_score else None
         evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
         reporting.add_evaluation(report, evaluated)
-        if report.ran_on == NOT_RUN and targets.resolve(spec.target).tested == targets.NEVER_RUN:
+        if report.ran_on == NOT_RUN and plan.target.tested == targets.NEVER_RUN:
             report.warnings.append(
                 f"this binary is compiled and not run, and tensormill's own code for {spec.target}"
                 " has never been run on a chip: have a worker with one check it before you use it"
@@ -84,17 +86,21 @@ class Pipeline:
         for signature, other in enumerate(every[1:], 1):
             found = self._evaluate(plan, generated.bundle, other[-1], None)
             reporting.add_signature(report, plan, signature, found)
-        if plan.quantizes and report.HasField("latency_seconds"):
+        is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
+        if plan.quantizes and is_timed:
             bundle = self._generate(
                 plan, [floats], "f32", self._recorded(plan, [floats], "f32")
             ).bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
             reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
-        if plan.race and report.HasField("latency_seconds"):
+        if plan.race and is_timed:
             report.race.CopyFrom(self._race(made[0], made[-1], evaluated.can_race))
 
         if evaluated.HasField("accuracy"):
             accuracy, by = evaluated.accuracy, "binary"
+        elif must_score and plan.quantizes and plan.target.vendor_quantizes:
+            reporting.add_unmeasured(report, plan)
+            return generated.bundle
         elif must_score:
             scoring = pb.ScoreRequest(module=made[-1].reply.module, examples=examples)
             accuracy, by = self.run(stages.SCORE, scoring), "evaluator"
@@ -176,9 +182,9 @@ class Pipeline:
         found = {}
         for role in roles:
             if data := plan.data(role):
-                found[role] = self.run(
-                    stages.CALIBRATE, pb.CalibrateRequest(module=module, data=data)
-                )
+                every_tensor = plan.needs_ranges and role == "calibration"
+                request = pb.CalibrateRequest(module=module, data=data, every_tensor=every_tensor)
+                found[role] = self.run(stages.CALIBRATE, request)
                 self.report.notes.extend(found[role].notes)
         return found
 
@@ -223,6 +229,8 @@ class Pipeline:
         modules = [{each.stage.name: each.reply.module for each in made} for made in every]
         request = plan.generating(modules, precision, choices)
         request.only_tunables = only_tunables
+        if plan.needs_ranges:
+            request.options.ranges.extend(every[0][-1].reply.ranges)
         return self.run(stages.CODEGEN, request)
 
     def _recorded(self, plan: Plan, every: list[list[_Made]], precision: str) -> Choices:

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
-from tensormill import limits, specs, targets
+from tensormill import cpus, limits, specs, targets
 from tensormill.errors import InputError
+from tensormill.npus import Npu
 from tensormill.tensors import quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.quantization_pb2 import Gates, Preprocessing, QuantizeOptions
 
 MIN_INT8_SHARE = 0.5
+_FOR_NPUS = ("host", "on_cpu", "fallback")
+_FOR_TPUS = ("pins", "memory_share", "grouping", "double_buffering")
 
 
 @dataclass(frozen=True)
@@ -44,15 +48,25 @@ class Plan:
         given = {field.name: value for field, value in self.spec.ListFields()}
         return Gates(**{name: given.get(name) for name in Gates.DESCRIPTOR.fields_by_name})
 
+    @cached_property
+    def target(self) -> targets.Target:
+        return targets.resolve(self.spec.target, chip=self.spec.chip)
+
     @property
     def quantizes(self) -> bool:
         return self.spec.precision != "f32"
+
+    @property
+    def needs_ranges(self) -> bool:
+        return self.target.vendor_quantizes and self.spec.precision == "int8"
 
     def check(self) -> None:
         if self.spec.expected and not self.spec.inputs:
             raise InputError("there are expected outputs, but no inputs", "give --inputs too")
         if self.spec.tune and not self.verify:
             raise InputError("tuning checks each candidate", "leave out --no-verify, or --tune")
+        if self.target.vendor_quantizes and self.quantizes:
+            self._check_for_vendor()
         if len(self.shapes) > limits.MAX_SIGNATURES:
             raise InputError(
                 f"{len(self.shapes)} sets of shapes are over the limit of {limits.MAX_SIGNATURES}",
@@ -69,6 +83,17 @@ class Plan:
             raise InputError(
                 f"there is no data to judge {gates[0][0].name} on",
                 "give --calibration or --validation",
+            )
+
+    def _check_for_vendor(self) -> None:
+        if self.spec.layer_precisions:
+            raise InputError(
+                f"the vendor's compiler for {self.spec.target} chooses each layer's precision",
+                "leave out the table, and keep a layer in float with --on-cpu",
+            )
+        if self.needs_ranges and self.spec.more_shapes:
+            raise InputError(
+                f"int8 for {self.spec.target} takes one set of shapes", "make a build for each"
             )
 
     def check_choices(self, tunables: Sequence[pb.Tunable]) -> None:
@@ -133,16 +158,20 @@ class Plan:
 
     def quantizing(self) -> QuantizeOptions:
         """It holds the target's rules and not its name, so that like targets share the result."""
-        spec, target = self.spec, targets.resolve(self.spec.target)
+        spec, target = self.spec, self.target
         rules = target.int8
         return QuantizeOptions(
             precision=spec.precision,
             method=spec.method or "auto",
             symmetric=spec.symmetric or not rules.asymmetric,
             per_channel=self._is_on("per_channel") and rules.per_channel,
-            equalize=self._is_on("equalize"),
+            equalize=self._is_on("equalize") and rules.equalize,
             bias_correction=self._is_on("bias_correction"),
             round_activations=target.multiplies_halves,
+            promoted=target.promotes_to.removeprefix("f32"),
+            multiplier_bits=rules.multiplier_bits,
+            signed_levels=rules.signed,
+            only_ranges=target.vendor_quantizes,
             layer_precisions=spec.layer_precisions,
             min_int8_share=spec.min_int8_share
             if spec.HasField("min_int8_share")
@@ -160,5 +189,24 @@ class Plan:
             ],
             target=self.spec.target,
             precision=precision,
-            options=pb.CodegenOptions(no_winograd=not self._is_on("winograd"), choices=choices),
+            options=self._codegen_options(choices),
+            chip=self.spec.chip if self.spec.HasField("chip") else None,
         )
+
+    def _codegen_options(self, choices: Mapping[str, str]) -> pb.CodegenOptions:
+        spec = self.spec
+        options = pb.CodegenOptions(no_winograd=not self._is_on("winograd"), choices=choices)
+        if isinstance(self.target, Npu):
+            options.host, options.memory_share = cpus.host_named(spec.host), spec.memory_share
+            options.on_cpu.extend(spec.on_cpu)
+            options.pins.update(spec.pins)
+            for switch in "fallback", "grouping", "double_buffering":
+                setattr(options, f"no_{switch}", not self._is_on(switch))
+        return options
+
+    def unused_options(self) -> list[str]:
+        """Those that were given, and mean nothing to this target."""
+        is_npu = isinstance(self.target, Npu)
+        unused = _FOR_NPUS * (not is_npu) + _FOR_TPUS * (not self.spec.target.startswith("tpu:"))
+        given = {field.name for field, value in self.spec.ListFields() if value is not True}
+        return [name for name in unused if name in given]

@@ -65,13 +65,23 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     for each in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
         report.signatures.add(inputs=each.inputs, arena_bytes=each.arena_bytes)
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
+    report.fallbacks.extend(signature.fallbacks)
+    if products := [each for each in signature.fallbacks if each.macs]:
+        report.warnings.append(
+            f"{len(products)} product(s) run on the CPU, such as {products[0].name!r}:"
+            f" {products[0].reason}"
+        )
+    if signature.parts and all(layer.on_cpu for layer in signature.layers):
+        report.warnings.append(f"the CPU runs the whole model, and {report.target} none of it")
+    if signature.HasField("estimate"):
+        report.simulation.CopyFrom(signature.estimate)
     for layer in signature.layers:
         why = "the source model's type"
         if layer.precision == report.precision:
             why = "as requested"
         elif layer.precision == "f32":
             why = "only a product with one constant matrix or filter is quantized"
-        elif chosen and layer.precision == "uint8":
+        elif chosen and layer.precision in ("uint8", "int32"):
             why = "it works on a quantized tensor"
         row = report.layers.add(
             name=layer.name,
@@ -81,6 +91,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             precision=layer.precision,
             why=why,
             tunable=layer.tunable,
+            on_cpu=layer.on_cpu,
         )
         if layer.main in by_name and _PRODUCTS & set(layer.fused):
             row.MergeFrom(by_name[layer.main])
@@ -94,10 +105,13 @@ def add_evaluation(report: Report, evaluated: pb.EvaluateReply) -> None:
         report.latency_seconds = evaluated.latency_seconds
         for first in report.signatures[:1]:
             first.latency_seconds = evaluated.latency_seconds
+    if evaluated.HasField("simulation"):
+        report.simulation.CopyFrom(evaluated.simulation)
     for output, measured in zip(report.outputs, evaluated.outputs):
         output.CopyFrom(measured)
     for layer, result in zip(report.layers, evaluated.layers):
-        layer.seconds = result.seconds
+        if evaluated.HasField("latency_seconds"):
+            layer.seconds = result.seconds
         if result.HasField("error"):
             layer.error = result.error
     add_comparison(report, evaluated.comparison)
@@ -119,6 +133,15 @@ def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateRepl
                 f"int8 takes {ratio:.2f} times as long as f32 on this device: unless the size"
                 " matters, use f32"
             )
+
+
+def add_unmeasured(report: Report, plan: Plan) -> None:
+    """The evaluator cannot stand in for a binary that the vendor's compiler has quantized."""
+    cause = "the accuracy was not measured, since no device ran the binary"
+    next_step = f"build where a worker or the machine itself runs {report.target}"
+    if plan.gates.ListFields():
+        raise AccuracyError(cause, next_step, to_dict(report))
+    report.warnings.append(f"{cause}: {next_step}")
 
 
 def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str) -> None:
@@ -145,7 +168,7 @@ def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str)
     missed = scoring.misses(judged)
     cause = missed and f"on {accuracy.samples} {accuracy.data} samples, {missed}"
     if report.precision == "int8" and not any(
-        x.precision == "int8" for x in report.layers if x.adjustable or x.kernel.startswith("int8")
+        x.precision == "int8" for x in report.layers if x.adjustable or _PRODUCTS & set(x.fused)
     ):
         cause = "nothing in the model could be quantized to int8"
         next_step = "the report says why for each layer. Compile with --precision f32"
@@ -153,6 +176,8 @@ def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str)
         share = report.int8_mac_fraction
         cause = f"only {share:.1%} of the work is in int8, and the least is {least:.0%}"
         next_step = "the report says why for each layer. To accept it, lower --min-int8-share"
+    elif plan.target.vendor_quantizes:
+        next_step = "try another --method or --precision f16, or keep layers in float with --on-cpu"
     elif shortfall:
         next_step = (
             f"{shortfall}. Try a looser gate, another --method, a lower --min-int8-share, or"

@@ -17,10 +17,11 @@ from tensormill.tensors import Array, Tensors
 
 
 class CpuEngine:
-    def __init__(self, bundle: Bundle, threads: int) -> None:
-        partition, target = bundle.manifest.partitions[0], bundle.manifest.target
+    def __init__(self, bundle: Bundle, threads: int, number: int = 0) -> None:
+        partition, target = bundle.manifest.partitions[number], bundle.manifest.target
         if reason := host.obstacle(partition.machine, partition.features):
-            advice = "compile the model for this machine, with --target cpu"
+            flag = "--host" if number else "--target"
+            advice = f"compile the model for this machine, with {flag} cpu"
             raise CannotRun(bundle.label, target, reason, advice)
         self.device = Device(host.name(), [target])
         bundle.verify(skip=(partition.weights, partition.binary))

@@ -5,7 +5,8 @@ from typing import Protocol
 
 from tensormill.errors import InputError
 from tensormill.targets import Device
-from tensormill.tensors import Signature, Tensors
+from tensormill.tensors import Signature, TensorInfo, Tensors, dtype_named
+from tensormill.v1.bundle_pb2 import Manifest, TensorSpec
 
 # Told a layer's number and the address of its result, which it may change, while that is valid.
 LayerObserver = Callable[[int, int], None]
@@ -36,3 +37,14 @@ class Engine(Protocol):
 
 def failure(layer: str, cause: str) -> InputError:
     return InputError(f"layer {layer!r}: {cause}", "check the inputs that reach that layer")
+
+
+def signatures_of(manifest: Manifest) -> list[Signature]:
+    return [
+        Signature([*map(_info, x.inputs)], [*map(_info, x.outputs)]) for x in manifest.signatures
+    ]
+
+
+def _info(spec: TensorSpec) -> TensorInfo:
+    axis = spec.bounded_axis if spec.HasField("bounded_axis") else None
+    return TensorInfo(spec.name, dtype_named(spec.dtype), tuple(spec.shape), axis)

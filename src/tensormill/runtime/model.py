@@ -20,6 +20,7 @@ from tensormill.tensors import (
     fit_inputs,
     format_shapes,
 )
+from tensormill.timing import repeat
 
 
 def load(path: PathLike, threads: int | None = None) -> "Model":
@@ -54,10 +55,10 @@ class Model:
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.target, self.threads = bundle.manifest.target, threads
-        if len(bundle.manifest.partitions) != 1:
+        if len(bundle.manifest.partitions) > 1 + bool(bundle.manifest.signatures[0].parts):
             raise InputError(
                 f"{bundle.label} has several partitions",
-                "upgrade tensormill: this version runs bundles with one",
+                "upgrade tensormill: this version runs one accelerator and the CPU",
             )
         family = targets.families().get(bundle.manifest.partitions[0].target.partition(":")[0])
         if family is None:
@@ -85,6 +86,12 @@ class Model:
     ) -> tuple[Tensors, list[float]]:
         """The outputs, and the seconds that each layer took."""
         return self._engine.profile(*self._fitted(inputs), observe)
+
+    def _time(self, inputs: Mapping[str, Any]) -> list[list[float]]:
+        """The layers' seconds in a few runs. A vendor's simulator has no clock, and gives none."""
+        if self._device.ran_on == "vendor-simulator":
+            return []
+        return repeat(lambda: self._profile(inputs)[1])
 
     def _fitted(self, inputs: Mapping[str, Any]) -> tuple[int, Tensors]:
         number = self._choose(inputs)

@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from tensormill.v1 import npu_pb2 as tensormill_dot_v1_dot_npu__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\"\x9f\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd1\x01\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\"\xac\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x12\x19\n\x0c\x62ounded_axis\x18\x05 \x01(\x05H\x01\x88\x01\x01\x42\x0f\n\r_sample_rangeB\x0f\n\r_bounded_axis\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xb0\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\t\x12\x0f\n\x07tunable\x18\x08 \x01(\tB\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\"\xb3\x06\n\x08Launches\x12\x33\n\tfunctions\x18\x01 \x03(\x0b\x32 .tensormill.v1.Launches.Function\x12\x37\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\".tensormill.v1.Launches.Allocation\x12/\n\tpreparing\x18\x03 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Entry\x1ak\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x01(\x05\x12\x0f\n\x07threads\x18\x04 \x01(\x05\x12\x0e\n\x06rounds\x18\x05 \x01(\x03\x12\x10\n\x08\x63\x61n_fail\x18\x06 \x01(\x08\x1a^\n\nAllocation\x12\r\n\x05\x62ytes\x18\x01 \x01(\x03\x12\x1b\n\x0eweights_offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\ttemporary\x18\x03 \x01(\x08\x42\x11\n\x0f_weights_offset\x1a:\n\x05Place\x12\x12\n\nallocation\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x1aY\n\x04Step\x12\x10\n\x08\x66unction\x18\x01 \x01(\x05\x12\x30\n\targuments\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12\r\n\x05layer\x18\x03 \x01(\x05\x1a\xf3\x01\n\x05\x45ntry\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07outputs\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07lengths\x18\x03 \x01(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12+\n\x05steps\x18\x04 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07results\x18\x05 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Placeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\x1a\x17tensormill/v1/npu.proto\"\x9f\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x02\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\x12+\n\x05parts\x18\x07 \x03(\x0b\x32\x1c.tensormill.v1.PartitionCall\x12\x0f\n\x07results\x18\x08 \x03(\x05\x12*\n\tfallbacks\x18\t \x03(\x0b\x32\x17.tensormill.v1.Fallback\x12+\n\x08\x65stimate\x18\n \x01(\x0b\x32\x19.tensormill.v1.Simulation\"Q\n\rPartitionCall\x12\x11\n\tpartition\x18\x01 \x01(\x05\x12\r\n\x05\x65ntry\x18\x02 \x01(\x05\x12\x0e\n\x06inputs\x18\x03 \x03(\x05\x12\x0e\n\x06layers\x18\x04 \x01(\x05\"\xac\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x12\x19\n\x0c\x62ounded_axis\x18\x05 \x01(\x05H\x01\x88\x01\x01\x42\x0f\n\r_sample_rangeB\x0f\n\r_bounded_axis\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xc0\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\t\x12\x0f\n\x07tunable\x18\x08 \x01(\t\x12\x0e\n\x06on_cpu\x18\t \x01(\x08\x42\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\"\xb3\x06\n\x08Launches\x12\x33\n\tfunctions\x18\x01 \x03(\x0b\x32 .tensormill.v1.Launches.Function\x12\x37\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\".tensormill.v1.Launches.Allocation\x12/\n\tpreparing\x18\x03 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Entry\x1ak\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x01(\x05\x12\x0f\n\x07threads\x18\x04 \x01(\x05\x12\x0e\n\x06rounds\x18\x05 \x01(\x03\x12\x10\n\x08\x63\x61n_fail\x18\x06 \x01(\x08\x1a^\n\nAllocation\x12\r\n\x05\x62ytes\x18\x01 \x01(\x03\x12\x1b\n\x0eweights_offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\ttemporary\x18\x03 \x01(\x08\x42\x11\n\x0f_weights_offset\x1a:\n\x05Place\x12\x12\n\nallocation\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x1aY\n\x04Step\x12\x10\n\x08\x66unction\x18\x01 \x01(\x05\x12\x30\n\targuments\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12\r\n\x05layer\x18\x03 \x01(\x05\x1a\xf3\x01\n\x05\x45ntry\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07outputs\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07lengths\x18\x03 \x01(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12+\n\x05steps\x18\x04 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07results\x18\x05 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Placeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,36 +36,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_options = b'8\001'
   _globals['_MANIFEST_MEMBERSENTRY']._loaded_options = None
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_options = b'8\001'
-  _globals['_MANIFEST']._serialized_start=46
-  _globals['_MANIFEST']._serialized_end=461
-  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_start=365
-  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_end=413
-  _globals['_MANIFEST_MEMBERSENTRY']._serialized_start=415
-  _globals['_MANIFEST_MEMBERSENTRY']._serialized_end=461
-  _globals['_SIGNATURE']._serialized_start=464
-  _globals['_SIGNATURE']._serialized_end=673
-  _globals['_TENSORSPEC']._serialized_start=676
-  _globals['_TENSORSPEC']._serialized_end=848
-  _globals['_SAMPLERANGE']._serialized_start=850
-  _globals['_SAMPLERANGE']._serialized_end=890
-  _globals['_LAYER']._serialized_start=893
-  _globals['_LAYER']._serialized_end=1069
-  _globals['_STRIDEDTENSOR']._serialized_start=1071
-  _globals['_STRIDEDTENSOR']._serialized_end=1133
-  _globals['_PARTITION']._serialized_start=1135
-  _globals['_PARTITION']._serialized_end=1230
-  _globals['_LISTING']._serialized_start=1232
-  _globals['_LISTING']._serialized_end=1272
-  _globals['_LAUNCHES']._serialized_start=1275
-  _globals['_LAUNCHES']._serialized_end=2094
-  _globals['_LAUNCHES_FUNCTION']._serialized_start=1494
-  _globals['_LAUNCHES_FUNCTION']._serialized_end=1601
-  _globals['_LAUNCHES_ALLOCATION']._serialized_start=1603
-  _globals['_LAUNCHES_ALLOCATION']._serialized_end=1697
-  _globals['_LAUNCHES_PLACE']._serialized_start=1699
-  _globals['_LAUNCHES_PLACE']._serialized_end=1757
-  _globals['_LAUNCHES_STEP']._serialized_start=1759
-  _globals['_LAUNCHES_STEP']._serialized_end=1848
-  _globals['_LAUNCHES_ENTRY']._serialized_start=1851
-  _globals['_LAUNCHES_ENTRY']._serialized_end=2094
+  _globals['_MANIFEST']._serialized_start=71
+  _globals['_MANIFEST']._serialized_end=486
+  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_start=390
+  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_end=438
+  _globals['_MANIFEST_MEMBERSENTRY']._serialized_start=440
+  _globals['_MANIFEST_MEMBERSENTRY']._serialized_end=486
+  _globals['_SIGNATURE']._serialized_start=489
+  _globals['_SIGNATURE']._serialized_end=849
+  _globals['_PARTITIONCALL']._serialized_start=851
+  _globals['_PARTITIONCALL']._serialized_end=932
+  _globals['_TENSORSPEC']._serialized_start=935
+  _globals['_TENSORSPEC']._serialized_end=1107
+  _globals['_SAMPLERANGE']._serialized_start=1109
+  _globals['_SAMPLERANGE']._serialized_end=1149
+  _globals['_LAYER']._serialized_start=1152
+  _globals['_LAYER']._serialized_end=1344
+  _globals['_STRIDEDTENSOR']._serialized_start=1346
+  _globals['_STRIDEDTENSOR']._serialized_end=1408
+  _globals['_PARTITION']._serialized_start=1410
+  _globals['_PARTITION']._serialized_end=1505
+  _globals['_LISTING']._serialized_start=1507
+  _globals['_LISTING']._serialized_end=1547
+  _globals['_LAUNCHES']._serialized_start=1550
+  _globals['_LAUNCHES']._serialized_end=2369
+  _globals['_LAUNCHES_FUNCTION']._serialized_start=1769
+  _globals['_LAUNCHES_FUNCTION']._serialized_end=1876
+  _globals['_LAUNCHES_ALLOCATION']._serialized_start=1878
+  _globals['_LAUNCHES_ALLOCATION']._serialized_end=1972
+  _globals['_LAUNCHES_PLACE']._serialized_start=1974
+  _globals['_LAUNCHES_PLACE']._serialized_end=2032
+  _globals['_LAUNCHES_STEP']._serialized_start=2034
+  _globals['_LAUNCHES_STEP']._serialized_end=2123
+  _globals['_LAUNCHES_ENTRY']._serialized_start=2126
+  _globals['_LAUNCHES_ENTRY']._serialized_end=2369
 # @@protoc_insertion_point(module_scope)

@@ -1,3 +1,4 @@
+from tensormill.v1 import npu_pb2 as _npu_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -41,20 +42,40 @@ class Manifest(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., toolchain: _Optional[_Mapping[str, str]] = ..., members: _Optional[_Mapping[str, str]] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Signature(_message.Message):
-    __slots__ = ("inputs", "outputs", "layers", "arena_bytes", "int8_mac_fraction", "constants_bytes")
+    __slots__ = ("inputs", "outputs", "layers", "arena_bytes", "int8_mac_fraction", "constants_bytes", "parts", "results", "fallbacks", "estimate")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     ARENA_BYTES_FIELD_NUMBER: _ClassVar[int]
     INT8_MAC_FRACTION_FIELD_NUMBER: _ClassVar[int]
     CONSTANTS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    FALLBACKS_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATE_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     outputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     layers: _containers.RepeatedCompositeFieldContainer[Layer]
     arena_bytes: int
     int8_mac_fraction: float
     constants_bytes: int
-    def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ..., int8_mac_fraction: _Optional[float] = ..., constants_bytes: _Optional[int] = ...) -> None: ...
+    parts: _containers.RepeatedCompositeFieldContainer[PartitionCall]
+    results: _containers.RepeatedScalarFieldContainer[int]
+    fallbacks: _containers.RepeatedCompositeFieldContainer[_npu_pb2.Fallback]
+    estimate: _npu_pb2.Simulation
+    def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ..., int8_mac_fraction: _Optional[float] = ..., constants_bytes: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[PartitionCall, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., estimate: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ...) -> None: ...
+
+class PartitionCall(_message.Message):
+    __slots__ = ("partition", "entry", "inputs", "layers")
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    partition: int
+    entry: int
+    inputs: _containers.RepeatedScalarFieldContainer[int]
+    layers: int
+    def __init__(self, partition: _Optional[int] = ..., entry: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., layers: _Optional[int] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
     __slots__ = ("name", "dtype", "shape", "sample_range", "bounded_axis")
@@ -79,7 +100,7 @@ class SampleRange(_message.Message):
     def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
 
 class Layer(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main", "tunable")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main", "tunable", "on_cpu")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +109,7 @@ class Layer(_message.Message):
     RESULT_FIELD_NUMBER: _ClassVar[int]
     MAIN_FIELD_NUMBER: _ClassVar[int]
     TUNABLE_FIELD_NUMBER: _ClassVar[int]
+    ON_CPU_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -96,7 +118,8 @@ class Layer(_message.Message):
     result: StridedTensor
     main: str
     tunable: str
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ..., tunable: _Optional[str] = ...) -> None: ...
+    on_cpu: bool
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ..., tunable: _Optional[str] = ..., on_cpu: bool = ...) -> None: ...
 
 class StridedTensor(_message.Message):
     __slots__ = ("dtype", "shape", "strides")

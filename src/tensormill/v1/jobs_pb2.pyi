@@ -3,6 +3,7 @@ import datetime
 from google.protobuf import empty_pb2 as _empty_pb2
 from google.protobuf import field_mask_pb2 as _field_mask_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from tensormill.v1 import npu_pb2 as _npu_pb2
 from tensormill.v1 import quantization_pb2 as _quantization_pb2
 from tensormill.v1 import report_pb2 as _report_pb2
 from tensormill.v1 import stages_pb2 as _stages_pb2
@@ -17,7 +18,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSpec(_message.Message):
-    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race", "more_shapes", "functions", "expected", "kernels", "tune", "choices", "records")
+    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race", "more_shapes", "functions", "expected", "kernels", "tune", "choices", "records", "chip", "host", "on_cpu", "fallback", "pins", "memory_share", "grouping", "double_buffering")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +48,13 @@ class JobSpec(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class ChoicesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class PinsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +97,14 @@ class JobSpec(_message.Message):
     TUNE_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    CHIP_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ON_CPU_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_SHARE_FIELD_NUMBER: _ClassVar[int]
+    GROUPING_FIELD_NUMBER: _ClassVar[int]
+    DOUBLE_BUFFERING_FIELD_NUMBER: _ClassVar[int]
     model: str
     external_data: _containers.ScalarMap[str, str]
     inputs: str
@@ -125,7 +141,15 @@ class JobSpec(_message.Message):
     tune: float
     choices: _containers.ScalarMap[str, str]
     records: bool
-    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ..., more_shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., functions: _Optional[str] = ..., expected: _Optional[str] = ..., kernels: _Optional[str] = ..., tune: _Optional[float] = ..., choices: _Optional[_Mapping[str, str]] = ..., records: bool = ...) -> None: ...
+    chip: _npu_pb2.Chip
+    host: str
+    on_cpu: _containers.RepeatedScalarFieldContainer[str]
+    fallback: bool
+    pins: _containers.ScalarMap[str, str]
+    memory_share: float
+    grouping: bool
+    double_buffering: bool
+    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ..., more_shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., functions: _Optional[str] = ..., expected: _Optional[str] = ..., kernels: _Optional[str] = ..., tune: _Optional[float] = ..., choices: _Optional[_Mapping[str, str]] = ..., records: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., grouping: bool = ..., double_buffering: bool = ...) -> None: ...
 
 class ShapeSet(_message.Message):
     __slots__ = ("shapes", "inputs", "expected")

@@ -35,7 +35,7 @@ class Gates(_message.Message):
     def __init__(self, min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ...) -> None: ...
 
 class QuantizeOptions(_message.Message):
-    __slots__ = ("precision", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_int8_share", "round_activations")
+    __slots__ = ("precision", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_int8_share", "round_activations", "promoted", "multiplier_bits", "signed_levels", "only_ranges")
     class LayerPrecisionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,10 @@ class QuantizeOptions(_message.Message):
     LAYER_PRECISIONS_FIELD_NUMBER: _ClassVar[int]
     MIN_INT8_SHARE_FIELD_NUMBER: _ClassVar[int]
     ROUND_ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
+    PROMOTED_FIELD_NUMBER: _ClassVar[int]
+    MULTIPLIER_BITS_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    ONLY_RANGES_FIELD_NUMBER: _ClassVar[int]
     precision: str
     method: str
     symmetric: bool
@@ -61,4 +65,16 @@ class QuantizeOptions(_message.Message):
     layer_precisions: _containers.ScalarMap[str, str]
     min_int8_share: float
     round_activations: bool
-    def __init__(self, precision: _Optional[str] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_int8_share: _Optional[float] = ..., round_activations: bool = ...) -> None: ...
+    promoted: str
+    multiplier_bits: int
+    signed_levels: bool
+    only_ranges: bool
+    def __init__(self, precision: _Optional[str] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_int8_share: _Optional[float] = ..., round_activations: bool = ..., promoted: _Optional[str] = ..., multiplier_bits: _Optional[int] = ..., signed_levels: bool = ..., only_ranges: bool = ...) -> None: ...
+
+class Range(_message.Message):
+    __slots__ = ("low", "high")
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    low: float
+    high: float
+    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...

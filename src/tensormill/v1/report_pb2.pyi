@@ -1,4 +1,5 @@
 from tensormill.v1 import bundle_pb2 as _bundle_pb2
+from tensormill.v1 import npu_pb2 as _npu_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -8,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices")
+    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +40,8 @@ class Report(_message.Message):
     CONSTANTS_BYTES_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
+    FALLBACKS_FIELD_NUMBER: _ClassVar[int]
+    SIMULATION_FIELD_NUMBER: _ClassVar[int]
     target: str
     precision: str
     stages: _containers.RepeatedCompositeFieldContainer[StageTime]
@@ -62,7 +65,9 @@ class Report(_message.Message):
     constants_bytes: int
     signatures: _containers.RepeatedCompositeFieldContainer[SignatureReport]
     choices: _containers.ScalarMap[str, str]
-    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    fallbacks: _containers.RepeatedCompositeFieldContainer[_npu_pb2.Fallback]
+    simulation: _npu_pb2.Simulation
+    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ...) -> None: ...
 
 class SignatureReport(_message.Message):
     __slots__ = ("inputs", "latency_seconds", "arena_bytes")
@@ -185,7 +190,7 @@ class Comparison(_message.Message):
     def __init__(self, name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ...) -> None: ...
 
 class LayerReport(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity", "seen", "tunable")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity", "seen", "tunable", "on_cpu")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +209,7 @@ class LayerReport(_message.Message):
     SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
     TUNABLE_FIELD_NUMBER: _ClassVar[int]
+    ON_CPU_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -222,7 +228,8 @@ class LayerReport(_message.Message):
     sensitivity: float
     seen: Histogram
     tunable: str
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ..., seen: _Optional[_Union[Histogram, _Mapping]] = ..., tunable: _Optional[str] = ...) -> None: ...
+    on_cpu: bool
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ..., seen: _Optional[_Union[Histogram, _Mapping]] = ..., tunable: _Optional[str] = ..., on_cpu: bool = ...) -> None: ...
 
 class Histogram(_message.Message):
     __slots__ = ("low", "high", "shares")

@@ -1,4 +1,5 @@
 from tensormill.v1 import bundle_pb2 as _bundle_pb2
+from tensormill.v1 import npu_pb2 as _npu_pb2
 from tensormill.v1 import quantization_pb2 as _quantization_pb2
 from tensormill.v1 import report_pb2 as _report_pb2
 from google.protobuf.internal import containers as _containers
@@ -236,12 +237,14 @@ class Data(_message.Message):
     def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ..., content: _Optional[_Union[Blob, _Mapping]] = ..., labels: _Optional[_Union[Blob, _Mapping]] = ..., tokenizer: _Optional[_Union[Blob, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ...) -> None: ...
 
 class CalibrateRequest(_message.Message):
-    __slots__ = ("module", "data")
+    __slots__ = ("module", "data", "every_tensor")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    EVERY_TENSOR_FIELD_NUMBER: _ClassVar[int]
     module: Module
     data: Data
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ...) -> None: ...
+    every_tensor: bool
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., every_tensor: bool = ...) -> None: ...
 
 class Examples(_message.Message):
     __slots__ = ("chunks",)
@@ -289,7 +292,7 @@ class QuantizeRequest(_message.Message):
     def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ..., options: _Optional[_Union[_quantization_pb2.QuantizeOptions, _Mapping]] = ..., gates: _Optional[_Union[_quantization_pb2.Gates, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ..., calibrated: _Optional[_Union[Module, _Mapping]] = ...) -> None: ...
 
 class QuantizeReply(_message.Message):
-    __slots__ = ("module", "sample", "layers", "accuracy", "notes", "warnings", "shortfall")
+    __slots__ = ("module", "sample", "layers", "accuracy", "notes", "warnings", "shortfall", "ranges")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -297,6 +300,7 @@ class QuantizeReply(_message.Message):
     NOTES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     SHORTFALL_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     layers: _containers.RepeatedCompositeFieldContainer[_report_pb2.LayerReport]
@@ -304,7 +308,8 @@ class QuantizeReply(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     shortfall: str
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[_report_pb2.LayerReport, _Mapping]]] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., shortfall: _Optional[str] = ...) -> None: ...
+    ranges: _containers.RepeatedCompositeFieldContainer[_quantization_pb2.Range]
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[_report_pb2.LayerReport, _Mapping]]] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., shortfall: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
 
 class ScoreRequest(_message.Message):
     __slots__ = ("module", "examples")
@@ -325,22 +330,31 @@ class StageModule(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., signature: _Optional[int] = ...) -> None: ...
 
 class CodegenRequest(_message.Message):
-    __slots__ = ("modules", "target", "precision", "options", "only_tunables")
+    __slots__ = ("modules", "target", "precision", "options", "only_tunables", "chip")
     MODULES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     ONLY_TUNABLES_FIELD_NUMBER: _ClassVar[int]
+    CHIP_FIELD_NUMBER: _ClassVar[int]
     modules: _containers.RepeatedCompositeFieldContainer[StageModule]
     target: str
     precision: str
     options: CodegenOptions
     only_tunables: bool
-    def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ...) -> None: ...
+    chip: _npu_pb2.Chip
+    def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ...) -> None: ...
 
 class CodegenOptions(_message.Message):
-    __slots__ = ("no_winograd", "choices")
+    __slots__ = ("no_winograd", "choices", "host", "on_cpu", "no_fallback", "pins", "memory_share", "no_grouping", "no_double_buffering", "ranges")
     class ChoicesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class PinsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -349,9 +363,25 @@ class CodegenOptions(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NO_WINOGRAD_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    ON_CPU_FIELD_NUMBER: _ClassVar[int]
+    NO_FALLBACK_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_SHARE_FIELD_NUMBER: _ClassVar[int]
+    NO_GROUPING_FIELD_NUMBER: _ClassVar[int]
+    NO_DOUBLE_BUFFERING_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
     no_winograd: bool
     choices: _containers.ScalarMap[str, str]
-    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    host: str
+    on_cpu: _containers.RepeatedScalarFieldContainer[str]
+    no_fallback: bool
+    pins: _containers.ScalarMap[str, str]
+    memory_share: float
+    no_grouping: bool
+    no_double_buffering: bool
+    ranges: _containers.RepeatedCompositeFieldContainer[_quantization_pb2.Range]
+    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., no_fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., no_grouping: bool = ..., no_double_buffering: bool = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
 
 class Tunable(_message.Message):
     __slots__ = ("key", "candidates", "chosen")
@@ -384,7 +414,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -393,6 +423,7 @@ class EvaluateReply(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
     CAN_RACE_FIELD_NUMBER: _ClassVar[int]
+    SIMULATION_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
@@ -401,7 +432,8 @@ class EvaluateReply(_message.Message):
     device: str
     accuracy: _report_pb2.Accuracy
     can_race: bool
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ...) -> None: ...
+    simulation: _npu_pb2.Simulation
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ...) -> None: ...
 
 class RaceRequest(_message.Message):
     __slots__ = ("bundle", "source", "inputs", "source_inputs")

@@ -1,6 +1,7 @@
 """Ops on 8-bit integers. Their results are exact, so every target gives the same ones.
 
-Scales are not part of a type. They are the float ops before a `quantize` and after a product.
+Scales are not part of a type. They are the float ops before a `quantize` and after a product, or
+the multiplier and the shift of a `requantize`.
 """
 
 from __future__ import annotations
@@ -9,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.ir.ops.elementwise import Unary
+from tensormill.ir.ops.elementwise import Elementwise, Unary
 from tensormill.ir.ops.linear import Convolution, product_shape
 from tensormill.ir.value import TensorType, Value, require
-from tensormill.tensors import F32, I8, I16, I32, U8, Array, DType
+from tensormill.tensors import F32, I8, I16, I32, I64, U8, Array, DType
 
 # A sum of this many products of 8-bit integers is below 2^24, and so exact in float32.
 EXACT_IN_FLOAT = 512
@@ -36,6 +37,41 @@ class Quantize(Unary):
     def evaluate(self, *operands: Array) -> Array:
         steps = np.fmin(np.fmax(operands[0], self.low - self.zero), self.high - self.zero)
         return np.asarray(np.rint(steps) + self.zero).astype(self.to)
+
+
+class Requantize(Elementwise):
+    """`(x + bias) * multiplier / 2^shift` in int64, with ties going up. Then as `quantize`.
+
+    The shift is from 2 to 62.
+    """
+
+    x: Value
+    bias: Value
+    multiplier: Value
+    shift: Value
+    zero: int
+    low: int
+    high: int
+    to: DType
+
+    def result_dtype(self) -> DType:
+        types = (self.bias.dtype, self.multiplier.dtype, self.shift.dtype)
+        require(self.x.dtype in (U8, I8, I16, I32), f"cannot requantize {self.x.dtype}")
+        require(types == (I32, I32, I8), "the bias, multiplier and shift have other types")
+        require(self.to in (U8, I8, I16, I32), f"cannot requantize to {self.to}")
+        limits = np.iinfo(self.to)
+        require(limits.min <= self.low <= self.high <= limits.max, "the bounds do not fit the type")
+        return self.to
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, bias, multiplier, shift = (each.astype(I64) for each in operands)
+        steps = ((x + bias) * multiplier + (1 << shift - 1)) >> shift
+        return np.asarray(np.clip(steps + self.zero, self.low, self.high)).astype(self.to)
+
+
+def is_levels(value: Value) -> bool:
+    """Whether it is a quantized tensor, as opposed to a wider step towards one."""
+    return isinstance(value, Quantize) or (isinstance(value, Requantize) and value.to != I32)
 
 
 def _require_bytes(x: Value, weight: Value) -> None:

@@ -15,21 +15,16 @@ from google.protobuf import json_format
 
 from tensormill.errors import Error
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.engine import CannotRun, LayerObserver, failure
+from tensormill.runtime.engine import CannotRun, LayerObserver, failure, signatures_of
 from tensormill.runtime.gpu import discovery
 from tensormill.runtime.gpu.drivers import Driver, Span, Unavailable
 from tensormill.runtime.library import BAD_INDEX, ZERO_DIVISOR
-from tensormill.tensors import I32, I64, U8, Signature, TensorInfo, Tensors, dtype_named
-from tensormill.v1.bundle_pb2 import Launches, TensorSpec
+from tensormill.tensors import I32, I64, U8, Tensors
+from tensormill.v1.bundle_pb2 import Launches
 
 # Each step that can fail has a status of its own, at an offset that any driver can bind.
 _STATUS_BYTES = 256
 _CAUSES = {BAD_INDEX: "an index is out of range", ZERO_DIVISOR: "integer division by zero"}
-
-
-def _info(spec: TensorSpec) -> TensorInfo:
-    axis = spec.bounded_axis if spec.HasField("bounded_axis") else None
-    return TensorInfo(spec.name, dtype_named(spec.dtype), tuple(spec.shape), axis)
 
 
 def _release(driver: Driver, owner: int) -> None:
@@ -47,10 +42,7 @@ class GpuEngine:
             self._driver = discovery.open_driver(manifest.partitions[0].target)
             self.device = self._driver.device
             weakref.finalize(self, _release, self._driver, self._owner).atexit = False
-            self.signatures = [
-                Signature([*map(_info, x.inputs)], [*map(_info, x.outputs)])
-                for x in manifest.signatures
-            ]
+            self.signatures = signatures_of(manifest)
             self._layers = [[layer.name for layer in x.layers] for x in manifest.signatures]
             with self._driver.active():
                 self._load(bundle)

@@ -1,0 +1,1 @@
+"""What all accelerators share: splitting a model with the CPU, and joining the two in a bundle."""

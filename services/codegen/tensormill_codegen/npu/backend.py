@@ -1,0 +1,129 @@
+"""Compiles an accelerator's parts and the CPU's, and makes one bundle of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+from tensormill import targets
+from tensormill.errors import UnsupportedError
+from tensormill.ir import top, work
+from tensormill.ir.decompose import one_step
+from tensormill.ir.graph import Graph, rebuilt
+from tensormill.ir.value import Value
+from tensormill.tensors import format_shape
+from tensormill.v1.bundle_pb2 import Layer, Signature
+from tensormill.v1.npu_pb2 import Fallback, Simulation
+from tensormill.v1.stages_pb2 import CodegenOptions
+from tensormill_codegen.backend import Compiled
+from tensormill_codegen.fusion import Group
+from tensormill_codegen.npu import partition
+from tensormill_codegen.npu.partition import Obstacle, Split
+from tensormill_codegen.targets.cpu import backend as cpu
+from tensormill_codegen.tuning import Tuning
+
+_LISTED = 5
+_SUMMED = ("cycles", "dram_read_bytes", "dram_written_bytes")
+
+
+def compile_split(
+    graphs: Sequence[Graph],
+    options: CodegenOptions,
+    obstacle: Obstacle,
+    compile_parts: Callable[[list[Graph]], Compiled],
+) -> Compiled:
+    """`compile_parts` takes the accelerator's graphs as if each were a signature."""
+    partition.check_patterns(graphs, options.on_cpu)
+    splits = [partition.split(graph, obstacle, options.on_cpu) for graph in graphs]
+    if options.no_fallback:
+        _refuse([x for each in splits for x in each.fallbacks if x.reason != partition.AS_ASKED])
+    parts = [part for each in splits for part in each.parts]
+    built = [compile_parts([part.graph for part in parts if not part.on_cpu])]
+    if on_cpu := [_for_cpu(part.graph) for part in parts if part.on_cpu]:
+        built.append(cpu.lower_graphs(on_cpu, targets.resolve(options.host), options, Tuning({}))())
+
+    entries, signatures, layers, arenas = (count(), count()), [], [], []
+    for each in splits:
+        signature = Signature(results=each.results, fallbacks=each.fallbacks)
+        own, arena = list[Layer](), 0
+        for part in each.parts:
+            side, entry = built[part.on_cpu], next(entries[part.on_cpu])
+            for layer in side.layers[entry]:
+                layer.on_cpu = part.on_cpu
+            own += side.layers[entry]
+            arena = max(arena, side.arena_bytes[entry])
+            signature.parts.add(
+                partition=int(part.on_cpu),
+                entry=entry,
+                inputs=part.inputs,
+                layers=len(side.layers[entry]),
+            )
+            if side.signatures:
+                _add(signature.estimate, side.signatures[entry].estimate)
+        signatures.append(signature)
+        layers.append(own)
+        arenas.append(arena)
+    return replace(
+        built[0],
+        members={name: content for side in built for name, content in side.members.items()},
+        layers=layers,
+        arena_bytes=arenas,
+        constants_bytes=sum(side.constants_bytes for side in built),
+        listings=[
+            ("partition", "txt", _listing(splits)),
+            *built[0].listings,
+            *((f"cpu-{name}", *rest) for side in built[1:] for name, *rest in side.listings),  # type: ignore[list-item]
+        ],
+        more_partitions=[side.partition for side in built[1:]],
+        signatures=signatures,
+    )
+
+
+def describe(group: Group, kernel: str, precision: str = "") -> Layer:
+    main = group.anchor or group.result
+    return Layer(
+        name=group.result.layer,
+        op=main.source.op if main.source else "",
+        kernel=kernel,
+        fused=[op.op for op in group.ops],
+        precision=precision or work.precision(main),
+        main=main.layer,
+    )
+
+
+def _add(total: Simulation, part: Simulation) -> None:
+    before = [getattr(total, name) for name in _SUMMED]
+    work_done = total.utilization * total.cycles + part.utilization * part.cycles
+    total.MergeFrom(part)
+    for name, earlier in zip(_SUMMED, before):
+        setattr(total, name, earlier + getattr(part, name))
+    total.utilization = work_done / max(total.cycles, 1)
+
+
+def _refuse(fallbacks: Sequence[Fallback]) -> None:
+    if fallbacks:
+        listed = "".join(f"\n  {x.name!r} ({x.op}): {x.reason}" for x in fallbacks[:_LISTED])
+        raise UnsupportedError(
+            f"{len(fallbacks)} node(s) would run on the CPU{listed}",
+            "allow those with --on-cpu, or leave out --no-fallback",
+        )
+
+
+def _for_cpu(graph: Graph) -> Graph:
+    def change(old: Value, operands: list[Value]) -> Value:
+        op = rebuilt(old, operands)
+        return (isinstance(op, top.Requantize) and one_step(op)) or op
+
+    return graph.map(change)
+
+
+def _listing(splits: Sequence[Split]) -> str:
+    lines = []
+    for number, each in enumerate(splits):
+        lines += [f"// signature {number}"] * (len(splits) > 1)
+        for part in each.parts:
+            lines.append(f"{'CPU' if part.on_cpu else 'accelerator'}:")
+            tensors = [("takes", x) for x in part.graph.inputs]
+            for verb, x in tensors + [("gives", x) for x in part.graph.outputs.values()]:
+                lines.append(f"  {verb} {x.layer!r}, {x.dtype} {format_shape(x.shape)}")
+        lines += [f"on the CPU: {x.name!r} ({x.op}): {x.reason}" for x in each.fallbacks]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,144 @@
+"""Splits a graph into parts that take turns on the accelerator and on the CPU."""
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tensormill.errors import InputError
+from tensormill.ir import top, work
+from tensormill.ir.decompose import decomposed
+from tensormill.ir.graph import Graph, post_order, rebuilt
+from tensormill.ir.value import Value
+from tensormill.v1.npu_pb2 import Fallback
+from tensormill_codegen.npu.halves import operands_read, own_widenings
+
+# Why the accelerator cannot run an op, if it cannot.
+Obstacle = Callable[[Value], str | None]
+AS_ASKED = "as --on-cpu says"
+_TOO_LITTLE = "it has no product beside it, so it is not worth the transfers"
+
+
+@dataclass(frozen=True)
+class Part:
+    graph: Graph
+    on_cpu: bool
+    # The numbers of the tensors that it takes.
+    inputs: list[int]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The graph's inputs are the first tensors, and each part's outputs follow them."""
+
+    parts: list[Part]
+    results: list[int]
+    fallbacks: list[Fallback]
+
+
+def matches(value: Value, pattern: str) -> bool:
+    name, op = (value.source.name, value.source.op) if value.source else ("", "")
+    return pattern in (name, op) or fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def check_patterns(graphs: Sequence[Graph], patterns: Iterable[str]) -> None:
+    ops = [x for graph in graphs for x in graph.values if x.operands and not x.is_constant]
+    for pattern in patterns:
+        if not any(matches(op, pattern) for op in ops):
+            known = {name for op in ops if op.source for name in (op.source.name, op.source.op)}
+            raise no_such_layer("--on-cpu", pattern, known)
+
+
+def no_such_layer(flag: str, name: str, known: Iterable[str]) -> InputError:
+    near = difflib.get_close_matches(name, sorted(known), 1)
+    return InputError(
+        f"{flag} names {name[:200]!r}, which is no layer there",
+        f"did you mean {near[0]!r}?" if near else "a report lists the layers that are left",
+    )
+
+
+def split(graph: Graph, obstacle: Obstacle, on_cpu: Sequence[str]) -> Split:
+    def reason(op: Value) -> str | None:
+        if any(matches(op, pattern) for pattern in on_cpu):
+            return AS_ASKED
+        return obstacle(op) if op.size and all(x.size for x in op.operands) else "it is empty"
+
+    def simplified(old: Value, operands: list[Value]) -> Value:
+        op = rebuilt(old, operands)
+        is_wanted = op.operands and not op.is_constant and reason(op) not in (None, AS_ASKED)
+        return (is_wanted and decomposed(op, lambda part: not reason(part))) or op
+
+    graph, widenings = own_widenings(graph.map(simplified))
+    ops = [x for x in graph.values if x.operands and not x.is_constant and x not in widenings]
+    reasons = {op: found for op in ops if (found := reason(op))}
+    if reasons:
+        reasons |= dict.fromkeys(_islands([op for op in ops if op not in reasons]), _TOO_LITTLE)
+
+    # The CPU has the even turns. Each op takes the first turn that it can.
+    turns = {x: 0 for x in graph.outputs.values() if x.is_constant}
+    for op in ops:
+        after = max(turns.get(x, 0) for x in operands_read(op))
+        turns[op] = after + (after % 2 == (op in reasons))
+    fallbacks: dict[str, Fallback] = {}
+    for op in sorted(
+        (op for op in ops if op in reasons), key=lambda op: reasons[op] == _TOO_LITTLE
+    ):
+        source = op.source.op if op.source else op.op
+        entry = fallbacks.setdefault(
+            op.layer, Fallback(name=op.layer, op=source, reason=reasons[op])
+        )
+        if macs := work.macs(op):
+            entry.macs, entry.reason = entry.macs + macs, reasons[op]
+    return Split(*_cut(graph, turns), list(fallbacks.values()))
+
+
+def _islands(ops: list[Value]) -> list[Value]:
+    """Those that no path through the others joins to a product."""
+    neighbours: dict[Value, list[Value]] = {op: [] for op in ops}
+    for op in ops:
+        for x in filter(neighbours.__contains__, operands_read(op)):
+            neighbours[op].append(x)
+            neighbours[x].append(op)
+    pending = list(filter(work.macs, ops))
+    while pending:
+        pending += neighbours.pop(pending.pop(), ())
+    return list(neighbours)
+
+
+def _cut(graph: Graph, turns: dict[Value, int]) -> tuple[list[Part], list[int]]:
+    leaving = set(graph.outputs.values())
+    for op, turn in turns.items():
+        leaving.update(x for x in operands_read(op) if turns.get(x) != turn and not x.is_constant)
+    by_turn: dict[int, list[Value]] = {}
+    for op in filter(leaving.__contains__, turns):
+        by_turn.setdefault(turns[op], []).append(op)
+    numbers: dict[Value, int] = {x: number for number, x in enumerate(graph.inputs)}
+    names = {x.layer for x in graph.values}
+
+    def name_of(value: Value) -> str:
+        """Only the source model's own tensor may have its name, by which it is compared."""
+        name = value.layer
+        while name in names and not (value.source and value.source.exact and name not in used):
+            name += "'"
+        used.add(name)
+        names.add(name)
+        return name
+
+    parts = []
+    for turn, results in sorted(by_turn.items()):
+        used: set[str] = set()
+        inside = post_order(results, skip=lambda x: x in numbers and not x.is_constant)
+        new: dict[Value, Value] = {}
+        for x in (x for op in inside for x in op.operands if x in numbers and not x.is_constant):
+            if x not in new:
+                new[x] = top.Input(f"input{len(new)}", x.type)
+                new[x].source = x.source
+        inputs = [x for x in new.values() if isinstance(x, top.Input)]
+        taken = [numbers[x] for x in new]
+        for op in inside:
+            new[op] = rebuilt(op, [new[x] for x in op.operands])
+        parts.append(
+            Part(Graph(inputs, {name_of(x): new[x] for x in results}), not turn % 2, taken)
+        )
+        numbers.update({x: number for number, x in enumerate(results, len(numbers))})
+    return parts, [numbers[x] for x in graph.outputs.values()]

@@ -1,0 +1,1 @@
+"""The back end for any chip that a description gives."""

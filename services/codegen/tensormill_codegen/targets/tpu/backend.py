@@ -1,0 +1,77 @@
+"""The `tpu` back end: split, group, slice, allocate, sync and encode."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tensormill.errors import UnsupportedError
+from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
+from tensormill.npus import Npu
+from tensormill.runtime.tpu import isa
+from tensormill.runtime.tpu.binary import Binary
+from tensormill.targets import Target
+from tensormill.v1.bundle_pb2 import Partition
+from tensormill.v1.npu_pb2 import TpuHeader
+from tensormill.v1.stages_pb2 import CodegenOptions
+from tensormill_codegen.backend import Compiled
+from tensormill_codegen.npu.backend import compile_split
+from tensormill_codegen.targets.tpu import dialect, support
+from tensormill_codegen.targets.tpu.layers import Layers
+from tensormill_codegen.targets.tpu.lowering import Constants, lower
+from tensormill_codegen.targets.tpu.pins import find_pins, reserved_for
+from tensormill_codegen.targets.tpu.resources import DEFAULT_SHARE, Resources
+from tensormill_codegen.tuning import Tuning
+
+
+def lower_graphs(
+    graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
+) -> Callable[[], Compiled]:
+    assert isinstance(target, Npu) and target.chip
+    obstacle = partial(support.obstacle, target.chip)
+    return partial(compile_split, graphs, options, obstacle, partial(_compile, target, options))
+
+
+def _compile(target: Npu, options: CodegenOptions, graphs: list[Graph]) -> Compiled:
+    chip = target.chip
+    assert chip
+    share = options.memory_share or DEFAULT_SHARE
+    resources = Resources(chip, share, not options.no_double_buffering, {})
+
+    def likely_memory(x: Value) -> int:
+        roomy = (n for n in resources.for_tensors if 2 * x.nbytes <= resources.memories[n].size)
+        return next(roomy, isa.DRAM)
+
+    parts = [Layers(graph, likely_memory) for graph in graphs]
+    constants, lowered = Constants(resources.memories[isa.CONSTANTS].alignment), []
+    for layers, pins in zip(parts, find_pins(parts, options.pins, resources)):
+        own = replace(resources, reserved=reserved_for(pins, resources))
+        lowered.append(lower(layers, own, pins, not options.no_grouping, constants))
+    arenas = [each.entry.dram_bytes for each in lowered]
+    if constants.size + max(arenas, default=0) > chip.dram.mib << 20:
+        raise UnsupportedError(
+            f"the weights need {constants.size:,} bytes of DRAM and the tensors {max(arenas):,},"
+            f" and the chip has {chip.dram.mib << 20:,}",
+            "use a lower precision, or give some layers to the CPU with --on-cpu",
+        )
+
+    header = TpuHeader(
+        chip=chip, entries=[x.entry for x in lowered], constants_bytes=constants.size
+    )
+    encoded = Binary(header, [each.instructions for each in lowered]).encode()
+    binary = Binary.decode(encoded)
+    partition = Partition(
+        target=target.name, binary="model.tpu", weights="constants.bin", machine=target.machine
+    )
+    return Compiled(
+        partition,
+        {partition.binary: encoded, partition.weights: constants.chunks()},
+        [each.layers for each in lowered],
+        arenas,
+        constants.size,
+        listings=[
+            ("schedule", "txt", "".join(f"{line}\n" for x in lowered for line in x.schedule)),
+            ("tpu", "mlir", dialect.to_text(binary)),
+            ("assembly", "s", "".join(binary.disassemble())),
+        ],
+    )

@@ -1,0 +1,181 @@
+"""Lowers one part of a model to a stream of instructions."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tensormill.errors import UnsupportedError
+from tensormill.ir import work
+from tensormill.ir.value import Value
+from tensormill.runtime.tpu.isa import Instruction
+from tensormill.store.arrays import raw_bytes
+from tensormill.tensors import Array, format_shape
+from tensormill.v1.bundle_pb2 import Layer, StridedTensor
+from tensormill.v1.npu_pb2 import TpuHeader
+from tensormill_codegen.memory import aligned
+from tensormill_codegen.npu.backend import describe
+from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.targets.tpu.allocation import Tiles, place_tensors
+from tensormill_codegen.targets.tpu.grouping import LayerGroup, group_layers
+from tensormill_codegen.targets.tpu.layers import Layers
+from tensormill_codegen.targets.tpu.resources import Resources
+from tensormill_codegen.targets.tpu.slices import Core
+from tensormill_codegen.targets.tpu.slicing import Slicing
+from tensormill_codegen.targets.tpu.steps import Block, Step, block_of
+from tensormill_codegen.targets.tpu.support import PRODUCTS, is_on_matrix, product_type
+from tensormill_codegen.targets.tpu.syncs import Stream
+
+MAX_INSTRUCTIONS = 2_000_000
+# For each memory.
+_MOST_SYMBOLS = 200
+
+
+@dataclass
+class Constants:
+    """The start of DRAM, which all parts share. Equal contents are stored once."""
+
+    alignment: int
+    size: int = 0
+    arrays: list[Array] = field(default_factory=list)
+    _addresses: dict[bytes, int] = field(default_factory=dict)
+    _placed: set[Block] = field(default_factory=set)
+
+    def place(self, block: Block) -> None:
+        if block.content and block not in self._placed:
+            digest = hashlib.sha256(raw_bytes(array := block.content())).digest()
+            if digest not in self._addresses:
+                self._addresses[digest] = self.size
+                self.arrays.append(array)
+                self.size += aligned(array.nbytes, self.alignment)
+            block.address = self._addresses[digest]
+            self._placed.add(block)
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        for array in self.arrays:
+            yield raw_bytes(array)
+            yield bytes(-array.nbytes % self.alignment)
+
+
+@dataclass
+class Lowered:
+    entry: TpuHeader.Entry
+    instructions: Sequence[Instruction]
+    layers: list[Layer]
+    # The groups, as text.
+    schedule: list[str]
+
+
+def lower(
+    layers: Layers,
+    resources: Resources,
+    pins: Mapping[Value, int],
+    may_group: bool,
+    constants: Constants,
+) -> Lowered:
+    chip, graph = resources.chip, layers.graph
+    groups = group_layers(layers, resources, pins, may_group)
+    entry = TpuHeader.Entry(dram_bytes=place_tensors(layers, groups, resources, pins))
+    entry.inputs.extend(_tensor(layers, x) for x in graph.inputs)
+    entry.outputs.extend(_tensor(layers, x) for x in graph.outputs.values())
+    entry.layers.extend(layer.result.layer for layer in layers.all)
+    stream, tiles = Stream(chip.cores), [Tiles(resources) for _ in range(chip.cores)]
+    for x in graph.inputs:
+        stream.hold(block_of(layers.view(x)))
+
+    lowered = Lowered(entry, stream.instructions, [], [])
+    for group in groups:
+        room = MAX_INSTRUCTIONS - len(stream.instructions)
+        slicing, by_core = _steps(layers, resources, group, tiles, room)
+        for core, steps in enumerate(by_core):
+            for step in steps:
+                constants.place(block_of(step.views[-1]))
+                stream.add(step, core)
+        number, tensor = layers.numbers[group.layers[-1]], _tensor(layers, group.result)
+        entry.results.add(layer=number, after=len(stream.instructions), tensor=tensor)
+        _describe(lowered, layers, resources, group, slicing)
+    _add_symbols(entry, stream)
+    _add_bounds(entry, layers, resources)
+    return lowered
+
+
+def _steps(
+    layers: Layers, resources: Resources, group: LayerGroup, tiles: Sequence[Tiles], room: int
+) -> tuple[Slicing, list[list[Step]]]:
+    """One slice stood for all in the choice, so another may not fit after all."""
+    name = group.result.layer
+    for slicing in group.slicings:
+        by_core, count = [], math.prod(map(len, slicing.pieces))
+        _check_room(name, count, room)
+        for boxes in slicing.by_core(len(tiles)):
+            core = Core(layers, resources, group.layers, slicing.keeps_constants)
+            for done, box in enumerate(boxes, 1):
+                core.add_slice(box)
+                _check_room(name, len(core.steps) * count // done, room)
+            by_core.append(core.steps)
+        if all(own.place(steps) for own, steps in zip(tiles, by_core)):
+            return slicing, by_core
+    raise UnsupportedError(
+        f"the tiles of layer {name!r} leave gaps, with which they do not fit",
+        "lower --memory-share",
+    )
+
+
+def _check_room(layer: str, count: int, room: int) -> None:
+    if count > room:
+        raise UnsupportedError(
+            f"at layer {layer!r}, the model is over the limit of {MAX_INSTRUCTIONS:,} instructions",
+            "compile for smaller shapes, or for a chip with larger memories",
+        )
+
+
+def _tensor(layers: Layers, x: Value) -> TpuHeader.Tensor:
+    block = block_of(layers.view(x))
+    return TpuHeader.Tensor(
+        memory=block.memory, address=block.address, dtype=x.dtype.name, shape=x.shape
+    )
+
+
+def _describe(
+    lowered: Lowered, layers: Layers, resources: Resources, group: LayerGroup, slicing: Slicing
+) -> None:
+    for layer in group.layers:
+        unit = "matrix" if is_on_matrix(layer.anchor, resources.chip) else "vector"
+        kind = product_type(layer.anchor) if isinstance(layer.anchor, PRODUCTS) else ""
+        lowered.layers.append(describe(layer, f"{unit} unit", kind))
+    view, source = layers.view(group.result), group.result.source
+    if source and source.exact:
+        result = StridedTensor(dtype=view.dtype.name, shape=view.shape, strides=view.strides)
+        lowered.layers[-1].result.CopyFrom(result)
+    block, weights = block_of(view), "kept" if slicing.keeps_constants else "streamed"
+    lowered.schedule += [
+        f"{group.result.layer!r}: {view.dtype} {format_shape(view.shape)},"
+        f" at {block.address:#x} in {resources.memories[block.memory].name}",
+        f"  in {format_shape(map(len, slicing.pieces))} slices, with constants {weights},"
+        f" in an estimated {slicing.cycles:,.0f} cycles",
+        *(f"  {x.result.layer!r} = {', '.join(op.op for op in x.ops)}" for x in group.layers),
+    ]
+
+
+def _add_symbols(entry: TpuHeader.Entry, stream: Stream) -> None:
+    by_memory: dict[int, list[TpuHeader.Symbol]] = {}
+    for block, (first, last, core) in stream.lives.items():
+        if not (block.is_tile and core):
+            place = {"memory": block.memory, "address": block.address, "bytes": block.nbytes}
+            symbol = TpuHeader.Symbol(name=block.name, first=first, last=last, **place)
+            by_memory.setdefault(block.memory, []).append(symbol)
+    for symbols in by_memory.values():
+        symbols.sort(key=lambda x: x.bytes * (x.first - x.last))
+        entry.symbols.extend(symbols[:_MOST_SYMBOLS])
+
+
+def _add_bounds(entry: TpuHeader.Entry, layers: Layers, resources: Resources) -> None:
+    chip, graph = resources.chip, layers.graph
+    products = [x.anchor for x in layers.all if isinstance(x.anchor, PRODUCTS)]
+    on_arrays = (op for op in products if is_on_matrix(op, chip))
+    passes = sum(work.macs(op) * chip.matrix.cycles[product_type(op)] for op in on_arrays)
+    entry.least_matrix_cycles = passes // (chip.matrix.rows * chip.matrix.columns * chip.cores)
+    weights = {x for op in products for x in operands_read(op) if x.is_constant}
+    entry.least_dram_bytes = sum(
+        x.nbytes for x in (*weights, *graph.inputs, *graph.outputs.values())
+    )

@@ -1,0 +1,45 @@
+"""The tensors that a user wants in a memory of their choice."""
+
+from collections.abc import Mapping, Sequence
+
+from tensormill.errors import InputError
+from tensormill.ir.value import Value
+from tensormill.runtime.tpu import isa
+from tensormill_codegen.memory import aligned
+from tensormill_codegen.npu.partition import no_such_layer
+from tensormill_codegen.targets.tpu.allocation import cannot_hold
+from tensormill_codegen.targets.tpu.layers import Layers
+from tensormill_codegen.targets.tpu.resources import Resources
+
+
+def find_pins(
+    parts: Sequence[Layers], pins: Mapping[str, str], resources: Resources
+) -> list[dict[Value, int]]:
+    """For each part, memories by tensor. A float's name also stands for its quantized form."""
+    reached = [x.name for x in resources.memories[isa.DRAM :] if resources.all_reach(x)]
+    results = [{layer.result.layer: layer.result for layer in part.all} for part in parts]
+    found: list[dict[Value, int]] = [{} for _ in parts]
+    for name, memory in sorted(pins.items()):
+        if memory not in reached:
+            raise InputError(
+                f"the chip has no memory {memory[:80]!r} that all of its cores reach",
+                f"pin {name[:200]!r} to {' or '.join(reached)}",
+            )
+        tensors = [own.get(f"{name}.int8") or own.get(name) for own in results]
+        if not any(tensors):
+            raise no_such_layer("--pin", name, {name for own in results for name in own})
+        for own, tensor in zip(found, tensors):
+            own |= {tensor: isa.number_of(resources.chip, memory)} if tensor else {}
+    return found
+
+
+def reserved_for(pins: Mapping[Value, int], resources: Resources) -> dict[int, int]:
+    """In a memory that also holds tiles, a pinned tensor has its bytes for the whole run."""
+    reserved: dict[int, int] = {}
+    for x, number in pins.items():
+        if number in resources.for_tiles:
+            memory, taken = resources.memories[number], reserved.get(number, 0)
+            reserved[number] = taken + aligned(x.nbytes, memory.alignment)
+            if reserved[number] > memory.size:
+                raise cannot_hold(x, memory, taken)
+    return reserved

@@ -1,0 +1,57 @@
+"""Which unit of a chip runs an op, if any does."""
+
+from tensormill.ir import top
+from tensormill.ir.value import Value
+from tensormill.runtime.tpu import isa
+from tensormill.tensors import BOOL, is_float
+from tensormill.v1.npu_pb2 import Chip
+from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.targets.tpu.tables import FUNCTIONS
+
+PRODUCTS = top.Convolution | top.Matmul | top.IntMatmul
+MOVES = top.ViewOp | top.Concat | top.Pad
+
+
+def product_type(op: Value) -> str:
+    """As a chip's description names it, if it has a name there."""
+    dtype = operands_read(op)[0].dtype
+    is_plain_integer = isinstance(op, top.Conv | top.Matmul) and not is_float(dtype)
+    return f"wrapping {dtype}" if is_plain_integer else isa.MATRIX_TYPES.get(dtype.name, dtype.name)
+
+
+def is_on_matrix(op: Value | None, chip: Chip) -> bool:
+    return isinstance(op, PRODUCTS) and not (_is_depthwise(op) and not _vector_obstacle(op, chip))
+
+
+def obstacle(chip: Chip, op: Value) -> str | None:
+    for x in (op, *op.operands):
+        if x.dtype not in isa.DTYPES:
+            return f"the chip has no {x.dtype}"
+    if isinstance(op, top.WindowOp) and op.rank > 4:
+        return "the chip's windows have at most two axes"
+    if is_on_matrix(op, chip):
+        kind = product_type(op)
+        return None if kind in chip.matrix.cycles else f"the matrix unit does not multiply {kind}"
+    return None if isinstance(op, MOVES) else _vector_obstacle(op, chip)
+
+
+def _is_depthwise(op: Value) -> bool:
+    return isinstance(op, top.Convolution) and op.groups == op.shape[1] == op.x.shape[1]
+
+
+def _vector_obstacle(op: Value, chip: Chip) -> str | None:
+    name = "depthwise" if _is_depthwise(op) else "lookup" if op.op in FUNCTIONS else op.op
+    if name not in chip.vector.ops:
+        return f"the vector unit has no {name}"
+    for x in (op, *op.operands):
+        kind = "f32" if is_float(x.dtype) else "int32"
+        if x.dtype != BOOL and kind not in chip.vector.types:
+            return f"the vector unit does not compute in {kind}"
+    match op:
+        case top.Div() if not is_float(op.dtype):
+            return "the vector unit does not divide integers"
+        case top.Cast(x, to) if is_float(x.dtype) and to.kind in "iu":
+            return "the vector unit rounds a float to an integer only by quantizing"
+        case top.Reduce(combine="mul"):
+            return "the vector unit does not reduce by multiplying"
+    return None

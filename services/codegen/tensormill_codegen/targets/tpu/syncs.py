@@ -1,0 +1,85 @@
+"""Makes each engine wait for what it depends on, and for nothing that it knows to be done."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tensormill.runtime.tpu import isa
+from tensormill.runtime.tpu.isa import Instruction
+from tensormill_codegen.targets.tpu.steps import Block, Step, block_of
+
+
+@dataclass
+class _History:
+    """An instruction is known by its queue and its count there."""
+
+    # What had the block's bytes before, by queue.
+    inherited: dict[int, int]
+    accesses: dict[int, int] = field(default_factory=dict)
+    # With the bytes that each spans.
+    writes: list[tuple[int, int, int, int]] = field(default_factory=list)
+
+
+class Stream:
+    """Steps are added in an order that one engine could run them in."""
+
+    def __init__(self, cores: int) -> None:
+        queues = cores * len(isa.ENGINES)
+        self.instructions: list[Instruction] = []
+        # By block: the positions of its first and its last instruction, and the first one's core.
+        self.lives: dict[Block, list[int]] = {}
+        self._clocks = [[0] * queues for _ in range(queues)]
+        # By queue and count: the position, and what was known to be done.
+        self._done: list[list[tuple[int, tuple[int, ...]]]] = [[] for _ in range(queues)]
+        self._blocks: dict[Block, _History] = {}
+        self._owners: dict[tuple[int, int], list[tuple[int, int, _History]]] = defaultdict(list)
+
+    def add(self, step: Step, core: int) -> None:
+        each = step.placed(core)
+        uses = [
+            (not index, block, self._history(block, core), x.span)
+            for index, (block, x) in enumerate(zip(map(block_of, step.views), each.operands))
+            if block.memory not in (isa.CONSTANTS, isa.IMMEDIATE)
+        ]
+        awaited: set[tuple[int, int]] = set()
+        for writes, _, history, (low, high) in uses:
+            if writes:
+                awaited.update(history.inherited.items())
+            else:
+                awaited.update(
+                    {q: n for q, n, a, b in history.writes if a < high and b > low}.items()
+                )
+        clock = self._clocks[each.queue]
+        for queue, count in sorted(awaited, key=lambda x: -self._done[x[0]][x[1] - 1][0]):
+            if clock[queue] < count:
+                clock[:] = map(max, clock, self._done[queue][count - 1][1])
+                settings = (*divmod(queue, len(isa.ENGINES)), count)
+                self.instructions.append(
+                    each._replace(opcode="sync", operands=(), settings=settings)
+                )
+
+        clock[each.queue] += 1
+        position = len(self.instructions)
+        self._done[each.queue].append((position, tuple(clock)))
+        self.instructions.append(each)
+        for writes, block, history, span in uses:
+            history.accesses[each.queue] = clock[each.queue]
+            history.writes += [(each.queue, clock[each.queue], *span)] * writes
+            self.lives.setdefault(block, [position, position, core])[1] = position
+
+    def hold(self, block: Block) -> None:
+        """The host has written it before the first instruction."""
+        self._history(block, 0)
+
+    def _history(self, block: Block, core: int) -> _History:
+        if block not in self._blocks:
+            history = self._blocks[block] = _History({})
+            low, high = block.address, block.address + block.nbytes
+            key, kept = (block.memory, core if block.is_tile else 0), [(low, high, history)]
+            for start, stop, earlier in self._owners[key]:
+                if start < high and stop > low:
+                    for queue, count in earlier.accesses.items():
+                        history.inherited[queue] = max(history.inherited.get(queue, 0), count)
+                ends = (start, min(stop, low)), (max(start, high), stop)
+                kept += [(a, b, earlier) for a, b in ends if a < b]
+            self._owners[key] = kept
+        return self._blocks[block]

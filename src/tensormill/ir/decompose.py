@@ -1,0 +1,66 @@
+"""Ops in terms of simpler ones, for targets that lack them."""
+
+import math
+from collections.abc import Callable
+
+from tensormill.ir import top
+from tensormill.ir.graph import post_order
+from tensormill.ir.value import Value
+from tensormill.tensors import I64
+
+
+def decomposed(op: Value, is_supported: Callable[[Value], bool]) -> Value | None:
+    """The same result from supported ops, if there is a way. They have no source yet."""
+    known, result = set(op.operands), one_step(op)
+    if result is None:
+        return None
+    new: dict[Value, Value] = {}
+    for part in post_order([result], skip=known.__contains__):
+        made: Value | None = part.with_operands([new.get(x, x) for x in part.operands])
+        if made and not made.is_constant and not is_supported(made):
+            made = decomposed(made, is_supported)
+        if made is None:
+            return None
+        new[part] = made
+    return new[result]
+
+
+def one_step(op: Value) -> Value | None:
+    match op:
+        case top.Attention(query, key, value, keep, bias, scale, fill, guarded):
+            scores = top.Matmul(query, key) * scale if scale != 1 else top.Matmul(query, key)
+            scores = scores if is_always(keep, True) else top.where(keep, scores, fill)
+            weights: Value = top.Softmax(scores if is_always(bias, 0) else scores + bias)
+            if guarded:
+                weights = top.where(top.equal(weights, weights), weights, 0)
+            return top.broadcast(top.Matmul(weights, value), op.shape)
+        case top.Softmax(x):
+            powers = top.Exp(x - top.reduce(x, [x.rank - 1], "max"))
+            return powers / top.reduce(powers, [x.rank - 1])
+        case top.LayerNorm(x, epsilon):
+            centred = x - top.mean(x, [x.rank - 1])
+            return centred / top.Sqrt(top.mean(centred * centred, [x.rank - 1]) + epsilon)
+        case top.Gelu(x):
+            return x * (top.Erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+        case top.GeluTanh(x):
+            return x * top.Sigmoid((x * x * op.cubic + 1) * x * (2 * op.scale))
+        case top.Sigmoid(x):
+            return 1 / (top.Exp(x * -1) + 1)
+        case top.Pow(x, power) if x.shape == op.shape and is_always(power, 2):
+            return x * x
+        case top.Pow(x, power) if x.shape == op.shape and is_always(power, 3):
+            return x * x * x
+        case top.Neg(x) if x.dtype.kind != "u":
+            return x * -1
+        case top.Abs(x) if x.dtype.kind != "u":
+            return top.maximum(x, x * -1)
+        case top.Requantize():
+            x, bias, multiplier, shift = (top.cast(each, I64) for each in op.operands)
+            halves = top.ShiftRight((x + bias) * multiplier, shift - 1) + 1
+            steps = top.ShiftRight(halves, halves.lift(1)) + op.zero
+            return top.cast(top.clip(steps, op.low, op.high), op.to)
+    return None
+
+
+def is_always(value: Value, number: float) -> bool:
+    return isinstance(value, top.Constant) and bool((value.array == number).all())

@@ -1,0 +1,101 @@
+"""The accelerators that run what they can of a model, and leave the rest to the CPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from tensormill import chips, toolchains
+from tensormill.targets import Device, Family, Int8Rules, Target
+from tensormill.v1.npu_pb2 import Chip
+
+_EVERY_PRECISION = ("f32", "f16", "bf16", "int8")
+
+
+@dataclass(frozen=True)
+class Npu(Target):
+    chip: Chip | None = field(default=None, kw_only=True, hash=False)
+
+
+def _npu(name: str, summary: str, precisions: Sequence[str], tested: str, **more: object) -> Npu:
+    described = name, summary, tuple(precisions), 0, 0, name, (), tested
+    return Npu(*described, is_simulated=True, **more)  # type: ignore[arg-type]
+
+
+def tpu(name: str, chip: Chip) -> Npu:
+    """f32 is always on offer, since the CPU takes the products that the array cannot."""
+    matrix, rules = chip.matrix, chip.quantization
+    return _npu(
+        name,
+        f"{chip.cores} core(s), each with a {matrix.rows}x{matrix.columns} array",
+        [each for each in _EVERY_PRECISION if each == "f32" or each in matrix.cycles],
+        "on its simulator",
+        chip=chip,
+        int8=Int8Rules(rules.per_channel, rules.asymmetric, rules.equalize, rules.multiplier_bits),
+        multiplies_halves=True,
+        promotes_to=next((each for each in ("f16", "bf16") if each in matrix.cycles), "f32"),
+    )
+
+
+_TPUS = [
+    *(tpu(f"tpu:{x}", chips.read_chip(chips.SHIPPED / f"{x}.toml")) for x in ("edge", "quad")),
+    _npu("tpu:custom", "your own chip, as tpu:FILE.toml", _EVERY_PRECISION, "on its simulator"),
+]
+SIMULATOR = Device("tensormill's tpu simulator", [x.name for x in _TPUS], "simulator")
+TPU = Family(
+    _TPUS,
+    default=lambda: _TPUS[0],
+    common=_TPUS[0].name,
+    backend="tensormill_codegen.targets.tpu.backend:lower_graphs",
+    engine="tensormill.runtime.tpu.engine:TpuEngine",
+    devices=lambda: [SIMULATOR],
+    described=partial(tpu, _TPUS[-1].name),
+)
+
+
+def _vendor(family: str, targets: Sequence[Npu], simulator: str, engine: str) -> Family:
+    def devices() -> list[Device]:
+        version = toolchains.TOOLCHAINS[family].installed()
+        names = [target.name for target in targets]
+        return [Device(simulator, names, "vendor-simulator", version)] if version else []
+
+    package = family.partition("-")[0]
+    return Family(
+        targets,
+        default=lambda: targets[0],
+        common=targets[0].name,
+        backend=f"tensormill_codegen.targets.{package}.backend:lower_graphs",
+        engine=f"tensormill.runtime.{package}:{engine}",
+        devices=devices,
+        toolchain=family,
+    )
+
+
+SOPHGO = _vendor(
+    "sophgo",
+    [
+        _npu(
+            "sophgo:bm1684x",
+            "Sophgo BM1684X",
+            ("f32", "f16", "int8"),
+            "on the vendor's simulator",
+            vendor_quantizes=True,
+        )
+    ],
+    "Sophgo's BM1684X simulator",
+    "SophgoEngine",
+)
+ETHOS_U = _vendor(
+    "ethos-u",
+    [
+        _npu(
+            f"ethos-u:{chip}",
+            f"Arm Ethos-{chip.upper()}",
+            ("f32", "int8"),
+            "TOSA on Arm's reference model; command stream never run",
+            int8=Int8Rules(equalize=False, multiplier_bits=32, signed=True),
+        )
+        for chip in ("u55-128", "u55-256", "u65-256", "u65-512", "u85-256", "u85-1024")
+    ],
+    "Arm's TOSA reference model",
+    "EthosEngine",
+)

@@ -1,0 +1,1 @@
+"""The `tpu` target's instruction set, its binary, and the simulator that runs that."""

@@ -1,0 +1,123 @@
+"""Encodes, decodes and disassembles a `tpu` binary."""
+
+import json
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from tensormill import chips
+from tensormill.errors import InputError
+from tensormill.messages import from_dict, to_dict
+from tensormill.runtime.tpu import isa
+from tensormill.runtime.tpu.isa import Instruction, Operand
+from tensormill.tensors import format_shape
+from tensormill.v1.npu_pb2 import TpuHeader
+
+FORMAT_VERSION = 1
+_MAGIC = b"\x7fTPU"
+# The magic, the version and the header's length.
+_START = struct.Struct("<4sII")
+# The opcode, core and engine, the numbers of operands and of settings, and the layer.
+_INSTRUCTION = struct.Struct("<BBBBBxxxI")
+# The memory, type and rank, and the address. A size and a stride follow for each axis.
+_OPERAND = struct.Struct("<BBBxQ")
+
+
+@dataclass(frozen=True)
+class Binary:
+    header: TpuHeader
+    # For each of the header's entries.
+    streams: Sequence[Sequence[Instruction]]
+
+    def encode(self) -> bytes:
+        for entry, stream in zip(self.header.entries, self.streams, strict=True):
+            entry.instructions = len(stream)
+        header = json.dumps(to_dict(self.header), separators=(",", ":")).encode()
+        start = _START.pack(_MAGIC, FORMAT_VERSION, len(header))
+        return b"".join([start, header, *map(_encode, chain(*self.streams))])
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Binary":
+        """Raises `ValueError` if it is malformed."""
+        position = 0
+
+        def take(layout: str) -> tuple[int, ...]:
+            nonlocal position
+            found = struct.unpack_from(layout, data, position)
+            position += struct.calcsize(layout)
+            return found
+
+        def operand() -> Operand:
+            memory, dtype, rank, address = take(_OPERAND.format)
+            axes = take("<" + "Iq" * rank)
+            return Operand(memory, address, isa.DTYPES[dtype], axes[::2], axes[1::2])
+
+        def instruction() -> Instruction:
+            opcode, core, engine, count, settings, layer = take(_INSTRUCTION.format)
+            operands = tuple(operand() for _ in range(count))
+            name = isa.OPCODES[opcode]
+            return Instruction(core, engine, name, operands, take(f"<{settings}q"), layer)
+
+        try:
+            magic, version, length = _START.unpack_from(data)
+            if magic != _MAGIC:
+                raise ValueError("it is not a tpu binary")
+            if version > FORMAT_VERSION:
+                raise InputError(f"the tpu binary has format {version}", "upgrade tensormill")
+            position = _START.size + length
+            fields = json.loads(data[_START.size : position])
+            header = from_dict(TpuHeader, fields, "its header", strict=False)
+            streams = [[instruction() for _ in range(x.instructions)] for x in header.entries]
+        except (struct.error, IndexError):
+            raise ValueError(f"the tpu binary has no instruction at byte {position}") from None
+        header.chip.CopyFrom(chips.checked(header.chip))
+        return cls(header, streams)
+
+    def disassemble(self) -> Iterator[str]:
+        """Its lines. An engine's instructions are numbered as a `sync` counts them."""
+        names = [memory.name for memory in isa.memories_of(self.header.chip, 0, 0)]
+        for number, (entry, stream) in enumerate(zip(self.header.entries, self.streams)):
+            yield f"entry {number}:\n"
+            counts, layer = dict[int, int](), None
+            for each in stream:
+                if each.layer != layer:
+                    yield f"  ; {entry.layers[layer := each.layer]!a}\n"
+                count = ""
+                if each.opcode != "sync":
+                    counts[each.queue] = counts.get(each.queue, 0) + 1
+                    count = f"#{counts[each.queue]}"
+                yield f"  {engine_name(each.core, each.engine):<10}{count:<7}{text(each, names)}\n"
+
+
+def _encode(each: Instruction) -> bytes:
+    opcode, counts = isa.OPCODES.index(each.opcode), (len(each.operands), len(each.settings))
+    parts = [_INSTRUCTION.pack(opcode, each.core, each.engine, *counts, each.layer)]
+    for x in each.operands:
+        parts.append(_OPERAND.pack(x.memory, isa.DTYPES.index(x.dtype), len(x.shape), x.address))
+        parts.append(struct.pack("<" + "Iq" * len(x.shape), *chain(*zip(x.shape, x.strides))))
+    return b"".join([*parts, struct.pack(f"<{len(each.settings)}q", *each.settings)])
+
+
+def engine_name(core: int, engine: int) -> str:
+    return f"{core}.{isa.ENGINES[engine]}"
+
+
+def immediate(operand: Operand) -> np.ndarray:
+    return np.frombuffer(operand.address.to_bytes(8, "little"), operand.dtype)[:1].reshape(())
+
+
+def text(each: Instruction, memories: Sequence[str]) -> str:
+    def operand(x: Operand) -> str:
+        if x.memory == isa.IMMEDIATE:
+            return f"{x.dtype} {immediate(x)!s}"
+        strides = ",".join(map(str, x.strides))
+        return f"{memories[x.memory]}[{x.address:#x}] {x.dtype} {format_shape(x.shape)}/{strides}"
+
+    if each.opcode == "sync":
+        core, engine, count = each.settings
+        return f"sync {engine_name(core, engine)} #{count}"
+    settings = f" ({' '.join(map(str, each.settings))})" * bool(each.settings)
+    return f"{each.opcode} {', '.join(map(operand, each.operands))}{settings}"

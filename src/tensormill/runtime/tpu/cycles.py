@@ -1,0 +1,107 @@
+"""The cycle model: how long an instruction takes, and when each one of a stream runs."""
+
+import heapq
+import math
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensormill.runtime.tpu import isa
+from tensormill.runtime.tpu.isa import Instruction, Operand
+from tensormill.tensors import Array
+from tensormill.v1.npu_pb2 import Chip
+
+# To decode an instruction and start it.
+_ISSUE_CYCLES = 4
+# For each vector of results, where that is not 1.
+_VECTOR_CYCLES = {"div": 4, "sqrt": 4, "exp": 4, "log": 4, "lookup": 2}
+
+
+class Cost(NamedTuple):
+    # How long the engine is taken, and how much later the result can be read.
+    busy: int
+    latency: int
+    # By memory: how long it takes a port that all transfers share.
+    ports: tuple[tuple[int, int], ...] = ()
+
+
+class CycleModel:
+    def __init__(self, chip: Chip) -> None:
+        self._chip, self._memories = chip, isa.memories_of(chip, 0, 0)
+
+    def cost(self, each: Instruction) -> Cost:
+        if each.opcode == "dma":
+            return self._dma(each)
+        if each.opcode == "matrix":
+            return self._matrix(*each.operands)
+        work = max(x.size for x in each.operands[: 1 + each.opcode.startswith("reduce")])
+        vectors = -(-work // self._chip.vector.lanes)
+        if each.opcode.startswith(("pool", "depthwise")):
+            vectors *= each.settings[0] * each.settings[1]
+        return Cost(_ISSUE_CYCLES + vectors * _VECTOR_CYCLES.get(each.opcode, 1), 0)
+
+    def _matrix(self, sums: Operand, x: Operand, weights: Operand) -> Cost:
+        """The next tile of weights enters, a row in each cycle, while the inputs pass this one."""
+        matrix = self._chip.matrix
+        tiles = weights.size // (matrix.rows * matrix.columns)
+        rows = sums.size // sums.shape[1]
+        each = max(rows * matrix.cycles[isa.MATRIX_TYPES[x.dtype.name]], matrix.rows)
+        return Cost(_ISSUE_CYCLES + tiles * each, 2 * matrix.rows + matrix.columns)
+
+    def _dma(self, each: Instruction) -> Cost:
+        chip, ports = self._chip, []
+        count, latency = each.operands[0].size * each.operands[0].dtype.itemsize, chip.dma.latency
+        for x in each.operands:
+            if x.memory <= isa.DRAM:
+                ports.append((isa.DRAM, -(-self.dram_bytes(x) // chip.dram.bytes_per_cycle)))
+                latency += chip.dram.latency
+            elif rate := self._memories[x.memory].bytes_per_cycle:
+                ports.append((x.memory, -(-count // rate)))
+        return Cost(_ISSUE_CYCLES + -(-count // chip.dma.bytes_per_cycle), latency, tuple(ports))
+
+    def dram_bytes(self, x: Operand) -> int:
+        """Each run of neighbouring bytes takes whole bursts. A broadcast is read once."""
+        axes, run = sorted((abs(s), n) for n, s in zip(x.shape, x.strides) if s and n > 1), 1
+        while axes and axes[0][0] == run:
+            run *= axes.pop(0)[1]
+        burst = self._chip.dram.burst
+        return -(-run * x.dtype.itemsize // burst) * burst * math.prod(n for _, n in axes)
+
+    def schedule(self, stream: Sequence[Instruction]) -> Array:
+        """For each instruction: when it starts, when its engine is free, and when it is done.
+
+        The stream has been checked. Ports serve transfers in the order that they start.
+        """
+        times = np.zeros((len(stream), 3), np.int64)
+        pending: dict[int, deque[int]] = defaultdict(deque)
+        for position, each in enumerate(stream):
+            pending[each.queue].append(position)
+        done: dict[int, list[int]] = defaultdict(list)
+        blocked: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+        port_free: dict[int, int] = defaultdict(int)
+        ready = [(0, queue) for queue in sorted(pending)]
+        while ready:
+            now, queue = heapq.heappop(ready)
+            each = stream[position := pending[queue][0]]
+            if each.opcode == "sync":
+                other, count = isa.queue_of(*each.settings[:2]), each.settings[2]
+                if len(done[other]) < count:
+                    blocked[other, count].append((now, queue))
+                    continue
+                times[position] = free = max(now, done[other][count - 1])
+            else:
+                cost = self.cost(each)
+                free = now + cost.busy
+                for port, cycles in cost.ports:
+                    port_free[port] = max(port_free[port], now) + cycles
+                    free = max(free, port_free[port])
+                done[queue].append(max([free + cost.latency, *done[queue][-1:]]))
+                times[position] = now, free, done[queue][-1]
+                for waiting in blocked.pop((queue, len(done[queue])), ()):
+                    heapq.heappush(ready, waiting)
+            pending[queue].popleft()
+            if pending[queue]:
+                heapq.heappush(ready, (free, queue))
+        return times

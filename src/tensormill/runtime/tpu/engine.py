@@ -1,0 +1,95 @@
+"""Runs a `tpu` bundle in the simulator, and says where the cycles went."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensormill.npus import SIMULATOR
+from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.engine import LayerObserver
+from tensormill.runtime.split import SplitEngine
+from tensormill.runtime.tpu import isa
+from tensormill.runtime.tpu.binary import Binary
+from tensormill.runtime.tpu.cycles import CycleModel
+from tensormill.runtime.tpu.simulator import Simulator
+from tensormill.tensors import U8, Array
+from tensormill.v1.npu_pb2 import Simulation
+
+_SPANS, _MOST_REGIONS = 120, 200
+
+
+class TpuEngine(SplitEngine):
+    def load(self, bundle: Bundle) -> None:
+        partition, self.device = bundle.manifest.partitions[0], SIMULATOR
+        constants = np.frombuffer(bundle.map(partition.weights), U8)
+        try:
+            binary = Binary.decode(bundle.read(partition.binary))
+        except ValueError as error:
+            raise bundle.damaged(error) from None
+        self._entries = [Simulator(binary, n, constants) for n in range(len(binary.streams))]
+
+    def run_entry(
+        self, entry: int, inputs: list[Array], observe: LayerObserver | None
+    ) -> list[Array]:
+        return self._entries[entry].run(inputs, observe)
+
+    def layer_seconds(self, entry: int) -> list[float]:
+        each = self._entries[entry]
+        return [cycles / each.chip.clock_mhz / 1e6 for cycles in each.layer_cycles]
+
+    def simulation(self, signature: int) -> Simulation | None:
+        parts = [self._entries[entry] for entry in self.entries_of(signature)]
+        return describe(parts) if parts else None
+
+
+def describe(parts: Sequence[Simulator]) -> Simulation:
+    chip, starts = parts[0].chip, np.cumsum([0, *(part.cycles for part in parts)])
+    total, model = int(starts[-1]), CycleModel(chip)
+    stream = [each for part in parts for each in part.stream]
+    times = np.concatenate([part.times + start for part, start in zip(parts, starts)])
+    products = sum(part.entry.least_matrix_cycles for part in parts)
+    traffic = sum(part.entry.least_dram_bytes for part in parts) // chip.dram.bytes_per_cycle
+
+    def moved(side: int) -> int:
+        sides = (each.operands[side] for each in stream if each.opcode == "dma")
+        return sum(model.dram_bytes(x) for x in sides if x.memory <= isa.DRAM)
+
+    found = Simulation(
+        chip=chip.name,
+        cycles=total,
+        clock_mhz=chip.clock_mhz,
+        utilization=products / total,
+        dram_read_bytes=moved(1),
+        dram_written_bytes=moved(0),
+        roofline_cycles=max(products, traffic),
+    )
+    queues = np.array([-1 if each.opcode == "sync" else each.queue for each in stream])
+    for core, engine in np.ndindex(chip.cores, len(isa.ENGINES)):
+        shares = _busy_shares(times[queues == isa.queue_of(core, engine), :2], total)
+        name, timeline = isa.ENGINES[engine], shares.round(2)
+        found.engines.add(core=core, name=name, busy=shares.mean(), timeline=timeline)
+    for number, memory in list(enumerate(parts[0].memories))[isa.DRAM :]:
+        regions = [
+            Simulation.Region(
+                name=x.name,
+                address=x.address,
+                bytes=x.bytes,
+                start=start + part.times[x.first, 0],
+                end=start + part.times[x.last, 2],
+            )
+            for part, start in zip(parts, starts)
+            for x in part.entry.symbols
+            if x.memory == number
+        ]
+        regions.sort(key=lambda x: x.bytes * (x.start - x.end))
+        size = max(part.memories[number].size for part in parts)
+        found.memories.add(name=memory.name, bytes=size, regions=regions[:_MOST_REGIONS])
+    return found
+
+
+def _busy_shares(spans: Array, total: int) -> Array:
+    """Of equal parts of the time. The spans are in order, and do not overlap."""
+    worked = np.cumsum(spans[:, 1] - spans[:, 0])
+    so_far = np.stack([worked - (spans[:, 1] - spans[:, 0]), worked], 1).ravel()
+    edges = np.linspace(0, total, _SPANS + 1)
+    return np.asarray(np.diff(np.interp(edges, [0, *spans.ravel()], [0, *so_far])) * _SPANS / total)
