@@ -18,8 +18,8 @@ from tensormill.runtime.model import Model
 from tensormill.runtime.split import SplitEngine
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.store.examples import read_examples
-from tensormill.tensors import Array, dtype_named
+from tensormill.store.examples import read_examples, spread_over
+from tensormill.tensors import Array, Tensors, dtype_named
 from tensormill.v1.bundle_pb2 import Layer, Manifest, StridedTensor
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
@@ -39,7 +39,9 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
         if request.HasField("sample"):
             _measure(reply, model, bundle.manifest, request.sample, blobs)
         if request.examples.chunks and reply.comparison.verdict != compare.FAILED:
-            examples = read_examples(blobs, request.examples)
+            most = request.most_examples
+            wanted = spread_over(request.examples, most) if most else None
+            examples = read_examples(blobs, request.examples, wanted)
             reply.accuracy.CopyFrom(score((each, model.run(each.inputs)) for each in examples))
     except InputError as error:  # the evaluator accepted these inputs
         reply.comparison.CopyFrom(_refusal(error))
@@ -52,19 +54,23 @@ def _refusal(error: InputError) -> Comparison:
 
 def check(
     model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore
-) -> tuple[Comparison, dict[int, float]]:
-    """The verdict, and the layers' errors by their numbers."""
+) -> tuple[Comparison, dict[int, float], Tensors]:
+    """The verdict, the layers' errors by their numbers, and the outputs unless it interfered."""
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
     layers = manifest.signatures[model._choose(inputs)].layers
     trace = _Trace(layers, sample, blobs)
     try:
         outputs = model._profile(inputs, trace.observe)[0]
     except InputError as error:
-        return _refusal(error), {}
+        return _refusal(error), {}, {}
     if manifest.precision != "f32" and targets.resolve(manifest.target).vendor_quantizes:
         reason = "the vendor's compiler has lowered the precision, so it is judged by its accuracy"
         found = compare.differences(outputs, expected)
-        return Comparison(name="binary", verdict=compare.NOT_MADE, detail=reason, outputs=found), {}
+        return (
+            Comparison(name="binary", verdict=compare.NOT_MADE, detail=reason, outputs=found),
+            {},
+            outputs,
+        )
     comparison = compare.compare(
         "binary", outputs, expected, sample.tolerances, lambda: sample.noise
     )
@@ -73,17 +79,17 @@ def check(
     elif comparison.verdict == compare.FAILED:
         errors = {layers[index].name: error for index, error in trace.errors.items()}
         comparison.detail += "; " + first_bad_layer(errors)
-    return comparison, trace.errors
+    return comparison, trace.errors, {} if sample.slack else outputs
 
 
 def _measure(
     reply: EvaluateReply, model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore
 ) -> None:
-    comparison, errors = check(model, manifest, sample, blobs)
+    comparison, errors, outputs = check(model, manifest, sample, blobs)
     reply.comparison.CopyFrom(comparison)
     source = sample.source_outputs if sample.HasField("source_outputs") else sample.outputs
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, source)
-    reply.outputs.extend(compare.differences(model.run(inputs), expected))
+    reply.outputs.extend(compare.differences(outputs or model.run(inputs), expected))
 
     number, engine = model._choose(inputs), model._engine
     if isinstance(engine, SplitEngine) and (simulation := engine.simulation(number)):

@@ -39,6 +39,8 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
                 found[value] = Summary.of(operands[product.is_flipped], product.axis)
             return result
 
+        for x in filter(tensors.__contains__, graph.inputs):
+            observe(x, [], sample.arrays[x.name])
         try:
             outputs = evaluate(graph, sample.arrays, observe)
         except EvaluationError as error:

@@ -20,6 +20,7 @@ from tensormill.tensors import F32, F64, I8, I32, Array
 _ROOM = 2.0**29
 # What is left of an offset after rounding is dropped if it is below this share of the bound.
 _NEGLIGIBLE = 2.0**-15
+_HARMLESS_LEVELS = 0.25
 # Beyond this many, the terms are added up, so that a chain of sums stays linear.
 _MOST_TERMS = 4
 
@@ -64,7 +65,8 @@ def to_fixed_point(graph: Graph, multiplier_bits: int) -> Graph:
 
 class _Follower:
     def __init__(self, bits: int) -> None:
-        self._bits = bits
+        # The shift is at least 2, which bounds the gain.
+        self._bits, self._steepest = bits, 2.0 ** (bits - 4)
         self._sums: dict[Value, Sum] = {}
 
     def follow(self, x: Value) -> None:
@@ -80,9 +82,10 @@ class _Follower:
         if x not in self._sums or op.x not in self._sums:
             return None
         term, *others = self._sums[x]
+        term = _tamed(term, op)
         if others or term.split()[1].any() or (limits and term.gain.min() <= 0):
             term = self._added(self._sums[x])
-        if np.abs(term.gain).max() > _ROOM:
+        if np.abs(term.gain).max() > self._steepest:
             return None
         integers, low, high = term.integers, op.low, op.high
         for kind, limit in limits:
@@ -161,32 +164,33 @@ class _Follower:
         return (replace(term, integers=moved, most=term.most * count),)
 
     def _added(self, terms: Sum, count: int = 1, least: float = 0) -> _Term:
-        """As int32 with one scale, and with room to add up `count` of them."""
+        """As int32 with one scale, which also holds `least`, and a sum of `count` such values."""
         bound = max(sum(float(term.bound.max()) for term in terms), least, 1e-30)
-        first = terms[0]
-        is_ready = len(terms) == 1 and not first.offset.any() and first.integers.dtype == I32
-        if (
-            is_ready
-            and not first.gain.ndim
-            and bound * count <= first.gain * _ROOM <= bound * count * 2
-        ):
-            return first
-        unit = bound * count / _ROOM
+        first, nothing = terms[0], np.zeros(())
+        is_plain = len(terms) == 1 and not first.offset.any() and first.integers.dtype == I32
+        if is_plain and not first.gain.ndim and bound * count <= first.gain * _ROOM:
+            return replace(first, most=np.asarray(bound / first.gain))
+        steepest = max(float(np.abs(term.gain).max()) for term in terms)
+        unit = max(bound * count / _ROOM, steepest / self._steepest)
         parts: list[Value] = [self._scaled(x.integers, x.split()[0], x.gain / unit) for x in terms]
         if (rest := np.rint(sum(term.split()[1] for term in terms) / unit)).any():
             parts.append(_constant(rest))
-        return _Term(reduce(top.Add, parts), np.array(_ROOM / count), np.array(unit), np.zeros(()))
+        return _Term(reduce(top.Add, parts), np.array(bound / unit), np.array(unit), nothing)
 
     def _scaled(self, integers: Value, bias: Array, gain: Array) -> top.Requantize:
         most = 2 ** (self._bits - 1) - 1
         shift = np.clip(self._bits - 1 - np.frexp(gain)[1], 2, 62)
-        if np.abs(gain).max() * 4 > most:  # too large for a short multiplier, so widen first
-            spare = 2 ** int(np.frexp(np.abs(gain).max() * 8 / most)[1])
-            wide = (top.cast(integers, I32) + _constant(bias)) * spare
-            return self._scaled(wide, np.zeros(()), gain / spare)
         multiplier = np.clip(np.rint(np.ldexp(gain, shift)), -most, most)
         numbers = _constant(bias), _constant(multiplier), top.constant(_least(shift), I8)
         return top.Requantize(integers, *numbers, 0, -(2**31), 2**31 - 1, I32)
+
+
+def _tamed(term: _Term, op: top.Quantize) -> _Term:
+    """A dead channel has almost no gain, so that its offset would not fit a bias."""
+    reach = term.most * np.abs(term.gain) + 1
+    offset = np.clip(term.offset, op.low - op.zero - reach, op.high - op.zero + reach)
+    least = np.minimum(np.abs(offset) / 2**30, _HARMLESS_LEVELS / np.maximum(term.most, 1))
+    return replace(term, gain=np.where(np.abs(term.gain) < least, least, term.gain), offset=offset)
 
 
 def _times(terms: Sum, factor: Array) -> Sum:

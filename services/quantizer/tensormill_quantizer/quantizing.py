@@ -11,7 +11,7 @@ from tensormill.ir.graph import Graph
 from tensormill.precision_table import BY_THE_SEARCH
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.store.examples import Example, count_of, read_examples
+from tensormill.store.examples import Example, count_of, read_examples, spread_over
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill.v1.report_pb2 import Accuracy
@@ -52,8 +52,7 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         )
 
     def examples(most: int) -> Iterator[Example]:
-        spread = {index * count // most for index in range(most)}
-        return read_examples(blobs, request.examples, spread)
+        return read_examples(blobs, request.examples, spread_over(request.examples, most))
 
     quantizer = Quantizer(layers, statistics(request.statistics), options)
     precisions, reasons = _first_choice(quantizer, options)

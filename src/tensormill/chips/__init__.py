@@ -62,7 +62,7 @@ def checked(given: Chip) -> Chip:
         ("dram.bytes_per_cycle", chip.dram.bytes_per_cycle, 1, 1 << 16),
         ("dram.latency", chip.dram.latency, 0, 1 << 20),
         ("dram.burst", chip.dram.burst, 1, 1 << 12),
-        ("quantization.multiplier_bits", rules.multiplier_bits, 12, 32),
+        ("quantization.multiplier_bits", rules.multiplier_bits, 16, 32),
     ):
         _check_range(place, number, low, high)
     _check_among("matrix.cycles", matrix.cycles, MATRIX_TYPES)

@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 
 import typer
 
-from tensormill.cli import display, jobs
+from tensormill.cli import display, jobs, toolchain
 from tensormill.cli.commands import app
 from tensormill.errors import Error
 from tensormill.versions import require_compiler
@@ -28,6 +28,7 @@ def main() -> None:
 def _add_commands() -> None:
     """The services' commands come as entry points, since the client has only some of them."""
     app.add_typer(jobs.app, name="jobs")
+    app.add_typer(toolchain.app, name="toolchain")
     points = entry_points(group="tensormill.commands")
     for point in sorted(points, key=lambda point: point.name):
         if isinstance(command := point.load(), typer.Typer):

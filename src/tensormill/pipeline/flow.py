@@ -19,6 +19,8 @@ from tensormill.v1.report_pb2 import Comparison, Race, Report, StageTime
 
 # Told a stage's name when it starts, and also its time so far when it ends.
 Progress = Callable[[str, StageTime | None], None]
+# A simulator can take seconds for each.
+_SIMULATED_EXAMPLES = 8
 NOT_INSTALLED = "ONNX Runtime is not installed on the worker"
 
 
@@ -76,7 +78,8 @@ class Pipeline:
         role = next(reversed(data), "")
         must_score = bool(role) and (plan.verify or bool(plan.gates.ListFields()))
         examples = data[role].examples if must_score else None
-        evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
+        on_device = examples if plan.scores_on_device else None
+        evaluated = self._evaluate(plan, generated.bundle, made[-1], on_device)
         reporting.add_evaluation(report, evaluated)
         if report.ran_on == NOT_RUN and plan.target.tested == targets.NEVER_RUN:
             report.warnings.append(
@@ -289,6 +292,8 @@ class Pipeline:
         if last.sample is None and examples is None:
             return unchecked
         running = pb.EvaluateRequest(bundle=bundle, sample=last.sample, examples=examples)
+        if plan.target.is_simulated and not plan.gates.ListFields():
+            running.most_examples = _SIMULATED_EXAMPLES
         evaluated = self.run(stages.EVALUATE, running)
         if not evaluated.HasField("comparison"):
             evaluated.comparison.CopyFrom(unchecked.comparison)

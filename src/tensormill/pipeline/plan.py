@@ -60,6 +60,12 @@ class Plan:
     def needs_ranges(self) -> bool:
         return self.target.vendor_quantizes and self.spec.precision == "int8"
 
+    @property
+    def scores_on_device(self) -> bool:
+        """Only a gate is worth a simulator's time, where the evaluator computes the same."""
+        target = self.target
+        return not target.is_simulated or target.vendor_quantizes or bool(self.gates.ListFields())
+
     def check(self) -> None:
         if self.spec.expected and not self.spec.inputs:
             raise InputError("there are expected outputs, but no inputs", "give --inputs too")
@@ -196,6 +202,8 @@ class Plan:
     def _codegen_options(self, choices: Mapping[str, str]) -> pb.CodegenOptions:
         spec = self.spec
         options = pb.CodegenOptions(no_winograd=not self._is_on("winograd"), choices=choices)
+        if self.target.vendor_quantizes:
+            options.vendor_precision = spec.precision
         if isinstance(self.target, Npu):
             options.host, options.memory_share = cpus.host_named(spec.host), spec.memory_share
             options.on_cpu.extend(spec.on_cpu)

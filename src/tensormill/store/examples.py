@@ -54,6 +54,11 @@ def count_of(examples: Examples) -> int:
     return sum(chunk.count for chunk in examples.chunks)
 
 
+def spread_over(examples: Examples, most: int) -> set[int]:
+    """The positions of at most so many."""
+    return {index * count_of(examples) // most for index in range(most)}
+
+
 def read_examples(
     blobs: BlobStore, examples: Examples, wanted: Container[int] | None = None
 ) -> Iterator[Example]:

@@ -66,16 +66,18 @@ class Signature(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ..., int8_mac_fraction: _Optional[float] = ..., constants_bytes: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[PartitionCall, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., estimate: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ...) -> None: ...
 
 class PartitionCall(_message.Message):
-    __slots__ = ("partition", "entry", "inputs", "layers")
+    __slots__ = ("partition", "entry", "inputs", "layers", "outputs")
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     partition: int
     entry: int
     inputs: _containers.RepeatedScalarFieldContainer[int]
     layers: int
-    def __init__(self, partition: _Optional[int] = ..., entry: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., layers: _Optional[int] = ...) -> None: ...
+    outputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    def __init__(self, partition: _Optional[int] = ..., entry: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., layers: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
     __slots__ = ("name", "dtype", "shape", "sample_range", "bounded_axis")

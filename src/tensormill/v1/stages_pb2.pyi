@@ -346,7 +346,7 @@ class CodegenRequest(_message.Message):
     def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ...) -> None: ...
 
 class CodegenOptions(_message.Message):
-    __slots__ = ("no_winograd", "choices", "host", "on_cpu", "no_fallback", "pins", "memory_share", "no_grouping", "no_double_buffering", "ranges")
+    __slots__ = ("no_winograd", "choices", "host", "on_cpu", "no_fallback", "pins", "memory_share", "no_grouping", "no_double_buffering", "vendor_precision", "ranges")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +370,7 @@ class CodegenOptions(_message.Message):
     MEMORY_SHARE_FIELD_NUMBER: _ClassVar[int]
     NO_GROUPING_FIELD_NUMBER: _ClassVar[int]
     NO_DOUBLE_BUFFERING_FIELD_NUMBER: _ClassVar[int]
+    VENDOR_PRECISION_FIELD_NUMBER: _ClassVar[int]
     RANGES_FIELD_NUMBER: _ClassVar[int]
     no_winograd: bool
     choices: _containers.ScalarMap[str, str]
@@ -380,8 +381,9 @@ class CodegenOptions(_message.Message):
     memory_share: float
     no_grouping: bool
     no_double_buffering: bool
+    vendor_precision: str
     ranges: _containers.RepeatedCompositeFieldContainer[_quantization_pb2.Range]
-    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., no_fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., no_grouping: bool = ..., no_double_buffering: bool = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
+    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., no_fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., no_grouping: bool = ..., no_double_buffering: bool = ..., vendor_precision: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
 
 class Tunable(_message.Message):
     __slots__ = ("key", "candidates", "chosen")
@@ -404,14 +406,16 @@ class CodegenReply(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ..., tunables: _Optional[_Iterable[_Union[Tunable, _Mapping]]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("bundle", "sample", "examples")
+    __slots__ = ("bundle", "sample", "examples", "most_examples")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    MOST_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     sample: Sample
     examples: Examples
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ...) -> None: ...
+    most_examples: int
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
     __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation")

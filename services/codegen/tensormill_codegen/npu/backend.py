@@ -11,7 +11,7 @@ from tensormill.ir.decompose import one_step
 from tensormill.ir.graph import Graph, rebuilt
 from tensormill.ir.value import Value
 from tensormill.tensors import format_shape
-from tensormill.v1.bundle_pb2 import Layer, Signature
+from tensormill.v1.bundle_pb2 import Layer, Signature, TensorSpec
 from tensormill.v1.npu_pb2 import Fallback, Simulation
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
@@ -56,6 +56,10 @@ def compile_split(
                 entry=entry,
                 inputs=part.inputs,
                 layers=len(side.layers[entry]),
+                outputs=(
+                    TensorSpec(dtype=x.dtype.name, shape=x.shape)
+                    for x in part.graph.outputs.values()
+                ),
             )
             if side.signatures:
                 _add(signature.estimate, side.signatures[entry].estimate)

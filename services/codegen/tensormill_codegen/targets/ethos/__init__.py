@@ -1,0 +1,1 @@
+"""Arm Ethos-U: TOSA, which Vela makes a command stream of."""

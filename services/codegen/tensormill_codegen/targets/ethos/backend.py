@@ -1,0 +1,96 @@
+"""The Ethos-U back end: split, write TOSA, and have Vela compile it."""
+
+import csv
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from mlir import ir
+
+from tensormill.errors import Error
+from tensormill.ir import work
+from tensormill.ir.graph import Graph
+from tensormill.runtime.vendors import member_of
+from tensormill.targets import Target
+from tensormill.toolchains import ETHOS_U
+from tensormill.v1.bundle_pb2 import Signature
+from tensormill.v1.npu_pb2 import Simulation
+from tensormill.v1.stages_pb2 import CodegenOptions
+from tensormill_codegen.backend import Compiled
+from tensormill_codegen.npu.backend import compile_split
+from tensormill_codegen.npu.vendors import gathered
+from tensormill_codegen.targets.ethos.support import obstacle
+from tensormill_codegen.targets.ethos.tosa import to_tosa
+from tensormill_codegen.tuning import Tuning
+
+# By the chip's kind: a system and a use of its memories, from those that come with Vela.
+_SYSTEMS = {
+    "u55": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
+    "u65": ("Ethos_U65_High_End", "Dedicated_Sram"),
+    "u85": ("Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram"),
+}
+_SHOWN_ELEMENTS = 16
+
+
+def lower_graphs(
+    graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
+) -> Callable[[], Compiled]:
+    ETHOS_U.require()
+    return partial(compile_split, graphs, options, obstacle, partial(_compile, target))
+
+
+def _compile(target: Target, graphs: list[Graph]) -> Compiled:
+    chip, members, texts, logs, signatures = target.name.partition(":")[2], {}, [], [], []
+    for entry, graph in enumerate(graphs):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            with ir.Context(), ir.Location.unknown():
+                module = to_tosa(graph).operation
+                # Its parser is of another MLIR release, whose own syntax for these ops differs.
+                (folder / "model.mlir").write_text(module.get_asm(print_generic_op_form=True))
+                texts.append(module.get_asm(large_elements_limit=_SHOWN_ELEMENTS) + "\n")
+            ETHOS_U.run(["tosa-translate", "--serialize", "model.mlir", "-o", "model.tosa"], folder)
+            logs.append(_run_vela(chip, folder))
+            members[member_of(entry, "tosa")] = (folder / "model.tosa").read_bytes()
+            members[member_of(entry, "vela.npz")] = _only(folder, "*_vela.npz").read_bytes()
+            signatures.append(Signature(estimate=_estimate(chip, graph, folder)))
+    listings = [("tosa", "mlir", "".join(texts)), ("vela", "txt", "".join(logs))]
+    return gathered(target, graphs, members, listings, signatures=signatures)
+
+
+def _run_vela(chip: str, folder: Path) -> str:
+    system, memories = _SYSTEMS[chip.partition("-")[0]]
+    settings = ["--config", "Arm/vela.ini", "--system-config", system, "--memory-mode", memories]
+    output = ["--output-format", "raw", "--output-dir", "out"]
+    command = ["vela", "model.tosa", f"--accelerator-config=ethos-{chip}", *settings, *output]
+    return ETHOS_U.run(command, folder)
+
+
+def _only(folder: Path, pattern: str) -> Path:
+    if len(found := list((folder / "out").glob(pattern))) != 1:
+        raise Error(f"Vela wrote {len(found)} files like {pattern}", "please report it")
+    return found[0]
+
+
+def _estimate(chip: str, graph: Graph, folder: Path) -> Simulation:
+    (row,) = csv.DictReader(_only(folder, "*_summary_*.csv").read_text().splitlines())
+    cycles = int(float(row["cycles_total"]))
+
+    def outside(kind: str) -> int:
+        areas = ("dram_", "off_chip_flash_")
+        return int(
+            sum(float(x) for key, x in row.items() if key.startswith(areas) and key.endswith(kind))
+        )
+
+    return Simulation(
+        chip=f"Ethos-{chip.upper()}",
+        cycles=cycles,
+        clock_mhz=float(row["core_clock"]) / 1e6,
+        estimated_by="Vela",
+        utilization=sum(map(work.macs, graph.values))
+        / int(chip.partition("-")[2])
+        / max(cycles, 1),
+        dram_read_bytes=outside("read_bytes"),
+        dram_written_bytes=outside("write_bytes"),
+    )

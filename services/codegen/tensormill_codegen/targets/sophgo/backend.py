@@ -1,0 +1,93 @@
+"""The Sophgo back end: split, write the vendor's dialect, and have `tpuc-opt` compile it."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tensormill.ir import work
+from tensormill.ir.graph import Graph
+from tensormill.runtime import sophgo
+from tensormill.runtime.vendors import member_of
+from tensormill.targets import Target
+from tensormill.toolchains import SOPHGO
+from tensormill.v1.stages_pb2 import CodegenOptions
+from tensormill_codegen.backend import Compiled
+from tensormill_codegen.npu.backend import compile_split
+from tensormill_codegen.npu.vendors import gathered
+from tensormill_codegen.targets.sophgo import support
+from tensormill_codegen.targets.sophgo.writer import WEIGHTS_FILE, Writer
+from tensormill_codegen.tuning import Tuning
+
+
+def lower_graphs(
+    graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
+) -> Callable[[], Compiled]:
+    SOPHGO.require()
+    precision = options.vendor_precision
+    if precision == "int8":
+        support.attach_ranges(graphs[0], options.ranges)
+
+    def finish() -> Compiled:
+        obstacle = partial(support.obstacle, precision == "int8")
+        compiled = compile_split(graphs, options, obstacle, partial(_compile, target, precision))
+        for graph, signature in zip(graphs, compiled.signatures):
+            total = sum(map(work.macs, graph.values))
+            if total and precision == "int8":
+                signature.int8_mac_fraction = 1 - sum(x.macs for x in signature.fallbacks) / total
+        return compiled
+
+    return finish
+
+
+def _passes(chip: str, precision: str) -> dict[str, list[str]]:
+    """By the file that each call writes. It reads that of the call before."""
+    table = ["--import-calibration-table=file=table.txt asymmetric=False"] * (precision == "int8")
+    return {
+        "shaped": ["--shape-infer", "--canonicalize", "--extra-optimize"],
+        "lowered": [
+            f"--processor-assign=chip={chip} mode={precision.upper()} num_device=1 num_core=1",
+            *table,
+            "--processor-top-optimize",
+            "--convert-top-to-tpu=asymmetric=False matmul_perchannel=True",
+            *("--canonicalize", "--weight-fold"),
+        ],
+        "placed": [
+            *("--strip-io-quant", "--processor-tpu-optimize", "--dev-parallel", "--weight-reorder"),
+            *(
+                "--subnet-divide",
+                "--op-reorder",
+                "--topo-sort",
+                "--layer-group=opt=2 lgcache=false",
+            ),
+            *("--core-parallel", "--after-layergroup-weight-reorder", "--address-assign"),
+        ],
+        "final": ["--codegen=model_file=model.bmodel bmodel_only=True"],
+    }
+
+
+def _compile(target: Target, precision: str, graphs: list[Graph]) -> Compiled:
+    members, given, tables, placed = {}, [], [], []
+    for entry, graph in enumerate(graphs):
+        written = Writer(graph)
+        given.append(written.text)
+        tables += written.table
+        with tempfile.TemporaryDirectory() as name:
+            folder, source = Path(name), "given"
+            (folder / "given.mlir").write_text(written.text)
+            (folder / "table.txt").write_text("".join(written.table))
+            np.savez(folder / WEIGHTS_FILE, **written.weights)  # type: ignore[arg-type]
+            for result, passes in _passes(target.name.partition(":")[2], precision).items():
+                tool = sophgo.package() / "bin" / "tpuc-opt"
+                files = f"{source}.mlir", "-o", f"{result}.mlir"
+                SOPHGO.run(
+                    [tool, "--mlir-disable-threading", *passes, *files], folder, sophgo.variables()
+                )
+                source = result
+            members[member_of(entry, "bmodel")] = (folder / "model.bmodel").read_bytes()
+            placed.append((folder / "placed.mlir").read_text())
+    listings = [("sophgo-top", "mlir", "".join(given)), ("sophgo-tpu", "mlir", "".join(placed))]
+    listings += [("sophgo-ranges", "txt", "".join(tables))] * bool(tables)
+    return gathered(target, graphs, members, listings, precision)

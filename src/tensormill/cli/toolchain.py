@@ -1,0 +1,43 @@
+"""`tensormill toolchain`."""
+
+from typing import Annotated
+
+import typer
+
+from tensormill import toolchains
+from tensormill.cli import display
+from tensormill.cli.options import JsonOption
+from tensormill.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, help="Install the vendors' tools that some targets need.")
+
+
+@app.command()
+def install(
+    name: Annotated[str, typer.Argument(help=f"{' or '.join(toolchains.TOOLCHAINS)}.")],
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The Python to make its environment with.")
+    ] = None,
+) -> None:
+    """Download a vendor's pinned tools into an environment of their own."""
+    if not (toolchain := toolchains.TOOLCHAINS.get(name.partition(":")[0])):
+        raise InputError(
+            f"there is no toolchain {name!r}", f"choose from {', '.join(toolchains.TOOLCHAINS)}"
+        )
+    with display.progress(f"installing {toolchain.summary}"):
+        toolchain.install(python)
+    display.table(f"{toolchain.name} is in {toolchain.home}", [[pin] for pin in toolchain.pins])
+
+
+@app.command("list")
+def list_toolchains(json: JsonOption = False) -> None:
+    """Show which are installed."""
+    rows = [
+        {"name": x.name, "summary": x.summary, "installed": bool(x.installed()), "pins": x.pins}
+        for x in toolchains.TOOLCHAINS.values()
+    ]
+    if json:
+        display.json(rows)
+    else:
+        states = ("not installed", "installed")
+        display.table("", ((x["name"], x["summary"], states[bool(x["installed"])]) for x in rows))
