@@ -93,6 +93,8 @@ ETHOS_U = _vendor(
             ("f32", "int8"),
             "TOSA on Arm's reference model; command stream never run",
             int8=Int8Rules(equalize=False, multiplier_bits=32, signed=True),
+            caveat="no simulator of Vela's command stream is packaged, so that has not been run:"
+            " what is checked is the TOSA that Vela was given",
         )
         for chip in ("u55-128", "u55-256", "u65-256", "u65-512", "u85-256", "u85-1024")
     ],

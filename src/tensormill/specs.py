@@ -111,7 +111,9 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
                 spec.choices[text("a kernel", key)] = text("a choice", choice)
         elif name == "target":
             spec.target, chip = targets.read_described(text(name, value))
-            spec.MergeFrom(JobSpec(chip=chip))
+            if chip:
+                spec.chip.CopyFrom(chip)
+                spec.file_names["chip"] = limits.fitted_name(Path(value.partition(":")[2]).name)
         elif name == "pins":
             if not isinstance(value, Mapping):
                 raise InputError(f"pins is {value!r}", "map layers to memories: {'relu1': 'dram'}")

@@ -52,6 +52,8 @@ class Target:
     promotes_to: str = field(default="f32", kw_only=True)
     # Whether its back end takes the float module, with each tensor's range.
     vendor_quantizes: bool = field(default=False, kw_only=True)
+    # What every report for it must say.
+    caveat: str = field(default="", kw_only=True)
     # Whether all that runs its binaries is a simulator, whose time is no peer's to compare with.
     is_simulated: bool = field(default=False, kw_only=True)
 

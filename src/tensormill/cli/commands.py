@@ -41,6 +41,7 @@ from tensormill.peer import SAME_MODEL, peer_run
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import load
 from tensormill.sources import model_files, model_name
+from tensormill.toolchains import TOOLCHAINS
 from tensormill.versions import product_version, require_compiler
 
 app = typer.Typer(
@@ -224,7 +225,10 @@ def list_targets(json: JsonOption = False) -> None:
             "vector_registers": target.vector_registers,
             "runs_here": targets.device_for(target.name) is not None,
             "tested": target.tested,
+            "toolchain": (toolchain := family.toolchain),
+            "installed": not toolchain or bool(TOOLCHAINS[toolchain].installed()),
         }
-        for target in targets.all_targets()
+        for family in targets.families().values()
+        for target in family.targets
     ]
     (display.json if json else display.targets)(described)

@@ -143,6 +143,12 @@ def summary(report: Data, output: str) -> None:
                 for x in layers
             ),
         )
+    if "simulation" in report:
+        _simulation(report["simulation"])
+    if count := len(fallbacks := report.get("fallbacks", [])):
+        heaviest = sorted(fallbacks, key=lambda each: -each["macs"])[:_SLOWEST_LAYERS]
+        title = f"{count} node(s) run on the CPU{', such as' * (count > len(heaviest))}:"
+        table(title, ((x["op"], x["name"], x["reason"]) for x in heaviest))
     if "speedup" in (race := report.get("race", {})):
         _say(f"It is {race['speedup']:.2f} times as fast as ONNX Runtime is on the source model.")
     if "float_latency_seconds" in report:
@@ -153,6 +159,19 @@ def summary(report: Data, output: str) -> None:
         _say(f"In f32 it takes {took}, and is {size}.")
     if report["int8_mac_fraction"]:
         _say(f"{report['int8_mac_fraction']:.1%} of the multiply-accumulates are in int8.")
+
+
+def _simulation(run: Data) -> None:
+    took, least = figures.duration(run["cycles"] / run["clock_mhz"] / 1e6), run["roofline_cycles"]
+    moved = [figures.size(run[f"dram_{way}_bytes"]) for way in ("read", "written")]
+    rows = [
+        ("cycles", f"{run['cycles']:,}, or {took} at {run['clock_mhz']:g} MHz"),
+        *[("roofline", f"{least:,} cycles")] * bool(least),
+        ("utilization", figures.percent(run["utilization"])),
+        ("off the chip", f"{moved[0]} read, {moved[1]} written"),
+    ]
+    by = f"Estimated by {run['estimated_by']}" if run["estimated_by"] else "Simulated"
+    table(f"{by}, for {run['chip']}", rows)
 
 
 def _accuracy(found: Data) -> None:
@@ -209,20 +228,23 @@ def manifest(data: Data) -> None:
     _say(f"Stages for --stage: {', '.join(listing['stage'] for listing in data['listings'])}")
 
 
-def targets(described: Iterable[Data]) -> None:
-    header = ("TARGET", "PROCESSOR", "PRECISIONS", "RUNS HERE", "TESTED")
+def targets(described: Sequence[Data]) -> None:
+    header = ("TARGET", "PROCESSOR", "PRECISIONS", "RUNS HERE", "TOOLCHAIN", "TESTED")
     rows = [
         (
             t["name"],
             t["summary"],
             ", ".join(t["precisions"]),
             "yes" if t["runs_here"] else "no",
+            "" if not t["toolchain"] else "installed" if t["installed"] else "not installed",
             t["tested"],
         )
         for t in described
     ]
     table("", [header, *rows])
     _say("A family's name alone, such as cpu, is the best of its targets that runs here.")
+    for name in dict.fromkeys(t["toolchain"] for t in described if not t["installed"]):
+        _say(f"To compile for {name}: tensormill toolchain install {name}")
 
 
 def _moment(timestamp: str) -> str:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from tensormill.pages.accuracy import MAX_ROWS
 from tensormill.tensors import dtype_named, format_shape
+from tensormill.v1.npu_pb2 import Fallback, Simulation
 from tensormill.v1.report_pb2 import LayerReport, Report
 
-_KINDS = 6
+_KINDS, _CORES = 6, 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ class Speed:
             (dict.fromkeys(format_shape(x.shape) for x in each.inputs), each) for each in timed
         )
         return [(", ".join(distinct), each.latency_seconds) for distinct, each in shapes]
+
+    @property
+    def engines(self) -> list[Simulation.Engine]:
+        return [each for each in self.report.simulation.engines if each.core < _CORES]
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        """Those with the most work come first."""
+        return sorted(self.report.fallbacks, key=lambda each: -each.macs)[:MAX_ROWS]
 
     @property
     def memory(self) -> list[tuple[str, int]]:

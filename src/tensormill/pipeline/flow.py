@@ -59,6 +59,7 @@ class Pipeline:
         plan.check()
         spec, report = plan.spec, self.report
         report.target, report.precision, report.ran_on = spec.target, spec.precision, NOT_RUN
+        report.notes.extend(filter(None, [plan.target.caveat]))
         if unused := plan.unused_options():
             report.warnings.append(f"{spec.target} has no use for {', '.join(unused)}")
         every = [self._prepare(plan, signature) for signature in range(len(plan.shapes))]

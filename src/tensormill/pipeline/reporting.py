@@ -72,7 +72,8 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             f" {products[0].reason}"
         )
     if signature.parts and all(layer.on_cpu for layer in signature.layers):
-        report.warnings.append(f"the CPU runs the whole model, and {report.target} none of it")
+        advice = ": try --precision int8" * (report.precision == "f32")
+        report.warnings.append(f"{report.target} runs none of the model, and the CPU all{advice}")
     if signature.HasField("estimate"):
         report.simulation.CopyFrom(signature.estimate)
     for layer in signature.layers:

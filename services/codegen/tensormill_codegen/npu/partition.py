@@ -15,7 +15,7 @@ from tensormill_codegen.npu.halves import operands_read, own_widenings
 
 # Why the accelerator cannot run an op, if it cannot.
 Obstacle = Callable[[Value], str | None]
-AS_ASKED = "as --on-cpu says"
+AS_ASKED = "--on-cpu names it"
 _TOO_LITTLE = "it has no product beside it, so it is not worth the transfers"
 
 
@@ -79,17 +79,24 @@ def split(graph: Graph, obstacle: Obstacle, on_cpu: Sequence[str]) -> Split:
     for op in ops:
         after = max(turns.get(x, 0) for x in operands_read(op))
         turns[op] = after + (after % 2 == (op in reasons))
-    fallbacks: dict[str, Fallback] = {}
-    for op in sorted(
-        (op for op in ops if op in reasons), key=lambda op: reasons[op] == _TOO_LITTLE
-    ):
-        source = op.source.op if op.source else op.op
-        entry = fallbacks.setdefault(
-            op.layer, Fallback(name=op.layer, op=source, reason=reasons[op])
-        )
-        if macs := work.macs(op):
-            entry.macs, entry.reason = entry.macs + macs, reasons[op]
-    return Split(*_cut(graph, turns), list(fallbacks.values()))
+    return Split(*_cut(graph, turns), _fallbacks(ops, reasons))
+
+
+def _fallbacks(ops: list[Value], reasons: dict[Value, str]) -> list[Fallback]:
+    """One for each node of the source model, with the reason that says most."""
+    by_layer: dict[str, list[Value]] = {}
+    for op in ops:
+        by_layer.setdefault(op.layer, []).append(op)
+    found = []
+    for name, own in by_layer.items():
+        if left := [op for op in own if op in reasons]:
+            main = max(left, key=lambda op: (work.macs(op), reasons[op] != _TOO_LITTLE))
+            macs, reason = sum(map(work.macs, left)), reasons[main]
+            if macs < sum(map(work.macs, own)):
+                reason = f"only what is around its product, since {reason}"
+            kind = main.source.op if main.source else main.op
+            found.append(Fallback(name=name, op=kind, reason=reason, macs=macs))
+    return found
 
 
 def _islands(ops: list[Value]) -> list[Value]:

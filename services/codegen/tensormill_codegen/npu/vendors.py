@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensormill.ir import work
 from tensormill.ir.graph import Graph
 from tensormill.targets import Target
-from tensormill.v1.bundle_pb2 import Layer, Partition, Signature
+from tensormill.v1.bundle_pb2 import Layer, Partition
 from tensormill_codegen.backend import Compiled
 from tensormill_codegen.fusion import fuse
 from tensormill_codegen.npu.backend import describe
@@ -17,7 +17,6 @@ def gathered(
     members: dict[str, bytes],
     listings: list[tuple[str, str, str]],
     precision: str = "",
-    signatures: Sequence[Signature] = (),
 ) -> Compiled:
     """`precision` is that which the vendor gives the products, if it chooses that."""
 
@@ -35,5 +34,4 @@ def gathered(
         [0] * len(graphs),
         0,
         listings,
-        signatures=signatures,
     )

@@ -42,10 +42,15 @@ def shape_flags(spec: JobSpec) -> Iterator[str]:
 
 
 def _flags(spec: JobSpec) -> Iterator[str]:
-    yield f"--target {quoted(spec.target)} --precision {quoted(spec.precision)}"
+    target = spec.target
+    if spec.HasField("chip"):
+        target = f"{target.partition(':')[0]}:{spec.file_names.get('chip') or 'chip.toml'}"
+    yield f"--target {quoted(target)} --precision {quoted(spec.precision)}"
     yield from (f"--shape {quoted(flag)}" for flag in shape_flags(spec))
     yield from (f"--input-name {quoted(name)}" for name in spec.input_names)
     yield from (f"--output-name {quoted(name)}" for name in spec.output_names)
+    yield from (f"--on-cpu {quoted(name)}" for name in spec.on_cpu)
+    yield from (f"--pin {quoted('='.join(pin))}" for pin in sorted(spec.pins.items()))
     for role in specs.FILES:
         if getattr(spec, role):
             yield f"--{role} {_path(spec.file_names.get(role) or _FILE_NAMES.get(role, role))}"
@@ -53,7 +58,7 @@ def _flags(spec: JobSpec) -> Iterator[str]:
         yield f"--table {TABLE_FILE}"
     if spec.choices:
         yield "--choices report.json"
-    yield from _plain_flags(spec, {"model", "name", "target", "precision", *specs.FILES})
+    yield from _plain_flags(spec, {"model", "name", "target", "precision", "on_cpu", *specs.FILES})
     yield from _plain_flags(spec.preprocess, set())
 
 

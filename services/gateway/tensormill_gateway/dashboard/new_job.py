@@ -47,7 +47,10 @@ def new_job_page(request: Request, service: TheService, team: Team, like: str = 
         like=like,
         spec=spec,
         values=values,
-        targets=offered.targets,
+        # A chip's description only comes with an earlier job.
+        targets=[
+            x for x in offered.targets if x.name == spec.target or not targets.is_custom(x.name)
+        ],
         methods=specs.METHODS,
         max_bytes=service.max_upload_bytes,
         key=secrets.token_hex(8),

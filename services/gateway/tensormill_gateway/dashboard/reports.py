@@ -5,6 +5,7 @@ import secrets
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
+from tensormill import targets
 from tensormill.errors import InputError
 from tensormill.pages import accuracy, standalone
 from tensormill.pages.speed import Speed
@@ -75,7 +76,9 @@ def promote(id: str, service: TheService, team: Team, form: Posted) -> Response:
     numbers, before = set(map(str, form.getlist("layer"))), _promoted(spec, report)
     if not numbers <= shown.keys():
         raise InputError("the form names a layer that cannot be promoted", "load the page again")
-    ticked = {shown[number]: before.get(shown[number], "f32") for number in numbers}
+    target = targets.resolve(spec.target, chip=spec.chip)
+    wider = target.promotes_to if spec.precision == "int8" else "f32"
+    ticked = {shown[number]: before.get(shown[number], wider) for number in numbers}
     unticked = (before.keys() & shown.values()) - ticked.keys()
     if not unticked and ticked.keys() <= before.keys():
         raise InputError("nothing would change", "tick a layer to promote it, or untick one")

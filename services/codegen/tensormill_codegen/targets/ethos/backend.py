@@ -3,6 +3,7 @@
 import csv
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def lower_graphs(
 
 
 def _compile(target: Target, graphs: list[Graph]) -> Compiled:
-    chip, members, texts, logs, signatures = target.name.partition(":")[2], {}, [], [], []
+    chip, members, texts, logs, summaries = target.name.partition(":")[2], {}, [], [], []
     for entry, graph in enumerate(graphs):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -54,9 +55,19 @@ def _compile(target: Target, graphs: list[Graph]) -> Compiled:
             logs.append(_run_vela(chip, folder))
             members[member_of(entry, "tosa")] = (folder / "model.tosa").read_bytes()
             members[member_of(entry, "vela.npz")] = _only(folder, "*_vela.npz").read_bytes()
-            signatures.append(Signature(estimate=_estimate(chip, graph, folder)))
+            (row,) = csv.DictReader(_only(folder, "*_summary_*.csv").read_text().splitlines())
+            summaries.append(row)
     listings = [("tosa", "mlir", "".join(texts)), ("vela", "txt", "".join(logs))]
-    return gathered(target, graphs, members, listings, signatures=signatures)
+    return replace(
+        gathered(target, graphs, members, listings),
+        arena_bytes=[_used(row, "sram") for row in summaries],
+        constants_bytes=sum(_used(row, "off_chip_flash") + _used(row, "dram") for row in summaries),
+        signatures=[Signature(estimate=_estimate(chip, *each)) for each in zip(graphs, summaries)],
+    )
+
+
+def _used(row: dict[str, str], area: str) -> int:
+    return int(float(row[f"{area}_memory_used"]) * 1024)
 
 
 def _run_vela(chip: str, folder: Path) -> str:
@@ -73,8 +84,7 @@ def _only(folder: Path, pattern: str) -> Path:
     return found[0]
 
 
-def _estimate(chip: str, graph: Graph, folder: Path) -> Simulation:
-    (row,) = csv.DictReader(_only(folder, "*_summary_*.csv").read_text().splitlines())
+def _estimate(chip: str, graph: Graph, row: dict[str, str]) -> Simulation:
     cycles = int(float(row["cycles_total"]))
 
     def outside(kind: str) -> int:

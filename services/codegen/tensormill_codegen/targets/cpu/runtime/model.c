@@ -62,17 +62,22 @@ static void destroy_workspace(workspace *self) {
 }
 
 static workspace *create_workspace(tensormill_model *model, size_t arena_bytes) {
-  const tensormill_signature *s = &P->entries[0].signature;
-  size_t bases = BASE_FIRST_INPUT + s->input_count + s->output_count + 1;
+  /* Beside an accelerator, the signatures are parts of a model, with any number of tensors. */
+  size_t tensors = 0;
+  for (int32_t i = 0; i < P->entry_count; i++) {
+    const tensormill_signature *s = &P->entries[i].signature;
+    size_t count = (size_t)s->input_count + (size_t)s->output_count;
+    if (count > tensors) tensors = count;
+  }
+  size_t bases = BASE_FIRST_INPUT + tensors + 1;
   size_t pointers = (P->most_arguments + bases) * sizeof(char *);
-  workspace *self = calloc(1, sizeof(workspace) + pointers + s->output_count * sizeof(int64_t));
+  workspace *self = calloc(1, sizeof(workspace) + pointers + tensors * sizeof(int64_t));
   if (!self || !reserve(&self->arena, arena_bytes) || !reserve(&self->scratch, P->scratch_bytes)) {
     destroy_workspace(self);
     return NULL;
   }
   self->bases = self->arguments + P->most_arguments;
   self->lengths = (int64_t *)(self->bases + bases);
-  self->bases[bases - 1] = (char *)self->lengths;
   self->bases[BASE_ARENA] = self->arena.data;
   self->bases[BASE_CONSTANTS] = model->constants.data;
   return self;
@@ -238,6 +243,7 @@ tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
   char **given = space->bases + BASE_FIRST_INPUT;
   for (int32_t i = 0; i < s->input_count; i++) *given++ = (char *)inputs[i];
   for (int32_t i = 0; i < s->output_count; i++) *given++ = outputs[i];
+  *given = (char *)space->lengths;
 
   pool *helpers = pool_acquire(model->helpers) ? model->helpers : NULL;
   tensormill_status status = TENSORMILL_OK;
