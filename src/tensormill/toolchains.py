@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -118,6 +119,7 @@ class Toolchain:
         )
         printed = done.stdout.decode(errors="replace")
         if done.returncode:
+            printed = re.sub(r"(?m)^ *#?\d+ .*\n", "", printed)  # the frames of a stack dump
             raise Error(
                 f"{Path(command[0]).name} of the {self.name} toolchain failed with status"
                 f" {done.returncode}: {printed.strip()[-1500:]}",

@@ -202,7 +202,7 @@ class Writer:
         x, y = (op.y, op.x) if op.x.is_constant or op.x.shape != op.shape else (op.x, op.y)
         number = _number(y)
         if number is None or (isinstance(op, top.Div) and not number):
-            self._add(op, type(op).__name__, x, top.with_rank(y, op.rank))
+            self._add(op, type(op).__name__, x, top.with_rank(y, op.rank) if y.is_constant else y)
         elif isinstance(op, top.Add | top.Sub):
             self._add(op, "AddConst", x, const_val=number if isinstance(op, top.Add) else -number)
         else:

@@ -1,5 +1,6 @@
 """Makes each engine wait for what it depends on, and for nothing that it knows to be done."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -31,6 +32,7 @@ class Stream:
         # By queue and count: the position, and what was known to be done.
         self._done: list[list[tuple[int, tuple[int, ...]]]] = [[] for _ in range(queues)]
         self._blocks: dict[Block, _History] = {}
+        # By memory and core: the last block to have had each range of bytes, in order.
         self._owners: dict[tuple[int, int], list[tuple[int, int, _History]]] = defaultdict(list)
 
     def add(self, step: Step, core: int) -> None:
@@ -74,12 +76,14 @@ class Stream:
         if block not in self._blocks:
             history = self._blocks[block] = _History({})
             low, high = block.address, block.address + block.nbytes
-            key, kept = (block.memory, core if block.is_tile else 0), [(low, high, history)]
-            for start, stop, earlier in self._owners[key]:
-                if start < high and stop > low:
-                    for queue, count in earlier.accesses.items():
-                        history.inherited[queue] = max(history.inherited.get(queue, 0), count)
-                ends = (start, min(stop, low)), (max(start, high), stop)
-                kept += [(a, b, earlier) for a, b in ends if a < b]
-            self._owners[key] = kept
+            owners = self._owners[block.memory, core if block.is_tile else 0]
+            first = bisect_right(owners, low, key=lambda owner: owner[1])
+            last = bisect_left(owners, high, key=lambda owner: owner[0])
+            kept = [(low, high, history)]
+            for start, stop, earlier in owners[first:last]:
+                for queue, count in earlier.accesses.items():
+                    history.inherited[queue] = max(history.inherited.get(queue, 0), count)
+                kept = [(start, low, earlier)] * (start < low) + kept
+                kept += [(high, stop, earlier)] * (stop > high)
+            owners[first:last] = kept
         return self._blocks[block]
