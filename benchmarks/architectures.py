@@ -1,4 +1,4 @@
-"""Two well-known networks in plain PyTorch, with seeded weights."""
+"""Well-known networks in plain PyTorch, with seeded weights."""
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,40 @@ def resnet18() -> nn.Module:
     return net
 
 
+def _unit(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
+    groups = inputs if inputs == outputs and size > 1 else 1
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return [conv, nn.BatchNorm2d(outputs, momentum=1.0), nn.ReLU6()]
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, widening: int) -> None:
+        super().__init__()
+        wide = inputs * widening
+        first = _unit(inputs, wide, 1) if widening > 1 else []
+        last = _unit(wide, outputs, 1)[:-1]
+        self.units = nn.Sequential(*first, *_unit(wide, wide, 3, stride), *last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.units(x)
+        return x + y if x.shape == y.shape else y
+
+
+def mobilenetv2() -> nn.Module:
+    """One pass sets the BatchNorm statistics, so that activations keep an ordinary size."""
+    units, width = [*_unit(3, 32, 3, 2), Bottleneck(32, 16, 1, 1)], 16
+    stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for outputs, count, stride in stages:
+        units += [Bottleneck(width, outputs, stride, 6)]
+        units += [Bottleneck(outputs, outputs, 1, 6) for _ in range(count - 1)]
+        width = outputs
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)
+    net = nn.Sequential(*units, *_unit(width, 1280, 1), *head)
+    with torch.no_grad():
+        net(torch.randn(2, 3, 224, 224))
+    return net
+
+
 def encoder() -> nn.Module:
     """MiniLM's six layers, without its embeddings."""
     layer = (
@@ -43,10 +77,16 @@ def encoder() -> nn.Module:
     return nn.Sequential(*layer)
 
 
-SHAPES = {"resnet18": (1, 3, 224, 224), "encoder": (1, 128, 384)}
+_IMAGE = 1, 3, 224, 224
+NETWORKS = {
+    "resnet18": (resnet18, _IMAGE),
+    "mobilenetv2": (mobilenetv2, _IMAGE),
+    "encoder": (encoder, (1, 128, 384)),
+}
 
 
 def seeded(name: str) -> tuple[nn.Module, Tensor]:
     """The network in eval mode, and an input."""
     torch.manual_seed(0)
-    return {"resnet18": resnet18, "encoder": encoder}[name]().eval(), torch.randn(SHAPES[name])
+    make, shape = NETWORKS[name]
+    return make().eval(), torch.randn(shape)

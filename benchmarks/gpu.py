@@ -57,7 +57,7 @@ def race(folder: Path) -> None:
     )
     for path in sorted(folder.glob("*.mill")):
         name, _, precision = path.stem.partition("-")
-        if name not in architectures.SHAPES:
+        if name not in architectures.NETWORKS:
             continue
         model, (module, x) = tensormill.load(path), architectures.seeded(name)
         dtype = torch.float16 if precision == "f16" else torch.float32
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--precisions", nargs="+", default=["f32", "f16"], choices=["f32", "f16"])
-    parser.add_argument("--models", nargs="*", default=list(architectures.SHAPES))
+    parser.add_argument("--models", nargs="*", default=["resnet18", "encoder"])
     args = parser.parse_args()
     if args.action == "build":
         build(args.folder, args.target, args.precisions, args.models)

@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tensormill import toolchains
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -19,8 +21,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        installed = toolchains.folder()
         for name in [name for name in os.environ if name.startswith("TENSORMILL_")]:
             patch.delenv(name)
+        patch.setenv(toolchains.VARIABLE, str(installed))
         patch.setenv("TENSORMILL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 

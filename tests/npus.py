@@ -72,6 +72,14 @@ def chip_changes(draw):
     }
 
 
+def two_convolutions(size=32):
+    net = Net()
+    x = net.op("Conv", net.random(1, 8, size, size), net.normal(24, 8, 3, 3), pads=[1] * 4)
+    x = net.op("Relu", x, name="middle")
+    net.op("Conv", x, net.normal(16, 24, 3, 3), pads=[1] * 4, name="last")
+    return net
+
+
 def random_cnn(seed):
     """Layers of the kinds that follow one another in int8, in odd sizes."""
     net, rng = Net(seed=seed), np.random.default_rng(seed)

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 from onnx import helper, numpy_helper
 
 import tensormill
 from tensormill.peer import import_onnxruntime
+from tensormill.sources import _from_hub
 
 ROOT = Path(__file__).parent.parent
 DIGITS = ROOT / "examples" / "digits.onnx"
@@ -151,6 +153,13 @@ def loaded(build, threads=1):
     with tempfile.TemporaryDirectory() as folder:
         build.save(Path(folder, "model.mill"))
         return tensormill.load(Path(folder, "model.mill"), threads=threads)
+
+
+def downloaded(name):
+    try:
+        return _from_hub(f"hf://{name}")[0]
+    except tensormill.Error as error:
+        pytest.skip(f"the test needs a model from Hugging Face: {error}")
 
 
 def saved(model, path, **options):

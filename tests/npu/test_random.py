@@ -1,10 +1,11 @@
 """Random layers on random chips."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 import npus
+import tensormill
 from random_graphs import random_net
 
 OPTIONS = st.fixed_dictionaries(
@@ -21,13 +22,22 @@ def examples(request):
     return settings(max_examples=request.config.getoption("--graphs"))
 
 
+def built(*arguments, **options):
+    try:
+        return npus.built(*arguments, **options)
+    except tensormill.UnsupportedError as error:
+        if "does not fit the memory" not in str(error):
+            raise
+        reject()
+
+
 def test_int8_layers_are_bit_exact_on_any_chip(tmp_path, examples):
     @examples
     @given(npus.chip_changes(), st.integers(0, 10**6), OPTIONS)
     def exact(changes, seed, options):
         net, target = npus.random_cnn(seed), npus.chip_file(tmp_path, **changes)
         table = {x.output[0]: "int8" for x in net.nodes if x.op_type in ("Conv", "Gemm")}
-        _, bundle = npus.built(net, tmp_path, target, layer_precisions=table, **options)
+        _, bundle = built(net, tmp_path, target, layer_precisions=table, **options)
         npus.assert_bit_exact(bundle, tmp_path, net.inputs)
 
     exact()
@@ -39,8 +49,8 @@ def test_any_graph_agrees_on_any_chip(tmp_path, examples):
     def agrees(changes, seed, options, kind):
         net, target = random_net(seed), npus.chip_file(tmp_path, **changes)
         precision = list(changes["matrix__cycles"])[kind]
-        report, bundle = npus.built(net, tmp_path, target, precision, **options)
+        _, bundle = built(net, tmp_path, target, precision, **options)
         if precision == "f32":
-            net.assert_gives(npus.tensormill.load(bundle).run(net.inputs), tolerance=2e-4)
+            net.assert_gives(tensormill.load(bundle).run(net.inputs), tolerance=2e-4)
 
     agrees()

@@ -9,9 +9,8 @@ import architectures
 import custom_operator
 import gpus
 from processes import eventually
-from support import Net, assert_close, verdicts
+from support import Net, assert_close, downloaded, verdicts
 from tensormill import Error, tile
-from tensormill.sources import _from_hub
 
 
 @pytest.fixture(scope="module")
@@ -21,13 +20,6 @@ def client(module_cluster, stages, new_stores):
     service = module_cluster.gateway(stages=servers, environment=new_stores()).ready()
     eventually(lambda: any(x["workers"] for x in service.client.targets() if x["name"] == "vulkan"))
     return service.client
-
-
-def downloaded(name):
-    try:
-        return _from_hub(f"hf://{name}")[0]
-    except Error as error:
-        pytest.skip(f"the test needs a model from Hugging Face: {error}")
 
 
 def resnet18():

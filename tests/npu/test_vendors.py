@@ -1,0 +1,66 @@
+"""Sophgo's and Arm's own tools."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+
+import npus
+import tensormill
+from support import DIGITS, cli, verdicts
+from tensormill import toolchains
+
+SAMPLES = DIGITS.with_name("digits-test.npz")
+TEST = dict(np.load(SAMPLES))
+FEW = [{"image": x[None]} for x in TEST["image"].reshape(-1, 1, 8, 8)[:8]]
+
+
+def compiled(folder, target, precision):
+    npus.require(target)
+    options = {"calibration": SAMPLES, "validation": FEW} if precision == "int8" else {}
+    build = tensormill.compile(DIGITS, target, precision, **options)
+    build.save(bundle := folder / "digits.mill")
+    assert build.report["ran_on"] == "vendor-simulator"
+    assert "failed" not in verdicts(build) and build.report["outputs"][0]["cosine"] > 0.99
+    return build, bundle
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16", "int8"])
+def test_sophgo_runs_the_example(tmp_path, precision):
+    build, bundle = compiled(tmp_path, "sophgo", precision)
+    assert build.report.get("fallbacks", []) == [] and npus.member(bundle, "part0.bmodel")
+    assert f'module.mode = "{precision.upper()}"' in npus.member(bundle, "stages/sophgo-tpu.mlir").decode()
+    assert (verdicts(build)[-1] == "passed") == (precision == "f32")
+
+
+def test_ethos_u_runs_the_example_and_has_a_command_stream(tmp_path):
+    build, bundle = compiled(tmp_path, "ethos-u", "int8")
+    assert verdicts(build) == ["passed"] * 3
+    assert sum(x.get("macs", 0) for x in build.report["fallbacks"]) == 0
+    assert any("has not been run" in note for note in build.report["notes"])
+    assert np.load(io.BytesIO(npus.member(bundle, "part0.vela.npz")))["cmd_data"].size > 100
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_layers_are_bit_exact_on_arms_reference_model(tmp_path, seed):
+    npus.require("ethos-u")
+    net = npus.random_cnn(seed)
+    npus.assert_bit_exact(npus.built(net, tmp_path, "ethos-u")[1], tmp_path, net.inputs)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_layers_agree_on_sophgos_simulator(tmp_path, seed):
+    npus.require("sophgo")
+    npus.built(npus.random_cnn(seed), tmp_path, "sophgo", "f32")
+
+
+def test_without_its_toolchain_a_target_says_how_to_get_it(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv(toolchains.VARIABLE, str(tmp_path / "none"))
+    done = cli("compile", DIGITS, "-o", tmp_path / "m.mill", "--target", "sophgo")
+    assert done.returncode == 2 and "tensormill toolchain install sophgo" in done.stderr
+    listed = {x["name"]: x for x in json.loads(cli("targets", "--json").stdout)}
+    assert not listed["sophgo:bm1684x"]["runs_here"] and listed["tpu:edge"]["runs_here"]
+    for arguments, words in (["vitis"], "ethos-u"), (["sophgo", "--python", "sh"], "Python 3.10"):
+        done = cli("toolchain", "install", *arguments)
+        assert done.returncode == 2 and words in done.stderr

@@ -1,0 +1,28 @@
+"""A user's chip through a service, and its pages."""
+
+import numpy as np
+from playwright.sync_api import expect
+
+import npus
+from browsing import TAG, assert_unharmed, chromium, hostile_net, tab
+from support import loaded, verdicts
+
+
+def test_a_worker_simulates_a_users_chip_and_the_dashboard_shows_the_run(service, tmp_path):
+    net, samples = hostile_net()
+    np.savez(tmp_path / "samples.npz", **samples)
+    options = {"calibration": tmp_path / "samples.npz", "on_cpu": [f"{TAG} out"]}
+    job = service.client.submit(net.model(), npus.chip_file(tmp_path, cores=2), "int8", **options)
+    build = job.wait(120)
+    assert verdicts(build) == ["passed"] * 3 and build.report["ran_on"] == "simulator"
+    np.testing.assert_equal(job.run(net.inputs), loaded(build).run(net.inputs))
+
+    with chromium() as browser, tab(browser, service.url) as page:
+        page.goto(f"/jobs/{job.id}/speed")
+        expect(page.locator("#cycles")).to_contain_text(f"{build.report['simulation']['cycles']:,}")
+        expect(page.locator("#engines tr")).to_have_count(10)
+        expect(page.locator("#memory-map rect").first).to_be_visible()
+        expect(page.locator("#fallbacks")).to_contain_text(f"{TAG} out")
+        assert_unharmed(page)
+    again = job.rerun(double_buffering=False).wait(120).report
+    assert [x["name"] for x in again["stages"] if not x["cached"]] == ["codegen", "evaluate"]
