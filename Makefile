@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test lint embed bench bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
+.PHONY: run classify test lint embed bench bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -32,6 +32,9 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 	$(BIN)/python benchmarks/race.py build/models resnet18 resnet50 --precision int8
 	$(BIN)/python benchmarks/compile_cost.py build/models
 	$(BIN)/python benchmarks/quantize_cost.py build/models
+
+bench-npus: .venv/.dev build/models/.exported ## Count cycles on the NPUs' simulators
+	$(BIN)/python benchmarks/npu_cycles.py build/models
 
 bench-service: .venv/.dev ## Measure the service
 	$(BIN)/python benchmarks/service.py
