@@ -48,10 +48,11 @@ class Bottleneck(nn.Module):
         first = _unit(inputs, wide, 1) if widening > 1 else []
         last = _unit(wide, outputs, 1)[:-1]
         self.units = nn.Sequential(*first, *_unit(wide, wide, 3, stride), *last)
+        self.is_residual = stride == 1 and inputs == outputs
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.units(x)
-        return x + y if x.shape == y.shape else y
+        return x + y if self.is_residual else y
 
 
 def mobilenetv2() -> nn.Module:

@@ -54,7 +54,9 @@ def chip_changes(draw):
         return draw(st.sampled_from(values))
 
     names = ["local", *["a", "b", "c"][: among(0, 1, 2, 3)]]
-    memories = [{"name": x, "kib": among(12, 24, 64), "alignment": among(4, 16, 128)} for x in names]
+    memories = [
+        {"name": x, "kib": among(12, 24, 64), "alignment": among(4, 16, 128)} for x in names
+    ]
     memories += [{"name": "sram", "kib": among(1, 8), "alignment": 8, "shared": True}] * among(0, 1)
     lacking = draw(st.sets(st.sampled_from(chips.VECTOR_OPS), max_size=3))
     return {

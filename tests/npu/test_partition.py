@@ -67,6 +67,6 @@ def test_the_cpu_side_can_be_for_another_machine():
     assert build.report["ran_on"] == "not-run"
 
 
-def test_an_accelerators_options_are_refused_elsewhere():
-    with pytest.raises(InputError, match="on.cpu"):
-        tensormill.compile(with_a_gather().model(), "cpu", on_cpu=["rows"])
+def test_an_accelerators_options_get_a_warning_elsewhere():
+    build = tensormill.compile(with_a_gather().model(), "cpu", on_cpu=["rows"])
+    assert "has no use for on_cpu" in build.report["warnings"][0]

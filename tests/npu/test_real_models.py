@@ -34,7 +34,7 @@ def in_int8(network, target):
 def test_an_image_network_is_bit_exact(network, target, tmp_path):
     build = in_int8(network, target)
     build.save(bundle := tmp_path / "model.mill")
-    npus.assert_bit_exact(bundle, tensormill.api.cache_folder() / "blobs", network[2][1])
+    npus.assert_bit_exact(bundle, tensormill.api.cache_folder() / "v1" / "blobs", network[2][1])
     report, run = build.report, build.report["simulation"]
     assert (report["ran_on"], report.get("fallbacks", [])) == ("simulator", [])
     most = 1.3 if network[0] == "resnet18" else 5

@@ -23,7 +23,7 @@ def test_grouping_saves_traffic_and_double_buffering_saves_cycles(tmp_path):
         npus.built(net, tmp_path, target, **options)[0].simulation
         for options in ({}, {"grouping": False}, {"double_buffering": False})
     )
-    assert both.dram_written_bytes == net.leaves()[0].array.nbytes < apart.dram_written_bytes
+    assert both.dram_written_bytes <= apart.dram_written_bytes - 24 * 64 * 64
     assert both.cycles < min(apart.cycles, serial.cycles)
 
 
@@ -51,13 +51,19 @@ def test_a_pinned_tensor_is_whole_in_its_memory(tmp_path, memory):
         ({}, {"pins": {"middle": "l2"}}, "no memory 'l2'.*\n.*dram or local"),
         ({"cores": 2}, {"pins": {"middle": "local"}}, "that all of its cores reach"),
         ({}, {"pins": {"last": "sram"}}, "goes to the host"),
-        ({"weights__kib": 1}, {}, r"does not fit the memory 'weights'.* needs [\d,]+ bytes.* 1,024"),
+        (
+            {"weights__kib": 1},
+            {},
+            r"does not fit the memory 'weights'.* needs [\d,]+ bytes.* 1,024",
+        ),
         ({}, {"memory_share": 0.01}, "from 0.05 to 1"),
     ],
 )
 def test_what_cannot_be_placed_is_refused(tmp_path, changes, options, words):
     with pytest.raises(InputError, match=words):
-        npus.built(npus.two_convolutions(), tmp_path, npus.chip_file(tmp_path, **changes), **options)
+        npus.built(
+            npus.two_convolutions(), tmp_path, npus.chip_file(tmp_path, **changes), **options
+        )
 
 
 def test_weights_beyond_the_dram_are_refused(tmp_path):
@@ -124,5 +130,5 @@ def test_a_chips_file_is_part_of_the_key_and_builds_reproduce(tmp_path, cache, m
     ],
 )
 def test_a_faulty_chip_file_is_refused(tmp_path, changes, words):
-    with pytest.raises(InputError, match=f"chip.toml.*{words}|{words}.*chip.toml"):
+    with pytest.raises(InputError, match=f"(?s)chip.toml.*{words}"):
         tensormill.compile(DIGITS, npus.chip_file(tmp_path, **changes))

@@ -30,7 +30,10 @@ def compiled(folder, target, precision):
 def test_sophgo_runs_the_example(tmp_path, precision):
     build, bundle = compiled(tmp_path, "sophgo", precision)
     assert build.report.get("fallbacks", []) == [] and npus.member(bundle, "part0.bmodel")
-    assert f'module.mode = "{precision.upper()}"' in npus.member(bundle, "stages/sophgo-tpu.mlir").decode()
+    assert (
+        f'module.mode = "{precision.upper()}"'
+        in npus.member(bundle, "stages/sophgo-tpu.mlir").decode()
+    )
     assert (verdicts(build)[-1] == "passed") == (precision == "f32")
 
 

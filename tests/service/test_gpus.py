@@ -10,7 +10,7 @@ import custom_operator
 import gpus
 from processes import eventually
 from support import Net, assert_close, downloaded, verdicts
-from tensormill import Error, tile
+from tensormill import tile
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,18 @@
 """A user's chip through a service, and its pages."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 import npus
 from browsing import TAG, assert_unharmed, chromium, hostile_net, tab
 from support import loaded, verdicts
+
+
+@pytest.fixture(scope="module")
+def service(module_cluster, stages, new_stores):
+    servers = stages | {"codegen": module_cluster.stage("codegen")}
+    return module_cluster.gateway(stages=servers, environment=new_stores()).ready()
 
 
 def test_a_worker_simulates_a_users_chip_and_the_dashboard_shows_the_run(service, tmp_path):

@@ -79,8 +79,7 @@ class Pipeline:
         role = next(reversed(data), "")
         must_score = bool(role) and (plan.verify or bool(plan.gates.ListFields()))
         examples = data[role].examples if must_score else None
-        on_device = examples if plan.scores_on_device else None
-        evaluated = self._evaluate(plan, generated.bundle, made[-1], on_device)
+        evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
         reporting.add_evaluation(report, evaluated)
         if report.ran_on == NOT_RUN and plan.target.tested == targets.NEVER_RUN:
             report.warnings.append(
@@ -100,7 +99,7 @@ class Pipeline:
         if plan.race and is_timed:
             report.race.CopyFrom(self._race(made[0], made[-1], evaluated.can_race))
 
-        if evaluated.HasField("accuracy"):
+        if evaluated.HasField("accuracy") and plan.scores_on_device:
             accuracy, by = evaluated.accuracy, "binary"
         elif must_score and plan.quantizes and plan.target.vendor_quantizes:
             reporting.add_unmeasured(report, plan)

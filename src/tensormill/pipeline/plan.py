@@ -62,7 +62,7 @@ class Plan:
 
     @property
     def scores_on_device(self) -> bool:
-        """Only a gate is worth a simulator's time, where the evaluator computes the same."""
+        """Only a gate is worth simulating every sample, where the evaluator computes the same."""
         target = self.target
         return not target.is_simulated or target.vendor_quantizes or bool(self.gates.ListFields())
 

@@ -110,6 +110,9 @@ def add_evaluation(report: Report, evaluated: pb.EvaluateReply) -> None:
         report.simulation.CopyFrom(evaluated.simulation)
     for output, measured in zip(report.outputs, evaluated.outputs):
         output.CopyFrom(measured)
+    for output, found in zip(report.outputs, evaluated.accuracy.outputs):
+        output.cosine, output.sqnr_db = found.median_cosine, found.median_sqnr_db
+        output.max_error = found.max_error
     for layer, result in zip(report.layers, evaluated.layers):
         if evaluated.HasField("latency_seconds"):
             layer.seconds = result.seconds
@@ -157,10 +160,6 @@ def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str)
         least = 0  # there is no such work
     report.accuracy.CopyFrom(accuracy)
     report.accuracy.gates.extend(judged := scoring.judge(accuracy, gates))
-    if accuracy.measured_by == "binary":
-        for output, found in zip(report.outputs, accuracy.outputs):
-            output.cosine, output.sqnr_db = found.median_cosine, found.median_sqnr_db
-            output.max_error = found.max_error
     if accuracy.labelled and scoring.is_chance(accuracy):
         report.warnings.append(
             f"the float model's top-1 is {accuracy.float_top1:.1%}, no better than chance: check"
