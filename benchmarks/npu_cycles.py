@@ -53,7 +53,7 @@ def main() -> int:
         for target in ["tpu:edge", "tpu:quad"] + ["ethos-u:u55-128"] * bool(ETHOS_U.installed()):
             run = (built := build(model, target)).report["simulation"]
             cells = [name, target, f"{run['cycles']:,}", f"{run['utilization']:.0%}", *[""] * 4]
-            if "estimated_by" not in run:
+            if not run.get("estimated_by"):
                 ratio = run["cycles"] / run["roofline_cycles"]
                 seconds = seconds_to_simulate(built, model)
                 switches = {"grouping": False}, {"double_buffering": False}

@@ -119,7 +119,9 @@ class Toolchain:
         )
         printed = done.stdout.decode(errors="replace")
         if done.returncode:
-            printed = re.sub(r"(?m)^ *#?\d+ .*\n", "", printed)  # the frames of a stack dump
+            printed = re.sub(
+                r"(?m)^( *#?\d+ .*|.*\[0x\w+\])\n", "", printed
+            )  # the frames of a stack dump
             raise Error(
                 f"{Path(command[0]).name} of the {self.name} toolchain failed with status"
                 f" {done.returncode}: {printed.strip()[-1500:]}",

@@ -37,10 +37,11 @@ def test_an_image_network_is_bit_exact(network, target, tmp_path):
     npus.assert_bit_exact(bundle, tensormill.api.cache_folder() / "v1" / "blobs", network[2][1])
     report, run = build.report, build.report["simulation"]
     assert (report["ran_on"], report.get("fallbacks", [])) == ("simulator", [])
-    most = 1.3 if network[0] == "resnet18" else 5
+    # Four cores share MobileNetV2's last, small layers as 2, 2, 2 and 1 rows.
+    most, balance = (1.3, 0.8) if network[0] == "resnet18" else (5, 0.5)
     assert 1 <= run["cycles"] / run["roofline_cycles"] <= most
     arrays = [x["busy"] for x in run["engines"] if x["name"] == "matrix"]
-    assert min(arrays) > 0.8 * max(arrays)
+    assert min(arrays) > balance * max(arrays)
 
 
 def test_vela_has_every_convolution_on_the_npu(network):

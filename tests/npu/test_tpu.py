@@ -18,7 +18,8 @@ def memory_of(bundle, name):
 
 
 def test_grouping_saves_traffic_and_double_buffering_saves_cycles(tmp_path):
-    net, target = npus.two_convolutions(64), npus.chip_file(tmp_path, local__kib=96, sram__kib=1)
+    small = {"local__kib": 96, "sram__kib": 1, "dram__bytes_per_cycle": 8}
+    net, target = npus.two_convolutions(64), npus.chip_file(tmp_path, **small)
     both, apart, serial = (
         npus.built(net, tmp_path, target, **options)[0].simulation
         for options in ({}, {"grouping": False}, {"double_buffering": False})

@@ -8,7 +8,8 @@ import pytest
 
 import npus
 import tensormill
-from support import DIGITS, cli, verdicts
+from compiling import build_here
+from support import DIGITS, Net, cli, f32, verdicts
 from tensormill import toolchains
 
 SAMPLES = DIGITS.with_name("digits-test.npz")
@@ -42,7 +43,7 @@ def test_ethos_u_runs_the_example_and_has_a_command_stream(tmp_path):
     assert verdicts(build) == ["passed"] * 3
     assert sum(x.get("macs", 0) for x in build.report["fallbacks"]) == 0
     assert any("has not been run" in note for note in build.report["notes"])
-    assert np.load(io.BytesIO(npus.member(bundle, "part0.vela.npz")))["cmd_data"].size > 100
+    assert np.load(io.BytesIO(npus.member(bundle, "part0.vela.npz")))["cmd_data"].nbytes > 100
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -56,6 +57,17 @@ def test_random_layers_are_bit_exact_on_arms_reference_model(tmp_path, seed):
 def test_random_layers_agree_on_sophgos_simulator(tmp_path, seed):
     npus.require("sophgo")
     npus.built(npus.random_cnn(seed), tmp_path, "sophgo", "f32")
+
+
+def test_sophgo_is_not_given_what_it_aborts_on(tmp_path):
+    npus.require("sophgo")
+    net = Net()
+    positive = net.op("MatMul", net.input(f32([[1, 2, 3]])), f32([[1, 2], [3, 4], [5, 6]]))
+    column = net.op("MatMul", net.random(9, 4), net.normal(4, 1))
+    net.op("Slice", net.op("Reshape", column, np.array([9])), np.array([2]), np.array([6]))
+    report, _ = build_here(net, tmp_path, "sophgo", precision="int8", calibration=[net.inputs])
+    assert positive.name in [x.name for x in report.outputs]
+    assert min(x.cosine for x in report.outputs) > 0.99
 
 
 def test_without_its_toolchain_a_target_says_how_to_get_it(tmp_path, cache, monkeypatch):

@@ -71,7 +71,7 @@ def _op_obstacle(op: Value) -> str | None:
             return None
         case top.Reduce(combine="add" | "max") if op.axes[-1] - op.axes[0] < len(op.axes):
             return None
-        case top.Slice() if op.step > 0:
+        case top.Slice() if op.step > 0 and op.rank > 1:  # it aborts on a vector's
             return None
         case top.Concat(x, y) if not (x.is_constant or y.is_constant):
             return None

@@ -92,6 +92,8 @@ class Writer:
         ).result
         if isinstance(found := value.source, Calibrated):
             low, high = found.low, found.high if found.low or found.high else _SMALLEST_RANGE
+            if kind == "MatMul":  # it aborts on an unsigned result
+                low = min(low, -high / 1000)
             self.table.append(f"{name} {max(-low, high):.9g} {low:.9g} {high:.9g}\n")
 
     def _read(self, x: Value) -> Any:

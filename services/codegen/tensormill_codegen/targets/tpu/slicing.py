@@ -95,7 +95,7 @@ class Slicer:
             parts = min(aligned(math.ceil(parts * growth), step), finest)
 
     def _try(self, pieces: tuple[list[range], ...]) -> list[Slicing]:
-        box, resources = tuple(x[(len(x) - 1) // 2] for x in pieces), self._resources
+        box, resources = tuple(map(_typical, pieces)), self._resources
         tensors = [x for x in boxes.needs(self._group, box).items() if not x[0].is_constant]
         size, name = max((boxes.size_of(at) * x.dtype.itemsize, x.layer) for x, at in tensors)
         if size > (allowed := resources.budget(resources.local)) and boxes.size_of(box) > 1024:
@@ -106,6 +106,7 @@ class Slicer:
         slices, cores = math.prod(map(len, pieces)), resources.chip.cores
         rounds, active = -(-slices // cores), min(slices, cores)
         turns = 1 if self._axis is None else -(-len(pieces[self._axis]) // cores)
+        fullness = math.prod(self._shape) / (slices * boxes.size_of(box))
         found, costs = [], list[Cost]()
         for keeps in (True, False) if rounds > turns else (False,):
             if overflow := self._overflow(core.steps, keeps, rounds > 1):
@@ -116,7 +117,7 @@ class Slicer:
             if keeps:
                 later = _cycles(core.steps, costs, active, fetches=False)[1]
             starts = turns if keeps else 1 if resources.double_buffering else rounds
-            cycles = starts * first + (rounds - starts) * later
+            cycles = starts * first + (rounds - starts) * later * fullness
             found.append(Slicing(pieces, self._axis or 0, keeps, cycles))
         return found
 
@@ -138,6 +139,11 @@ class Slicer:
                 largest = max(every, key=lambda block: block.nbytes)
                 return Overflow(memory, needed, allowed, largest.name, largest.nbytes)
         return None
+
+
+def _typical(pieces: Sequence[range]) -> range:
+    """The largest that is nearest the middle, where it has a halo on both sides."""
+    return max(pieces, key=lambda x: (len(x), -abs(x.start + x.stop - pieces[-1].stop)))
 
 
 def tiles_in(steps: Sequence[Step], memory: int) -> list[list[Block]]:
