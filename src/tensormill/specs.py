@@ -191,13 +191,13 @@ def signatures(spec: JobSpec) -> list[Mapping[str, pb.Shape]]:
 
 
 def check_values(spec: JobSpec) -> None:
+    if spec.HasField("memory_share") and not 0.05 <= spec.memory_share <= 1:
+        raise InputError(f"memory_share is {spec.memory_share:g}", "give a share from 0.05 to 1")
     for name in SHARES:
         if not 0 <= (value := getattr(spec, name)) <= 1:
             raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
     if not 0 <= spec.tune <= limits.MAX_TUNING_SECONDS:
         raise InputError(f"tune is {spec.tune:g}", f"give 0 to {limits.MAX_TUNING_SECONDS} seconds")
-    if spec.HasField("memory_share") and spec.memory_share < 0.05:
-        raise InputError(f"memory_share is {spec.memory_share:g}", "give a share from 0.05 to 1")
     if spec.host:
         cpus.host_named(spec.host)
     images = spec.preprocess

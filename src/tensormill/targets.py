@@ -125,6 +125,8 @@ def read_described(name: str) -> tuple[str, Chip | None]:
 def resolve(name: str, precision: str = "f32", chip: Chip | None = None) -> Target:
     """A custom target is only a name without its chip, which is then empty or None."""
     known = {target.name: target for target in all_targets()}
+    if isinstance(name, str) and name.lower().endswith(".toml") and ":" not in name:
+        raise InputError(f"there is no target {name!r}", f"for a chip file, write tpu:{name}")
     if not isinstance(name, str) or name not in (*known, *families()):
         raise UnsupportedError(
             f"there is no target {name!r}", f"choose from {', '.join([*families(), *known])}"

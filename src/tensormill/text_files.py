@@ -48,10 +48,10 @@ def read_toml(path: PathLike, what: str) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path, what).replace("\N{NO-BREAK SPACE}", " "))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"the {what} {str(path)!r} is not TOML: {error}",
-            "put text in straight quotes, and write / in paths",
-        ) from None
+        advice = "write lines of key = value, with text in straight quotes and / in paths"
+        if "twice" in str(error):
+            advice = "give a table once, or for a list of them, write [[name]]"
+        raise InputError(f"the {what} {str(path)!r} is not TOML: {error}", advice) from None
 
 
 def comparable(name: str) -> str:

@@ -14,7 +14,7 @@ from tensormill.targets import families
 _TOOLCHAIN = ("tensormill", "numpy", "onnx", "xtc-mlir-python-bindings", "ziglang")
 # These shape what a stage finds.
 _READERS = ("onnxruntime", "pillow", "tokenizers")
-_SOURCES = (".py", ".c", ".h")
+_SOURCES = (".py", ".c", ".h", ".toml")
 
 
 @cache

@@ -70,3 +70,14 @@ def test_the_cpu_side_can_be_for_another_machine():
 def test_an_accelerators_options_get_a_warning_elsewhere():
     build = tensormill.compile(with_a_gather().model(), "cpu", on_cpu=["rows"])
     assert "has no use for on_cpu" in build.report["warnings"][0]
+
+
+def test_a_reason_names_the_part_that_the_chip_lacks(tmp_path):
+    target = npus.chip_file(tmp_path, "quad", vector__ops=["add", "sub", "mul", "div", "reduce"])
+    assert fallbacks(with_a_gather(), tmp_path, target)["shares"] == "the vector unit has no exp"
+
+
+def test_converting_the_inputs_and_outputs_is_no_fallback_to_refuse(tmp_path):
+    target = npus.chip_file(tmp_path, vector__types=["int32"])
+    report, _ = npus.built(npus.two_convolutions(), tmp_path, target, fallback=False)
+    assert report.fallbacks and all("it converts" in x.reason for x in report.fallbacks)

@@ -9,6 +9,7 @@ import npus
 import tensormill
 from support import downloaded, verdicts
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 CHIPS = ["tpu:edge", "tpu:quad"]
 
 

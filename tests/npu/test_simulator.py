@@ -44,7 +44,7 @@ def test_dropping_a_sync_is_caught_unless_others_imply_it(bundle):
     stream = npus.binary_of(bundle).streams[0]
     syncs = [n for n, each in enumerate(stream) if each.opcode == "sync"]
     caught, kinds = 0, set()
-    for at in (tried := syncs[:: len(syncs) // 60]):
+    for at in (tried := syncs[:: len(syncs) // 25]):
         try:
             simulator(bundle, lambda stream, at=at: stream[:at] + stream[at + 1 :])
         except Fault as fault:

@@ -67,6 +67,31 @@ def test_what_cannot_be_placed_is_refused(tmp_path, changes, options, words):
         )
 
 
+def test_a_layer_is_pinned_by_the_name_of_its_product(tmp_path):
+    net = npus.two_convolutions()
+    _, bundle = npus.built(net, tmp_path, "tpu", pins={net.nodes[0].output[0]: "dram"})
+    assert memory_of(bundle, "middle") == "dram"
+
+
+def test_a_mask_leaves_the_rest_of_a_sum_its_digits(tmp_path):
+    net, mask = Net(), f32([[0], [0], [0], [0], [-1e9], [-1e9]])
+    x = net.op("Add", net.op("MatMul", net.random(2, 6, 16), net.normal(16, 16)), mask)
+    net.op("MatMul", net.op("ReduceMax", x, axes=[1], keepdims=0), net.normal(16, 4))
+    assert npus.built(net, tmp_path, "tpu")[0].outputs[0].sqnr_db > 35
+
+
+def test_halves_that_overflow_are_no_perfect_match(tmp_path):
+    net = Net()
+    net.op("MatMul", net.input(f32([[1e5, 1], [2, 1]])), f32([[1, 2], [3, 4]]))
+    report, _ = build_here(net, tmp_path, "tpu:quad", precision="f16")
+    assert report.outputs[0].cosine == 0 and "NaN or infinity" in report.warnings[0]
+
+
+def test_a_simulator_is_not_timed_as_the_chip(tmp_path):
+    done = cli("bench", npus.built(npus.two_convolutions(), tmp_path, "tpu")[1])
+    assert done.returncode == 2 and "only a simulator" in done.stderr
+
+
 def test_weights_beyond_the_dram_are_refused(tmp_path):
     net = Net()
     net.op("MatMul", net.random(1, 1024), net.normal(1024, 600))
@@ -125,7 +150,7 @@ def test_a_chips_file_is_part_of_the_key_and_builds_reproduce(tmp_path, cache, m
         ({"cores": "many"}, "cores"),
         ({"local__alignment": 48}, "power of two"),
         ({"matrix__cycles": {"int4": 1}}, "has 'int4'"),
-        ({"vector__memory": "sram"}, "vector.memory has 'sram'"),
+        ({"vector__memory": "sram"}, "vector.memory, which cannot be shared, has 'sram'"),
         ({"sram__name": "dram"}, "a memory 'dram' already"),
         ({"name": "<b>"}, "letters, digits"),
     ],

@@ -59,12 +59,28 @@ def test_random_layers_agree_on_sophgos_simulator(tmp_path, seed):
     npus.built(npus.random_cnn(seed), tmp_path, "sophgo", "f32")
 
 
+def test_ethos_u_is_not_given_a_scale_that_broadcasts(tmp_path):
+    npus.require("ethos-u")
+    net = Net()
+    x = net.random(1, 4, 8, 8)
+    x = net.op("Add", *(net.op("Conv", x, net.normal(n, 4, 3, 3)) for n in (1, 8)))
+    x = net.op("Relu", net.op("Mul", x, np.abs(net.normal(8, 1, 1))))
+    net.op("Conv", x, net.normal(4, 8, 1, 1))
+    npus.built(net, tmp_path, "ethos-u")
+
+
 def test_sophgo_is_not_given_what_it_aborts_on(tmp_path):
     npus.require("sophgo")
     net = Net()
     positive = net.op("MatMul", net.input(f32([[1, 2, 3]])), f32([[1, 2], [3, 4], [5, 6]]))
     column = net.op("MatMul", net.random(9, 4), net.normal(4, 1))
     net.op("Slice", net.op("Reshape", column, np.array([9])), np.array([2]), np.array([6]))
+    vector = net.op("Relu", net.op("MatMul", net.random(16), net.normal(16, 8)))
+    net.op("MatMul", vector, net.normal(8, 4))
+    masked = net.op(
+        "Add", net.op("MatMul", net.random(2, 8), net.normal(8, 2, scale=0.3)), f32([0, -1e9])
+    )
+    net.op("Softmax", masked)
     report, _ = build_here(net, tmp_path, "sophgo", precision="int8", calibration=[net.inputs])
     assert positive.name in [x.name for x in report.outputs]
     assert min(x.cosine for x in report.outputs) > 0.99

@@ -64,7 +64,7 @@ def check(
     except InputError as error:
         return _refusal(error), {}, {}
     if manifest.precision != "f32" and targets.resolve(manifest.target).vendor_quantizes:
-        reason = "the vendor's compiler has lowered the precision, so it is judged by its accuracy"
+        reason = "the vendor's compiler has lowered the precision, so only a gate can judge it"
         found = compare.differences(outputs, expected)
         return (
             Comparison(name="binary", verdict=compare.NOT_MADE, detail=reason, outputs=found),

@@ -13,8 +13,8 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
-from tensormill.ir.graph import Graph, rebuilt
-from tensormill.ir.value import Value
+from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.value import Source, Value
 from tensormill.tensors import F32, F64, I8, I32, Array
 
 _ROOM = 2.0**29
@@ -23,6 +23,8 @@ _NEGLIGIBLE = 2.0**-15
 _HARMLESS_LEVELS = 0.25
 # Beyond this many, the terms are added up, so that a chain of sums stays linear.
 _MOST_TERMS = 4
+# A constant this many times the rest of a sum, such as a mask, would leave the rest no digits.
+_SWAMPING = 2.0**8
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def to_fixed_point(graph: Graph, multiplier_bits: int) -> Graph:
         new = rebuilt(old, operands)
         if isinstance(new, top.Quantize):
             return follower.requantized(new) or new
-        follower.follow(new)
+        follower.follow(new, old.source)
         return new
 
     return graph.map(change)
@@ -69,10 +71,13 @@ class _Follower:
         self._bits, self._steepest = bits, 2.0 ** (bits - 4)
         self._sums: dict[Value, Sum] = {}
 
-    def follow(self, x: Value) -> None:
+    def follow(self, x: Value, source: Source | None) -> None:
         found = None if x.is_constant or x.dtype not in (F32, I32) else self._sum(x)
         if found and all(np.isfinite(term.bound).all() for term in found):
             self._sums[x] = found if len(found) <= _MOST_TERMS else (self._added(found),)
+            for term in self._sums[x]:
+                if source and term.integers is not x and not term.integers.source:
+                    label(term.integers, Source(source.name, source.op, exact=False))
 
     def requantized(self, op: top.Quantize) -> Value | None:
         x, limits = op.x, list[tuple[type[top.Max | top.Min], Array]]()
@@ -132,6 +137,8 @@ class _Follower:
                 return None
         match x:
             case top.Add() | top.Sub():
+                if np.abs(number).max() > _SWAMPING * sum(term.bound.max() for term in terms):
+                    return None
                 is_sub = isinstance(x, top.Sub)
                 first, *others = _times(terms, np.array(-1.0 if is_sub and is_first else 1.0))
                 shift = -number if is_sub and not is_first else number

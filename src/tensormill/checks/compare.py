@@ -23,6 +23,8 @@ _HALF_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
 # Masks hold such values, which must not set the scale for the rest of a tensor.
 MASK_FLOOR, MASK_MAGNITUDE = -5e3, 1e30
 EQUAL_DB = 300.0
+# The error where a number has become NaN or infinite. JSON has no infinity.
+LOST = float(np.finfo(float).max)
 # How far beyond the measured effect of rounding a difference may go and still be put down to it.
 _NOISE_MARGIN = 3
 
@@ -61,7 +63,9 @@ def difference(name: str, actual: Array, expected: Array) -> Difference:
     if actual.shape != expected.shape or is_all_nan(expected):
         return Difference(name=name)
     a, b = actual.astype(float).ravel(), expected.astype(float).ravel()
-    finite = np.isfinite(a) & np.isfinite(b)
+    finite = np.isfinite(b)
+    if not np.isfinite(a[finite]).all():
+        return Difference(name=name, cosine=0, sqnr_db=-EQUAL_DB, max_error=LOST)
     # Scaled, so that squares cannot overflow.
     scale = max(np.abs(a[finite]).max(initial=0), np.abs(b[finite]).max(initial=0)) or 1.0
     a, b = a[finite] / scale, b[finite] / scale
@@ -72,7 +76,7 @@ def difference(name: str, actual: Array, expected: Array) -> Difference:
         name=name,
         cosine=min(a @ b / norms, 1) if norms else float(not noise),
         sqnr_db=min(sqnr, EQUAL_DB),
-        max_error=min(np.abs(a - b).max(initial=0) * scale, np.finfo(float).max),
+        max_error=min(np.abs(a - b).max(initial=0) * scale, LOST),
     )
 
 

@@ -27,6 +27,8 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.+ -]{0,39}", re.ASCII)
 def read_chip(path: PathLike) -> Chip:
     label = f"the chip file {str(path)!r}"
     fields = read_toml(path, "chip file")
+    if not fields:
+        raise InputError(f"{label} is empty", f"start from a copy of {SHIPPED / 'edge.toml'}")
     if isinstance(version := fields.get("format_version"), int):
         _check_version(version, label)  # before any field that a later release has added
     try:
@@ -91,10 +93,10 @@ def _check_memories(chip: Chip) -> None:
     own = [memory.name for memory in chip.memories if not memory.shared]
     if not own:
         raise InputError("every memory is shared", "the units need one that a core has to itself")
-    _check_among("vector.memory", [chip.vector.memory], own)
+    _check_among("vector.memory, which cannot be shared,", [chip.vector.memory], own)
     for role in "inputs", "weights", "sums":
         setattr(chip.matrix, role, getattr(chip.matrix, role) or chip.vector.memory)
-        _check_among(f"matrix.{role}", [getattr(chip.matrix, role)], own)
+        _check_among(f"matrix.{role}, which cannot be shared,", [getattr(chip.matrix, role)], own)
 
 
 def _check_version(version: int, label: str) -> None:
@@ -105,7 +107,8 @@ def _check_version(version: int, label: str) -> None:
 def _check_name(place: str, name: str) -> None:
     if not _NAME.fullmatch(name):
         raise InputError(
-            f"{place} is {name[:80]!r}", "give 1 to 40 letters, digits, dots or dashes"
+            f"{place} is {name[:80]!r}",
+            "give 1 to 40 ASCII letters, digits, spaces, dots or dashes",
         )
 
 

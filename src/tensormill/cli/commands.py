@@ -146,6 +146,11 @@ def bench(
 ) -> None:
     """Time a bundle on this machine."""
     model = load(bundle, threads)
+    if model._device.ran_on.endswith("simulator"):
+        raise InputError(
+            f"only a simulator runs {model.target}, and its speed says nothing of the chip's",
+            "see the cycles in the build's report",
+        )
     with Bundle(bundle) as opened:
         arrays = read_npz(inputs) if inputs else seeded_inputs(opened.manifest.signatures[0].inputs)
     results = model.run(arrays)

@@ -135,6 +135,8 @@ def summary(report: Data, output: str) -> None:
         layers = sorted(report["layers"], key=lambda x: -x.get("seconds", 0))[:_SLOWEST_LAYERS]
         place = "one thread" if report["target"].startswith("cpu") else printable(report["device"])
         place += f" ({report['ran_on']})" * (report["ran_on"] != "hardware")
+        if on_cpu := sum(x.get("seconds", 0) for x in report["layers"] if x.get("on_cpu")):
+            place += f", of which {figures.duration(on_cpu)} is measured on the CPU"
         table(
             f"One run takes {figures.duration(latency)} on {place}."
             f" The slowest of {len(report['layers'])} layers:",
@@ -242,7 +244,7 @@ def targets(described: Sequence[Data]) -> None:
         for t in described
     ]
     table("", [header, *rows])
-    _say("A family's name alone, such as cpu, is the best of its targets that runs here.")
+    _say("A family's name alone is its best target with hardware here, or else its first.")
     for name in dict.fromkeys(t["toolchain"] for t in described if not t["installed"]):
         _say(f"To compile for {name}: tensormill toolchain install {name}")
 

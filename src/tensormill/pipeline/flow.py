@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensormill import targets
-from tensormill.checks.compare import FAILED, NOT_MADE
+from tensormill.checks.compare import FAILED, LOST, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.errors import Error, InputError
 from tensormill.pipeline import reporting, stages
@@ -320,7 +320,12 @@ class Pipeline:
 
     def _warn_of_the_one_sample(self, plan: Plan) -> None:
         for output in self.report.outputs if plan.quantizes else ():
-            if output.HasField("cosine") and output.cosine < DEFAULT_COSINE:
+            if output.max_error == LOST:
+                self.report.warnings.append(
+                    f"output {output.name!r} has NaN or infinity where the float model has numbers,"
+                    " as when a value is beyond f16's 65,504: use another precision"
+                )
+            elif output.HasField("cosine") and output.cosine < DEFAULT_COSINE:
                 self.report.warnings.append(
                     f"output {output.name!r} has a cosine of {output.cosine:.4f} on one sample:"
                     " measure it on real data with --validation"

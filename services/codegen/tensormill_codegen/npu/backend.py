@@ -35,9 +35,8 @@ def compile_split(
     partition.check_patterns(graphs, options.on_cpu)
     splits = [partition.split(graph, obstacle, options.on_cpu) for graph in graphs]
     if options.no_fallback:
-        _refuse(
-            [x for each in splits for x in each.fallbacks if partition.AS_ASKED not in x.reason]
-        )
+        allowed = partition.AS_ASKED, partition.CONVERTS
+        _refuse([x for each in splits for x in each.fallbacks if not x.reason.startswith(allowed)])
     parts = [part for each in splits for part in each.parts]
     built = [compile_parts([part.graph for part in parts if not part.on_cpu])]
     if on_cpu := [_for_cpu(part.graph) for part in parts if part.on_cpu]:

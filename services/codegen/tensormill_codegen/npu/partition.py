@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from tensormill.errors import InputError
 from tensormill.ir import top, work
-from tensormill.ir.decompose import decomposed
+from tensormill.ir.decompose import decomposed, one_step
 from tensormill.ir.graph import Graph, post_order, rebuilt
 from tensormill.ir.value import Value
 from tensormill.v1.npu_pb2 import Fallback
@@ -16,7 +16,9 @@ from tensormill_codegen.npu.halves import operands_read, own_widenings
 # Why the accelerator cannot run an op, if it cannot.
 Obstacle = Callable[[Value], str | None]
 AS_ASKED = "--on-cpu names it"
+CONVERTS = "it converts an input or an output of the model"
 _TOO_LITTLE = "it has no product beside it, so it is not worth the transfers"
+_WEAK = {_TOO_LITTLE: 1, CONVERTS: 2}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class Split:
 
 def matches(value: Value, pattern: str) -> bool:
     name, op = (value.source.name, value.source.op) if value.source else ("", "")
-    return pattern in (name, op) or fnmatchcase(name, pattern.replace("[", "[[]"))
+    return pattern in (name, name.removesuffix(".int8"), op) or fnmatchcase(
+        name, pattern.replace("[", "[[]")
+    )
 
 
 def check_patterns(graphs: Sequence[Graph], patterns: Iterable[str]) -> None:
@@ -50,10 +54,16 @@ def check_patterns(graphs: Sequence[Graph], patterns: Iterable[str]) -> None:
 
 
 def no_such_layer(flag: str, name: str, known: Iterable[str]) -> InputError:
-    near = difflib.get_close_matches(name, sorted(known), 1)
+    every = sorted(known)
+    near = [x for x in every if x.startswith(name)] or difflib.get_close_matches(
+        name, every, 1, 0.8
+    )
     return InputError(
         f"{flag} names {name[:200]!r}, which is no layer there",
-        f"did you mean {near[0]!r}?" if near else "a report lists the layers that are left",
+        f"did you mean {near[0]!r}?"
+        if near
+        else "a layer has its output tensor's name, unless it was folded into a neighbour,"
+        " as a Relu is in int8: see the report's layers",
     )
 
 
@@ -70,7 +80,8 @@ def split(graph: Graph, obstacle: Obstacle, on_cpu: Sequence[str]) -> Split:
 
     graph, widenings = own_widenings(graph.map(simplified))
     ops = [x for x in graph.values if x.operands and not x.is_constant and x not in widenings]
-    reasons = {op: found for op in ops if (found := reason(op))}
+    reasons = {op: _at_root(op, found, reason) for op in ops if (found := reason(op))}
+    reasons |= {op: CONVERTS for op in _conversions(graph) if reasons.get(op, AS_ASKED) != AS_ASKED}
     if reasons:
         reasons |= dict.fromkeys(_islands([op for op in ops if op not in reasons]), _TOO_LITTLE)
 
@@ -82,6 +93,31 @@ def split(graph: Graph, obstacle: Obstacle, on_cpu: Sequence[str]) -> Split:
     return Split(*_cut(graph, turns), _fallbacks(ops, reasons))
 
 
+def _at_root(op: Value, cause: str, obstacle: Obstacle) -> str:
+    """For an op that has simpler parts, what stops the first of those."""
+    simpler = None if cause == AS_ASKED else one_step(op)
+    for part in post_order([simpler] if simpler else [], skip=op.operands.__contains__):
+        found = not part.is_constant and obstacle(part)
+        if found and not decomposed(part, lambda each: not obstacle(each)):
+            return _at_root(part, found, obstacle)
+    return cause
+
+
+def _conversions(graph: Graph) -> set[Value]:
+    """The ops that quantize the model's inputs, and that scale its outputs."""
+    if not any(isinstance(x, top.Quantize) for x in graph.values):
+        return set()
+    kinds = top.Quantize | top.Cast | top.Mul | top.Add | top.ViewOp
+    sources = {x: [n for n in x.operands if not n.is_constant] for x in graph.values}
+    plain = [x for x in graph.values if isinstance(x, kinds) and len(sources[x]) == 1]
+    entering, leaving = set[Value](graph.inputs), set[Value]()
+    for x in plain:
+        entering |= {x} if sources[x][0] in entering else set()
+    for x in reversed(plain):
+        leaving |= {x} if leaving.issuperset(graph.readers[x]) else set()
+    return entering | leaving
+
+
 def _fallbacks(ops: list[Value], reasons: dict[Value, str]) -> list[Fallback]:
     """One for each node of the source model, with the reason that says most."""
     by_layer: dict[str, list[Value]] = {}
@@ -90,10 +126,10 @@ def _fallbacks(ops: list[Value], reasons: dict[Value, str]) -> list[Fallback]:
     found = []
     for name, own in by_layer.items():
         if left := [op for op in own if op in reasons]:
-            main = max(left, key=lambda op: (work.macs(op), reasons[op] != _TOO_LITTLE))
+            main = max(left, key=lambda op: (work.macs(op), -_WEAK.get(reasons[op], 0)))
             macs, reason = sum(map(work.macs, left)), reasons[main]
             if macs < sum(map(work.macs, own)):
-                reason = f"only what is around its product, since {reason}"
+                reason = f"{reason}, but its product stays on the chip"
             kind = main.source.op if main.source else main.op
             found.append(Fallback(name=name, op=kind, reason=reason, macs=macs))
     return found

@@ -82,8 +82,9 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
             spec.file_names[role] = limits.fitted_name(str(form.get(f"{role}.name", "")))
     if spec.model != earlier.model:
         spec.name = spec.name or spec.file_names["model"]
-    if not form.get("layer_precisions"):
-        spec.ClearField("layer_precisions")
+    for table in "layer_precisions", "pins":
+        if not form.get(table):
+            spec.ClearField(table)
     if (spec.model, spec.target, spec.precision) != (
         earlier.model,
         earlier.target,

@@ -62,6 +62,8 @@ def _window_obstacle(op: top.WindowOp) -> str | None:
 
 
 def _requantize_obstacle(op: top.Requantize) -> str | None:
+    if op.x.shape != op.shape:
+        return "its scales broadcast it"
     channels = op.shape[axis := channel_axis(op)]
     for x in op.operands[1:]:
         is_by_channel = x.size == channels and top.with_rank(x, op.rank).shape[axis] == channels

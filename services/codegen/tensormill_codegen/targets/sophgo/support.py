@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensormill.checks.compare import MASK_FLOOR
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Source, Value
@@ -18,7 +19,7 @@ UNARY = {
     "erf": "Erf",
     "gelu": "GELU",
 }
-_MOST_AXES = 4
+_MOST_AXES, _MASK_RATIO = 4, 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +32,12 @@ def attach_ranges(graph: Graph, ranges: Sequence[Range]) -> None:
     """On the sources, they stay with their tensors through the split."""
     for x, found in zip(graph.floats, ranges, strict=True):
         old = x.source or Source(x.layer, exact=False)
-        if math.isfinite(found.high - found.low):
+        if math.isfinite(found.high - found.low) and not _is_masked(found):
             x.source = Calibrated(old.name, old.op, old.exact, found.low, found.high)
+
+
+def _is_masked(found: Range) -> bool:
+    return found.low < min(MASK_FLOOR, -_MASK_RATIO * abs(found.high))
 
 
 def obstacle(needs_ranges: bool, op: Value) -> str | None:
@@ -45,7 +50,7 @@ def obstacle(needs_ranges: bool, op: Value) -> str | None:
         return cause
     computed = (x for x in (op, *op.operands) if not x.is_constant)
     if needs_ranges and not all(isinstance(x.source, Calibrated) for x in computed):
-        return "it has no finite calibrated range"
+        return "its calibrated range is not finite, or holds a mask"
     return None
 
 

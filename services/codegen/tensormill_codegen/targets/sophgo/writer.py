@@ -92,7 +92,7 @@ class Writer:
         ).result
         if isinstance(found := value.source, Calibrated):
             low, high = found.low, found.high if found.low or found.high else _SMALLEST_RANGE
-            if kind == "MatMul":  # it aborts on an unsigned result
+            if kind == "MatMul" or _reshapes_a_product(value):  # it aborts on an unsigned result
                 low = min(low, -high / 1000)
             self.table.append(f"{name} {max(-low, high):.9g} {low:.9g} {high:.9g}\n")
 
@@ -215,3 +215,11 @@ class Writer:
 
 def _window(op: top.WindowOp) -> dict[str, Ints]:
     return {"kernel_shape": op.window, "strides": op.strides, "pads": op.before + op.after}
+
+
+def _reshapes_a_product(x: Value) -> bool:
+    """The vendor moves an activation function ahead of the reshape."""
+    is_reshaped = False
+    while isinstance(x, top.Reshape | top.Max | top.Min | top.Add):
+        x, is_reshaped = x.x, is_reshaped or isinstance(x, top.Reshape)
+    return is_reshaped and isinstance(x, top.Matmul)

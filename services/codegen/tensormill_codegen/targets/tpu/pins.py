@@ -17,7 +17,7 @@ def find_pins(
 ) -> list[dict[Value, int]]:
     """For each part, memories by tensor. A float's name also stands for its quantized form."""
     reached = [x.name for x in resources.memories[isa.DRAM :] if resources.all_reach(x)]
-    results = [{layer.result.layer: layer.result for layer in part.all} for part in parts]
+    results = list(map(_by_name, parts))
     found: list[dict[Value, int]] = [{} for _ in parts]
     for name, memory in sorted(pins.items()):
         if memory not in reached:
@@ -25,12 +25,18 @@ def find_pins(
                 f"the chip has no memory {memory[:80]!r} that all of its cores reach",
                 f"pin {name[:200]!r} to {' or '.join(reached)}",
             )
-        tensors = [own.get(f"{name}.int8") or own.get(name) for own in results]
+        tensors = [own.get(name) or own.get(f"{name}.int8") for own in results]
         if not any(tensors):
             raise no_such_layer("--pin", name, {name for own in results for name in own})
         for own, tensor in zip(found, tensors):
             own |= {tensor: isa.number_of(resources.chip, memory)} if tensor else {}
     return found
+
+
+def _by_name(part: Layers) -> dict[str, Value]:
+    """A layer is known by its result, or else by any of its ops."""
+    by_op = {op.layer: layer.result for layer in part.all for op in layer.ops}
+    return by_op | {layer.result.layer: layer.result for layer in part.all}
 
 
 def reserved_for(pins: Mapping[Value, int], resources: Resources) -> dict[int, int]:

@@ -1,5 +1,6 @@
 """Which unit of a chip runs an op, if any does."""
 
+from tensormill.chips import VECTOR_OPS
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.runtime.tpu import isa
@@ -42,7 +43,7 @@ def _is_depthwise(op: Value) -> bool:
 def _vector_obstacle(op: Value, chip: Chip) -> str | None:
     name = "depthwise" if _is_depthwise(op) else "lookup" if op.op in FUNCTIONS else op.op
     if name not in chip.vector.ops:
-        return f"the vector unit has no {name}"
+        return f"the vector unit has no {name}" if name in VECTOR_OPS else f"no tpu has {name}"
     for x in (op, *op.operands):
         kind = "f32" if is_float(x.dtype) else "int32"
         if x.dtype != BOOL and kind not in chip.vector.types:
