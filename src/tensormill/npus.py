@@ -9,6 +9,8 @@ from tensormill.targets import Device, Family, Int8Rules, Target
 from tensormill.v1.npu_pb2 import Chip
 
 _EVERY_PRECISION = ("f32", "f16", "bf16", "int8")
+_SPLITTING = ("host", "on_cpu", "fallback")
+_PLANNING = (*_SPLITTING, "pins", "memory_share", "grouping", "double_buffering")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Npu(Target):
 
 def _npu(name: str, summary: str, precisions: Sequence[str], tested: str, **more: object) -> Npu:
     described = name, summary, tuple(precisions), 0, 0, name, (), tested
+    more.setdefault("options", _PLANNING if name.startswith("tpu:") else _SPLITTING)
     return Npu(*described, is_simulated=True, **more)  # type: ignore[arg-type]
 
 
@@ -56,7 +59,7 @@ def _vendor(family: str, targets: Sequence[Npu], simulator: str, engine: str) ->
     def devices() -> list[Device]:
         version = toolchains.TOOLCHAINS[family].installed()
         names = [target.name for target in targets]
-        return [Device(simulator, names, "vendor-simulator", version)] if version else []
+        return [Device(simulator, names, "vendor-simulator", version, False)] if version else []
 
     package = family.partition("-")[0]
     return Family(
@@ -100,4 +103,25 @@ ETHOS_U = _vendor(
     ],
     "Arm's TOSA reference model",
     "EthosEngine",
+)
+
+_ASCEND = _npu(
+    "ascend:910b",
+    "Huawei Ascend 910B, for tile kernels",
+    ("f32",),
+    "on our model of the chip; no device binary made",
+    chip=chips.read_chip(chips.SHIPPED / "ascend-910b.toml"),
+    caveat="the kernels run on tensormill's own model of this chip, which is not the vendor's and"
+    " gives no timings. A device binary needs Huawei's CANN, and has not been made",
+)
+ASCEND_MODEL = Device(
+    "tensormill's model of an Ascend 910B", [_ASCEND.name], "simulator", "", False
+)
+ASCEND = Family(
+    [_ASCEND],
+    default=lambda: _ASCEND,
+    common=_ASCEND.name,
+    backend="tensormill_codegen.targets.ascend.backend:lower_graphs",
+    engine="tensormill.runtime.tpu.engine:AscendEngine",
+    devices=lambda: [ASCEND_MODEL],
 )

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from tensormill import cpus, limits, targets
+from tensormill import cpus, fpgas, limits, targets
 from tensormill.datasets import Dataset, store_dataset
 from tensormill.errors import InputError
 from tensormill.files import PathLike, open_file, read_npz
@@ -23,6 +23,7 @@ from tensormill.store.blobs import Sink
 from tensormill.tensors import Ints, Tensors, numeric_arrays
 from tensormill.text_files import read_text
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.fpga_pb2 import FpgaOptions
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.quantization_pb2 import Preprocessing
 
@@ -48,7 +49,7 @@ Samples = Inputs | list[Any]
 
 
 class MoreOptions(TypedDict, total=False):
-    """The options that docs/quantization.md and docs/npus.md describe."""
+    """The options that docs/quantization.md, docs/npus.md and docs/fpgas.md describe."""
 
     calibration: Dataset | None
     validation: Dataset | None
@@ -72,6 +73,7 @@ class MoreOptions(TypedDict, total=False):
     memory_share: float | None
     grouping: bool
     double_buffering: bool
+    fpga: Mapping[str, Any] | None
 
 
 OPTIONS = [
@@ -124,6 +126,8 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
             _add_shapes(spec, value)
         elif name == "preprocess":
             spec.preprocess.CopyFrom(_preprocessing(value))
+        elif name == "fpga":
+            spec.fpga.CopyFrom(from_dict(FpgaOptions, value, name))
         elif name == "layer_precisions":
             table = value if isinstance(value, Mapping) else read_table(value)
             for layer, precision in table.items():
@@ -200,6 +204,7 @@ def check_values(spec: JobSpec) -> None:
         raise InputError(f"tune is {spec.tune:g}", f"give 0 to {limits.MAX_TUNING_SECONDS} seconds")
     if spec.host:
         cpus.host_named(spec.host)
+    fpgas.completed(spec.fpga)
     images = spec.preprocess
     for name, value, choices in (
         ("method", spec.method, METHODS),

@@ -56,6 +56,8 @@ class Target:
     caveat: str = field(default="", kw_only=True)
     # Whether all that runs its binaries is a simulator, whose time is no peer's to compare with.
     is_simulated: bool = field(default=False, kw_only=True)
+    # The fields of `JobSpec` that it has a use for, and most targets do not.
+    options: tuple[str, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Device:
     ran_on: str = "hardware"
     # Its version, which can change a result or a timing.
     driver: str = ""
+    # Whether it can say how long the chip takes.
+    has_clock: bool = True
 
 
 @dataclass(frozen=True)

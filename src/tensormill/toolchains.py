@@ -32,6 +32,8 @@ class Toolchain:
     pythons: tuple[str, ...]
     # Patterns of its files that must not be loaded.
     harmful: tuple[str, ...] = ()
+    # Patterns of its programs that pip does not put into `bin`.
+    programs: tuple[str, ...] = ()
 
     @property
     def home(self) -> Path:
@@ -84,6 +86,8 @@ class Toolchain:
                 )
         for path in (path for pattern in self.harmful for path in self.home.glob(pattern)):
             path.unlink()
+        for path in (path for pattern in self.programs for path in self.home.glob(pattern)):
+            (self.home / "bin" / path.name).symlink_to(".." / path.relative_to(self.home))
         (self.home / _MARK).write_text(" ".join(self.pins))
 
     def _interpreter(self, given: str | None) -> str:
@@ -147,4 +151,11 @@ ETHOS_U = Toolchain(
     ),
     ("3.12", "3.11", "3.13"),
 )
-TOOLCHAINS = {each.name: each for each in (ETHOS_U, SOPHGO)}
+ASCEND = Toolchain(
+    "ascend",
+    "Huawei's bishengir-opt, for AscendNPU IR",
+    ("ascendnpu-ir==1.2.0",),
+    ("3.11", "3.10", "3.12"),
+    programs=("lib/*/*/ascendnpuir/bin/bishengir-*",),
+)
+TOOLCHAINS = {each.name: each for each in (ASCEND, ETHOS_U, SOPHGO)}

@@ -20,6 +20,7 @@ from playwright.sync_api import expect
 import tensormill
 from browsing import FORMULA, TAG, UNSEEN, assert_unharmed, chromium, hostile_net, tab
 from cluster import cached, disputed_net, new_net, wait_until_in
+from processes import eventually
 from support import DIGITS, ROOT, Net, describe, make_model, saved
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.report_pb2 import Report
@@ -339,7 +340,9 @@ def test_a_missed_gate_names_suspects_and_shows_its_ir_but_gives_no_bundle(
     ticked = page.locator("[name=layer]:checked").count()
     press(page, "Promote and re-run")
     page.wait_for_url(JOB_PAGE)
-    table = service.client.job(JOB_PAGE.search(page.url)[1]).status()["spec"]["layer_precisions"]
+    again = service.client.job(JOB_PAGE.search(page.url)[1])
+    table = again.status()["spec"]["layer_precisions"]
+    eventually(lambda: "finished" in again.status())
     assert list(table.values()) == ["f32"] * ticked and ticked > 1  # with the search's own
     page.goto(f"/jobs/{job.id}")
     follow(page, "IR")

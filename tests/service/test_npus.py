@@ -1,4 +1,4 @@
-"""A user's chip through a service, and its pages."""
+"""A user's chip and an FPGA through a service, and their pages."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import npus
 from browsing import TAG, assert_unharmed, chromium, hostile_net, tab
-from support import loaded, verdicts
+from support import DIGITS, loaded, verdicts
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +33,17 @@ def test_a_worker_simulates_a_users_chip_and_the_dashboard_shows_the_run(service
         assert_unharmed(page)
     again = job.rerun(double_buffering=False).wait(120).report
     assert [x["name"] for x in again["stages"] if not x["cached"]] == ["codegen", "evaluate"]
+
+
+def test_a_worker_runs_the_examples_c_simulation(service):
+    options = {
+        "calibration": DIGITS.with_name("digits-test.npz"),
+        "fpga": {"part": "xc7z020clg400-1"},
+    }
+    job = service.client.submit(DIGITS, "hls", "int8", **options)
+    build = job.wait(120)
+    assert verdicts(build) == ["passed"] * 3 and build.report["ran_on"] == "simulator"
+    with chromium() as browser, tab(browser, service.url) as page:
+        page.goto(f"/jobs/{job.id}/speed")
+        expect(page.locator("#fpga")).to_contain_text("estimated, with a budget of 176")
+        expect(page.locator("#functions")).to_contain_text("/3/Conv_output_0")

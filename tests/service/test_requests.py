@@ -263,6 +263,10 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(service, d
         "body.model" = {{ dictionary = "digests", probability = 0.5 }}
         "body.inputs" = {{ dictionary = "digests", probability = 0.5 }}
         "query.wait" = 0
+        # These take the same spec as a new job, whose every field is covered there.
+        [[operations]]
+        include-path-regex = ":rerun|check"
+        phases.coverage.enabled = false
     """)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     checks += ",response_schema_conformance,unsupported_method"

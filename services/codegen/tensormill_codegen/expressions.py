@@ -40,7 +40,7 @@ class Expressions:
         for x in post_order([root], skip=self._counters.__contains__):
             inner = (counter for operand in x.operands for counter in self._counters[operand])
             self._counters[x] = (x,) if isinstance(x, Counter) else tuple(dict.fromkeys(inner))
-            self._is_harmless[x] = not (isinstance(x, Load) or _can_fail(x)) and all(
+            self._is_harmless[x] = not (isinstance(x, Load) or can_fail(x)) and all(
                 self._is_harmless[operand] for operand in x.operands
             )
         return self._counters[root]
@@ -73,7 +73,7 @@ class Expressions:
             return self._code.constant(number, self._code.held(x.dtype))
         lanes = max(operand.lanes for operand in operands)
         operands = [operand.broadcast(lanes) for operand in operands]
-        if _divides_integers(x) and not _can_fail(x):
+        if _divides_integers(x) and not can_fail(x):
             sign = "u" if indices.bounds(x.operands[0])[0] >= 0 else "s"
             return operands[0].apply(f"arith.{x.op}{sign}i", operands[1])
         setting = tuple(n for n in x.attributes.values() if isinstance(n, int))
@@ -94,7 +94,7 @@ def _divides_integers(x: Value) -> bool:
     return isinstance(x, top.Div | top.Rem) and x.dtype.kind != "f"
 
 
-def _can_fail(x: Value) -> bool:
+def can_fail(x: Value) -> bool:
     if _divides_integers(x):
         return indices.bounds(x.operands[1])[0] < 1
     return isinstance(x, top.WrapIndex)

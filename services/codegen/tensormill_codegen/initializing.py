@@ -14,7 +14,6 @@ from tensormill.tile.program import (
     Program,
     Statement,
     Store,
-    counts,
     leaves,
     positions,
     reads,
@@ -24,9 +23,8 @@ from tensormill.tile.program import (
 def overwrites(statement: Store | Gemm) -> bool:
     """Whether it sets all of its buffer, with no regard to what that held."""
     target, domain = statement.target, statement.domain
-    is_whole = counts(domain) == target.buffer.shape
     is_fresh = all(load.buffer is not target.buffer for load in reads(statement))
-    return is_whole and is_fresh and indices.are_positions(target.indices, domain)
+    return is_fresh and indices.is_whole(target, domain)
 
 
 def initialized(program: Program) -> Program:

@@ -9,6 +9,7 @@ from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Source, Value
 from tensormill.tensors import I64
+from tensormill.tile.program import Buffer as TileBuffer
 from tensormill.tile.program import KernelError
 from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Sink
@@ -142,9 +143,16 @@ def _fill(context: Context, value: Value, out: View) -> Sink:
 
 def _users_kernel(context: Context, op: top.Kernel) -> None:
     """It runs once, however many of its results are used."""
+    results = op.candidates[0].outputs
+
+    def room(x: TileBuffer) -> View:
+        """An only result can be written straight to the model's output."""
+        if len(results) == 1:
+            return context.placement.allocate(op, range(op.rank))
+        return View.dense(x.dtype, x.shape)
+
     outs = [
-        context.once((op.text, op.operands, index), partial(View.dense, x.dtype, x.shape))
-        for index, x in enumerate(op.candidates[0].outputs)
+        context.once((op.text, op.operands, n), partial(room, x)) for n, x in enumerate(results)
     ]
 
     def run() -> View:

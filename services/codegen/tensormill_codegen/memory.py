@@ -12,6 +12,10 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 
 
+def power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
 def plan_arena(
     steps: Sequence[Iterable[Buffer]], alignment: int = ALIGNMENT
 ) -> tuple[dict[Buffer, int], int]:

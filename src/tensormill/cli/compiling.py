@@ -96,6 +96,17 @@ def _options(
     double_buffering: Annotated[
         bool | None, _switch("double-buffering", "Move a tpu's next tile while it computes.")
     ] = None,
+    part: Annotated[str | None, typer.Option(help="The FPGA, as Vitis names it.")] = None,
+    clock_mhz: Annotated[float | None, typer.Option(help="The FPGA's clock.")] = None,
+    dsps: Annotated[int | None, typer.Option(help="The FPGA's budget of DSP slices.")] = None,
+    brams: Annotated[int | None, typer.Option(help="Its budget of 18-kilobit block RAMs.")] = None,
+    dataflow: Annotated[
+        bool | None, _switch("dataflow", "Stream between an FPGA's layers.")
+    ] = None,
+    schedule: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LAYER:KEY=VALUE,...", help="Fix a layer's schedule on an FPGA."),
+    ] = None,
     wait_for_device: Annotated[
         bool | None,
         _switch("wait-for-device", "If the service has no worker for the target, wait."),
@@ -165,8 +176,18 @@ def _options(
         "fuse": fuse,
     }
     options = read_config(config) if config else {}
-    if images := {name: value for name, value in images.items() if value is not None}:
-        given["preprocess"] = options.get("preprocess", {}) | images
+    fpga: Options = {
+        "part": part,
+        "clock_mhz": clock_mhz,
+        "dsps": dsps,
+        "brams": brams,
+        "dataflow": dataflow,
+    }
+    if schedule:
+        fpga["schedules"] = _parse_schedules(schedule, options.get("fpga", {}).get("schedules", {}))
+    for table, flags in ("preprocess", images), ("fpga", fpga):
+        if set_flags := {name: value for name, value in flags.items() if value is not None}:
+            given[table] = options.get(table, {}) | set_flags
     return options | {name: value for name, value in given.items() if value is not None}
 
 
@@ -177,6 +198,17 @@ def _parse_pin(flag: str) -> tuple[str, str]:
     return layer, memory.strip()
 
 
+def _parse_schedules(flags: list[str], found: Options) -> Options:
+    for flag in flags:
+        layer, _, settings = flag.rpartition(":")
+        pairs = [[word.strip() for word in each.split("=")] for each in settings.split(",")]
+        if not layer or any(len(pair) != 2 for pair in pairs):
+            raise InputError(f"--schedule is {flag!r}", "write it as in conv1:outputs=8,ii=2")
+        numbers = {key: int(x) if x.isdecimal() and len(x) < 10 else x for key, x in pairs}
+        found = found | {layer: found.get(layer, {}) | numbers}
+    return found
+
+
 def read_config(path: Path) -> Options:
     """Its paths start from its own folder."""
     label = f"the configuration {str(path)!r}"
@@ -184,8 +216,9 @@ def read_config(path: Path) -> Options:
     if not found:  # as a failed export leaves it, which would drop every gate
         raise InputError(f"{label} has no options", "write some, or leave out --config")
     options = {name.replace("-", "_"): value for name, value in found.items()}
-    if isinstance(images := options.get("preprocess"), dict):
-        options["preprocess"] = {name.replace("-", "_"): value for name, value in images.items()}
+    for table in "preprocess", "fpga":
+        if isinstance(inner := options.get(table), dict):
+            options[table] = {name.replace("-", "_"): value for name, value in inner.items()}
     family, _, file = str(options.get("target")).partition(":")
     if file.lower().endswith(".toml"):
         options["target"] = f"{family}:{_beside(path, file)}"

@@ -147,6 +147,8 @@ def summary(report: Data, output: str) -> None:
         )
     if "simulation" in report:
         _simulation(report["simulation"])
+    if "fpga_estimate" in report:
+        _fpga_estimate(report["fpga_estimate"])
     if count := len(fallbacks := report.get("fallbacks", [])):
         heaviest = sorted(fallbacks, key=lambda each: -each["macs"])[:_SLOWEST_LAYERS]
         title = f"{count} node(s) run on the CPU{', such as' * (count > len(heaviest))}:"
@@ -174,6 +176,16 @@ def _simulation(run: Data) -> None:
     ]
     by = f"Estimated by {run['estimated_by']}" if run["estimated_by"] else "Simulated"
     table(f"{by}, for {run['chip']}", rows)
+
+
+def _fpga_estimate(found: Data) -> None:
+    took = figures.duration(found["cycles"] / found["clock_mhz"] / 1e6)
+    rows = [
+        ("cycles", f"{found['cycles']:,}, or {took} at {found['clock_mhz']:g} MHz"),
+        ("DSP slices", f"{found['dsps']:,}, with a budget of {found['dsp_budget']:,}"),
+        ("block RAMs", f"{found['brams']:,}, with a budget of {found['bram_budget']:,}"),
+    ]
+    table(f"Estimated, and not synthesized, for {found['part']}", rows)
 
 
 def _accuracy(found: Data) -> None:

@@ -10,20 +10,36 @@ from tensormill.cli.options import JsonOption
 from tensormill.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Install the vendors' tools that some targets need.")
+_NAMES = f"One of {', '.join(toolchains.TOOLCHAINS)}."
+
+
+def _named(name: str) -> toolchains.Toolchain:
+    if not (toolchain := toolchains.TOOLCHAINS.get(name.partition(":")[0])):
+        raise InputError(
+            f"there is no toolchain {name!r}", f"choose from {', '.join(toolchains.TOOLCHAINS)}"
+        )
+    return toolchain
+
+
+@app.command()
+def path(name: Annotated[str, typer.Argument(help=_NAMES)]) -> None:
+    """Print the folder that has a toolchain's programs."""
+    if not (toolchain := _named(name)).installed():
+        raise InputError(
+            f"{toolchain.name} is not installed", toolchain.advice.removesuffix(" there")
+        )
+    typer.echo(toolchain.home / "bin")
 
 
 @app.command()
 def install(
-    name: Annotated[str, typer.Argument(help=f"{' or '.join(toolchains.TOOLCHAINS)}.")],
+    name: Annotated[str, typer.Argument(help=_NAMES)],
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The Python to make its environment with.")
     ] = None,
 ) -> None:
     """Download a vendor's pinned tools into an environment of their own."""
-    if not (toolchain := toolchains.TOOLCHAINS.get(name.partition(":")[0])):
-        raise InputError(
-            f"there is no toolchain {name!r}", f"choose from {', '.join(toolchains.TOOLCHAINS)}"
-        )
+    toolchain = _named(name)
     with display.progress(f"installing {toolchain.summary}"):
         toolchain.install(python)
     display.table(f"{toolchain.name} is in {toolchain.home}", [[pin] for pin in toolchain.pins])

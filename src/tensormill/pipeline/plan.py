@@ -7,15 +7,12 @@ from itertools import combinations
 
 from tensormill import cpus, limits, specs, targets
 from tensormill.errors import InputError
-from tensormill.npus import Npu
 from tensormill.tensors import quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.quantization_pb2 import Gates, Preprocessing, QuantizeOptions
 
 MIN_INT8_SHARE = 0.5
-_FOR_NPUS = ("host", "on_cpu", "fallback")
-_FOR_TPUS = ("pins", "memory_share", "grouping", "double_buffering")
 
 
 @dataclass(frozen=True)
@@ -204,7 +201,9 @@ class Plan:
         options = pb.CodegenOptions(no_winograd=not self._is_on("winograd"), choices=choices)
         if self.target.vendor_quantizes:
             options.vendor_precision = spec.precision
-        if isinstance(self.target, Npu):
+        if "fpga" in self.target.options:
+            options.fpga.CopyFrom(spec.fpga)
+        if "host" in self.target.options:
             options.host, options.memory_share = cpus.host_named(spec.host), spec.memory_share
             options.on_cpu.extend(spec.on_cpu)
             options.pins.update(spec.pins)
@@ -214,7 +213,8 @@ class Plan:
 
     def unused_options(self) -> list[str]:
         """Those that were given, and mean nothing to this target."""
-        is_npu = isinstance(self.target, Npu)
-        unused = _FOR_NPUS * (not is_npu) + _FOR_TPUS * (not self.spec.target.startswith("tpu:"))
-        given = {field.name for field, value in self.spec.ListFields() if value is not True}
-        return [name for name in unused if name in given]
+        unused = {x for each in targets.all_targets() for x in each.options} - {
+            *self.target.options
+        }
+        given = (field.name for field, value in self.spec.ListFields() if value is not True)
+        return [name for name in given if name in unused]

@@ -66,6 +66,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
         report.signatures.add(inputs=each.inputs, arena_bytes=each.arena_bytes)
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
     report.fallbacks.extend(signature.fallbacks)
+    report.notes.extend(signature.notes)
     if products := [each for each in signature.fallbacks if each.macs]:
         report.warnings.append(
             f"{len(products)} product(s) run on the CPU, such as {products[0].name!r}:"
@@ -76,6 +77,13 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
         report.warnings.append(f"{report.target} runs none of the model, and the CPU all{advice}")
     if signature.HasField("estimate"):
         report.simulation.CopyFrom(signature.estimate)
+    if signature.HasField("fpga_estimate"):
+        report.fpga_estimate.CopyFrom(design := signature.fpga_estimate)
+        if design.dsps > design.dsp_budget or design.brams > design.bram_budget:
+            report.warnings.append(
+                f"the design is over its budget, with an estimated {design.dsps:,} DSP slices and"
+                f" {design.brams:,} block RAMs: choose a larger part, int8 or smaller schedules"
+            )
     for layer in signature.layers:
         why = "the source model's type"
         if layer.precision == report.precision:

@@ -48,7 +48,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
 }
 
 
-class Library:
+class SharedObject:
     def __init__(self, binary: bytes) -> None:
         # An anonymous file, since /tmp may forbid running code. The loader knows libraries
         # by path, so the descriptor stays open while this one is loaded.
@@ -63,6 +63,15 @@ class Library:
                 f"cannot load the model's binary: {error}",
                 "it needs Linux with glibc 2.28 or later",
             ) from None
+
+    def close(self) -> None:
+        ctypes.CDLL(None).dlclose(c_void_p(self.c._handle))
+        os.close(self._descriptor)
+
+
+class Library(SharedObject):
+    def __init__(self, binary: bytes) -> None:
+        super().__init__(binary)
         for name, (result, arguments) in _FUNCTIONS.items():
             function = getattr(self.c, f"tensormill_{name}")
             function.restype, function.argtypes = result, arguments
@@ -80,7 +89,3 @@ class Library:
             )
             self.signatures.append(Signature(*sides))
             self.layer_counts.append(counts.layer_count)
-
-    def close(self) -> None:
-        ctypes.CDLL(None).dlclose(c_void_p(self.c._handle))
-        os.close(self._descriptor)

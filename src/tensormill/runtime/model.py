@@ -88,8 +88,8 @@ class Model:
         return self._engine.profile(*self._fitted(inputs), observe)
 
     def _time(self, inputs: Mapping[str, Any]) -> list[list[float]]:
-        """The layers' seconds in a few runs. A vendor's simulator has no clock, and gives none."""
-        if self._device.ran_on == "vendor-simulator":
+        """The layers' seconds in a few runs. A device with no clock gives none."""
+        if not self._device.has_clock:
             return []
         return repeat(lambda: self._profile(inputs)[1])
 

@@ -28,7 +28,7 @@ class SplitEngine(ABC):
 
     @abstractmethod
     def load(self, bundle: Bundle) -> None:
-        """Read the first partition, and set `device`. Raises `CannotRun`."""
+        """Read the first partition, and see that `device` is set. Raises `CannotRun`."""
 
     @abstractmethod
     def run_entry(

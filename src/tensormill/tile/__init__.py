@@ -17,6 +17,7 @@ from tensormill.tile.language import (
     maximum,
     minimum,
     output,
+    partition,
     shared,
     where,
 )
@@ -74,6 +75,7 @@ __all__ = [
     "min",
     "minimum",
     "output",
+    "partition",
     "round",
     "rsqrt",
     "save",

@@ -10,8 +10,11 @@ from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32, F64, I8, I32, I64, U8, format_shape
 from tensormill.tile import indices
 from tensormill.tile.program import (
+    BLOCK,
+    CYCLIC,
     INPUT,
     OUTPUT,
+    SCOPES,
     Buffer,
     Counter,
     Gemm,
@@ -29,7 +32,7 @@ from tensormill.tile.program import (
 
 THREADS = (64, 128, 256, 512, 1024)
 MAX_ARRAYS = top.Kernel.ARITY
-MAX_STAGES, MAX_NESTING = 4, 16
+MAX_STAGES, MAX_NESTING, MAX_II = 4, 16, 1 << 16
 # Indices are 32-bit.
 MAX_ELEMENTS = 2**31 - 1
 MAX_TILE_ELEMENTS = 1 << 20
@@ -58,6 +61,7 @@ def check(program: Program) -> None:
         raise _refuse(where, f"the grid has {program.blocks} blocks", "give each block more work")
     for buffer in *program.inputs, *program.outputs, *program.locals:
         _check_size(buffer)
+        _check_hints(buffer)
     for buffer in set(program.outputs) - {each.target.buffer for each in leaves(program.body)}:
         raise _refuse(buffer.where, "nothing is written to this output", "copy the result to it")
     if _check_body(program.body, set(program.grid), 0) > MAX_OPS:
@@ -74,6 +78,22 @@ def _check_size(buffer: Buffer) -> None:
         )
 
 
+def _check_hints(buffer: Buffer) -> None:
+    if buffer.scope not in ("", *SCOPES):
+        cause = f"there is no scope {buffer.scope[:40]!r}"
+        raise _refuse(buffer.where, cause, f"choose from {', '.join(SCOPES)}")
+    for axis, (kind, factor) in buffer.banks.items():
+        if buffer.is_global or kind not in (CYCLIC, BLOCK) or axis not in range(len(buffer.shape)):
+            raise _refuse(
+                buffer.where,
+                f"axis {axis} of this {buffer.space} array has no {kind[:40]!r} partition",
+                f'give an axis of a shared array or a fragment, and "{CYCLIC}" or "{BLOCK}"',
+            )
+        if not 0 < factor <= (size := buffer.shape[axis]):
+            cause = f"an axis of {size} cannot have {factor} banks"
+            raise _refuse(buffer.where, cause, f"give 1 to {size}")
+
+
 def _check_body(body: Iterable[Statement], known: set[Counter], depth: int) -> int:
     """Gives the number of ops."""
     ops = 0
@@ -84,6 +104,8 @@ def _check_body(body: Iterable[Statement], known: set[Counter], depth: int) -> i
             continue
         if not 1 <= each.stages <= MAX_STAGES:
             raise _refuse(each.where, f"stages is {each.stages}", f"give 1 to {MAX_STAGES}")
+        if not 0 <= each.ii <= MAX_II * (not each.unrolled):
+            raise _refuse(each.where, f"ii is {each.ii}", f"give 1 to {MAX_II}, and do not unroll")
         if depth == MAX_NESTING or each.counter in known:
             raise _refuse(each.where, "the loops are nested too deeply", "merge some of them")
         inside = _check_body(each.body, known | {each.counter}, depth + 1)
@@ -168,9 +190,7 @@ def _races(statement: Store | Gemm) -> bool:
     if isinstance(statement, Gemm):
         return len(own) > 1 or target in post_order([statement.left, statement.right])
 
-    def is_apart(load: Load) -> bool:
-        pairs = zip(map(indices.bounds, load.indices), map(indices.bounds, target.indices))
-        return any(a[1] < b[0] or b[1] < a[0] for a, b in pairs)
-
     is_own = bool(own) and indices.are_distinct(target.indices, statement.domain)
-    return not all(is_apart(load) or (is_own and indices.same(load, target)) for load in own)
+    return not all(
+        indices.are_apart(x, target) or (is_own and indices.same(x, target)) for x in own
+    )

@@ -1,6 +1,7 @@
 """Arithmetic on indices: their bounds, and the simplifying that those allow."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -8,11 +9,28 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.graph import post_order, rebuilt
 from tensormill.ir.value import Value
-from tensormill.tensors import BOOL, I32, DType
-from tensormill.tile.program import Counter, Load
+from tensormill.tensors import BOOL, I32, Array, DType
+from tensormill.tile.program import Counter, Load, counts
 
 Bounds = tuple[int, int]
 _KNOWN: WeakKeyDictionary[Value, Bounds] = WeakKeyDictionary()
+
+
+class Affine(NamedTuple):
+    """A constant, and multiples of expressions, which are known by their numbers."""
+
+    terms: Mapping[int, int]
+    constant: int
+
+    def plus(self, other: "Affine", times: int) -> "Affine":
+        both = {
+            n: self.terms.get(n, 0) + times * other.terms.get(n, 0)
+            for n in {**self.terms, **other.terms}
+        }
+        return Affine({n: x for n, x in both.items() if x}, self.constant + times * other.constant)
+
+
+_ZERO = Affine({}, 0)
 
 
 def index(number: int) -> Value:
@@ -102,6 +120,8 @@ def simplified(x: Value) -> Value:
             return x.y
         case top.And() if x.dtype == BOOL and 1 in (first, second):
             return x.y if first else x.x
+        case top.Min() if x.dtype == I32 and bounds(x.x)[1] <= bounds(x.y)[0]:
+            return x.x
         case top.Rem() if second and is_within(x.x, second):
             return x.x
     return x
@@ -185,6 +205,12 @@ def are_distinct(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
     return told_apart == set(domain)
 
 
+def are_apart(first: Load, second: Load) -> bool:
+    """Whether it is certain that they never reach the same element of one buffer."""
+    pairs = zip(map(bounds, first.indices), map(bounds, second.indices))
+    return any(a[1] < b[0] or b[1] < a[0] for a, b in pairs)
+
+
 def is_position(value: Value, counter: Counter) -> bool:
     return value is counter or (counter.count == 1 and only_value(value) == 0)
 
@@ -193,15 +219,62 @@ def are_positions(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
     return len(values) == len(domain) and all(map(is_position, values, domain))
 
 
+def is_whole(load: Load, domain: Sequence[Counter]) -> bool:
+    """Whether it runs over all of its buffer, in order."""
+    return load.buffer.shape == counts(domain) and are_positions(load.indices, domain)
+
+
+class Numbering:
+    """Gives expressions that are written alike the same number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._found: dict[Value, int] = {}
+        # By number: the first that had it.
+        self.values: list[Value] = []
+
+    def __call__(self, root: Value) -> int:
+        for x in post_order([root], skip=self._found.__contains__):
+            if isinstance(x, top.Constant):
+                label: object = x.array.tobytes()
+            elif isinstance(x, Counter | Load):
+                label = x.buffer if isinstance(x, Load) else x
+            else:
+                label = tuple(x.attributes.values())
+            key = x.op, x.dtype, label, *(self._found[operand] for operand in x.operands)
+            self._found[x] = self._numbers.setdefault(key, len(self._numbers))
+            self.values += [x] * (self._found[x] == len(self.values))
+        return self._found[root]
+
+    def affine(self, root: Value, modulus: int = 0) -> Affine:
+        """With a modulus, the form is only right up to multiples of that."""
+        found: dict[Value, Affine] = {}
+        for x in post_order([root]):
+            a, b, *_ = *(found[operand] for operand in x.operands), _ZERO, _ZERO
+            if (only := only_value(x)) is not None:
+                found[x] = Affine({}, only)
+            elif isinstance(x, top.Add | top.Sub):
+                found[x] = a.plus(b, 1 if isinstance(x, top.Add) else -1)
+            elif isinstance(x, top.Mul) and not (a.terms and b.terms):
+                found[x] = _ZERO.plus(*(a, b.constant) if a.terms else (b, a.constant))
+            elif isinstance(x, top.Rem) and modulus and not (b.terms or b.constant % modulus):
+                found[x] = a
+            else:
+                found[x] = Affine({self(x): 1}, 0)
+        return found[root]
+
+    def value_of(self, form: Affine) -> Value:
+        return dot([self.values[n] for n in form.terms], [*form.terms.values()], form.constant)
+
+
 def same(a: Value, b: Value) -> bool:
-    """Whether two expressions are written alike."""
-    numbers: dict[object, int] = {}
-    found: dict[Value, int] = {}
-    for x in post_order([a, b]):
-        if isinstance(x, top.Constant):
-            label: object = x.array.tobytes()
-        else:
-            label = x if isinstance(x, Counter) else x.buffer if isinstance(x, Load) else None
-        key = x.op, x.dtype, label, *(found[operand] for operand in x.operands)
-        found[x] = numbers.setdefault(key, len(numbers))
-    return found[a] == found[b]
+    return (number := Numbering())(a) == number(b)
+
+
+def evaluated(roots: Sequence[Value], counters: Mapping[Counter, Array]) -> list[Array]:
+    """Expressions with no loads, for arrays of their counters."""
+    known: dict[Value, Array] = {x: np.asarray(array, I32) for x, array in counters.items()}
+    with np.errstate(all="ignore"):
+        for x in post_order(roots, skip=known.__contains__):
+            known[x] = np.asarray(x.evaluate(*(known[operand] for operand in x.operands)))
+    return [known[root] for root in roots]

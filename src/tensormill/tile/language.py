@@ -12,9 +12,11 @@ from tensormill.tensors import BOOL, I32, Ints
 from tensormill.tile import indices, tracing
 from tensormill.tile.printing import outline
 from tensormill.tile.program import (
+    CYCLIC,
     FRAGMENT,
     OUTPUT,
     SHARED,
+    Banks,
     Buffer,
     Counter,
     Gemm,
@@ -65,23 +67,36 @@ def output(shape: Any, dtype: Any) -> Tile:
     return view_of(buffer)
 
 
-def _local(space: str, content: Any, dtype: Any, fill: Any) -> Tile:
+def _local(space: str, content: Any, dtype: Any, fill: Any, scope: str) -> Tile:
     if isinstance(content, Tile):
         shape, start = content.shape, content if dtype is None else content.to(dtype)
     else:
         shape, start = as_shape(content), lift(fill, as_dtype(dtype or "f32"))
-    store(start, view := view_of(Buffer(space, start.dtype, shape, tracing.here())))
+    store(start, view := view_of(Buffer(space, start.dtype, shape, tracing.here(), str(scope))))
     return view
 
 
-def shared(content: Any, dtype: Any = None, fill: Any = 0) -> Tile:
+def shared(content: Any, dtype: Any = None, fill: Any = 0, scope: str = "") -> Tile:
     """A buffer in the block's shared memory: a copy of a tile, or of a shape, holding `fill`."""
-    return _local(SHARED, content, dtype, fill)
+    return _local(SHARED, content, dtype, fill, scope)
 
 
-def fragment(content: Any, dtype: Any = None, fill: Any = 0) -> Tile:
+def fragment(content: Any, dtype: Any = None, fill: Any = 0, scope: str = "") -> Tile:
     """As `shared`, but spread over the threads' registers, if no thread needs another's part."""
-    return _local(FRAGMENT, content, dtype, fill)
+    return _local(FRAGMENT, content, dtype, fill, scope)
+
+
+def partition(x: Tile, axis: int, factor: int | None = None, kind: str = CYCLIC) -> None:
+    """On an FPGA, split an axis of a buffer among so many memories, or one for each position."""
+    split_buffer(written(x).buffer, axis, factor, kind)
+
+
+def split_buffer(buffer: Buffer, axis: int, factor: int | None, kind: str) -> None:
+    rank = len(buffer.shape)
+    if not isinstance(axis, Integral) or axis not in range(-rank, rank):
+        raise refuse(f"the buffer has no axis {axis!r}", "give one that it has")
+    (count,) = as_shape([buffer.shape[axis] if factor is None else factor])
+    buffer.banks[int(axis) % rank] = Banks(str(kind), count)
 
 
 def copy(source: Any, target: Tile) -> None:
@@ -110,10 +125,13 @@ def gemm(left: Tile, right: Tile, accumulator: Tile) -> None:
     tracing.current().add(Gemm(domain, target, depth, next(factors), next(factors), tracing.here()))
 
 
-def loop(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
+def loop(
+    count: int, stages: int = 1, unroll: bool = False, ii: int | None = None
+) -> Iterator[Tile]:
     """`for k in tile.loop(n)`. The body is the same in every round, so only buffers carry state.
 
     With `stages` above 1, later rounds' copies from inputs to shared buffers start early.
+    With `ii`, an FPGA starts a round every so many cycles, and unrolls all that is inside.
     """
     trace, frame, where = tracing.current(), tracing.user_frame(), tracing.here()
     before, start, outside = dict(frame.f_locals), len(trace.scopes[-1].body), [*trace.buffers]
@@ -122,14 +140,14 @@ def loop(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
         advice = "keep it in a fragment, and write with [...] = or +=. Or loop with range"
         return KernelError(f"{where}: the loop changes {what} from round to round", advice)
 
-    yield from rounds(count, stages, unroll)
+    yield from rounds(count, stages, unroll, ii)
     for name, new in dict(frame.f_locals).items():
         if isinstance(old := before.get(name), Real) and (not isinstance(new, Real) or new != old):
             raise refusal(f"the Python variable {name!r}")
     if trace.is_checked and count > 1:
         # A second tracing shows any other state that Python keeps.
         body, end = trace.scopes[-1].body, len(trace.scopes[-1].body)
-        yield from rounds(count, stages, unroll)
+        yield from rounds(count, stages, unroll, ii)
         loops = (scope.counter for scope in trace.scopes if scope.counter)
         known: list[Buffer | Counter] = [*outside, *(trace.grid or ()), *loops]
         if outline(body[start:end], known) != outline(body[end:], known):
@@ -137,15 +155,18 @@ def loop(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
         del body[end:]
 
 
-def rounds(count: int, stages: int = 1, unroll: bool = False) -> Iterator[Tile]:
+def rounds(
+    count: int, stages: int = 1, unroll: bool = False, ii: int | None = None
+) -> Iterator[Tile]:
     """As `loop`, with no checks."""
     trace, (count, stages) = tracing.current(), as_shape([count, stages])
+    (interval,) = (0,) if ii is None else as_shape([ii])
     trace.scopes.append(scope := tracing.Scope(counter := Counter(count), tracing.here()))
     yield scalar(counter)
     trace.leave(scope)
     if scope.body:
         trace.scopes[-1].body.append(
-            Loop(counter, (*scope.body,), stages, bool(unroll), scope.where)
+            Loop(counter, (*scope.body,), stages, bool(unroll), scope.where, interval)
         )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
+from operator import index
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from tensormill.tile.program import (
     INPUT,
     OUTPUT,
     SHARED,
+    Banks,
     Buffer,
     Counter,
     Gemm,
@@ -130,7 +132,8 @@ class _Reader:
             elif op.name == "tile.loop":
                 (counter,) = self._get(op.operands, Counter)
                 settings = _setting(op, "stages", int), _setting(op, "unrolled", bool)
-                body.append(Loop(counter, self._body(op, depth + 1), *settings, _where(op)))
+                ii = _setting(op, "ii", int) if "ii" in op.attributes else 0
+                body.append(Loop(counter, self._body(op, depth + 1), *settings, _where(op), ii))
             elif op.name == "tile.each":
                 body.append(self._each(op))
             else:
@@ -157,7 +160,11 @@ class _Reader:
         declared = op.result.type
         if name in (INPUT, OUTPUT, SHARED, FRAGMENT):
             kind = TensorType(TYPES[str(declared.element_type)], tuple(declared.shape))
-            self._known[op.result] = Buffer(name, kind.dtype, kind.shape, _where(op))
+            buffer = self._known[op.result] = Buffer(name, kind.dtype, kind.shape, _where(op))
+            buffer.scope = _setting(op, "scope", str) if "scope" in op.attributes else ""
+            has_banks = "banks" in op.attributes
+            for axis, how, factor in op.attributes["banks"] if has_banks else ():
+                buffer.banks[index(axis.value)] = Banks(str(how.value), index(factor.value))
             return
         dtype = TYPES[str(declared)]
         value: Value

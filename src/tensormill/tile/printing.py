@@ -101,7 +101,9 @@ class _Printer:
 
     def whole(self, buffers: Iterable[Buffer], body: Sequence[Statement]) -> None:
         for buffer in buffers:
-            self.op(buffer.space, result=buffer, where=buffer.where)
+            hints = {"scope": buffer.scope, "banks": [(n, *x) for n, x in buffer.banks.items()]}
+            given = {name: hint for name, hint in hints.items() if hint}
+            self.op(buffer.space, [], given, result=buffer, where=buffer.where)
         for each in leaves(body):
             self.declare([*each.domain, each.depth] if isinstance(each, Gemm) else each.domain)
         self.body(body)
@@ -114,6 +116,7 @@ class _Printer:
             if isinstance(each, Loop):
                 self.body(each.body)
                 settings = {"stages": each.stages, "unrolled": each.unrolled}
+                settings |= {"ii": each.ii} if each.ii else {}
                 self.op("loop", [each.counter], settings, region_from=start, where=each.where)
             elif isinstance(each, Gemm):
                 self.values([each.left, each.right])

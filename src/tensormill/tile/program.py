@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Self
+from typing import NamedTuple, Self
 
 from tensormill.errors import InputError
 from tensormill.ir.graph import post_order
@@ -15,9 +15,20 @@ from tensormill.tensors import I32, DType, Ints
 
 INPUT, OUTPUT, SHARED, FRAGMENT = "input", "output", "shared", "fragment"
 
+# The memories of a chip with a cube unit.
+SCOPES = ("L1", "L0A", "L0B", "L0C", "UB")
+CYCLIC, BLOCK = "cyclic", "block"
+
 
 class KernelError(InputError):
     """A kernel is not valid, or does not fit its target. The message starts with the line."""
+
+
+class Banks(NamedTuple):
+    """How an axis is split among an FPGA's memories."""
+
+    kind: str
+    factor: int
 
 
 @dataclass(eq=False)
@@ -27,6 +38,9 @@ class Buffer:
     shape: Ints
     # The line that made it, as in every field of this name.
     where: str = ""
+    # These two never change a result, and most targets have no use for them.
+    scope: str = ""
+    banks: dict[int, Banks] = field(default_factory=dict)
 
     @property
     def is_global(self) -> bool:
@@ -117,6 +131,8 @@ class Loop:
     stages: int = 1
     unrolled: bool = False
     where: str = ""
+    # On an FPGA: the cycles from one round's start to the next one's. Zero leaves that open.
+    ii: int = 0
 
     def map(self, change: Callable[[Value], Value]) -> Loop:
         return replace(self, body=tuple(each.map(change) for each in self.body))

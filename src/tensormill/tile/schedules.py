@@ -9,11 +9,13 @@ from typing import Any
 from tensormill.ir import top
 from tensormill.ir.value import TensorType, Value
 from tensormill.tile import checking, indices, language, tracing
-from tensormill.tile.program import Counter
+from tensormill.tile.program import CYCLIC, Counter
+from tensormill.tile.staging import Stage
 from tensormill.tile.tracing import refuse
-from tensormill.tile.values import Tile, apply, as_shape, lift, store
+from tensormill.tile.values import Tile, apply, as_shape, lift, store, written
 
 _SERIAL, _UNROLLED, _BLOCK, _THREAD, _VECTOR = "serial", "unrolled", "block", "thread", "vector"
+_PIPELINED = "pipelined"
 
 
 class Axis(Tile):
@@ -45,6 +47,10 @@ class Schedule:
         # Each axis that is no longer a loop, with its value from later ones, and whether that
         # can pass its end.
         self._derived: list[tuple[Axis, Tile, bool]] = []
+        self._intervals: dict[Axis, int] = {}
+        self._stages: list[Stage] = []
+        # Of the partial sums.
+        self._banks: list[tuple[int, int | None, str]] = []
         if not all(isinstance(x, Axis) for x in self._loops) or len({*self._loops}) < len(
             self._loops
         ):
@@ -97,7 +103,7 @@ class Schedule:
 
     def _mark(self, axis: Axis, kind: str) -> None:
         self._place(axis)
-        if kind != _UNROLLED and axis in self._summed:
+        if kind not in (_UNROLLED, _PIPELINED) and axis in self._summed:
             raise refuse(f"{axis!r} is reduced, so its rounds cannot run at once", "choose another")
         self._kinds[axis] = kind
 
@@ -115,6 +121,49 @@ class Schedule:
         if to not in (_BLOCK, _THREAD):
             raise refuse(f"a loop cannot be bound to {to!r}", 'give "block" or "thread"')
         self._mark(axis, to)
+
+    def pipeline(self, axis: Axis, ii: int = 1) -> None:
+        """On an FPGA, a round starts every `ii` cycles, and all that is inside is unrolled."""
+        self._mark(axis, _PIPELINED)
+        (self._intervals[axis],) = as_shape([ii])
+
+    def local(self, x: Tile, at: Axis | None = None) -> None:
+        """Each round of `at`, or else each block, copies what it reads of an input to a buffer."""
+        self._stage(x, at, is_reused=False)
+
+    def reuse(self, x: Tile, at: Axis) -> None:
+        """A line buffer: as `local`, but a round reads only what the round before did not."""
+        self._stage(x, at, is_reused=True)
+
+    def _stage(self, x: Tile, at: Axis | None, is_reused: bool) -> None:
+        source = written(x).buffer
+        if any(each.source is source for each in self._stages):
+            raise refuse("the array has a buffer already", "give each array one")
+        counter = at.counter if isinstance(at, Axis) else None
+        if counter is None and (is_reused or at is not None):
+            raise refuse(f"{at!r} is not a loop", "give an axis")
+        self._stages.append(Stage(source, counter, is_reused, tracing.here()))
+
+    def partition(
+        self, x: Tile | None, axis: int, factor: int | None = None, kind: str = CYCLIC
+    ) -> None:
+        """As `tile.partition`, for an input's buffer, or with None, for the partial sums."""
+        stage = next(
+            (s for s in self._stages if x is not None and s.source is written(x).buffer), None
+        )
+        if stage is None and (x is not None or not self._summed):
+            raise refuse("there is no such buffer", "make it first, with local or reuse")
+        (stage.banks if stage else self._banks).append((axis, factor, kind))
+
+    def _staged(self, blocks: Sequence[Axis], serial: Sequence[Axis]) -> Tile:
+        """The value, reading from the buffers."""
+        if not self._stages:
+            return self._value
+        loops = [axis.counter for axis in (*blocks, *serial, *self._of_kind(_THREAD, _VECTOR))]
+        value = self._resolved({}, (), summed=True)[0](self._value).value
+        for stage in self._stages:
+            value = stage.applied(value, loops, len(blocks), len(blocks) + len(serial))
+        return language.scalar(value)
 
     def _of_kind(self, *kinds: str) -> list[Axis]:
         return [axis for axis in self._loops if self._kinds.get(axis, _SERIAL) in kinds]
@@ -139,11 +188,12 @@ class Schedule:
         known = dict(zip(blocks, numbers)) if blocks else {}
         for n, axis in enumerate(self._of_kind(_THREAD, _VECTOR)):
             known[axis] = language.arange(axis.size)[(..., *[None] * (len(shape) - n - 1))]
-        serial = self._of_kind(_SERIAL, _UNROLLED)
+        serial = self._of_kind(_SERIAL, _UNROLLED, _PIPELINED)
+        term = self._staged(blocks, serial)
         first = next((n for n, axis in enumerate(serial) if axis in self._summed), len(serial))
         kept = [axis for axis in serial[first:] if axis not in self._summed]
         element = language.scalar(top.Input("reduced", TensorType(self._value.dtype, ())))
-        finished = lift(self._then(element)) if self._summed else lift(self._then(self._value))
+        finished = lift(self._then(element if self._summed else term))
         result = language.output([axis.size for axis in self._axes], finished.dtype)
 
         def write(known: dict[Axis, Tile], total: Tile | None) -> None:
@@ -157,7 +207,7 @@ class Schedule:
 
         def accumulate(known: dict[Axis, Tile], total: Tile) -> None:
             at, valid = self._resolved(known, shape, summed=True)
-            part = language.where(valid, at(self._value), language.identity(self._combine, total))
+            part = language.where(valid, at(term), language.identity(self._combine, total))
             place = total[*(known[axis] for axis in kept)]
             store(apply(language.COMBINERS[self._combine], place, part), place)
 
@@ -166,27 +216,42 @@ class Schedule:
             if self._summed:
                 start = language.identity(self._combine, self._value)
                 total = language.fragment([*(x.size for x in kept), *shape], start.dtype, start)
+                for banks in self._banks:
+                    language.partition(total, *banks)
                 self._nest(serial[first:], known, lambda inner: accumulate(inner, total))
-            self._nest(kept, known, lambda inner: write(inner, total))
+            self._nest(kept, known, lambda inner: write(inner, total), is_main=False)
 
+        for stage in self._stages:
+            stage.enter(None, _by_counter(known))
         self._nest(serial[:first], known, compute)
         return result
 
     def _nest(
-        self, axes: list[Axis], known: dict[Axis, Tile], body: Callable[[dict[Axis, Tile]], None]
+        self,
+        axes: list[Axis],
+        known: dict[Axis, Tile],
+        body: Callable[[dict[Axis, Tile]], None],
+        is_main: bool = True,
     ) -> None:
+        """The loops that write finished sums are not the main ones."""
         if not axes:
             body(known)
             return
-        for counter in language.rounds(axes[0].size, unroll=axes[0] in self._kinds):
-            self._nest(axes[1:], known | {axes[0]: counter}, body)
+        axis, is_unrolled = axes[0], self._kinds.get(axes[0]) == _UNROLLED
+        stages, intervals = (self._stages, self._intervals) if is_main else ([], {})
+        for stage in stages:
+            stage.prepare(axis.counter, _by_counter(known))
+        for counter in language.rounds(axis.size, unroll=is_unrolled, ii=intervals.get(axis)):
+            inner = known | {axis: counter}
+            for stage in stages:
+                stage.enter(axis.counter, _by_counter(inner))
+            self._nest(axes[1:], inner, body, is_main)
 
     def _resolved(
         self, known: dict[Axis, Tile], shape: tuple[int, ...], summed: bool
     ) -> tuple[Callable[..., Tile], Tile]:
         """A function that puts the loops' counters into an expression, and where that counts."""
-        values: dict[Counter, Value] = {axis.counter: x.value for axis, x in known.items()}
-        tests = []
+        values, tests = _by_counter(known), []
         for axis, formula, may_pass in reversed(self._derived):
             values[axis.counter] = value = indices.substituted(formula.value, values)
             if may_pass and (axis in self._summed) == summed:
@@ -201,3 +266,7 @@ class Schedule:
             return Tile(shape, indices.rewriter(change)(x.value), tracing.snapshot())
 
         return at, Tile(shape, indices.all_of(tests), tracing.snapshot())
+
+
+def _by_counter(known: dict[Axis, Tile]) -> dict[Counter, Value]:
+    return {axis.counter: x.value for axis, x in known.items()}

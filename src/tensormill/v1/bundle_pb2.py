@@ -22,10 +22,11 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from tensormill.v1 import fpga_pb2 as tensormill_dot_v1_dot_fpga__pb2
 from tensormill.v1 import npu_pb2 as tensormill_dot_v1_dot_npu__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\x1a\x17tensormill/v1/npu.proto\"\x9f\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x02\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\x12+\n\x05parts\x18\x07 \x03(\x0b\x32\x1c.tensormill.v1.PartitionCall\x12\x0f\n\x07results\x18\x08 \x03(\x05\x12*\n\tfallbacks\x18\t \x03(\x0b\x32\x17.tensormill.v1.Fallback\x12+\n\x08\x65stimate\x18\n \x01(\x0b\x32\x19.tensormill.v1.Simulation\"}\n\rPartitionCall\x12\x11\n\tpartition\x18\x01 \x01(\x05\x12\r\n\x05\x65ntry\x18\x02 \x01(\x05\x12\x0e\n\x06inputs\x18\x03 \x03(\x05\x12\x0e\n\x06layers\x18\x04 \x01(\x05\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\"\xac\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x12\x19\n\x0c\x62ounded_axis\x18\x05 \x01(\x05H\x01\x88\x01\x01\x42\x0f\n\r_sample_rangeB\x0f\n\r_bounded_axis\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xc0\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\t\x12\x0f\n\x07tunable\x18\x08 \x01(\t\x12\x0e\n\x06on_cpu\x18\t \x01(\x08\x42\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\"\xb3\x06\n\x08Launches\x12\x33\n\tfunctions\x18\x01 \x03(\x0b\x32 .tensormill.v1.Launches.Function\x12\x37\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\".tensormill.v1.Launches.Allocation\x12/\n\tpreparing\x18\x03 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Entry\x1ak\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x01(\x05\x12\x0f\n\x07threads\x18\x04 \x01(\x05\x12\x0e\n\x06rounds\x18\x05 \x01(\x03\x12\x10\n\x08\x63\x61n_fail\x18\x06 \x01(\x08\x1a^\n\nAllocation\x12\r\n\x05\x62ytes\x18\x01 \x01(\x03\x12\x1b\n\x0eweights_offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\ttemporary\x18\x03 \x01(\x08\x42\x11\n\x0f_weights_offset\x1a:\n\x05Place\x12\x12\n\nallocation\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x1aY\n\x04Step\x12\x10\n\x08\x66unction\x18\x01 \x01(\x05\x12\x30\n\targuments\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12\r\n\x05layer\x18\x03 \x01(\x05\x1a\xf3\x01\n\x05\x45ntry\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07outputs\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07lengths\x18\x03 \x01(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12+\n\x05steps\x18\x04 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07results\x18\x05 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Placeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\x1a\x18tensormill/v1/fpga.proto\x1a\x17tensormill/v1/npu.proto\"\x9f\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xab\x03\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\x12+\n\x05parts\x18\x07 \x03(\x0b\x32\x1c.tensormill.v1.PartitionCall\x12\x0f\n\x07results\x18\x08 \x03(\x05\x12*\n\tfallbacks\x18\t \x03(\x0b\x32\x17.tensormill.v1.Fallback\x12+\n\x08\x65stimate\x18\n \x01(\x0b\x32\x19.tensormill.v1.Simulation\x12\x32\n\rfpga_estimate\x18\x0b \x01(\x0b\x32\x1b.tensormill.v1.FpgaEstimate\x12\r\n\x05notes\x18\x0c \x03(\t\"}\n\rPartitionCall\x12\x11\n\tpartition\x18\x01 \x01(\x05\x12\r\n\x05\x65ntry\x18\x02 \x01(\x05\x12\x0e\n\x06inputs\x18\x03 \x03(\x05\x12\x0e\n\x06layers\x18\x04 \x01(\x05\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\"\xac\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x12\x19\n\x0c\x62ounded_axis\x18\x05 \x01(\x05H\x01\x88\x01\x01\x42\x0f\n\r_sample_rangeB\x0f\n\r_bounded_axis\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xc0\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\t\x12\x0f\n\x07tunable\x18\x08 \x01(\t\x12\x0e\n\x06on_cpu\x18\t \x01(\x08\x42\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\"\xb3\x06\n\x08Launches\x12\x33\n\tfunctions\x18\x01 \x03(\x0b\x32 .tensormill.v1.Launches.Function\x12\x37\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\".tensormill.v1.Launches.Allocation\x12/\n\tpreparing\x18\x03 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Entry\x1ak\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x01(\x05\x12\x0f\n\x07threads\x18\x04 \x01(\x05\x12\x0e\n\x06rounds\x18\x05 \x01(\x03\x12\x10\n\x08\x63\x61n_fail\x18\x06 \x01(\x08\x1a^\n\nAllocation\x12\r\n\x05\x62ytes\x18\x01 \x01(\x03\x12\x1b\n\x0eweights_offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\ttemporary\x18\x03 \x01(\x08\x42\x11\n\x0f_weights_offset\x1a:\n\x05Place\x12\x12\n\nallocation\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x1aY\n\x04Step\x12\x10\n\x08\x66unction\x18\x01 \x01(\x05\x12\x30\n\targuments\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12\r\n\x05layer\x18\x03 \x01(\x05\x1a\xf3\x01\n\x05\x45ntry\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07outputs\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07lengths\x18\x03 \x01(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12+\n\x05steps\x18\x04 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07results\x18\x05 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Placeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,38 +37,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_options = b'8\001'
   _globals['_MANIFEST_MEMBERSENTRY']._loaded_options = None
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_options = b'8\001'
-  _globals['_MANIFEST']._serialized_start=71
-  _globals['_MANIFEST']._serialized_end=486
-  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_start=390
-  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_end=438
-  _globals['_MANIFEST_MEMBERSENTRY']._serialized_start=440
-  _globals['_MANIFEST_MEMBERSENTRY']._serialized_end=486
-  _globals['_SIGNATURE']._serialized_start=489
-  _globals['_SIGNATURE']._serialized_end=849
-  _globals['_PARTITIONCALL']._serialized_start=851
-  _globals['_PARTITIONCALL']._serialized_end=976
-  _globals['_TENSORSPEC']._serialized_start=979
-  _globals['_TENSORSPEC']._serialized_end=1151
-  _globals['_SAMPLERANGE']._serialized_start=1153
-  _globals['_SAMPLERANGE']._serialized_end=1193
-  _globals['_LAYER']._serialized_start=1196
-  _globals['_LAYER']._serialized_end=1388
-  _globals['_STRIDEDTENSOR']._serialized_start=1390
-  _globals['_STRIDEDTENSOR']._serialized_end=1452
-  _globals['_PARTITION']._serialized_start=1454
-  _globals['_PARTITION']._serialized_end=1549
-  _globals['_LISTING']._serialized_start=1551
-  _globals['_LISTING']._serialized_end=1591
-  _globals['_LAUNCHES']._serialized_start=1594
-  _globals['_LAUNCHES']._serialized_end=2413
-  _globals['_LAUNCHES_FUNCTION']._serialized_start=1813
-  _globals['_LAUNCHES_FUNCTION']._serialized_end=1920
-  _globals['_LAUNCHES_ALLOCATION']._serialized_start=1922
-  _globals['_LAUNCHES_ALLOCATION']._serialized_end=2016
-  _globals['_LAUNCHES_PLACE']._serialized_start=2018
-  _globals['_LAUNCHES_PLACE']._serialized_end=2076
-  _globals['_LAUNCHES_STEP']._serialized_start=2078
-  _globals['_LAUNCHES_STEP']._serialized_end=2167
-  _globals['_LAUNCHES_ENTRY']._serialized_start=2170
-  _globals['_LAUNCHES_ENTRY']._serialized_end=2413
+  _globals['_MANIFEST']._serialized_start=97
+  _globals['_MANIFEST']._serialized_end=512
+  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_start=416
+  _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_end=464
+  _globals['_MANIFEST_MEMBERSENTRY']._serialized_start=466
+  _globals['_MANIFEST_MEMBERSENTRY']._serialized_end=512
+  _globals['_SIGNATURE']._serialized_start=515
+  _globals['_SIGNATURE']._serialized_end=942
+  _globals['_PARTITIONCALL']._serialized_start=944
+  _globals['_PARTITIONCALL']._serialized_end=1069
+  _globals['_TENSORSPEC']._serialized_start=1072
+  _globals['_TENSORSPEC']._serialized_end=1244
+  _globals['_SAMPLERANGE']._serialized_start=1246
+  _globals['_SAMPLERANGE']._serialized_end=1286
+  _globals['_LAYER']._serialized_start=1289
+  _globals['_LAYER']._serialized_end=1481
+  _globals['_STRIDEDTENSOR']._serialized_start=1483
+  _globals['_STRIDEDTENSOR']._serialized_end=1545
+  _globals['_PARTITION']._serialized_start=1547
+  _globals['_PARTITION']._serialized_end=1642
+  _globals['_LISTING']._serialized_start=1644
+  _globals['_LISTING']._serialized_end=1684
+  _globals['_LAUNCHES']._serialized_start=1687
+  _globals['_LAUNCHES']._serialized_end=2506
+  _globals['_LAUNCHES_FUNCTION']._serialized_start=1906
+  _globals['_LAUNCHES_FUNCTION']._serialized_end=2013
+  _globals['_LAUNCHES_ALLOCATION']._serialized_start=2015
+  _globals['_LAUNCHES_ALLOCATION']._serialized_end=2109
+  _globals['_LAUNCHES_PLACE']._serialized_start=2111
+  _globals['_LAUNCHES_PLACE']._serialized_end=2169
+  _globals['_LAUNCHES_STEP']._serialized_start=2171
+  _globals['_LAUNCHES_STEP']._serialized_end=2260
+  _globals['_LAUNCHES_ENTRY']._serialized_start=2263
+  _globals['_LAUNCHES_ENTRY']._serialized_end=2506
 # @@protoc_insertion_point(module_scope)

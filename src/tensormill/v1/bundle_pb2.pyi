@@ -1,3 +1,4 @@
+from tensormill.v1 import fpga_pb2 as _fpga_pb2
 from tensormill.v1 import npu_pb2 as _npu_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -42,7 +43,7 @@ class Manifest(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., toolchain: _Optional[_Mapping[str, str]] = ..., members: _Optional[_Mapping[str, str]] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
 
 class Signature(_message.Message):
-    __slots__ = ("inputs", "outputs", "layers", "arena_bytes", "int8_mac_fraction", "constants_bytes", "parts", "results", "fallbacks", "estimate")
+    __slots__ = ("inputs", "outputs", "layers", "arena_bytes", "int8_mac_fraction", "constants_bytes", "parts", "results", "fallbacks", "estimate", "fpga_estimate", "notes")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +54,8 @@ class Signature(_message.Message):
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     ESTIMATE_FIELD_NUMBER: _ClassVar[int]
+    FPGA_ESTIMATE_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     outputs: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     layers: _containers.RepeatedCompositeFieldContainer[Layer]
@@ -63,7 +66,9 @@ class Signature(_message.Message):
     results: _containers.RepeatedScalarFieldContainer[int]
     fallbacks: _containers.RepeatedCompositeFieldContainer[_npu_pb2.Fallback]
     estimate: _npu_pb2.Simulation
-    def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ..., int8_mac_fraction: _Optional[float] = ..., constants_bytes: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[PartitionCall, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., estimate: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ...) -> None: ...
+    fpga_estimate: _fpga_pb2.FpgaEstimate
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., arena_bytes: _Optional[int] = ..., int8_mac_fraction: _Optional[float] = ..., constants_bytes: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[PartitionCall, _Mapping]]] = ..., results: _Optional[_Iterable[int]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., estimate: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PartitionCall(_message.Message):
     __slots__ = ("partition", "entry", "inputs", "layers", "outputs")

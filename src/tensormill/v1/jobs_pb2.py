@@ -25,6 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from tensormill.v1 import fpga_pb2 as tensormill_dot_v1_dot_fpga__pb2
 from tensormill.v1 import npu_pb2 as tensormill_dot_v1_dot_npu__pb2
 from tensormill.v1 import quantization_pb2 as tensormill_dot_v1_dot_quantization__pb2
 from tensormill.v1 import report_pb2 as tensormill_dot_v1_dot_report__pb2
@@ -32,7 +33,7 @@ from tensormill.v1 import stages_pb2 as tensormill_dot_v1_dot_stages__pb2
 from tensormill.v1 import workers_pb2 as tensormill_dot_v1_dot_workers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18tensormill/v1/jobs.proto\x12\rtensormill.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17tensormill/v1/npu.proto\x1a tensormill/v1/quantization.proto\x1a\x1atensormill/v1/report.proto\x1a\x1atensormill/v1/stages.proto\x1a\x1btensormill/v1/workers.proto\"\xe3\r\n\x07JobSpec\x12\r\n\x05model\x18\x01 \x01(\t\x12?\n\rexternal_data\x18\x02 \x03(\x0b\x32(.tensormill.v1.JobSpec.ExternalDataEntry\x12\x0e\n\x06inputs\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x11\n\tprecision\x18\x06 \x01(\t\x12\x32\n\x06shapes\x18\x07 \x03(\x0b\x32\".tensormill.v1.JobSpec.ShapesEntry\x12\x13\n\x0binput_names\x18\x08 \x03(\t\x12\x14\n\x0coutput_names\x18\t \x03(\t\x12\x13\n\x06verify\x18\n \x01(\x08H\x00\x88\x01\x01\x12\x15\n\x08winograd\x18\x0b \x01(\x08H\x01\x88\x01\x01\x12\x17\n\x0fwait_for_device\x18\x0c \x01(\x08\x12\x13\n\x0b\x63\x61libration\x18\r \x01(\t\x12\x12\n\nvalidation\x18\x0e \x01(\t\x12\x0e\n\x06labels\x18\x0f \x01(\t\x12\x11\n\ttokenizer\x18\x10 \x01(\t\x12\x39\n\nfile_names\x18\x11 \x03(\x0b\x32%.tensormill.v1.JobSpec.FileNamesEntry\x12\x30\n\npreprocess\x18\x12 \x01(\x0b\x32\x1c.tensormill.v1.Preprocessing\x12\x0e\n\x06method\x18\x13 \x01(\t\x12\x11\n\tsymmetric\x18\x14 \x01(\x08\x12\x18\n\x0bper_channel\x18\x15 \x01(\x08H\x02\x88\x01\x01\x12\x15\n\x08\x65qualize\x18\x16 \x01(\x08H\x03\x88\x01\x01\x12\x1c\n\x0f\x62ias_correction\x18\x17 \x01(\x08H\x04\x88\x01\x01\x12\x45\n\x10layer_precisions\x18\x18 \x03(\x0b\x32+.tensormill.v1.JobSpec.LayerPrecisionsEntry\x12\x17\n\nmin_cosine\x18\x19 \x01(\x01H\x05\x88\x01\x01\x12\x1a\n\rmin_agreement\x18\x1a \x01(\x01H\x06\x88\x01\x01\x12\x15\n\x08max_drop\x18\x1b \x01(\x01H\x07\x88\x01\x01\x12\x1b\n\x0emin_int8_share\x18\x1c \x01(\x01H\x08\x88\x01\x01\x12\x11\n\x04race\x18\x1d \x01(\x08H\t\x88\x01\x01\x12,\n\x0bmore_shapes\x18\x1e \x03(\x0b\x32\x17.tensormill.v1.ShapeSet\x12\x11\n\tfunctions\x18\x1f \x01(\t\x12\x10\n\x08\x65xpected\x18  \x01(\t\x12\x0f\n\x07kernels\x18! \x01(\t\x12\x0c\n\x04tune\x18\" \x01(\x01\x12\x34\n\x07\x63hoices\x18# \x03(\x0b\x32#.tensormill.v1.JobSpec.ChoicesEntry\x12\x14\n\x07records\x18$ \x01(\x08H\n\x88\x01\x01\x12!\n\x04\x63hip\x18% \x01(\x0b\x32\x13.tensormill.v1.Chip\x12\x0c\n\x04host\x18& \x01(\t\x12\x0e\n\x06on_cpu\x18\' \x03(\t\x12\x15\n\x08\x66\x61llback\x18( \x01(\x08H\x0b\x88\x01\x01\x12.\n\x04pins\x18) \x03(\x0b\x32 .tensormill.v1.JobSpec.PinsEntry\x12\x19\n\x0cmemory_share\x18* \x01(\x01H\x0c\x88\x01\x01\x12\x15\n\x08grouping\x18+ \x01(\x08H\r\x88\x01\x01\x12\x1d\n\x10\x64ouble_buffering\x18, \x01(\x08H\x0e\x88\x01\x01\x1a\x33\n\x11\x45xternalDataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x43\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.tensormill.v1.Shape:\x02\x38\x01\x1a\x30\n\x0e\x46ileNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x36\n\x14LayerPrecisionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43hoicesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tPinsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_verifyB\x0b\n\t_winogradB\x0e\n\x0c_per_channelB\x0b\n\t_equalizeB\x12\n\x10_bias_correctionB\r\n\x0b_min_cosineB\x10\n\x0e_min_agreementB\x0b\n\t_max_dropB\x11\n\x0f_min_int8_shareB\x07\n\x05_raceB\n\n\x08_recordsB\x0b\n\t_fallbackB\x0f\n\r_memory_shareB\x0b\n\t_groupingB\x13\n\x11_double_buffering\"\xa6\x01\n\x08ShapeSet\x12\x33\n\x06shapes\x18\x01 \x03(\x0b\x32#.tensormill.v1.ShapeSet.ShapesEntry\x12\x0e\n\x06inputs\x18\x02 \x01(\t\x12\x10\n\x08\x65xpected\x18\x03 \x01(\t\x1a\x43\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.tensormill.v1.Shape:\x02\x38\x01\"\x89\x07\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.tensormill.v1.Job.State\x12%\n\x04kind\x18\x03 \x01(\x0e\x32\x17.tensormill.v1.Job.Kind\x12$\n\x04spec\x18\x04 \x01(\x0b\x32\x16.tensormill.v1.JobSpec\x12\x0e\n\x06parent\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x12\n\nerror_kind\x18\x07 \x01(\t\x12\x16\n\texit_code\x18\x08 \x01(\x05H\x00\x88\x01\x01\x12+\n\x07\x63reated\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07started\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x66inished\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05stage\x18\x0c \x01(\t\x12(\n\x06stages\x18\r \x03(\x0b\x32\x18.tensormill.v1.StageTime\x12\x14\n\x0c\x66\x61iled_tries\x18\x0e \x01(\x05\x12\x15\n\rinterruptions\x18\x0f \x01(\x05\x12#\n\x06\x62undle\x18\x10 \x01(\x0b\x32\x13.tensormill.v1.Blob\x12$\n\x07outputs\x18\x11 \x01(\x0b\x32\x13.tensormill.v1.Blob\x12\x0e\n\x06\x64\x65vice\x18\x12 \x01(\t\x12\x1c\n\x0flatency_seconds\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07message\x18\x14 \x01(\t\x12\x16\n\x0e\x64\x65vice_failure\x18\x15 \x01(\t\x12\x0e\n\x06ran_on\x18\x16 \x01(\t\x12\x13\n\x06\x63osine\x18\x17 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tagreement\x18\x18 \x01(\x01H\x03\x88\x01\x01\x12,\n\x0frejected_bundle\x18\x19 \x01(\x0b\x32\x13.tensormill.v1.Blob\"a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\"\x1c\n\x04Kind\x12\x0b\n\x07\x43OMPILE\x10\x00\x12\x07\n\x03RUN\x10\x01\x42\x0c\n\n_exit_codeB\x12\n\x10_latency_secondsB\t\n\x07_cosineB\x0c\n\n_agreement\"\xc8\x01\n\x08JobEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.tensormill.v1.Job.State\x12\r\n\x05stage\x18\x04 \x01(\t\x12(\n\x06timing\x18\x05 \x01(\x0b\x32\x18.tensormill.v1.StageTime\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\r\n\x05\x64\x65lay\x18\x07 \x01(\x08\"\x13\n\x05JobId\x12\n\n\x02id\x18\x01 \x01(\t\"Q\n\x10SubmitJobRequest\x12$\n\x04spec\x18\x01 \x01(\x0b\x32\x16.tensormill.v1.JobSpec\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"\x8d\x01\n\x0fRerunJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04spec\x18\x02 \x01(\x0b\x32\x16.tensormill.v1.JobSpec\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\"2\n\x07RunSpec\x12\x0e\n\x06inputs\x18\x01 \x01(\t\x12\x17\n\x0fwait_for_device\x18\x02 \x01(\x08\"Z\n\rRunJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04spec\x18\x02 \x01(\x0b\x32\x16.tensormill.v1.RunSpec\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\")\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x01\"\x93\x01\n\x0fListJobsRequest\x12(\n\x06states\x18\x01 \x03(\x0e\x32\x18.tensormill.v1.Job.State\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x11\n\tprecision\x18\x06 \x01(\t\"D\n\x07JobList\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.tensormill.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x03\"\x17\n\x07\x43ontent\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"!\n\x0f\x46indBlobRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"1\n\x11UploadBlobRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"`\n\nTargetInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x12\n\nprecisions\x18\x03 \x03(\t\x12\x0e\n\x06tested\x18\x04 \x01(\t\x12\x0f\n\x07workers\x18\x05 \x01(\x05\"8\n\nTargetList\x12*\n\x07targets\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TargetInfo\"\x82\x01\n\x06Worker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12&\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x15.tensormill.v1.Device\x12(\n\x04seen\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x62usy\x18\x05 \x01(\x08\"4\n\nWorkerList\x12&\n\x07workers\x18\x01 \x03(\x0b\x32\x15.tensormill.v1.Worker\",\n\x07Problem\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\x12\n\nerror_kind\x18\x02 \x01(\t\")\n\x06Health\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t2\xc8\x07\n\x04Jobs\x12@\n\tSubmitJob\x12\x1f.tensormill.v1.SubmitJobRequest\x1a\x12.tensormill.v1.Job\x12>\n\x08RerunJob\x12\x1e.tensormill.v1.RerunJobRequest\x1a\x12.tensormill.v1.Job\x12:\n\x06RunJob\x12\x1c.tensormill.v1.RunJobRequest\x1a\x12.tensormill.v1.Job\x12:\n\x06GetJob\x12\x1c.tensormill.v1.GetJobRequest\x1a\x12.tensormill.v1.Job\x12\x42\n\x08ListJobs\x12\x1e.tensormill.v1.ListJobsRequest\x1a\x16.tensormill.v1.JobList\x12\x45\n\x08WatchJob\x12\x1e.tensormill.v1.WatchJobRequest\x1a\x17.tensormill.v1.JobEvent0\x01\x12\x35\n\tCancelJob\x12\x14.tensormill.v1.JobId\x1a\x12.tensormill.v1.Job\x12\x39\n\tDeleteJob\x12\x14.tensormill.v1.JobId\x1a\x16.google.protobuf.Empty\x12\x38\n\tGetReport\x12\x14.tensormill.v1.JobId\x1a\x15.tensormill.v1.Report\x12@\n\x0e\x44ownloadBundle\x12\x14.tensormill.v1.JobId\x1a\x16.tensormill.v1.Content0\x01\x12\x41\n\x0f\x44ownloadOutputs\x12\x14.tensormill.v1.JobId\x1a\x16.tensormill.v1.Content0\x01\x12?\n\x08\x46indBlob\x12\x1e.tensormill.v1.FindBlobRequest\x1a\x13.tensormill.v1.Blob\x12\x45\n\nUploadBlob\x12 .tensormill.v1.UploadBlobRequest\x1a\x13.tensormill.v1.Blob(\x01\x12@\n\x0bListTargets\x12\x16.google.protobuf.Empty\x1a\x19.tensormill.v1.TargetList\x12@\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x19.tensormill.v1.WorkerListb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18tensormill/v1/jobs.proto\x12\rtensormill.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18tensormill/v1/fpga.proto\x1a\x17tensormill/v1/npu.proto\x1a tensormill/v1/quantization.proto\x1a\x1atensormill/v1/report.proto\x1a\x1atensormill/v1/stages.proto\x1a\x1btensormill/v1/workers.proto\"\x8d\x0e\n\x07JobSpec\x12\r\n\x05model\x18\x01 \x01(\t\x12?\n\rexternal_data\x18\x02 \x03(\x0b\x32(.tensormill.v1.JobSpec.ExternalDataEntry\x12\x0e\n\x06inputs\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0e\n\x06target\x18\x05 \x01(\t\x12\x11\n\tprecision\x18\x06 \x01(\t\x12\x32\n\x06shapes\x18\x07 \x03(\x0b\x32\".tensormill.v1.JobSpec.ShapesEntry\x12\x13\n\x0binput_names\x18\x08 \x03(\t\x12\x14\n\x0coutput_names\x18\t \x03(\t\x12\x13\n\x06verify\x18\n \x01(\x08H\x00\x88\x01\x01\x12\x15\n\x08winograd\x18\x0b \x01(\x08H\x01\x88\x01\x01\x12\x17\n\x0fwait_for_device\x18\x0c \x01(\x08\x12\x13\n\x0b\x63\x61libration\x18\r \x01(\t\x12\x12\n\nvalidation\x18\x0e \x01(\t\x12\x0e\n\x06labels\x18\x0f \x01(\t\x12\x11\n\ttokenizer\x18\x10 \x01(\t\x12\x39\n\nfile_names\x18\x11 \x03(\x0b\x32%.tensormill.v1.JobSpec.FileNamesEntry\x12\x30\n\npreprocess\x18\x12 \x01(\x0b\x32\x1c.tensormill.v1.Preprocessing\x12\x0e\n\x06method\x18\x13 \x01(\t\x12\x11\n\tsymmetric\x18\x14 \x01(\x08\x12\x18\n\x0bper_channel\x18\x15 \x01(\x08H\x02\x88\x01\x01\x12\x15\n\x08\x65qualize\x18\x16 \x01(\x08H\x03\x88\x01\x01\x12\x1c\n\x0f\x62ias_correction\x18\x17 \x01(\x08H\x04\x88\x01\x01\x12\x45\n\x10layer_precisions\x18\x18 \x03(\x0b\x32+.tensormill.v1.JobSpec.LayerPrecisionsEntry\x12\x17\n\nmin_cosine\x18\x19 \x01(\x01H\x05\x88\x01\x01\x12\x1a\n\rmin_agreement\x18\x1a \x01(\x01H\x06\x88\x01\x01\x12\x15\n\x08max_drop\x18\x1b \x01(\x01H\x07\x88\x01\x01\x12\x1b\n\x0emin_int8_share\x18\x1c \x01(\x01H\x08\x88\x01\x01\x12\x11\n\x04race\x18\x1d \x01(\x08H\t\x88\x01\x01\x12,\n\x0bmore_shapes\x18\x1e \x03(\x0b\x32\x17.tensormill.v1.ShapeSet\x12\x11\n\tfunctions\x18\x1f \x01(\t\x12\x10\n\x08\x65xpected\x18  \x01(\t\x12\x0f\n\x07kernels\x18! \x01(\t\x12\x0c\n\x04tune\x18\" \x01(\x01\x12\x34\n\x07\x63hoices\x18# \x03(\x0b\x32#.tensormill.v1.JobSpec.ChoicesEntry\x12\x14\n\x07records\x18$ \x01(\x08H\n\x88\x01\x01\x12!\n\x04\x63hip\x18% \x01(\x0b\x32\x13.tensormill.v1.Chip\x12\x0c\n\x04host\x18& \x01(\t\x12\x0e\n\x06on_cpu\x18\' \x03(\t\x12\x15\n\x08\x66\x61llback\x18( \x01(\x08H\x0b\x88\x01\x01\x12.\n\x04pins\x18) \x03(\x0b\x32 .tensormill.v1.JobSpec.PinsEntry\x12\x19\n\x0cmemory_share\x18* \x01(\x01H\x0c\x88\x01\x01\x12\x15\n\x08grouping\x18+ \x01(\x08H\r\x88\x01\x01\x12\x1d\n\x10\x64ouble_buffering\x18, \x01(\x08H\x0e\x88\x01\x01\x12(\n\x04\x66pga\x18- \x01(\x0b\x32\x1a.tensormill.v1.FpgaOptions\x1a\x33\n\x11\x45xternalDataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x43\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.tensormill.v1.Shape:\x02\x38\x01\x1a\x30\n\x0e\x46ileNamesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x36\n\x14LayerPrecisionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0c\x43hoicesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tPinsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\t\n\x07_verifyB\x0b\n\t_winogradB\x0e\n\x0c_per_channelB\x0b\n\t_equalizeB\x12\n\x10_bias_correctionB\r\n\x0b_min_cosineB\x10\n\x0e_min_agreementB\x0b\n\t_max_dropB\x11\n\x0f_min_int8_shareB\x07\n\x05_raceB\n\n\x08_recordsB\x0b\n\t_fallbackB\x0f\n\r_memory_shareB\x0b\n\t_groupingB\x13\n\x11_double_buffering\"\xa6\x01\n\x08ShapeSet\x12\x33\n\x06shapes\x18\x01 \x03(\x0b\x32#.tensormill.v1.ShapeSet.ShapesEntry\x12\x0e\n\x06inputs\x18\x02 \x01(\t\x12\x10\n\x08\x65xpected\x18\x03 \x01(\t\x1a\x43\n\x0bShapesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.tensormill.v1.Shape:\x02\x38\x01\"\x89\x07\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\'\n\x05state\x18\x02 \x01(\x0e\x32\x18.tensormill.v1.Job.State\x12%\n\x04kind\x18\x03 \x01(\x0e\x32\x17.tensormill.v1.Job.Kind\x12$\n\x04spec\x18\x04 \x01(\x0b\x32\x16.tensormill.v1.JobSpec\x12\x0e\n\x06parent\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x12\n\nerror_kind\x18\x07 \x01(\t\x12\x16\n\texit_code\x18\x08 \x01(\x05H\x00\x88\x01\x01\x12+\n\x07\x63reated\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07started\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x66inished\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05stage\x18\x0c \x01(\t\x12(\n\x06stages\x18\r \x03(\x0b\x32\x18.tensormill.v1.StageTime\x12\x14\n\x0c\x66\x61iled_tries\x18\x0e \x01(\x05\x12\x15\n\rinterruptions\x18\x0f \x01(\x05\x12#\n\x06\x62undle\x18\x10 \x01(\x0b\x32\x13.tensormill.v1.Blob\x12$\n\x07outputs\x18\x11 \x01(\x0b\x32\x13.tensormill.v1.Blob\x12\x0e\n\x06\x64\x65vice\x18\x12 \x01(\t\x12\x1c\n\x0flatency_seconds\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07message\x18\x14 \x01(\t\x12\x16\n\x0e\x64\x65vice_failure\x18\x15 \x01(\t\x12\x0e\n\x06ran_on\x18\x16 \x01(\t\x12\x13\n\x06\x63osine\x18\x17 \x01(\x01H\x02\x88\x01\x01\x12\x16\n\tagreement\x18\x18 \x01(\x01H\x03\x88\x01\x01\x12,\n\x0frejected_bundle\x18\x19 \x01(\x0b\x32\x13.tensormill.v1.Blob\"a\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\n\n\x06QUEUED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tSUCCEEDED\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x12\r\n\tCANCELLED\x10\x05\"\x1c\n\x04Kind\x12\x0b\n\x07\x43OMPILE\x10\x00\x12\x07\n\x03RUN\x10\x01\x42\x0c\n\n_exit_codeB\x12\n\x10_latency_secondsB\t\n\x07_cosineB\x0c\n\n_agreement\"\xc8\x01\n\x08JobEvent\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x05state\x18\x03 \x01(\x0e\x32\x18.tensormill.v1.Job.State\x12\r\n\x05stage\x18\x04 \x01(\t\x12(\n\x06timing\x18\x05 \x01(\x0b\x32\x18.tensormill.v1.StageTime\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\r\n\x05\x64\x65lay\x18\x07 \x01(\x08\"\x13\n\x05JobId\x12\n\n\x02id\x18\x01 \x01(\t\"Q\n\x10SubmitJobRequest\x12$\n\x04spec\x18\x01 \x01(\x0b\x32\x16.tensormill.v1.JobSpec\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"\x8d\x01\n\x0fRerunJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04spec\x18\x02 \x01(\x0b\x32\x16.tensormill.v1.JobSpec\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\"2\n\x07RunSpec\x12\x0e\n\x06inputs\x18\x01 \x01(\t\x12\x17\n\x0fwait_for_device\x18\x02 \x01(\x08\"Z\n\rRunJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04spec\x18\x02 \x01(\x0b\x32\x16.tensormill.v1.RunSpec\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\")\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04wait\x18\x02 \x01(\x01\"\x93\x01\n\x0fListJobsRequest\x12(\n\x06states\x18\x01 \x03(\x0e\x32\x18.tensormill.v1.Job.State\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x11\n\tprecision\x18\x06 \x01(\t\"D\n\x07JobList\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.tensormill.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\",\n\x0fWatchJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x03\"\x17\n\x07\x43ontent\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"!\n\x0f\x46indBlobRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"1\n\x11UploadBlobRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"`\n\nTargetInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x12\n\nprecisions\x18\x03 \x03(\t\x12\x0e\n\x06tested\x18\x04 \x01(\t\x12\x0f\n\x07workers\x18\x05 \x01(\x05\"8\n\nTargetList\x12*\n\x07targets\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TargetInfo\"\x82\x01\n\x06Worker\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12&\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x15.tensormill.v1.Device\x12(\n\x04seen\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04\x62usy\x18\x05 \x01(\x08\"4\n\nWorkerList\x12&\n\x07workers\x18\x01 \x03(\x0b\x32\x15.tensormill.v1.Worker\",\n\x07Problem\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\x12\n\nerror_kind\x18\x02 \x01(\t\")\n\x06Health\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t2\xc8\x07\n\x04Jobs\x12@\n\tSubmitJob\x12\x1f.tensormill.v1.SubmitJobRequest\x1a\x12.tensormill.v1.Job\x12>\n\x08RerunJob\x12\x1e.tensormill.v1.RerunJobRequest\x1a\x12.tensormill.v1.Job\x12:\n\x06RunJob\x12\x1c.tensormill.v1.RunJobRequest\x1a\x12.tensormill.v1.Job\x12:\n\x06GetJob\x12\x1c.tensormill.v1.GetJobRequest\x1a\x12.tensormill.v1.Job\x12\x42\n\x08ListJobs\x12\x1e.tensormill.v1.ListJobsRequest\x1a\x16.tensormill.v1.JobList\x12\x45\n\x08WatchJob\x12\x1e.tensormill.v1.WatchJobRequest\x1a\x17.tensormill.v1.JobEvent0\x01\x12\x35\n\tCancelJob\x12\x14.tensormill.v1.JobId\x1a\x12.tensormill.v1.Job\x12\x39\n\tDeleteJob\x12\x14.tensormill.v1.JobId\x1a\x16.google.protobuf.Empty\x12\x38\n\tGetReport\x12\x14.tensormill.v1.JobId\x1a\x15.tensormill.v1.Report\x12@\n\x0e\x44ownloadBundle\x12\x14.tensormill.v1.JobId\x1a\x16.tensormill.v1.Content0\x01\x12\x41\n\x0f\x44ownloadOutputs\x12\x14.tensormill.v1.JobId\x1a\x16.tensormill.v1.Content0\x01\x12?\n\x08\x46indBlob\x12\x1e.tensormill.v1.FindBlobRequest\x1a\x13.tensormill.v1.Blob\x12\x45\n\nUploadBlob\x12 .tensormill.v1.UploadBlobRequest\x1a\x13.tensormill.v1.Blob(\x01\x12@\n\x0bListTargets\x12\x16.google.protobuf.Empty\x1a\x19.tensormill.v1.TargetList\x12@\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x19.tensormill.v1.WorkerListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,68 +54,68 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOBSPEC_PINSENTRY']._serialized_options = b'8\001'
   _globals['_SHAPESET_SHAPESENTRY']._loaded_options = None
   _globals['_SHAPESET_SHAPESENTRY']._serialized_options = b'8\001'
-  _globals['_JOBSPEC']._serialized_start=284
-  _globals['_JOBSPEC']._serialized_end=2047
-  _globals['_JOBSPEC_EXTERNALDATAENTRY']._serialized_start=1505
-  _globals['_JOBSPEC_EXTERNALDATAENTRY']._serialized_end=1556
-  _globals['_JOBSPEC_SHAPESENTRY']._serialized_start=1558
-  _globals['_JOBSPEC_SHAPESENTRY']._serialized_end=1625
-  _globals['_JOBSPEC_FILENAMESENTRY']._serialized_start=1627
-  _globals['_JOBSPEC_FILENAMESENTRY']._serialized_end=1675
-  _globals['_JOBSPEC_LAYERPRECISIONSENTRY']._serialized_start=1677
-  _globals['_JOBSPEC_LAYERPRECISIONSENTRY']._serialized_end=1731
-  _globals['_JOBSPEC_CHOICESENTRY']._serialized_start=1733
-  _globals['_JOBSPEC_CHOICESENTRY']._serialized_end=1779
-  _globals['_JOBSPEC_PINSENTRY']._serialized_start=1781
-  _globals['_JOBSPEC_PINSENTRY']._serialized_end=1824
-  _globals['_SHAPESET']._serialized_start=2050
-  _globals['_SHAPESET']._serialized_end=2216
-  _globals['_SHAPESET_SHAPESENTRY']._serialized_start=1558
-  _globals['_SHAPESET_SHAPESENTRY']._serialized_end=1625
-  _globals['_JOB']._serialized_start=2219
-  _globals['_JOB']._serialized_end=3124
-  _globals['_JOB_STATE']._serialized_start=2938
-  _globals['_JOB_STATE']._serialized_end=3035
-  _globals['_JOB_KIND']._serialized_start=3037
-  _globals['_JOB_KIND']._serialized_end=3065
-  _globals['_JOBEVENT']._serialized_start=3127
-  _globals['_JOBEVENT']._serialized_end=3327
-  _globals['_JOBID']._serialized_start=3329
-  _globals['_JOBID']._serialized_end=3348
-  _globals['_SUBMITJOBREQUEST']._serialized_start=3350
-  _globals['_SUBMITJOBREQUEST']._serialized_end=3431
-  _globals['_RERUNJOBREQUEST']._serialized_start=3434
-  _globals['_RERUNJOBREQUEST']._serialized_end=3575
-  _globals['_RUNSPEC']._serialized_start=3577
-  _globals['_RUNSPEC']._serialized_end=3627
-  _globals['_RUNJOBREQUEST']._serialized_start=3629
-  _globals['_RUNJOBREQUEST']._serialized_end=3719
-  _globals['_GETJOBREQUEST']._serialized_start=3721
-  _globals['_GETJOBREQUEST']._serialized_end=3762
-  _globals['_LISTJOBSREQUEST']._serialized_start=3765
-  _globals['_LISTJOBSREQUEST']._serialized_end=3912
-  _globals['_JOBLIST']._serialized_start=3914
-  _globals['_JOBLIST']._serialized_end=3982
-  _globals['_WATCHJOBREQUEST']._serialized_start=3984
-  _globals['_WATCHJOBREQUEST']._serialized_end=4028
-  _globals['_CONTENT']._serialized_start=4030
-  _globals['_CONTENT']._serialized_end=4053
-  _globals['_FINDBLOBREQUEST']._serialized_start=4055
-  _globals['_FINDBLOBREQUEST']._serialized_end=4088
-  _globals['_UPLOADBLOBREQUEST']._serialized_start=4090
-  _globals['_UPLOADBLOBREQUEST']._serialized_end=4139
-  _globals['_TARGETINFO']._serialized_start=4141
-  _globals['_TARGETINFO']._serialized_end=4237
-  _globals['_TARGETLIST']._serialized_start=4239
-  _globals['_TARGETLIST']._serialized_end=4295
-  _globals['_WORKER']._serialized_start=4298
-  _globals['_WORKER']._serialized_end=4428
-  _globals['_WORKERLIST']._serialized_start=4430
-  _globals['_WORKERLIST']._serialized_end=4482
-  _globals['_PROBLEM']._serialized_start=4484
-  _globals['_PROBLEM']._serialized_end=4528
-  _globals['_HEALTH']._serialized_start=4530
-  _globals['_HEALTH']._serialized_end=4571
-  _globals['_JOBS']._serialized_start=4574
-  _globals['_JOBS']._serialized_end=5542
+  _globals['_JOBSPEC']._serialized_start=310
+  _globals['_JOBSPEC']._serialized_end=2115
+  _globals['_JOBSPEC_EXTERNALDATAENTRY']._serialized_start=1573
+  _globals['_JOBSPEC_EXTERNALDATAENTRY']._serialized_end=1624
+  _globals['_JOBSPEC_SHAPESENTRY']._serialized_start=1626
+  _globals['_JOBSPEC_SHAPESENTRY']._serialized_end=1693
+  _globals['_JOBSPEC_FILENAMESENTRY']._serialized_start=1695
+  _globals['_JOBSPEC_FILENAMESENTRY']._serialized_end=1743
+  _globals['_JOBSPEC_LAYERPRECISIONSENTRY']._serialized_start=1745
+  _globals['_JOBSPEC_LAYERPRECISIONSENTRY']._serialized_end=1799
+  _globals['_JOBSPEC_CHOICESENTRY']._serialized_start=1801
+  _globals['_JOBSPEC_CHOICESENTRY']._serialized_end=1847
+  _globals['_JOBSPEC_PINSENTRY']._serialized_start=1849
+  _globals['_JOBSPEC_PINSENTRY']._serialized_end=1892
+  _globals['_SHAPESET']._serialized_start=2118
+  _globals['_SHAPESET']._serialized_end=2284
+  _globals['_SHAPESET_SHAPESENTRY']._serialized_start=1626
+  _globals['_SHAPESET_SHAPESENTRY']._serialized_end=1693
+  _globals['_JOB']._serialized_start=2287
+  _globals['_JOB']._serialized_end=3192
+  _globals['_JOB_STATE']._serialized_start=3006
+  _globals['_JOB_STATE']._serialized_end=3103
+  _globals['_JOB_KIND']._serialized_start=3105
+  _globals['_JOB_KIND']._serialized_end=3133
+  _globals['_JOBEVENT']._serialized_start=3195
+  _globals['_JOBEVENT']._serialized_end=3395
+  _globals['_JOBID']._serialized_start=3397
+  _globals['_JOBID']._serialized_end=3416
+  _globals['_SUBMITJOBREQUEST']._serialized_start=3418
+  _globals['_SUBMITJOBREQUEST']._serialized_end=3499
+  _globals['_RERUNJOBREQUEST']._serialized_start=3502
+  _globals['_RERUNJOBREQUEST']._serialized_end=3643
+  _globals['_RUNSPEC']._serialized_start=3645
+  _globals['_RUNSPEC']._serialized_end=3695
+  _globals['_RUNJOBREQUEST']._serialized_start=3697
+  _globals['_RUNJOBREQUEST']._serialized_end=3787
+  _globals['_GETJOBREQUEST']._serialized_start=3789
+  _globals['_GETJOBREQUEST']._serialized_end=3830
+  _globals['_LISTJOBSREQUEST']._serialized_start=3833
+  _globals['_LISTJOBSREQUEST']._serialized_end=3980
+  _globals['_JOBLIST']._serialized_start=3982
+  _globals['_JOBLIST']._serialized_end=4050
+  _globals['_WATCHJOBREQUEST']._serialized_start=4052
+  _globals['_WATCHJOBREQUEST']._serialized_end=4096
+  _globals['_CONTENT']._serialized_start=4098
+  _globals['_CONTENT']._serialized_end=4121
+  _globals['_FINDBLOBREQUEST']._serialized_start=4123
+  _globals['_FINDBLOBREQUEST']._serialized_end=4156
+  _globals['_UPLOADBLOBREQUEST']._serialized_start=4158
+  _globals['_UPLOADBLOBREQUEST']._serialized_end=4207
+  _globals['_TARGETINFO']._serialized_start=4209
+  _globals['_TARGETINFO']._serialized_end=4305
+  _globals['_TARGETLIST']._serialized_start=4307
+  _globals['_TARGETLIST']._serialized_end=4363
+  _globals['_WORKER']._serialized_start=4366
+  _globals['_WORKER']._serialized_end=4496
+  _globals['_WORKERLIST']._serialized_start=4498
+  _globals['_WORKERLIST']._serialized_end=4550
+  _globals['_PROBLEM']._serialized_start=4552
+  _globals['_PROBLEM']._serialized_end=4596
+  _globals['_HEALTH']._serialized_start=4598
+  _globals['_HEALTH']._serialized_end=4639
+  _globals['_JOBS']._serialized_start=4642
+  _globals['_JOBS']._serialized_end=5610
 # @@protoc_insertion_point(module_scope)

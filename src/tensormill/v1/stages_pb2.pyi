@@ -1,4 +1,5 @@
 from tensormill.v1 import bundle_pb2 as _bundle_pb2
+from tensormill.v1 import fpga_pb2 as _fpga_pb2
 from tensormill.v1 import npu_pb2 as _npu_pb2
 from tensormill.v1 import quantization_pb2 as _quantization_pb2
 from tensormill.v1 import report_pb2 as _report_pb2
@@ -346,7 +347,7 @@ class CodegenRequest(_message.Message):
     def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ...) -> None: ...
 
 class CodegenOptions(_message.Message):
-    __slots__ = ("no_winograd", "choices", "host", "on_cpu", "no_fallback", "pins", "memory_share", "no_grouping", "no_double_buffering", "vendor_precision", "ranges")
+    __slots__ = ("no_winograd", "choices", "host", "on_cpu", "no_fallback", "pins", "memory_share", "no_grouping", "no_double_buffering", "fpga", "vendor_precision", "ranges")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +371,7 @@ class CodegenOptions(_message.Message):
     MEMORY_SHARE_FIELD_NUMBER: _ClassVar[int]
     NO_GROUPING_FIELD_NUMBER: _ClassVar[int]
     NO_DOUBLE_BUFFERING_FIELD_NUMBER: _ClassVar[int]
+    FPGA_FIELD_NUMBER: _ClassVar[int]
     VENDOR_PRECISION_FIELD_NUMBER: _ClassVar[int]
     RANGES_FIELD_NUMBER: _ClassVar[int]
     no_winograd: bool
@@ -381,9 +383,10 @@ class CodegenOptions(_message.Message):
     memory_share: float
     no_grouping: bool
     no_double_buffering: bool
+    fpga: _fpga_pb2.FpgaOptions
     vendor_precision: str
     ranges: _containers.RepeatedCompositeFieldContainer[_quantization_pb2.Range]
-    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., no_fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., no_grouping: bool = ..., no_double_buffering: bool = ..., vendor_precision: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
+    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., no_fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., no_grouping: bool = ..., no_double_buffering: bool = ..., fpga: _Optional[_Union[_fpga_pb2.FpgaOptions, _Mapping]] = ..., vendor_precision: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
 
 class Tunable(_message.Message):
     __slots__ = ("key", "candidates", "chosen")

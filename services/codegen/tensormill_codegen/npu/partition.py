@@ -136,13 +136,13 @@ def _fallbacks(ops: list[Value], reasons: dict[Value, str]) -> list[Fallback]:
 
 
 def _islands(ops: list[Value]) -> list[Value]:
-    """Those that no path through the others joins to a product."""
+    """Those that no path through the others joins to a product, or to a user's kernel."""
     neighbours: dict[Value, list[Value]] = {op: [] for op in ops}
     for op in ops:
         for x in filter(neighbours.__contains__, operands_read(op)):
             neighbours[op].append(x)
             neighbours[x].append(op)
-    pending = list(filter(work.macs, ops))
+    pending = [op for op in ops if work.macs(op) or isinstance(op, top.Kernel)]
     while pending:
         pending += neighbours.pop(pending.pop(), ())
     return list(neighbours)

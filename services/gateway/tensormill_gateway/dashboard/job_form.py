@@ -27,7 +27,7 @@ _SHAPE = "shape:"
 
 def _fields(spec: JobSpec) -> Iterator[tuple[str, Any, Any]]:
     """Each plain field's name in the form, its message and its descriptor."""
-    for prefix, message in ("", spec), ("preprocess.", spec.preprocess):
+    for prefix, message in ("", spec), ("preprocess.", spec.preprocess), ("fpga.", spec.fpga):
         for field in message.DESCRIPTOR.fields:
             if not field.message_type:
                 yield prefix + field.name, message, field
@@ -85,6 +85,8 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
     for table in "layer_precisions", "pins":
         if not form.get(table):
             spec.ClearField(table)
+    if not form.get("fpga.schedules") and spec.fpga.schedules:
+        spec.fpga.ClearField("schedules")
     if (spec.model, spec.target, spec.precision) != (
         earlier.model,
         earlier.target,

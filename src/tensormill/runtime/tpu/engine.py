@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensormill.npus import SIMULATOR
+from tensormill.npus import ASCEND_MODEL, SIMULATOR
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import LayerObserver
 from tensormill.runtime.split import SplitEngine
@@ -18,9 +18,9 @@ from tensormill.v1.npu_pb2 import Simulation
 _SPANS, _MOST_REGIONS = 120, 200
 
 
-class TpuEngine(SplitEngine):
+class _SimulatingEngine(SplitEngine):
     def load(self, bundle: Bundle) -> None:
-        partition, self.device = bundle.manifest.partitions[0], SIMULATOR
+        partition = bundle.manifest.partitions[0]
         constants = np.frombuffer(bundle.map(partition.weights), U8)
         try:
             binary = Binary.decode(bundle.read(partition.binary))
@@ -32,6 +32,14 @@ class TpuEngine(SplitEngine):
         self, entry: int, inputs: list[Array], observe: LayerObserver | None
     ) -> list[Array]:
         return self._entries[entry].run(inputs, observe)
+
+
+class AscendEngine(_SimulatingEngine):
+    device = ASCEND_MODEL
+
+
+class TpuEngine(_SimulatingEngine):
+    device = SIMULATOR
 
     def layer_seconds(self, entry: int) -> list[float]:
         each = self._entries[entry]

@@ -1,5 +1,6 @@
 """From MLIR to a shared library."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,16 +57,35 @@ class Toolchain(Zig):
 
     def link(self, objects: list[str], name: str = "model.so") -> bytes:
         """Adds the runtime, which is built for the oldest processor so that it can refuse one."""
+        return self._shared(
+            name,
+            *(
+                "-z",
+                "defs" if objects else "undefs",
+                "-cflags",
+                "-std=gnu11",
+                "-fvisibility=hidden",
+            ),
+            *("--", *(str(RUNTIME / source) for source in ("model.c", "pool.c"))),
+            *(f"{object_name}.o" for object_name in objects),
+        )
+
+    def library(self, source: str, flags: Sequence[str]) -> bytes:
+        """Of C++ that needs only the C library."""
+        (self.folder / "library.cpp").write_text(source)
+        plain = "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden", "-w", "-O2"
+        return self._shared(
+            "library.so", "-z", "defs", "-cflags", *plain, *flags, "--", "library.cpp"
+        )
+
+    def _shared(self, name: str, *arguments: str) -> bytes:
         self.run(
             *("build-lib", "-dynamic", "-target", f"{self.cpu.triple}.{_OLDEST_GLIBC}"),
             *("-mcpu", "baseline", "-OReleaseFast", "-fstrip", "-lc", "-fsoname=model.so"),
             # Or its calls to its own functions could reach another model's.
             "-Bsymbolic",
             # Building Zig's support library would take seconds, and the kernels need none of it.
-            *("-fno-compiler-rt", "-z", "defs" if objects else "undefs", f"-femit-bin={name}"),
-            *("-cflags", "-std=gnu11", "-fvisibility=hidden", "--"),
-            *(str(RUNTIME / source) for source in ("model.c", "pool.c")),
-            *(f"{object_name}.o" for object_name in objects),
+            *("-fno-compiler-rt", f"-femit-bin={name}", *arguments),
         )
         return (self.folder / name).read_bytes()
 

@@ -24,12 +24,12 @@ from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.targets.gpu import emitting, toolchains
 from tensormill_codegen.targets.gpu.code import Code
-from tensormill_codegen.targets.gpu.kernels.base import Kernel
 from tensormill_codegen.targets.gpu.launches import Planner, weights_file
 from tensormill_codegen.targets.gpu.lowering import Lowering
 from tensormill_codegen.targets.gpu.mapping import Mapping
 from tensormill_codegen.targets.gpu.vulkan import VulkanCode
 from tensormill_codegen.tools import Zig, compilers, run_passes
+from tensormill_codegen.traced.base import Arrays, Kernel
 from tensormill_codegen.tuning import Tuning
 
 _FUNCTIONS_IN_A_UNIT = 8
@@ -85,7 +85,7 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
 
 def _emit(function: Function, module: Any, gpu: Gpu) -> Launches.Function:
     assert isinstance(function.kernel, Kernel)
-    program, bound = function.kernel.trace()
+    program, bound = function.kernel.trace(Arrays())
     code = (VulkanCode if gpu.api == "vulkan" else Code)(
         module, function.name, gpu, program.threads
     )

@@ -9,11 +9,8 @@ from tensormill.tensors import Ints
 from tensormill.tile.indices import simplified, unravel
 from tensormill.tile.language import ceil_div
 from tensormill.tile.program import Counter
+from tensormill_codegen.memory import power_of_two
 from tensormill_codegen.targets.gpu.matrix_units import MatrixUnit
-
-
-def power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 @dataclass(frozen=True, eq=False)

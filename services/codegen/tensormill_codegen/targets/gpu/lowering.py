@@ -11,17 +11,18 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32, F64, DType, Ints
 from tensormill.tile.program import Program as TileProgram
-from tensormill_codegen.context import Context, order_ending_in
+from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Kernel, Program
 from tensormill_codegen.targets.gpu import tilings
-from tensormill_codegen.targets.gpu.kernels import general, sequential
 from tensormill_codegen.targets.gpu.kernels.attention import Attention
-from tensormill_codegen.targets.gpu.kernels.base import Traced
 from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
 from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
+from tensormill_codegen.traced import general
+from tensormill_codegen.traced.base import Traced
+from tensormill_codegen.traced.lowering import lower_rest
 from tensormill_codegen.tuning import Tuning
 from tensormill_codegen.views import View
 
@@ -111,39 +112,7 @@ class Lowering(Context):
             case top.Attention():
                 self._attention(group, op)
                 return "attention"
-            case top.Reduce():
-                self.run(general.Reduce(*self.reduction(group, op), op.combine), op)
-                return "reduction"
-            case top.RowOp():
-                self.run(self._row_kernel(group, op), op)
-                return "rows"
-            case top.Scatter():
-                self.copy(self.view(op.x), out := self.placement.allocate(op, range(2)), op)
-                indices, updates = self.view(op.indices), self.view(op.updates)
-                self.run(sequential.Scatter(indices, updates, out, op.combine), op)
-                return "scatter"
-        assert isinstance(op, top.Suppress), f"{op!r} has no lowering"
-        boxes, scores, overlap = map(self.view, op.operands)
-        self.copy(scores, left := View.dense(scores.dtype, scores.shape), op)
-        out = self.placement.allocate(op, range(3))
-        self.run(sequential.Suppress(boxes, scores, overlap, left, out), op)
-        return "suppression"
-
-    def _row_kernel(self, group: Group, op: top.RowOp) -> Kernel:
-        x = self.view(op.x)
-        sink = self.sink(group, order_ending_in(x, op.rank - 1))
-        x, sink = (
-            x.broadcast((1, *x.shape)),
-            sink.map(lambda view: view.broadcast((1, *view.shape))),
-        )
-        match op:
-            case top.LayerNorm():
-                return general.LayerNorm(x, sink, op.epsilon)
-            case top.Scan():
-                return sequential.Scan(x, sink, op.combine)
-            case top.TopK():
-                return sequential.TopK(x, sink, op.largest)
-        return general.Softmax(x, sink)
+        return lower_rest(self, group, op)
 
     def _attention(self, group: Group, op: top.Attention) -> None:
         factors, batch = self._factors(op, *op.operands[:3]), op.shape[:-2]

@@ -25,6 +25,7 @@ from tensormill_codegen.targets.tpu.slicing import Slicing
 from tensormill_codegen.targets.tpu.steps import Block, Step, block_of
 from tensormill_codegen.targets.tpu.support import PRODUCTS, is_on_matrix, product_type
 from tensormill_codegen.targets.tpu.syncs import Stream
+from tensormill_codegen.views import View
 
 MAX_INSTRUCTIONS = 2_000_000
 # For each memory.
@@ -76,8 +77,8 @@ def lower(
     chip, graph = resources.chip, layers.graph
     groups = group_layers(layers, resources, pins, may_group)
     entry = TpuHeader.Entry(dram_bytes=place_tensors(layers, groups, resources, pins))
-    entry.inputs.extend(_tensor(layers, x) for x in graph.inputs)
-    entry.outputs.extend(_tensor(layers, x) for x in graph.outputs.values())
+    entry.inputs.extend(tensor_of(layers.view(x)) for x in graph.inputs)
+    entry.outputs.extend(tensor_of(layers.view(x)) for x in graph.outputs.values())
     entry.layers.extend(layer.result.layer for layer in layers.all)
     stream, tiles = Stream(chip.cores), [Tiles(resources) for _ in range(chip.cores)]
     for x in graph.inputs:
@@ -91,7 +92,7 @@ def lower(
             for step in steps:
                 constants.place(block_of(step.views[-1]))
                 stream.add(step, core)
-        number, tensor = layers.numbers[group.layers[-1]], _tensor(layers, group.result)
+        number, tensor = layers.numbers[group.layers[-1]], tensor_of(layers.view(group.result))
         entry.results.add(layer=number, after=len(stream.instructions), tensor=tensor)
         _describe(lowered, layers, resources, group, slicing)
     _add_symbols(entry, stream)
@@ -129,8 +130,8 @@ def _check_room(layer: str, count: int, room: int) -> None:
         )
 
 
-def _tensor(layers: Layers, x: Value) -> TpuHeader.Tensor:
-    block = block_of(layers.view(x))
+def tensor_of(x: View) -> TpuHeader.Tensor:
+    block = block_of(x)
     return TpuHeader.Tensor(
         memory=block.memory, address=block.address, dtype=x.dtype.name, shape=x.shape
     )

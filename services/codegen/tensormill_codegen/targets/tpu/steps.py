@@ -12,7 +12,7 @@ from tensormill_codegen.views import Buffer, View
 
 @dataclass(eq=False)
 class Block(Buffer):
-    """Each of its elements is written by one engine, before anything reads that element."""
+    """As a rule, each element is written by one engine, before anything reads that element."""
 
     memory: int
     name: str
@@ -21,6 +21,8 @@ class Block(Buffer):
     # Of a constant. It is only made if the final program uses it.
     content: Callable[[], Array] | None = None
     address: int = 0
+    # Whether it is written at any time, by any engine.
+    is_rewritten: bool = False
 
 
 def block_of(view: View) -> Block:

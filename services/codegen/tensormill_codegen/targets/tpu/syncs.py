@@ -43,9 +43,10 @@ class Stream:
             if block.memory not in (isa.CONSTANTS, isa.IMMEDIATE)
         ]
         awaited: set[tuple[int, int]] = set()
-        for writes, _, history, (low, high) in uses:
+        for writes, block, history, (low, high) in uses:
             if writes:
                 awaited.update(history.inherited.items())
+                awaited.update(history.accesses.items() if block.is_rewritten else ())
             else:
                 awaited.update(
                     {q: n for q, n, a, b in history.writes if a < high and b > low}.items()
@@ -65,6 +66,8 @@ class Stream:
         self.instructions.append(each)
         for writes, block, history, span in uses:
             history.accesses[each.queue] = clock[each.queue]
+            if writes and block.is_rewritten:  # it has waited for all the others
+                history.writes, span = [], (block.address, block.address + block.nbytes)
             history.writes += [(each.queue, clock[each.queue], *span)] * writes
             self.lives.setdefault(block, [position, position, core])[1] = position
 

@@ -7,7 +7,7 @@ from tensormill import tile
 from tensormill.tensors import DType
 from tensormill.tile.values import Tile
 from tensormill_codegen.formula import Formula, Sink
-from tensormill_codegen.targets.gpu.kernels.base import Arrays, Kernel, unravel
+from tensormill_codegen.traced.base import Arrays, Kernel, unravel
 from tensormill_codegen.views import View
 
 # A head that is wider than this goes in parts.

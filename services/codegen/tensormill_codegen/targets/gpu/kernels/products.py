@@ -9,7 +9,7 @@ from tensormill.tensors import DType, Ints
 from tensormill.tile import language
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen.formula import Sink
-from tensormill_codegen.targets.gpu.kernels.base import Arrays, Kernel, spread, unravel
+from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
 
 

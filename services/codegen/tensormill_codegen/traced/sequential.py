@@ -10,7 +10,7 @@ from tensormill.tile import language
 from tensormill.tile.program import OUTPUT
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen.formula import Sink
-from tensormill_codegen.targets.gpu.kernels.base import (
+from tensormill_codegen.traced.base import (
     THREADS,
     Arrays,
     Kernel,

@@ -7,8 +7,8 @@ from tensormill import tile
 from tensormill.tile import language
 from tensormill.tile.values import Tile
 from tensormill_codegen.formula import Sink
-from tensormill_codegen.targets.gpu.kernels.base import THREADS, Arrays, Kernel, spread, unravel
-from tensormill_codegen.targets.gpu.layouts import power_of_two
+from tensormill_codegen.memory import power_of_two
+from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
 
 # From this size there are blocks enough, and a thread takes several elements.

@@ -1,4 +1,4 @@
-"""What GPU kernels have in common: views as tiles, and a formula before the store."""
+"""What traced kernels have in common: views as tiles, and a formula before the store."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from tensormill.ir import top
 from tensormill.ir.value import OPS
 from tensormill.tensors import Ints
 from tensormill.tile import language, tracing
-from tensormill.tile.program import INPUT, OUTPUT, Buffer, Program
+from tensormill.tile.program import INPUT, OUTPUT, Buffer, Counter, Program
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen import program
 from tensormill_codegen.formula import Formula, Sink
@@ -24,9 +24,12 @@ class Arrays:
 
     def __init__(self) -> None:
         self.bound: dict[Buffer, View] = {}
+        # For a target whose code people read.
+        self.names: dict[Buffer | Counter, str] = {}
 
-    def __call__(self, view: View, space: str = INPUT) -> Tile:
+    def __call__(self, view: View, space: str = INPUT, name: str = "") -> Tile:
         self.bound[buffer := Buffer(space, view.dtype, view.shape)] = view
+        self.names[buffer] = name or space
         return language.view_of(buffer)
 
     def compute(self, formula: Formula, at: Sequence[Tile], anchor: Tile | None = None) -> Tile:
@@ -40,12 +43,12 @@ class Arrays:
                 number = np.frombuffer(bytes(term.setting), term.dtype).reshape(())
                 value = language.scalar(top.Constant(number))
             elif term.op == "load":
-                value = self(formula.views[term.setting[0]])[*at]
+                value = self(formula.views[term.setting[0]], name="operand")[*at]
             elif term.op == "gather":
                 slot, extent, stride = term.setting
                 rows = formula.views[slot]
                 table = rows.restrided((*rows.shape, extent), (*rows.strides, stride))
-                value = self(table)[*at, wrap_index(operands[0], extent)]
+                value = self(table, name="table")[*at, wrap_index(operands[0], extent)]
             else:
                 op = OPS[term.op]
                 settings = *term.setting, *[term.dtype] * ("to" in op.attribute_fields)
@@ -62,10 +65,10 @@ class Kernel(program.Kernel):
     def body(self, arrays: Arrays) -> None:
         raise NotImplementedError
 
-    def trace(self) -> tuple[Program, dict[Buffer, View]]:
+    def trace(self, arrays: Arrays) -> tuple[Program, dict[Buffer, View]]:
         """Unlike a user's, it may read what it writes, if the same thread does both."""
         with tracing.tracing(is_checked=False) as trace:
-            self.body(arrays := Arrays())
+            self.body(arrays)
         body = tuple(trace.scopes[0].body)
         return Program("", (), (), trace.grid or (), trace.threads, body), arrays.bound
 
@@ -77,7 +80,7 @@ class Traced(Kernel):
     program: Program
     views: tuple[View, ...]
 
-    def trace(self) -> tuple[Program, dict[Buffer, View]]:
+    def trace(self, arrays: Arrays) -> tuple[Program, dict[Buffer, View]]:
         return self.program, dict(zip((*self.program.inputs, *self.program.outputs), self.views))
 
 

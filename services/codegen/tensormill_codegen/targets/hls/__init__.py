@@ -1,0 +1,1 @@
+"""FPGAs: tile programs as C++ for Vitis HLS."""

@@ -1,0 +1,1 @@
+"""Kernels in the tile language, for the targets that compile that."""

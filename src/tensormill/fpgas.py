@@ -1,0 +1,72 @@
+"""The `hls` target, and the parts that it knows."""
+
+import re
+
+from tensormill.errors import InputError
+from tensormill.targets import Device, Family, Int8Rules, Target
+from tensormill.v1.fpga_pb2 import FpgaOptions
+
+# By the start of a part's name: its DSP slices and its 18-kilobit block RAMs.
+PARTS = {
+    "xc7z020": (220, 280),
+    "xc7z045": (900, 1090),
+    "xck26": (1248, 288),
+    "xczu3eg": (360, 432),
+    "xczu7ev": (1728, 624),
+    "xczu9eg": (2520, 1824),
+    "xcvu9p": (6840, 4320),
+    "xcu50": (5952, 2688),
+    "xcu250": (12288, 5376),
+    "xcu280": (9024, 4032),
+}
+_DEFAULT_PART, _DEFAULT_MHZ, _DEFAULT_SHARE = "xczu9eg-ffvb1156-2-e", 200, 0.8
+_WORDS = {"weights": ("rom", "dram"), "result": ("bram", "dram")}
+
+
+def completed(given: FpgaOptions) -> FpgaOptions:
+    """A checked copy, with the defaults filled in."""
+    options = FpgaOptions()
+    options.CopyFrom(given)
+    options.part, options.clock_mhz = given.part or _DEFAULT_PART, given.clock_mhz or _DEFAULT_MHZ
+    options.dataflow = given.dataflow or not given.HasField("dataflow")
+    if not re.fullmatch(r"\w[\w-]{0,59}", options.part, re.ASCII):
+        raise InputError(f"the part is {options.part[:80]!r}", f"write it like {_DEFAULT_PART}")
+    if not 1 <= options.clock_mhz <= 1000:
+        raise InputError(f"the clock is {options.clock_mhz:g} MHz", "give 1 to 1000")
+    sizes = next((x for name, x in PARTS.items() if options.part.lower().startswith(name)), (0, 0))
+    for name, size in zip(("dsps", "brams"), sizes):
+        setattr(options, name, getattr(given, name) or int(size * _DEFAULT_SHARE))
+    if min(options.dsps, options.brams) < 1:
+        raise InputError(
+            f"there is no budget for the part {options.part}",
+            f"give --dsps and --brams from 1 up, or one of {', '.join(PARTS)}",
+        )
+    for layer, schedule in options.schedules.items():
+        for field, value in schedule.ListFields():
+            words = _WORDS.get(field.name, ())
+            if value not in words and (words or value < 0):
+                raise InputError(
+                    f"{field.name} is {value!r:.80} in the schedule of {layer[:200]!r}",
+                    f"give {' or '.join(words) or 'a number from 1 up'}",
+                )
+    return options
+
+
+HLS = Target(
+    *("hls:vitis", "Vitis HLS C++ for an FPGA", ("f32", "int8"), 0, 0, "hls", ()),
+    "in C simulation; never synthesized",
+    int8=Int8Rules(multiplier_bits=32),
+    caveat="C simulation checks this design's values only. It has not been synthesized, and its"
+    " cycles and resources are estimates",
+    is_simulated=True,
+    options=("host", "fpga"),
+)
+C_SIMULATION = Device("C simulation", [HLS.name], "simulator", has_clock=False)
+FAMILY = Family(
+    [HLS],
+    default=lambda: HLS,
+    common=HLS.name,
+    backend="tensormill_codegen.targets.hls.backend:lower_graphs",
+    engine="tensormill.runtime.hls:HlsEngine",
+    devices=lambda: [C_SIMULATION],
+)
