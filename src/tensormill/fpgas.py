@@ -25,17 +25,15 @@ _WORDS = {"weights": ("rom", "dram"), "result": ("bram", "dram")}
 
 def completed(given: FpgaOptions) -> FpgaOptions:
     """A checked copy, with the defaults filled in."""
-    options = FpgaOptions()
-    options.CopyFrom(given)
-    options.part, options.clock_mhz = given.part or _DEFAULT_PART, given.clock_mhz or _DEFAULT_MHZ
-    options.dataflow = given.dataflow or not given.HasField("dataflow")
+    part = given.part or _DEFAULT_PART
+    sizes = next((x for name, x in PARTS.items() if part.lower().startswith(name)), (0, 0))
+    dsps, brams = (int(size * _DEFAULT_SHARE) for size in sizes)
+    options = FpgaOptions(part=part, clock_mhz=_DEFAULT_MHZ, dsps=dsps, brams=brams, dataflow=True)
+    options.MergeFrom(given)
     if not re.fullmatch(r"\w[\w-]{0,59}", options.part, re.ASCII):
         raise InputError(f"the part is {options.part[:80]!r}", f"write it like {_DEFAULT_PART}")
     if not 1 <= options.clock_mhz <= 1000:
         raise InputError(f"the clock is {options.clock_mhz:g} MHz", "give 1 to 1000")
-    sizes = next((x for name, x in PARTS.items() if options.part.lower().startswith(name)), (0, 0))
-    for name, size in zip(("dsps", "brams"), sizes):
-        setattr(options, name, getattr(given, name) or int(size * _DEFAULT_SHARE))
     if min(options.dsps, options.brams) < 1:
         raise InputError(
             f"there is no budget for the part {options.part}",
@@ -44,7 +42,7 @@ def completed(given: FpgaOptions) -> FpgaOptions:
     for layer, schedule in options.schedules.items():
         for field, value in schedule.ListFields():
             words = _WORDS.get(field.name, ())
-            if value not in words and (words or value < 0):
+            if value not in words and (words or value < 1):
                 raise InputError(
                     f"{field.name} is {value!r:.80} in the schedule of {layer[:200]!r}",
                     f"give {' or '.join(words) or 'a number from 1 up'}",

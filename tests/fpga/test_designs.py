@@ -142,7 +142,9 @@ def test_flags_choose_the_part_and_a_layers_schedule(tmp_path):
     [
         ({"part": "x}; exec rm"}, "write it like"),
         ({"part": "xc7a35t"}, "give --dsps and --brams"),
-        ({"clock_mhz": -1}, "1 to 1000"),
+        ({"clock_mhz": 0}, "1 to 1000"),
+        ({"dsps": 0}, "from 1 up"),
+        ({"schedules": {"last": {"ii": 0}}}, "from 1 up"),
         ({"schedules": {"lsat": {"ii": 1}}}, "no layer there"),
         (
             {"schedules": {"last": {"outputs": 5}}},

@@ -9,7 +9,7 @@ import pytest
 import gpus
 import npus
 import tensormill
-from support import assert_close, cli, loaded, parsed, verdicts
+from support import assert_close, loaded, parsed, verdicts
 from tensormill import InputError, tile, toolchains
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
@@ -151,13 +151,65 @@ def test_a_models_kernels_run_on_the_chip_and_the_rest_on_the_cpu():
     assert_close(loaded(build).run({"x": BIAS})["y"], np.abs(3 * BIAS))
 
 
+def lowered(bundle):
+    bundle.with_name("k.mlir").write_bytes(npus.member(bundle, "stages/npuir.mlir"))
+    passes = "--hacc-append-device-spec=target=Ascend910B1", "--optimize-hivm-pipeline"
+    return toolchains.ASCEND.run(["bishengir-opt", "k.mlir", *passes], bundle.parent)
+
+
 @pytest.mark.parametrize(("number", "precision"), [(0, "f32"), (1, "f32"), (1, "f16"), (2, "f32")])
 def test_the_vendors_tool_accepts_the_export(tmp_path, number, precision):
     npus.require("ascend")
     kernel, arrays, expected = examples.cases(precision)[number]
     _, path, found = run(kernel, tmp_path, arrays)
     assert_close(found, expected.astype(np.float32), 5e-3)
-    (tmp_path / "k.mlir").write_text(cli("inspect", path, "--stage", "npuir").stdout)
-    passes = "--hacc-append-device-spec=target=Ascend910B1", "--optimize-hivm-pipeline"
-    lowered = toolchains.ASCEND.run(["bishengir-opt", "k.mlir", *passes], tmp_path)
-    assert "hivm.hir.wait_flag" in lowered and ("@mma_tile" in lowered) == (number > 0)
+    assert ("@mma_tile" in lowered(path)) == (number > 0)
+
+
+@tile.kernel
+def formula(x, function):
+    out = tile.output(x.shape, "f32")
+    out[...] = function(x)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("dtype", "function"),
+    [
+        ("float32", lambda x: tile.gelu(x) + tile.tanh(x) * tile.sigmoid(x)),
+        ("float32", lambda x: tile.where(~((x > 0) & (x < 3)) | (x == 2), tile.sqrt(abs(x)), 0)),
+        (
+            "float32",
+            lambda x: tile.log(1 + tile.exp(x - tile.max(x, keepdims=True))).to("bf16").to("f32"),
+        ),
+        ("int32", lambda x: abs(tile.minimum(x * x - x, 9)).to("f32")),
+        ("int8", lambda x: x.to("f32")),
+    ],
+)
+def test_the_vendors_tool_accepts_each_exported_op(tmp_path, dtype, function):
+    npus.require("ascend")
+    assert "hivm.hir.wait_flag" in lowered(
+        run(formula, tmp_path, [(A[:8, :32] * 3).astype(dtype)], function=function)[1]
+    )
+
+
+def test_what_is_not_exported_gets_a_note(tmp_path):
+    report, *_ = run(formula, tmp_path, [A.astype(np.int8)], function=lambda x: (x + x).to("f32"))
+    assert any("add of int8 is not exported" in note for note in report["notes"])
+
+
+def test_a_sum_that_is_zeroed_for_the_next_round_is_so_in_the_export(tmp_path):
+    @tile.kernel
+    def again(a):
+        out, total = tile.output(a.shape, "f32"), tile.fragment((16, 16))
+        for k in tile.loop(2):
+            tile.gemm(a[k], a[k], total)
+            out[k], total[...] = total, 0
+        tile.gemm(a[2], a[2], total)
+        out[2] = total
+        return out
+
+    path = run(again, tmp_path, [A[:48, :16].reshape(3, 16, 16)])[1]
+    text = npus.member(path, "stages/npuir.mlir").decode()
+    carried = re.search(r"scf.yield (%\d+)", text)[1]
+    assert f"{carried} = hivm.hir.vbrc" in text

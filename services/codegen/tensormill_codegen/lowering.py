@@ -9,8 +9,10 @@ from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Source, Value
 from tensormill.tensors import I64
+from tensormill.tile.indices import covers
 from tensormill.tile.program import Buffer as TileBuffer
-from tensormill.tile.program import KernelError
+from tensormill.tile.program import KernelError, leaves
+from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.fusion import Group
@@ -165,10 +167,16 @@ def _users_kernel(context: Context, op: top.Kernel) -> None:
                 faults.append(fault)
         if not fitting:
             raise faults[0]
-        for out in outs:
-            context.write(Sink.filling(np.zeros((), out.dtype), out), op)
+        for n, out in enumerate(outs):
+            if not all(_writes_all(program, n) for program in op.candidates):
+                context.write(Sink.filling(np.zeros((), out.dtype), out), op)
         context.run(context.tuning.choose(op, fitting), op)
         return outs[0]
 
     context.once((op.text, op.operands), run)
     context.placement.views[op] = outs[op.result]
+
+
+def _writes_all(program: TileProgram, output: int) -> bool:
+    targets = (each.target for each in leaves(program.body))
+    return any(x.buffer is program.outputs[output] and covers(x) for x in targets)

@@ -224,6 +224,20 @@ def is_whole(load: Load, domain: Sequence[Counter]) -> bool:
     return load.buffer.shape == counts(domain) and are_positions(load.indices, domain)
 
 
+def covers(target: Load) -> bool:
+    """Whether it is certain that its counters take it to every element of its buffer."""
+    number, taken = Numbering(), set[Value]()
+    for form, extent in zip(map(number.affine, target.indices), target.buffer.shape):
+        span = 1
+        for n, step in sorted(form.terms.items(), key=lambda term: term[1]):
+            if not isinstance(x := number.values[n], Counter) or x in taken or not 0 < step <= span:
+                return False
+            taken, span = taken | {x}, span + step * (x.count - 1)
+        if form.constant > 0 or form.constant + span < extent:
+            return False
+    return True
+
+
 class Numbering:
     """Gives expressions that are written alike the same number."""
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.decompose import decomposed
+from tensormill.ir.dtypes import BF16
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
-from tensormill.tensors import I32, DType, Ints, is_float
+from tensormill.tensors import BOOL, F16, F32, I8, I32, DType, Ints
 from tensormill.tile import indices
 from tensormill.tile.program import (
     Buffer,
@@ -42,7 +43,10 @@ from tensormill_codegen.targets.ascend.scopes import is_zeroing
 
 _WITH_A_SCALAR = {name: f"v{name}" for name in ("add", "mul", "max", "min")}
 _VECTOR = _WITH_A_SCALAR | {name: f"v{name}" for name in ("sub", "div", "abs", "sqrt", "exp")}
-_VECTOR |= {"log": "vln", "select": "vsel", "cast": "vcast"}
+_VECTOR |= {"log": "vln", "select": "vsel", "cast": "vcast", "tanh": "vtanh", "erf": "verf"}
+_LOGICAL = {name: f"v{name}" for name in ("and", "or", "not")}
+_VECTOR |= _LOGICAL
+_CASTS = {(I8, F16), (I32, F32), (F16, F32), (BF16, F32), (F32, F16), (F32, BF16)}
 _COMPARISONS = {"equal": "eq", "less": "lt", "less_equal": "le"}
 _ARGUMENTS = (
     ("ffts_base_address", "i64"),
@@ -111,7 +115,9 @@ class _Exporter(Accesses):
         users = [
             x for x in later if any(y.buffer is buffer for y in loads_in(x.target, *x.operands))
         ]
-        return bool(users) and isinstance(users[0], Gemm) and users[0].target.buffer is buffer
+        if not (users and isinstance(users[0], Gemm) and users[0].target.buffer is buffer):
+            return False
+        return all(users[0] in leaves(loop.body) for loop in self._loops)
 
     def _loop(self, loop: Loop) -> None:
         inside, every = list(leaves(loop.body)), list(leaves(self._program.body))
@@ -190,6 +196,8 @@ class _Exporter(Accesses):
             return x.op in _VECTOR or x.op in _COMPARISONS
 
         def simpler(x: Value) -> Value | None:
+            if isinstance(x, top.Cast) and (x.x.dtype, x.to) == (I8, F32):
+                return top.Cast(top.Cast(x.x, F16), F32)
             return decomposed(x, is_known) if loads_in(x) and not is_known(x) else None
 
         def is_leaf(x: Value) -> bool:
@@ -210,13 +218,18 @@ class _Exporter(Accesses):
                 continue
             if not is_known(x):
                 raise self._refuse(x.op)
+            kind = x.operands[-1].dtype
+            if not isinstance(x, top.Cast) and kind not in (
+                (BOOL,) if x.op in _LOGICAL else (F32, I32)
+            ):
+                raise self._refuse(f"{x.op} of {kind}")
             operands = list(map(operand, x.operands))
             is_scalar = x.op in _WITH_A_SCALAR and not operands[1].shape
             for n in range(len(operands) - is_scalar):
                 operands[n] = self._broadcast(operands[n], shape, x.operands[n].dtype)
             mode = f" compare_mode = <{_COMPARISONS[x.op]}>" if x.op in _COMPARISONS else ""
             if isinstance(x, top.Cast):
-                if not (is_float(x.x.dtype) or x.x.dtype == I32) or not is_float(x.to):
+                if (kind, x.to) not in _CASTS:
                     raise self._refuse(f"converting {x.x.dtype} to {x.to}")
                 mode = " round_mode = <rint>"
             found[x] = self._hivm(
@@ -233,4 +246,6 @@ class _Exporter(Accesses):
     def _scalar(self, x: Value) -> Ssa:
         if not counters_in(x):
             return self._number(indices.evaluated([x], {})[0])
+        if x.dtype != I32:
+            raise self._refuse(f"a counter as {x.dtype}")
         return self._op(f"arith.index_cast {self._index(x).name} : index to i32", "i32")

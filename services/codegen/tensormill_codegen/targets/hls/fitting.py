@@ -68,7 +68,7 @@ def _assign(design: Design, schedules: Mapping[str, LayerSchedule]) -> None:
 
 def _settings(process: Process) -> set[str]:
     if isinstance(process.kernel, Product):
-        return {"result", *Knobs._fields}
+        return {"result", *Knobs._fields} - (set() if process.kernel.weights else {"weights"})
     return {"result", "outputs"} if _columns(process.kernel) else {"result"}
 
 

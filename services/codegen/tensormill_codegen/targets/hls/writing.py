@@ -132,7 +132,7 @@ class Writer:
         if not (pipeline := self._flattened.get(loop)):
             yield from ["#pragma HLS pipeline off"] * (not loop.unrolled)
             return
-        if loop is pipeline.loops[0] and outer and len(outer[-1].body) == 1:
+        if loop is pipeline.loops[0] and outer:
             yield "#pragma HLS loop_flatten off"
         if loop is pipeline.loops[-1]:
             yield f"#pragma HLS pipeline II={pipeline.ii}"
