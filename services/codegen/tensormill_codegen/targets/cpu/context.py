@@ -23,6 +23,8 @@ class CpuContext(Context):
     def __init__(self, cpu: Cpu, tuning: Tuning) -> None:
         super().__init__(Program(), tuning)
         self.cpu = cpu
+        # Of the graph that is being lowered, as `strassen.normalized` gives them.
+        self.normalized: set[Value] = set()
 
     def elementwise(self, sink: Sink) -> Kernel:
         return Map.of(sink)

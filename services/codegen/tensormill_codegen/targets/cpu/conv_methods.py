@@ -25,6 +25,12 @@ _BAND_BYTES = 4 << 20
 _MIN_BAND_TILES = 48
 
 
+def product_cycles(cpu: Cpu, rows: int, words: float) -> float:
+    """With so many 32-bit words of weights. Computing and fetching overlap, but not perfectly."""
+    computing = max(rows, 4) * words / (2 * lanes_of(cpu, F32))
+    return math.hypot(computing, words * F32.itemsize / _BYTES_PER_CYCLE)
+
+
 def is_depthwise(conv: top.Convolution) -> bool:
     return 1 < conv.groups == conv.x.shape[1] == conv.shape[1]
 
@@ -70,20 +76,16 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
         return [None]
     lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
 
-    def product_cycles(rows: int, planes: int, dot: Dot) -> float:
-        weights = planes * inputs * outputs / (dot.count if whole else 1)  # in words
-        # Computing and fetching overlap, but not perfectly.
-        return math.hypot(
-            max(rows, 4) * weights / (2 * lanes), weights * F32.itemsize / _BYTES_PER_CYCLE
-        )
+    def planes_cycles(rows: int, planes: int, dot: Dot) -> float:
+        return product_cycles(cpu, rows, planes * inputs * outputs / (dot.count if whole else 1))
 
     def cycles(m: int | None) -> float:
         if m is None:
-            direct = product_cycles(batch * height * width, winograd.KERNEL**2, best_dot(cpu))
+            direct = planes_cycles(batch * height * width, winograd.KERNEL**2, best_dot(cpu))
             return direct if whole else direct * overflow(cpu, F32, inputs * winograd.KERNEL**2)
         tiles, planes = batch * ceil_div(height, m) * ceil_div(width, m), (m + 2) ** 2
         vectors = tiles * planes * (inputs / (1 + whole) + outputs) / lanes
-        return product_cycles(tiles, planes, PAIRS) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
+        return planes_cycles(tiles, planes, PAIRS) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
 
     ranked = sorted((None, *winograd.TILE_SIZES), key=cycles)
     if not whole:

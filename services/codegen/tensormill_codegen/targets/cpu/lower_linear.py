@@ -8,7 +8,7 @@ from tensormill.tensors import F32, I32, DType
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
-from tensormill_codegen.targets.cpu import conv_methods
+from tensormill_codegen.targets.cpu import conv_methods, strassen
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
@@ -27,7 +27,16 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
     if math.prod(op.y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
         right, rows, batch = right.axes((-2, -1)), rows * math.prod(batch), []
     right = right.broadcast((1,) * (len(batch) + 2 - right.rank) + right.shape)
-    shape = _tile_shape(context, op, rows)
+    plain = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], None, op.x.shape[-1])
+    methods = {str(shape): (False, shape) for shape in plain}
+    if op.x in context.normalized and strassen.pays(op, context.cpu):
+        sides = strassen.pairs(op), op.shape[-1] // 2, None, op.x.shape[-1] // 2
+        halved = TileShape.ranked(context.cpu, op.dtype, *sides)[:2]
+        methods = {f"strassen {shape}": (True, shape) for shape in halved} | methods
+    is_halved, shape = context.tuning.choose(op, methods)
+    if is_halved:
+        strassen.multiply(context, op, context.sink(group, range(op.rank)), shape)
+        return "strassen"
     packed = context.pack(op.y, right, len(batch), shape)
     packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
     context.run(Gemm(left, packed, context.sink(group, range(op.rank)), len(batch), shape), op)
@@ -37,17 +46,12 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
 def integer_matmul(context: CpuContext, group: Group, op: top.IntMatmul) -> str:
     dot = best_dot(context.cpu)
     left, right = context.words(op.x, op.rank - 1), _weight_words(context, op.weight, 0, dot)
-    shape = _tile_shape(context, op, op.size // op.shape[-1], dot)
+    sides = op.size // op.shape[-1], op.shape[-1], dot, op.x.shape[-1]
+    shapes = {str(shape): shape for shape in TileShape.ranked(context.cpu, op.dtype, *sides)}
+    shape = context.tuning.choose(op, shapes)
     packed, sink = context.pack(op.weight, right, 0, shape), context.sink(group, range(op.rank))
     context.run(Gemm(left, packed, sink, 0, shape, dot), op)
     return "int8 gemm"
-
-
-def _tile_shape(context: CpuContext, op: Value, rows: int, dot: Dot | None = None) -> TileShape:
-    shapes = TileShape.ranked(
-        context.cpu, op.dtype, rows, op.shape[-1], dot, op.operands[0].shape[-1]
-    )
-    return context.tuning.choose(op, {str(shape): shape for shape in shapes})
 
 
 def _weight_words(context: CpuContext, weight: Value, axis: int, dot: Dot) -> View:

@@ -61,7 +61,7 @@ def matrices(m: int, dtype: DType) -> tuple[Array, Array, Array]:
     return first, evaluations(KERNEL), evaluations(m).T * (_MULTIPLE[m] / scales)
 
 
-def _combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
+def combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
     (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor
     for factor, x in rest:
@@ -77,11 +77,9 @@ def _to_point(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
     """A pair of rows shares the sum over the even columns, and that over the odd ones."""
     halves = [[(c, x) for c, x in list(zip(row, xs))[parity::2] if c] for parity in (0, 1)]
     if xs[0].dtype.kind != "f" and any(c % half[-1][0] for half in halves for c, _ in half):
-        return _combination(zip(row, xs))
-    return _combination(
-        (half[-1][0], _combination((c / half[-1][0], x) for c, x in half))
-        for half in halves
-        if half
+        return combination(zip(row, xs))
+    return combination(
+        (half[-1][0], combination((c / half[-1][0], x) for c, x in half)) for half in halves if half
     )
 
 
@@ -91,7 +89,7 @@ def _from_points(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
         (row[i], xs[i] + xs[i + 1] if row[i] == row[i + 1] else xs[i] - xs[i + 1])
         for i in range(1, len(xs) - 1, 2)
     ]
-    return _combination([(row[0], xs[0]), (row[-1], xs[-1]), *pairs])
+    return combination([(row[0], xs[0]), (row[-1], xs[-1]), *pairs])
 
 
 def _transform(matrix: Array, load: Callable[[int, int], Vector]) -> Iterator[list[Vector]]:
