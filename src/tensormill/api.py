@@ -110,8 +110,8 @@ def compile(
         input_names: Tensors to take as inputs, leaving out what computes them.
         output_names: Tensors to give as outputs, in place of the model's own.
         verify: False skips the comparisons and the timing.
-        winograd: False computes every convolution directly. That is slower, but an infinity
-            or an extreme outlier then affects only the windows that contain it.
+        winograd: False computes every convolution and matrix product directly. That is slower,
+            but an infinity or an extreme outlier then affects only the sums that contain it.
         race: True also times ONNX Runtime on the source model, for the report.
         tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
         choices: A report's `choices`, or a JSON file of the report, to build the same kernels.

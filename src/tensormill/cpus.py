@@ -7,8 +7,11 @@ from tensormill.runtime import host
 from tensormill.targets import Device, Family, Target
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cpu(Target):
+    # As `uname -m` prints it, and the instruction sets as Linux names them.
+    machine: str
+    features: tuple[str, ...]
     has_fma: bool
     # For Clang, and for Zig, which compiles the runtime for the oldest processor of the kind.
     clang_flags: tuple[str, ...]

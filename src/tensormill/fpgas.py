@@ -51,8 +51,10 @@ def completed(given: FpgaOptions) -> FpgaOptions:
 
 
 HLS = Target(
-    *("hls:vitis", "Vitis HLS C++ for an FPGA", ("f32", "int8"), 0, 0, "hls", ()),
-    "in C simulation; never synthesized",
+    name="hls:vitis",
+    summary="Vitis HLS C++ for an FPGA",
+    precisions=("f32", "int8"),
+    tested="in C simulation; never synthesized",
     int8=Int8Rules(multiplier_bits=32),
     caveat="C simulation checks this design's values only. It has not been synthesized, and its"
     " cycles and resources are estimates",

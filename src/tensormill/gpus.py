@@ -11,7 +11,7 @@ from tensormill.targets import NEVER_RUN, Device, Family, Target
 _DISCOVERY_SECONDS = 60
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gpu(Target):
     api: str
     chip: str
@@ -26,10 +26,19 @@ class Gpu(Target):
 
 def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: int) -> Gpu:
     api, _, chip = name.partition(":")
-    tested = "on lavapipe, in software" if api == "vulkan" else NEVER_RUN
     return Gpu(
-        *(name, summary, ("f32", "f16"), 32 * warp, 256, name, (), tested),
-        *(api, chip, kib << 10, warp, matrix_unit, units),
+        name=name,
+        summary=summary,
+        precisions=("f32", "f16"),
+        tested="on lavapipe, in software" if api == "vulkan" else NEVER_RUN,
+        vector_bits=32 * warp,
+        vector_registers=256,
+        api=api,
+        chip=chip,
+        shared_bytes=kib << 10,
+        warp=warp,
+        matrix_unit=matrix_unit,
+        units=units,
         multiplies_halves=bool(matrix_unit),
     )
 

@@ -13,25 +13,22 @@ _SPLITTING = ("host", "on_cpu", "fallback")
 _PLANNING = (*_SPLITTING, "pins", "memory_share", "grouping", "double_buffering")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Npu(Target):
-    chip: Chip | None = field(default=None, kw_only=True, hash=False)
-
-
-def _npu(name: str, summary: str, precisions: Sequence[str], tested: str, **more: object) -> Npu:
-    described = name, summary, tuple(precisions), 0, 0, name, (), tested
-    more.setdefault("options", _PLANNING if name.startswith("tpu:") else _SPLITTING)
-    return Npu(*described, is_simulated=True, **more)  # type: ignore[arg-type]
+    chip: Chip | None = field(default=None, hash=False)
+    is_simulated: bool = True
+    options: tuple[str, ...] = _SPLITTING
 
 
 def tpu(name: str, chip: Chip) -> Npu:
     """f32 is always on offer, since the CPU takes the products that the array cannot."""
     matrix, rules = chip.matrix, chip.quantization
-    return _npu(
-        name,
-        f"{chip.cores} core(s), each with a {matrix.rows}x{matrix.columns} array",
-        [each for each in _EVERY_PRECISION if each == "f32" or each in matrix.cycles],
-        "on its simulator",
+    return Npu(
+        name=name,
+        summary=f"{chip.cores} core(s), each with a {matrix.rows}x{matrix.columns} array",
+        precisions=tuple(x for x in _EVERY_PRECISION if x == "f32" or x in matrix.cycles),
+        tested="on its simulator",
+        options=_PLANNING,
         chip=chip,
         int8=Int8Rules(rules.per_channel, rules.asymmetric, rules.equalize, rules.multiplier_bits),
         multiplies_halves=True,
@@ -41,7 +38,13 @@ def tpu(name: str, chip: Chip) -> Npu:
 
 _TPUS = [
     *(tpu(f"tpu:{x}", chips.read_chip(chips.SHIPPED / f"{x}.toml")) for x in ("edge", "quad")),
-    _npu("tpu:custom", "your own chip, as tpu:FILE.toml", _EVERY_PRECISION, "on its simulator"),
+    Npu(
+        name="tpu:custom",
+        summary="your own chip, as tpu:FILE.toml",
+        precisions=_EVERY_PRECISION,
+        tested="on its simulator",
+        options=_PLANNING,
+    ),
 ]
 SIMULATOR = Device("tensormill's tpu simulator", [x.name for x in _TPUS], "simulator")
 TPU = Family(
@@ -76,11 +79,11 @@ def _vendor(family: str, targets: Sequence[Npu], simulator: str, engine: str) ->
 SOPHGO = _vendor(
     "sophgo",
     [
-        _npu(
-            "sophgo:bm1684x",
-            "Sophgo BM1684X",
-            ("f32", "f16", "int8"),
-            "on the vendor's simulator",
+        Npu(
+            name="sophgo:bm1684x",
+            summary="Sophgo BM1684X",
+            precisions=("f32", "f16", "int8"),
+            tested="on the vendor's simulator",
             vendor_quantizes=True,
         )
     ],
@@ -90,11 +93,11 @@ SOPHGO = _vendor(
 ETHOS_U = _vendor(
     "ethos-u",
     [
-        _npu(
-            f"ethos-u:{chip}",
-            f"Arm Ethos-{chip.upper()}",
-            ("f32", "int8"),
-            "TOSA on Arm's reference model; command stream never run",
+        Npu(
+            name=f"ethos-u:{chip}",
+            summary=f"Arm Ethos-{chip.upper()}",
+            precisions=("f32", "int8"),
+            tested="TOSA on Arm's reference model; command stream never run",
             int8=Int8Rules(equalize=False, multiplier_bits=32, signed=True),
             caveat="no simulator of Vela's command stream is packaged, so that has not been run:"
             " what is checked is the TOSA that Vela was given",
@@ -105,11 +108,11 @@ ETHOS_U = _vendor(
     "EthosEngine",
 )
 
-_ASCEND = _npu(
-    "ascend:910b",
-    "Huawei Ascend 910B, for tile kernels",
-    ("f32",),
-    "on our model of the chip; no device binary made",
+_ASCEND = Npu(
+    name="ascend:910b",
+    summary="Huawei Ascend 910B, for tile kernels",
+    precisions=("f32",),
+    tested="on our model of the chip; no device binary made",
     chip=chips.read_chip(chips.SHIPPED / "ascend-910b.toml"),
     caveat="the kernels run on tensormill's own model of this chip, which is not the vendor's and"
     " gives no timings. A device binary needs Huawei's CANN, and has not been made",

@@ -1,7 +1,7 @@
 """What a target is, and how targets are found."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -31,33 +31,30 @@ class Int8Rules:
     signed: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
     """The description of a chip. It is data, so reading it needs no MLIR."""
 
     name: str
     summary: str
     precisions: tuple[str, ...]
-    vector_bits: int
-    vector_registers: int
-    # As `uname -m` prints it, and the instruction sets as Linux names them.
-    machine: str
-    features: tuple[str, ...]
     # How far the project's tests verify it.
     tested: str
-    int8: Int8Rules = field(default=Int8Rules(), kw_only=True)
+    vector_bits: int = 0
+    vector_registers: int = 0
+    int8: Int8Rules = Int8Rules()
     # Whether a product of halves needs its activations so too, and not only its weights.
-    multiplies_halves: bool = field(default=False, kw_only=True)
+    multiplies_halves: bool = False
     # The precision of the products that an int8 build leaves in float.
-    promotes_to: str = field(default="f32", kw_only=True)
+    promotes_to: str = "f32"
     # Whether its back end takes the float module, with each tensor's range.
-    vendor_quantizes: bool = field(default=False, kw_only=True)
+    vendor_quantizes: bool = False
     # What every report for it must say.
-    caveat: str = field(default="", kw_only=True)
+    caveat: str = ""
     # Whether all that runs its binaries is a simulator, whose time is no peer's to compare with.
-    is_simulated: bool = field(default=False, kw_only=True)
+    is_simulated: bool = False
     # The fields of `JobSpec` that it has a use for, and most targets do not.
-    options: tuple[str, ...] = field(default=(), kw_only=True)
+    options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _options(
     verify: Annotated[bool | None, _switch("verify", "Run the comparisons and the timing.")] = None,
     winograd: Annotated[
         bool | None,
-        _switch("winograd", "Use Winograd's method for the convolutions that it speeds up."),
+        _switch("winograd", "Use Winograd's and Strassen's methods where they are quicker."),
     ] = None,
     race: Annotated[
         bool | None,

@@ -49,7 +49,7 @@ def add_comparison(report: Report, comparison: Comparison, where: str = "") -> N
         earlier.CopyFrom(comparison)
     if comparison.verdict == FAILED:
         cause, next_step = _MISMATCHES[comparison.name]
-        if any(layer.kernel.startswith("winograd") for layer in report.layers):
+        if any(layer.kernel.startswith(("winograd", "strassen")) for layer in report.layers):
             next_step = f"{_WINOGRAD}; if that does not help, {next_step}"
         raise MismatchError(f"{cause}: {comparison.detail}", next_step, to_dict(report))
 

@@ -28,7 +28,7 @@ def gathered(
         ]
 
     return Compiled(
-        Partition(target=target.name, binary=next(iter(members), ""), machine=target.machine),
+        Partition(target=target.name, binary=next(iter(members), "")),
         dict(members),
         [layers(graph) for graph in graphs],
         [0] * len(graphs),

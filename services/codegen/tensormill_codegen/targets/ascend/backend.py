@@ -73,9 +73,7 @@ def _compile(target: Npu, notes: list[str], graphs: list[Graph]) -> Compiled:
             exports.append(exporting.to_text(program, number, target.chip.cores))
         except NoExport as error:
             notes.append(f"kernel {program.name} has no AscendNPU IR: {error}")
-    partition = Partition(
-        target=target.name, binary="model.tpu", weights="constants.bin", machine=target.machine
-    )
+    partition = Partition(target=target.name, binary="model.tpu", weights="constants.bin")
     return Compiled(
         partition,
         {partition.binary: encoded, partition.weights: constants.chunks()},

@@ -68,9 +68,7 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
     members["launches.json"] = json.dumps(to_dict(planner.finish(described))).encode()
     suffix = {"cuda": "ptx", "rocm": "s", "vulkan": "mlir"}[gpu.api]
     return Compiled(
-        Partition(
-            target=gpu.name, binary="launches.json", weights="weights.bin", machine=gpu.machine
-        ),
+        Partition(target=gpu.name, binary="launches.json", weights="weights.bin"),
         members,
         listing.layers(program),
         planner.arena_bytes,

@@ -60,9 +60,7 @@ def _compile(target: Npu, options: CodegenOptions, graphs: list[Graph]) -> Compi
     )
     encoded = Binary(header, [each.instructions for each in lowered]).encode()
     binary = Binary.decode(encoded)
-    partition = Partition(
-        target=target.name, binary="model.tpu", weights="constants.bin", machine=target.machine
-    )
+    partition = Partition(target=target.name, binary="model.tpu", weights="constants.bin")
     return Compiled(
         partition,
         {partition.binary: encoded, partition.weights: constants.chunks()},
