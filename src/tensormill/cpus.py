@@ -27,13 +27,13 @@ class Cpu(Target):
 _PRECISIONS = ("f32", "f16", "bf16", "int8")
 
 
-def _with_dot(cpu: Cpu, suffix: str, title: str, feature: str, flag: str) -> Cpu:
+def _with_dot(cpu: Cpu, suffix: str, title: str, feature: str, *flags: str) -> Cpu:
     return replace(
         cpu,
         name=f"{cpu.name}-{suffix}",
         summary=f"{cpu.summary}, and {title}",
         features=(*cpu.features, feature),
-        clang_flags=(*cpu.clang_flags, flag),
+        clang_flags=(*cpu.clang_flags, *flags),
         has_dot=True,
     )
 
@@ -58,14 +58,16 @@ def _x86(level: int, summary: str, bits: int, features: str, tested: str) -> Cpu
 _V2 = "cx16 lahf_lm popcnt pni ssse3 sse4_1 sse4_2"
 _V3 = f"{_V2} avx avx2 bmi1 bmi2 f16c fma abm movbe"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+# Otherwise LLVM splits vpdpwssd in two to shorten its latency, which halves a product's speed.
+_WHOLE_DOTS = ("-Xclang", "-target-feature", "-Xclang", "+fast-dpwssd")
 
 # Within a machine type, the fastest comes last.
 CPUS = (
     _x86(2, "x86-64 with SSE4.2", 128, _V2, "on hardware"),
     _AVX2 := _x86(3, "x86-64 with AVX2 and FMA", 256, _V3, "on hardware"),
-    _with_dot(_AVX2, "vnni", "VNNI", "avx_vnni", "-mavxvnni"),
+    _with_dot(_AVX2, "vnni", "VNNI", "avx_vnni", "-mavxvnni", *_WHOLE_DOTS),
     _AVX512 := _x86(4, "x86-64 with AVX-512", 512, _V4, "on hardware"),
-    _with_dot(_AVX512, "vnni", "VNNI", "avx512_vnni", "-mavx512vnni"),
+    _with_dot(_AVX512, "vnni", "VNNI", "avx512_vnni", "-mavx512vnni", *_WHOLE_DOTS),
     _NEON := Cpu(
         name="cpu:aarch64",
         summary="64-bit Arm with NEON",

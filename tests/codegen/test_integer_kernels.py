@@ -23,6 +23,7 @@ CONVOLUTIONS = [
     ((1, 64, 26, 23), (70, 64, 3, 3), 1, 1, 1, U8),
     ((2, 34, 14, 14), (64, 34, 3, 3), 1, 1, 1, I8),
     ((1, 130, 12, 12), (64, 130, 3, 3), 1, 1, 0, U8),
+    ((1, 100, 30, 26), (200, 100, 3, 3), 1, 1, 1, U8),
     ((1, 17, 6, 6), (16, 17, 3, 3), 1, 1, 1, I8),
     ((1, 24, 7, 7), (37, 24, 1, 1), 1, 1, 0, U8),
     ((1, 19, 9, 8), (19, 1, 3, 3), 19, 2, 1, U8),
@@ -31,7 +32,13 @@ CONVOLUTIONS = [
     ((2, 5, 40), (6, 5, 4), 1, 3, 2, U8),
     ((1, 1, 4, 5, 6), (3, 1, 2, 2, 2), 1, 1, 1, U8),
 ]
-PRODUCTS = [((1, 1), 1, U8), ((3, 7, 601), 35, U8), ((2, 9000), 5, I8), ((33, 64), 100, I8)]
+PRODUCTS = [
+    ((1, 1), 1, U8),
+    ((3, 7, 601), 35, U8),
+    ((2, 9000), 5, I8),
+    ((33, 64), 100, I8),
+    ((2, 67, 1020), 518, U8),
+]
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +112,7 @@ def test_each_target(case, name, instruction, tmp_path):
         assert instruction.encode() in bundle.read("stages/assembly.s")
         methods = {layer.kernel for layer in bundle.manifest.signatures[0].layers}
     assert methods >= {"int8 gemm", "int8 depthwise"}
-    assert "int8 winograd 4x4" in methods or target.has_dot
+    assert methods >= {"int8 winograd 4x4", "int8 strassen"} or target.has_dot
     if target.machine != "x86_64":
         assert_exact(run_under_qemu(path, target.machine, case.inputs, case.graph.outputs), case)
     elif not host.obstacle(target.machine, target.features):

@@ -12,6 +12,7 @@ from tensormill_codegen.formula import Sink
 from tensormill_codegen.program import Kernel, Program, map_views
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.kernels import gemm
+from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.elementwise import Map
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.traced import Traced
@@ -59,6 +60,12 @@ class CpuContext(Context):
         ).words(axis)
         assert found is not None
         return found
+
+    def weight_words(self, weight: Value, axis: int, dot: Dot) -> View:
+        order = (*(other for other in range(weight.rank) if other != axis), axis)
+        words = self.converted(weight, dot.right, order).words(axis)
+        assert words is not None
+        return words
 
     def pack(self, value: Value, right: View, batch_rank: int, shape: TileShape) -> View:
         """`right`, which is a view of `value`, as panels for `Gemm`."""

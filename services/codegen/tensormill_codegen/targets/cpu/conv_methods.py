@@ -12,23 +12,28 @@ from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
+from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL, TILE_SIZES, largest_exact_sum
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, overflow
 from tensormill_codegen.tuning import Tuning
 
 # In a whole network the weights come from main memory on every run, at about this rate.
-_BYTES_PER_CYCLE = 4.0
-_CYCLES_PER_TRANSFORMED_VECTOR = 5.0
+_BYTES_PER_CYCLE = 4
+_CYCLES_PER_TRANSFORMED_VECTOR = 5
 _MIN_CHANNELS = 16
 # A large image goes in bands, whose planes stay in cache.
 _BAND_BYTES = 4 << 20
 _MIN_BAND_TILES = 48
+# Transformed weights of up to this size can be read again for every few tiles.
+_WHOLE_BYTES = 1280 << 10
+# Transforming a window's taps in registers costs as much as this many more tiles.
+_TILES_FOR_TAPS = 2
 
 
-def product_cycles(cpu: Cpu, rows: int, words: float) -> float:
+def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
     """With so many 32-bit words of weights. Computing and fetching overlap, but not perfectly."""
     computing = max(rows, 4) * words / (2 * lanes_of(cpu, F32))
-    return math.hypot(computing, words * F32.itemsize / _BYTES_PER_CYCLE)
+    return math.pow(computing**4 + (words * F32.itemsize / _BYTES_PER_CYCLE) ** 4, 1 / 4)
 
 
 def is_depthwise(conv: top.Convolution) -> bool:
@@ -37,14 +42,14 @@ def is_depthwise(conv: top.Convolution) -> bool:
 
 def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning) -> tuple[int | None, TileShape]:
     """The side of Winograd's output tile, if that is used, and the product's register tile."""
-    is_whole, outputs = isinstance(op, top.IntConv), op.shape[1] // op.groups
+    is_integer, outputs = isinstance(op, top.IntConv), op.shape[1] // op.groups
 
     def with_shapes(m: int | None) -> list[tuple[int | None, TileShape]]:
         rows, dot, depth = op.size // op.shape[1], best_dot(cpu), op.weight.size // op.shape[1]
         if m:
             rows, dot = math.prod(band(op, m)) * ceil_div(op.shape[3], m), PAIRS
             depth = op.x.shape[1]
-        shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot if is_whole else None, depth)
+        shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot if is_integer else None, depth)
         return [(m, shape) for shape in shapes]
 
     # Each method's best tile, then each one's second best, and so on.
@@ -62,6 +67,22 @@ def band(op: top.Convolution, m: int) -> tuple[int, int]:
     return images, ceil_div(down, ceil_div(down * across, budget))
 
 
+def _tiles(op: top.Convolution, m: int) -> int:
+    return op.shape[0] * ceil_div(op.shape[2], m) * ceil_div(op.shape[3], m)
+
+
+def is_whole(op: top.Convolution, m: int) -> bool:
+    """Whether one kernel does Winograd's three steps."""
+    itemsize = PAIRS.right.itemsize if isinstance(op, top.IntConv) else op.dtype.itemsize
+    return (m + 2) ** 2 * op.x.shape[1] * op.shape[1] * itemsize <= _WHOLE_BYTES
+
+
+def uses_taps(op: top.Convolution, m: int, cpu: Cpu) -> bool:
+    """Whether the weights are transformed on each run, to have fewer to fetch."""
+    is_plain = op.dtype == F32 and not op.shape[1] % lanes_of(cpu, F32)
+    return is_plain and not is_whole(op, m) and winograd.can_use_taps(cpu, m, _tiles(op, m))
+
+
 def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
     """The sides that Winograd's tile can have, and None for direct. The quickest come first."""
     if not op.weight.is_constant:
@@ -72,27 +93,33 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
         return [None]
     outputs, inputs = op.weight.shape[:2]
     plain = op.groups == 1 and op.strides == op.dilations == (1, 1)
-    if not plain or op.window != (winograd.KERNEL,) * 2 or min(inputs, outputs) < _MIN_CHANNELS:
+    if not plain or op.window != (KERNEL,) * 2 or min(inputs, outputs) < _MIN_CHANNELS:
         return [None]
     lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
 
-    def planes_cycles(rows: int, planes: int, dot: Dot) -> float:
+    def planes_cycles(rows: float, planes: int, dot: Dot) -> float:
         return product_cycles(cpu, rows, planes * inputs * outputs / (dot.count if whole else 1))
 
     def cycles(m: int | None) -> float:
         if m is None:
-            direct = planes_cycles(batch * height * width, winograd.KERNEL**2, best_dot(cpu))
-            return direct if whole else direct * overflow(cpu, F32, inputs * winograd.KERNEL**2)
-        tiles, planes = batch * ceil_div(height, m) * ceil_div(width, m), (m + 2) ** 2
+            direct = planes_cycles(batch * height * width, KERNEL**2, best_dot(cpu))
+            return direct if whole else direct * overflow(cpu, F32, inputs * KERNEL**2)
+        tiles, planes = _tiles(op, m), (m + 2) ** 2
         vectors = tiles * planes * (inputs / (1 + whole) + outputs) / lanes
-        return planes_cycles(tiles, planes, PAIRS) + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
+        if uses_taps(op, m, cpu):
+            products = planes_cycles(
+                (tiles + _TILES_FOR_TAPS) * planes / KERNEL**2, KERNEL**2, PAIRS
+            )
+        else:
+            products = planes_cycles(tiles, planes, PAIRS)
+        return products + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
 
-    ranked = sorted((None, *winograd.TILE_SIZES), key=cycles)
+    ranked = sorted((None, *TILE_SIZES), key=cycles)
     if not whole:
         return ranked
     # There is just one, since it decides the type of the op's input.
     largest = _largest_sum(op.weight) if ranked[0] else 0
-    return [next(m for m in ranked if m is None or largest <= winograd.largest_exact_sum(m))]
+    return [next(m for m in ranked if m is None or largest <= largest_exact_sum(m))]
 
 
 def _largest_sum(weight: Value) -> int:

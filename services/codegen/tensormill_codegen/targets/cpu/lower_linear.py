@@ -3,17 +3,14 @@
 import math
 
 from tensormill.ir import top
-from tensormill.ir.value import Value
-from tensormill.tensors import F32, I32, DType
+from tensormill.tensors import F32, I32
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
-from tensormill_codegen.targets.cpu import conv_methods, strassen
+from tensormill_codegen.targets.cpu import conv_methods, lower_winograd, strassen
 from tensormill_codegen.targets.cpu.context import CpuContext
-from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
-from tensormill_codegen.targets.cpu.kernels.base import CACHE_LINE_BYTES, ceil_div
-from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
+from tensormill_codegen.targets.cpu.kernels.dots import Dot, best_dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.window import Window
@@ -27,15 +24,9 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
     if math.prod(op.y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
         right, rows, batch = right.axes((-2, -1)), rows * math.prod(batch), []
     right = right.broadcast((1,) * (len(batch) + 2 - right.rank) + right.shape)
-    plain = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], None, op.x.shape[-1])
-    methods = {str(shape): (False, shape) for shape in plain}
-    if op.x in context.normalized and strassen.pays(op, context.cpu):
-        sides = strassen.pairs(op), op.shape[-1] // 2, None, op.x.shape[-1] // 2
-        halved = TileShape.ranked(context.cpu, op.dtype, *sides)[:2]
-        methods = {f"strassen {shape}": (True, shape) for shape in halved} | methods
-    is_halved, shape = context.tuning.choose(op, methods)
+    is_halved, shape = _method(context, op, rows, None)
     if is_halved:
-        strassen.multiply(context, op, context.sink(group, range(op.rank)), shape)
+        strassen.multiply(context, op, context.sink(group, range(op.rank)), shape, None)
         return "strassen"
     packed = context.pack(op.y, right, len(batch), shape)
     packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
@@ -45,20 +36,23 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
 
 def integer_matmul(context: CpuContext, group: Group, op: top.IntMatmul) -> str:
     dot = best_dot(context.cpu)
-    left, right = context.words(op.x, op.rank - 1), _weight_words(context, op.weight, 0, dot)
-    sides = op.size // op.shape[-1], op.shape[-1], dot, op.x.shape[-1]
-    shapes = {str(shape): shape for shape in TileShape.ranked(context.cpu, op.dtype, *sides)}
-    shape = context.tuning.choose(op, shapes)
+    is_halved, shape = _method(context, op, op.size // op.shape[-1], dot)
+    if is_halved:
+        strassen.multiply(context, op, context.sink(group, range(op.rank)), shape, dot)
+        return "int8 strassen"
+    left, right = context.words(op.x, op.rank - 1), context.weight_words(op.weight, 0, dot)
     packed, sink = context.pack(op.weight, right, 0, shape), context.sink(group, range(op.rank))
     context.run(Gemm(left, packed, sink, 0, shape, dot), op)
     return "int8 gemm"
 
 
-def _weight_words(context: CpuContext, weight: Value, axis: int, dot: Dot) -> View:
-    order = (*(other for other in range(weight.rank) if other != axis), axis)
-    words = context.converted(weight, dot.right, order).words(axis)
-    assert words is not None
-    return words
+def _method(
+    context: CpuContext, op: strassen.Product, rows: int, dot: Dot | None
+) -> tuple[bool, TileShape]:
+    """Whether to use Strassen's, and the register tile."""
+    plain = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
+    methods = {f"strassen {shape}": (True, shape) for shape in strassen.shapes(context, op, dot)}
+    return context.tuning.choose(op, methods | {str(shape): (False, shape) for shape in plain})
 
 
 def attention(context: CpuContext, group: Group, op: top.Attention) -> str:
@@ -114,11 +108,12 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
 
     m, shape = conv_methods.choose(op, context.cpu, context.tuning)
     if m:
-        _winograd(context, op, _image(context, op).axes(channels_last(4)), sink, m, shape)
+        image = _image(context, op).axes(channels_last(4))
+        lower_winograd.convolve(context, op, image, sink, m, shape)
         return f"{kind}winograd {m}x{m}"
     dot = best_dot(context.cpu) if whole else None
     image = context.words(context.placement.padded[op], 1) if dot else _image(context, op)
-    weight = _weight_words(context, op.weight, 1, dot) if dot else context.view(op.weight)
+    weight = context.weight_words(op.weight, 1, dot) if dot else context.view(op.weight)
     # Groups are the product's batch. The sum runs over channels and cells in memory order.
     channel, (outputs, inputs) = op.rank - 1, (weight.shape[0] // op.groups, weight.shape[1])
     left = _unfolded(image, op).split(channel, op.groups, inputs)
@@ -133,50 +128,3 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
     sink = sink.map(lambda view: view.split(channel, op.groups, outputs).axes(by_group))
     context.run(Gemm(left, context.pack(op.weight, right, 1, shape), sink, 1, shape, dot), op)
     return f"{kind}gemm"
-
-
-def _winograd(
-    context: CpuContext, op: top.Convolution, image: View, sink: Sink, m: int, shape: TileShape
-) -> None:
-    batch, height, width, outputs = sink.out.shape
-    inputs, planes = image.shape[-1], (m + 2) ** 2
-    dot = PAIRS if isinstance(op, top.IntConv) else None
-    down, across = ceil_div(height, m), ceil_div(width, m)
-    images, lines = conv_methods.band(op, m)
-    weights = context.once(
-        (op.weight, m, shape.width), lambda: _winograd_weights(context, op, m, shape, dot)
-    )
-
-    def plane_stack(tiles: int, channels: int, dtype: DType) -> View:
-        # A spare line keeps the planes out of each other's cache sets.
-        stack = View.dense(dtype, (planes, tiles * channels + CACHE_LINE_BYTES // dtype.itemsize))
-        return stack.split(1, tiles, channels)
-
-    for n in range(0, batch, images):
-        for line in range(0, down, lines):
-            count, rows, top_row = min(images, batch - n), min(lines, down - line), line * m
-            source = plane_stack(count * rows * across, inputs, dot.left if dot else op.dtype)
-            result = plane_stack(count * rows * across, outputs, op.dtype)
-            left = (source.words(2) if dot else None) or source
-            band = image.narrow(0, n, count).narrow(1, top_row, rows * m + 2)
-            extent = (count, min(rows * m, height - top_row), width, outputs)
-            part = sink.with_views([view.window((n, top_row, 0, 0), extent) for view in sink.views])
-            context.run(winograd.TransformInput(band, source, m), op)
-            context.run(Gemm(left, weights, Sink.plain(result), 1, shape, dot), op)
-            context.run(winograd.TransformOutput(result, part, m), op)
-
-
-def _winograd_weights(
-    context: CpuContext, op: top.Convolution, m: int, shape: TileShape, dot: Dot | None
-) -> View:
-    weight = _weight_words(context, op.weight, 1, dot) if dot else context.view(op.weight)
-    taps = context.pack(op.weight, weight.axes((2, 3, 1, 0)), 2, shape)
-    planes = View.dense(op.dtype, ((m + 2) ** 2, *taps.shape[2:]))
-    dtype = dot.right if dot else op.dtype
-    length = math.prod(taps.shape[2:]) * op.dtype.itemsize // dtype.itemsize
-    source, out = (
-        View(view.buffer, dtype, (count, length), (length, 1))
-        for view, count in ((taps, winograd.KERNEL**2), (planes, planes.shape[0]))
-    )
-    context.run(winograd.TransformWeights(source, out, m), op.weight)
-    return planes

@@ -1,29 +1,32 @@
 """Strassen's method: a product with constant weights as seven of half the size, and not eight.
 
-Its rounding errors are those of the largest of the elements that it mixes. So it is only used
-after a layer norm, where the weights decide those sizes, and the model's inputs do not.
+In float, its errors are those of the largest of the elements that it mixes. So it is only used
+after a layer norm, where the weights decide those sizes, and the model's inputs do not. On 8-bit
+values that are held in 16 bits, it is exact.
 """
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
-from tensormill.tensors import F32
+from tensormill.tensors import F32, I32, Array, DType
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.conv_methods import product_cycles
-from tensormill_codegen.targets.cpu.kernels.base import CACHE_LINE_BYTES, ceil_div
+from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of, plane_pitch
+from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.mixing import Mix
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View
 
+Product = top.Matmul | top.IntMatmul
 # The seven products' factors from the quarters, and the result's quarters from the products.
 _LEFT = (
     (1, 0, 0, 1),
@@ -49,7 +52,7 @@ _RESULT = (
     (0, 1, 0, 1, 0, 0, 0),
     (1, -1, 1, 0, 0, 1, 0),
 )
-_CYCLES_PER_MIXED_ELEMENT = 0.25
+_CYCLES_PER_MIXED_VECTOR = 1.6
 # It takes more memory, so it must be clearly quicker.
 _LEAST_GAIN = 0.03
 # Between the largest and the smallest of the weights' rows, and of their columns.
@@ -72,35 +75,49 @@ def normalized(graph: Graph) -> set[Value]:
     return found
 
 
-def pairs(op: top.Matmul) -> int:
+def _pairs(op: Product) -> int:
     """Of rows. Those of different items of a batch are never mixed."""
     return math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], 2)
 
 
-def pays(op: top.Matmul, cpu: Cpu) -> bool:
-    (depth, columns), rows = op.y.shape[-2:], op.size // op.shape[-1]
-    is_plain = op.y.is_constant and op.y.size == depth * columns and op.dtype == F32
-    if not (is_plain and cpu.winograd) or depth % 2 or columns % 2:
-        return False
-    mixed = pairs(op) * (11 * depth + 14 * columns) / 2
-    cycles = 7 * product_cycles(cpu, pairs(op), op.y.size / 4) + mixed * _CYCLES_PER_MIXED_ELEMENT
-    if cycles > (1 - _LEAST_GAIN) * product_cycles(cpu, rows, op.y.size):
-        return False
-    weights = constant_array(op.y).reshape(depth, columns)
+def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]:
+    """The best register tiles for the method, or none if it is slow or unsafe here."""
+    cpu, weight, count = context.cpu, op.operands[1], dot.count if dot else 1
+    depth, columns = weight.shape[-2:]
+    is_plain = weight.is_constant and weight.size == depth * columns and op.rank > 1
+    is_allowed = dot == PAIRS if dot else cpu.winograd and op.x in context.normalized
+    if (
+        not (is_plain and is_allowed and op.dtype in (F32, I32))
+        or depth % (2 * count)
+        or columns % 2
+    ):
+        return []
+    words, pairs = weight.size / count, _pairs(op)
+    mixed = pairs * (11 * depth / count + 14 * columns) / 2 / lanes_of(cpu, F32)
+    cycles = 7 * product_cycles(cpu, pairs, words / 4) + mixed * _CYCLES_PER_MIXED_VECTOR
+    if cycles > (1 - _LEAST_GAIN) * product_cycles(cpu, op.size // columns, words):
+        return []
+    if not (dot or _is_even(constant_array(weight).reshape(depth, columns))):
+        return []
+    return TileShape.ranked(cpu, op.dtype, pairs, columns // 2, dot, depth // 2)[:2]
+
+
+def _is_even(weights: Array) -> bool:
     squares = (np.einsum(f"ij,ij->{axis}", weights, weights) for axis in "ij")
     return all(x.max() < _MOST_SPREAD**2 * x.min() for x in squares)
 
 
-def multiply(context: CpuContext, op: top.Matmul, sink: Sink, shape: TileShape) -> None:
+def multiply(
+    context: CpuContext, op: Product, sink: Sink, shape: TileShape, dot: Dot | None
+) -> None:
     *batch, rows, columns = op.shape
     x, half = context.view(op.x).broadcast((*batch, *op.x.shape[-2:])), ceil_div(rows, 2)
     # Neighbouring rows make a pair, and an odd last row makes one with itself.
-    spans = [(0, rows // 2, (0, 1)), (rows // 2, rows % 2, (0, 0))]
+    spans = [x for x in ((0, rows // 2, (0, 1)), (rows // 2, rows % 2, (0, 0))) if x[1]]
 
-    def planes(length: int) -> View:
-        # A spare line keeps the planes out of each other's cache sets.
-        stack = View.dense(F32, (7, pairs(op) * length + CACHE_LINE_BYTES // F32.itemsize))
-        plane = View.dense(F32, (*batch, half, length))
+    def planes(length: int, dtype: DType) -> View:
+        stack = View.dense(dtype, (7, plane_pitch(_pairs(op) * length, dtype)))
+        plane = View.dense(dtype, (*batch, half, length))
         return stack.restrided((7, *plane.shape), (stack.strides[0], *plane.strides))
 
     def each_plane(view: View, first: int, count: int) -> tuple[View, ...]:
@@ -112,18 +129,18 @@ def multiply(context: CpuContext, op: top.Matmul, sink: Sink, shape: TileShape) 
         return view.narrow(last - 1, 2 * first + row, count, 2).narrow(last, side * width, width)
 
     def mixed() -> View:
-        left = planes(x.shape[-1] // 2)
-        for first, count, used in (span for span in spans if span[1]):
+        left = planes(x.shape[-1] // 2, x.dtype)
+        for first, count, used in spans:
             quarters = tuple(quarter(x, first, count, *at) for at in product(used, (0, 1)))
-            context.run(
-                Mix(quarters, (*map(Sink.plain, each_plane(left, first, count)),), _LEFT), op
-            )
-        return left
+            sinks = tuple(map(Sink.plain, each_plane(left, first, count)))
+            context.run(Mix(quarters, sinks, _LEFT), op)
+        return (dot and left.words(left.rank - 1)) or left
 
-    left, result = context.once((op.x, x, Mix), mixed), planes(columns // 2)
-    weights = context.once((op.y, Mix, shape.width), lambda: _weights(context, op.y, shape))
-    context.run(Gemm(left, weights, Sink.plain(result), 1, shape), op)
-    for first, count, used in (span for span in spans if span[1]):
+    left, result = context.once((op.x, x, Mix), mixed), planes(columns // 2, op.dtype)
+    weight = op.operands[1]
+    right = context.once((weight, Mix, shape.width), lambda: _weights(context, weight, shape, dot))
+    context.run(Gemm(left, right, Sink.plain(result), 1, shape, dot), op)
+    for first, count, used in spans:
         sinks = tuple(
             sink.with_views([quarter(view, first, count, *at) for view in sink.views])
             for at in product(dict.fromkeys(used), (0, 1))
@@ -131,26 +148,18 @@ def multiply(context: CpuContext, op: top.Matmul, sink: Sink, shape: TileShape) 
         context.run(Mix(each_plane(result, first, count), sinks, _RESULT), op)
 
 
-def _weights(context: CpuContext, weight: Value, shape: TileShape) -> View:
-    view = context.view(weight).axes((-2, -1))
-    quarters = (
-        view.split(1, 2, view.shape[1] // 2).split(0, 2, view.shape[0] // 2).axes((0, 2, 1, 3))
-    )
+def _weights(context: CpuContext, weight: Value, shape: TileShape, dot: Dot | None) -> View:
+    view = context.weight_words(weight, 0, dot) if dot else context.view(weight).axes((-2, -1))
+    depth, columns = (size // 2 for size in view.shape)
+    quarters = view.split(1, 2, columns).split(0, 2, depth).axes((0, 2, 1, 3))
     packed = context.pack(weight, quarters, 2, shape)
-    planes = View.dense(F32, (7, *packed.shape[2:]))
-    size = planes.size // 7
-    sources, outs = (
-        tuple(
-            View(
-                x.buffer,
-                F32,
-                (planes.shape[1], size // planes.shape[1]),
-                (size // planes.shape[1], 1),
-                n * size,
-            )
-            for n in range(count)
-        )
-        for x, count in ((packed, 4), (planes, 7))
-    )
-    context.run(Mix(sources, (*map(Sink.plain, outs),), _RIGHT), weight)
+    planes = View.dense(view.dtype, (7, *packed.shape[2:]))
+    dtype, panels = dot.right if dot else view.dtype, planes.shape[1]
+    length = depth * shape.width * view.dtype.itemsize // dtype.itemsize
+
+    def parts(whole: View, count: int) -> tuple[View, ...]:
+        first = View(whole.buffer, dtype, (panels, length), (length, 1))
+        return tuple(replace(first, offset=n * first.size) for n in range(count))
+
+    context.run(Mix(parts(packed, 4), tuple(map(Sink.plain, parts(planes, 7))), _RIGHT), weight)
     return planes

@@ -26,6 +26,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def plane_pitch(length: int, dtype: DType) -> int:
+    """A spare line keeps the planes out of each other's cache sets."""
+    return length + CACHE_LINE_BYTES // dtype.itemsize
+
+
 class Code(KernelBuilder):
     """A function of the task's number, a status, the kernel's views, and its scratch arrays."""
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tensormill.tensors import Ints
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
+from tensormill_codegen.targets.cpu.kernels.cook_toom import combination
 from tensormill_codegen.targets.cpu.kernels.sinks import Row
-from tensormill_codegen.targets.cpu.kernels.winograd import combination
 from tensormill_codegen.views import View
 
 
@@ -25,7 +25,9 @@ class Mix(Kernel):
         for line in code.shared_loop(math.prod(outer), work):
             starts = [address(x, line, range(len(outer))) for x in self.sources]
             rows = [Row.at(code, sink, line) for sink in self.sinks]
-            for column, lanes in code.chunks(length, code.lanes(first.dtype)):
+            for column, lanes in code.chunks(
+                length, code.cpu.vector_bits // 8 // first.dtype.itemsize
+            ):
                 blocks = [
                     code.memory(x).load(start + column * x.strides[-1], lanes, x.strides[-1])
                     for x, start in zip(self.sources, starts)

@@ -92,13 +92,15 @@ class Strips:
     def kinds(self) -> list[tuple[int, int]]:
         return [(self.height, self.tall), (self.height - 1, self.count - self.tall)]
 
+    def start(self, index: Position) -> Position:
+        if self.tall == self.count:
+            return index * self.height
+        return index * (self.height - 1) + smaller(index, self.tall)
+
     def strip(self, code: Code, index: Position) -> Iterator[tuple[Position, int]]:
         """A strip's first row and height. The body is traced once for each height."""
-        if self.tall == self.count:
-            yield index * self.height, self.height
-            return
-        first = index * (self.height - 1) + smaller(index, self.tall)
-        for tall in code.branches(index < self.tall):
+        first = self.start(index)
+        for tall in code.branches(self.tall == self.count or index < self.tall):
             yield first, self.height if tall else self.height - 1
 
 

@@ -1,119 +1,96 @@
-"""The transforms of Winograd's F(m x m, 3 x 3), which trades multiplications for additions.
-
-An input tile becomes (m + 2)² planes, each plane is one matrix product over the channels, and
-the planes become an output tile.
-"""
+"""The kernels of Winograd's method: its three steps apart, and two ways to merge steps."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
-import numpy as np
-from numpy.polynomial import polynomial
-
-from tensormill.kernel.values import Position, Vector
-from tensormill.tensors import Array, DType
+from tensormill.cpus import Cpu
+from tensormill.kernel.builder import Memory
+from tensormill.kernel.values import Position, Vector, smaller
 from tensormill_codegen.formula import Sink
-from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, unravel
+from tensormill_codegen.targets.cpu.kernels import tiles
+from tensormill_codegen.targets.cpu.kernels.base import (
+    Code,
+    Kernel,
+    address,
+    ceil_div,
+    plane_pitch,
+    unravel,
+)
+from tensormill_codegen.targets.cpu.kernels.cook_toom import (
+    KERNEL,
+    combination,
+    divided_out,
+    matrices,
+    transform,
+)
+from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.views import View
 
-KERNEL = 3
-# Where the polynomials are evaluated, beside infinity. For m = 4, points near 1 lose several
-# times less precision than the usual 1 and 2.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
-TILE_SIZES = tuple(_POINTS)
-# On integers the method is exact: the weights' divisors move to the output's transform, times
-# this number to keep that whole. The sums wrap, and the square of it is divided out at the end.
-_MULTIPLE = {2: 2, 4: 24}
-_WHOLE_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+# So many tiles pay for one reading of the weights from the level 2 cache.
+_TILES_IN_A_TASK = 12
+# So many input channels' taps stay in the level 1 cache for all the lines of planes.
+_CHANNELS_IN_A_BLOCK = 32
+# For the taps, their combinations and the points.
+_SPARE_REGISTERS = 8
 
 
-def _lost_bits(m: int) -> int:
-    return 2 * ((_MULTIPLE[m] & -_MULTIPLE[m]).bit_length() - 1)
+@dataclass(frozen=True)
+class _Planes:
+    """Square tiles whose cells lie one on each plane."""
+
+    memory: Memory
+    pitch: int
+
+    def cell(self, start: Position, side: int, lanes: int, i: int, j: int) -> Vector:
+        return self.memory.load(start + (i * side + j) * self.pitch, lanes)
+
+    def store(self, start: Position, tile: Iterable[list[Vector]]) -> None:
+        for plane, cell in enumerate(itertools.chain.from_iterable(tile)):
+            self.memory.store(start + plane * self.pitch, cell.bits_as(self.memory.dtype))
+
+    @classmethod
+    def of(cls, code: Code, view: View) -> "_Planes":
+        return cls(code.memory(view), view.strides[0])
 
 
-def largest_exact_sum(m: int) -> int:
-    return (1 << 31 - _lost_bits(m)) - 1
+def _to_planes(
+    code: Code, image: View, m: int, dot: Dot | None, tile: Position, out: _Planes, start: Position
+) -> None:
+    """From a padded image of batch, height, width and channels. With `dot`, to its words."""
+    (batch, height, width, channels), (_, down, across, channel) = image.shape, image.strides
+    dtype, count = (dot.left, dot.count) if dot else (image.dtype, 1)
+    n, y, x = unravel(tile, (batch, (height - 2) // m, (width - 2) // m))
+    corner = address(image, n, range(1)) + y * (m * down) + x * (m * across)
+
+    def pixel(first: Position, lanes: int, i: int, j: int) -> Vector:
+        return code.memory(image).load(first + (i * down + j * across), lanes, channel).to(dtype)
+
+    for word, words in code.chunks(channels // count, code.lanes(dtype)):
+        pixels = partial(pixel, corner + word * (count * channel), words * count)
+        out.store(start + word, transform(matrices(m, dtype)[0], pixels))
 
 
-def _divided_out(total: Vector, m: int) -> Vector:
-    """An odd factor has an inverse among the wrapping integers."""
-    odd = _MULTIPLE[m] ** 2 >> _lost_bits(m)
-    return (total * pow(odd, -1, 1 << 32)) >> _lost_bits(m)
-
-
-@cache
-def matrices(m: int, dtype: DType) -> tuple[Array, Array, Array]:
-    """The transforms of the input, the weights and the output, by Cook and Toom's method."""
-    points = np.array((_POINTS if dtype.kind == "f" else _WHOLE_POINTS)[m], float)
-    others = [np.delete(points, index) for index in range(len(points))]
-    inputs = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
-    scales = np.append([np.prod(point - roots) for point, roots in zip(points, others)], 1)
-
-    def evaluations(terms: int) -> Array:
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
-
-    first = np.array([*inputs, polynomial.polyfromroots(points)])
-    if dtype.kind == "f":
-        return first, evaluations(KERNEL) / scales[:, None], evaluations(m).T
-    return first, evaluations(KERNEL), evaluations(m).T * (_MULTIPLE[m] / scales)
-
-
-def combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
-    (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda term: term[0] != 1)
-    total = total if factor == 1 else total * factor
-    for factor, x in rest:
-        total = total + x if factor == 1 else total - x if factor == -1 else x.fma(factor, total)
-    return total
-
-
-# The points come in pairs of opposite sign. These two write `row @ xs` so that the work of a
-# pair is the same ops twice, which are then merged.
-
-
-def _to_point(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
-    """A pair of rows shares the sum over the even columns, and that over the odd ones."""
-    halves = [[(c, x) for c, x in list(zip(row, xs))[parity::2] if c] for parity in (0, 1)]
-    if xs[0].dtype.kind != "f" and any(c % half[-1][0] for half in halves for c, _ in half):
-        return combination(zip(row, xs))
-    return combination(
-        (half[-1][0], combination((c / half[-1][0], x) for c, x in half)) for half in halves if half
-    )
-
-
-def _from_points(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
-    """Every row takes either the sum or the difference of a pair of columns."""
-    pairs = [
-        (row[i], xs[i] + xs[i + 1] if row[i] == row[i + 1] else xs[i] - xs[i + 1])
-        for i in range(1, len(xs) - 1, 2)
-    ]
-    return combination([(row[0], xs[0]), (row[-1], xs[-1]), *pairs])
-
-
-def _transform(matrix: Array, load: Callable[[int, int], Vector]) -> Iterator[list[Vector]]:
-    """The rows of `matrix @ tile @ matrix.T`. Each is computed when it is asked for."""
-    rows, side = matrix.tolist(), matrix.shape[1]
-    dot = _from_points if len(rows) < side else _to_point
-    columns = []
-    for j in range(side):
-        column = [load(i, j) for i in range(side)]
-        columns.append([dot(row, column) for row in rows])
-    for line in zip(*columns):
-        yield [dot(row, line) for row in rows]
-
-
-def _planes(
-    code: Code, view: View, start: Position, side: int, lanes: int
-) -> Callable[[int, int], Vector]:
-    """Reads a tile whose cells lie one on each plane."""
-    return lambda i, j: code.memory(view).load(start + (i * side + j) * view.strides[0], lanes)
-
-
-def _store_planes(code: Code, view: View, start: Position, tile: Iterable[list[Vector]]) -> None:
-    for plane, cell in enumerate(itertools.chain.from_iterable(tile)):
-        code.memory(view).store(start + plane * view.strides[0], cell)
+def _from_planes(
+    code: Code, planes: _Planes, start: Position, m: int, tile: Position, sink: Sink
+) -> None:
+    """To a sink of batch, height, width and channels."""
+    (batch, height, width, channels), dtype = sink.out.shape, planes.memory.dtype
+    down, across = ceil_div(height, m), ceil_div(width, m)
+    n, y, x = unravel(tile, (batch, down, across))
+    corner = Row.at(code, sink, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
+    for c, lanes in code.chunks(channels, code.lanes(dtype)):
+        cells, here = partial(planes.cell, start + c, m + 2, lanes), corner.moved(-1, c)
+        for i, line in enumerate(transform(matrices(m, dtype)[2], cells)):
+            # The last tile of each axis may hang over the image's edge.
+            for _ in code.when(i <= (height - 1) % m or y < down - 1):
+                for j, pixel in enumerate(line):
+                    for _ in code.when(j <= (width - 1) % m or x < across - 1):
+                        result = pixel if dtype.kind == "f" else divided_out(pixel, m)
+                        here.moved(1, i).moved(2, j).write(0, lanes, result)
 
 
 @dataclass(frozen=True)
@@ -127,67 +104,151 @@ class TransformWeights(Kernel):
     def emit(self, code: Code) -> None:
         source, out, lanes = self.source, self.out, code.lanes(self.out.dtype)
         for index in code.shared_loop(out.shape[1] // lanes, lanes * out.shape[0]):
-            taps = _planes(code, source, index * lanes + source.offset, KERNEL, lanes)
-            _store_planes(
-                code,
-                out,
-                index * lanes + out.offset,
-                _transform(matrices(self.m, out.dtype)[1], taps),
-            )
+            at = index * lanes
+            taps = partial(_Planes.of(code, source).cell, at + source.offset, KERNEL, lanes)
+            tile = transform(matrices(self.m, out.dtype)[1], taps)
+            _Planes.of(code, out).store(at + out.offset, tile)
 
 
 @dataclass(frozen=True)
 class TransformInput(Kernel):
-    """From a padded image (batch, height, width, channels) to planes, tiles and channels."""
+    """To planes, tiles and channels."""
 
     image: View
     planes: View
     m: int
+    dot: Dot | None
 
     def emit(self, code: Code) -> None:
-        image, planes, m = self.image, self.planes, self.m
-        batch, height, width, channels = image.shape
-        _, down, across, channel = image.strides
-        for tile in code.shared_loop(planes.shape[1], 4 * planes.shape[0] * channels):
-            n, y, x = unravel(tile, (batch, (height - 2) // m, (width - 2) // m))
-            corner = address(image, n, range(1)) + y * (m * down) + x * (m * across)
-            for c, lanes in code.chunks(
-                channels, code.cpu.vector_bits // 8 // planes.dtype.itemsize
-            ):
-                pixels = partial(self._pixel, code, corner + c * channel, lanes)
-                start = address(planes, tile, range(1, 2)) + c
-                _store_planes(code, planes, start, _transform(matrices(m, planes.dtype)[0], pixels))
-
-    def _pixel(self, code: Code, corner: Position, lanes: int, i: int, j: int) -> Vector:
-        _, down, across, channel = self.image.strides
-        pixel = code.memory(self.image).load(corner + (i * down + j * across), lanes, channel)
-        return pixel.to(self.planes.dtype)
+        count, total, channels = self.planes.shape
+        for tile in code.shared_loop(total, 4 * count * channels):
+            planes, start = _Planes.of(code, self.planes), address(self.planes, tile, range(1, 2))
+            _to_planes(code, self.image, self.m, self.dot, tile, planes, start)
 
 
 @dataclass(frozen=True)
 class TransformOutput(Kernel):
-    """From planes, tiles and channels to a sink of batch, height, width and channels."""
+    """From planes, tiles and channels."""
 
     planes: View
     sink: Sink
     m: int
 
     def emit(self, code: Code) -> None:
-        planes, sink, m = self.planes, self.sink, self.m
-        batch, height, width, channels = sink.out.shape
-        down, across = ceil_div(height, m), ceil_div(width, m)
-        for tile in code.shared_loop(planes.shape[1], 4 * planes.shape[0] * channels):
-            n, y, x = unravel(tile, (batch, down, across))
-            corner = Row.at(code, sink, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
-            for c, lanes in code.chunks(channels, code.lanes(planes.dtype)):
-                cells = _planes(code, planes, address(planes, tile, range(1, 2)) + c, m + 2, lanes)
-                here = corner.moved(-1, c)
-                for i, line in enumerate(_transform(matrices(m, planes.dtype)[2], cells)):
-                    # The last tile of each axis may hang over the image's edge.
-                    for _ in code.when(i <= (height - 1) % m or y < down - 1):
-                        for j, pixel in enumerate(line):
-                            for _ in code.when(j <= (width - 1) % m or x < across - 1):
-                                result = (
-                                    pixel if pixel.dtype.kind == "f" else _divided_out(pixel, m)
-                                )
-                                here.moved(1, i).moved(2, j).write(0, lanes, result)
+        count, total, channels = self.planes.shape
+        for tile in code.shared_loop(total, 4 * count * channels):
+            planes, start = _Planes.of(code, self.planes), address(self.planes, tile, range(1, 2))
+            _from_planes(code, planes, start, self.m, tile, self.sink)
+
+
+@dataclass(frozen=True)
+class WholeWinograd(Kernel):
+    """For small weights: a task takes a few tiles through all three steps, in its own cache.
+
+    `weights` has planes, panels, depth and the tile's width.
+    """
+
+    image: View
+    weights: View
+    sink: Sink
+    m: int
+    shape: TileShape
+    dot: Dot | None
+
+    def emit(self, code: Code) -> None:
+        weights, m, shape, dtype = self.weights, self.m, self.shape, self.weights.dtype
+        (count, _, depth, _), (batch, height, width, outputs) = weights.shape, self.sink.out.shape
+        strips = Strips.of(batch * ceil_div(height, m) * ceil_div(width, m), shape.height)
+        size = ceil_div(_TILES_IN_A_TASK, strips.height)
+        (task,) = code.parallel(ceil_div(strips.count, size))
+        first, last = task * size, smaller(task * size + size, strips.count)
+        low, high = strips.start(first), strips.start(last)
+        pitches = (plane_pitch(size * strips.height * length, dtype) for length in (depth, outputs))
+        left, result = (_Planes(code.scratch(dtype, count * pitch), pitch) for pitch in pitches)
+
+        for tile in code.loop(high, low):
+            _to_planes(code, self.image, m, self.dot, tile, left, (tile - low) * depth)
+        for plane in code.loop(count):
+            for column, columns in code.chunks(outputs, shape.width):
+                panel = address(weights, plane, range(1)) + column * depth
+                for index in code.loop(last, first):
+                    for top, rows in strips.strip(code, index):
+                        source = plane * left.pitch + (top - low) * depth
+                        starts = [source + i * depth for i in range(rows)]
+                        operands = left.memory, starts, [(depth, 1)], code.memory(weights), panel
+                        sums = tiles.multiply(code, *operands, shape, columns, dot=self.dot)
+                        target = plane * result.pitch + (top - low) * outputs + column
+                        for (i, row), j in itertools.product(enumerate(sums), range(len(sums[0]))):
+                            part = row[j].part(0, min(shape.lanes, columns - j * shape.lanes))
+                            result.memory.store(target + (i * outputs + j * shape.lanes), part)
+        for tile in code.loop(high, low):
+            _from_planes(code, result, (tile - low) * outputs, m, tile, self.sink)
+
+
+def can_use_taps(cpu: Cpu, m: int, count: int) -> bool:
+    """Whether `ProductOfTaps` has the registers for so many tiles."""
+    return (m + 2) * count + _SPARE_REGISTERS <= cpu.vector_registers
+
+
+@dataclass(frozen=True)
+class ProductOfTaps(Kernel):
+    """For few tiles, whose time is that of fetching the weights: those stay 3 x 3 in memory, and
+    are transformed in registers, a line of planes at a time.
+
+    `taps` has panels, channels, the window's two axes, and one vector.
+    """
+
+    left: View
+    taps: View
+    result: View
+    m: int
+
+    def emit(self, code: Code) -> None:
+        (count, total, channels), lanes = self.left.shape, self.taps.shape[-1]
+        (panel,) = code.parallel(self.taps.shape[0])
+        kept = code.scratch(self.result.dtype, count * total * lanes)
+        for index in code.loop(count * total):
+            kept.store(index * lanes, code.constant(0, kept.dtype, lanes))
+        # Each row's factor is left for the end, which saves a multiplication for every tap.
+        rows = matrices(self.m, kept.dtype)[1].tolist()
+        factors = [next(filter(None, row)) for row in rows]
+        rows = [[x / factor for x in row] for row, factor in zip(rows, factors)]
+
+        for first, length in code.chunks(channels, _CHANNELS_IN_A_BLOCK):
+            for line in range(len(rows)):
+                places = [(line * len(rows) * total + n) * lanes for n in range(len(rows) * total)]
+                sums = [kept.load(at, lanes) for at in places]
+                for channel in code.loop(first + length, first, sums):
+                    self._step(code, rows, line, panel * channels + channel, channel, sums)
+                for at, each in zip(places, sums):
+                    kept.store(at, each)
+        for plane, (down, across) in enumerate(itertools.product(factors, factors)):
+            for row in code.loop(plane * total + total, plane * total):
+                out = address(self.result, row, range(2)) + panel * lanes
+                code.memory(self.result).store(out, kept.load(row * lanes, lanes) * (down * across))
+
+    def _step(
+        self,
+        code: Code,
+        rows: list[list[float]],
+        line: int,
+        window: Position,
+        channel: Position,
+        sums: list[Vector],
+    ) -> None:
+        taps, left, lanes, total = self.taps, self.left, self.taps.shape[-1], self.left.shape[1]
+        start, side = address(taps, window, range(2)), len(rows)
+        # Each line asks for a share of this window's fellow in a later block.
+        begin, end = (n * KERNEL**2 // side * lanes for n in (line, line + 1))
+        code.fetch(taps, start + (2 * _CHANNELS_IN_A_BLOCK * taps.strides[1] + begin), end - begin)
+        tap = partial(_Planes(code.memory(taps), lanes).cell, start, KERNEL, lanes)
+        mixed = [
+            combination(zip(rows[line], (tap(i, j) for i in range(KERNEL)))) for j in range(KERNEL)
+        ]
+        for j, (a, b, c) in enumerate(rows):
+            # A pair of opposite points shares its first two terms.
+            weight = combination(zip((a, c, b), (mixed[0], mixed[2], mixed[1])))
+            for tile in range(total):
+                at = channel + address(left, (line * side + j) * total + tile, range(2))
+                value = code.memory(left).load(at, lanes, stride=0)
+                sums[j * total + tile] = value.fma(weight, sums[j * total + tile])

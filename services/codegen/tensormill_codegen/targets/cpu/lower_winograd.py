@@ -1,0 +1,71 @@
+"""Lowers a convolution by Winograd's method."""
+
+import math
+from dataclasses import replace
+
+from tensormill.ir import top
+from tensormill_codegen.formula import Sink
+from tensormill_codegen.targets.cpu import conv_methods
+from tensormill_codegen.targets.cpu.context import CpuContext
+from tensormill_codegen.targets.cpu.kernels import winograd
+from tensormill_codegen.targets.cpu.kernels.base import ceil_div, plane_pitch
+from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
+from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
+from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
+from tensormill_codegen.views import View
+
+
+def convolve(
+    context: CpuContext, op: top.Convolution, image: View, sink: Sink, m: int, shape: TileShape
+) -> None:
+    """The image and the sink have batch, height, width and channels."""
+    dot = PAIRS if isinstance(op, top.IntConv) else None
+    if uses_taps := conv_methods.uses_taps(op, m, context.cpu):
+        taps = context.view(op.weight).axes((1, 2, 3, 0))
+        weights = context.pack(op.weight, taps, 0, replace(shape, vectors=1))
+    else:
+        key = op.weight, m, shape.width
+        weights = context.once(key, lambda: _transformed(context, op, m, shape, dot))
+        if conv_methods.is_whole(op, m):
+            context.run(winograd.WholeWinograd(image, weights, sink, m, shape, dot), op)
+            return
+
+    batch, height, width, outputs = sink.out.shape
+    down, (images, lines) = ceil_div(height, m), conv_methods.band(op, m)
+
+    def planes(tiles: int, length: int) -> View:
+        pitch = plane_pitch(tiles * length, op.dtype)
+        return View.dense(op.dtype, ((m + 2) ** 2, pitch)).split(1, tiles, length)
+
+    for n in range(0, batch, images):
+        for line in range(0, down, lines):
+            count, rows, top_row = min(images, batch - n), min(lines, down - line), line * m
+            tiles = count * rows * ceil_div(width, m)
+            left = planes(tiles, image.shape[-1] // (dot.count if dot else 1))
+            result = planes(tiles, outputs)
+            band = image.narrow(0, n, count).narrow(1, top_row, rows * m + 2)
+            extent = (count, min(rows * m, height - top_row), width, outputs)
+            part = sink.with_views([view.window((n, top_row, 0, 0), extent) for view in sink.views])
+            context.run(winograd.TransformInput(band, left, m, dot), op)
+            if uses_taps:
+                context.run(winograd.ProductOfTaps(left, weights, result, m), op)
+            else:
+                context.run(Gemm(left, weights, Sink.plain(result), 1, shape, dot), op)
+            context.run(winograd.TransformOutput(result, part, m), op)
+
+
+def _transformed(
+    context: CpuContext, op: top.Convolution, m: int, shape: TileShape, dot: Dot | None
+) -> View:
+    weight = context.weight_words(op.weight, 1, dot) if dot else context.view(op.weight)
+    taps = context.pack(op.weight, weight.axes((2, 3, 1, 0)), 2, shape)
+    planes = View.dense(op.dtype, ((m + 2) ** 2, *taps.shape[2:]))
+    dtype = dot.right if dot else op.dtype
+    length = math.prod(taps.shape[2:]) * op.dtype.itemsize // dtype.itemsize
+    source, out = (
+        View(view.buffer, dtype, (count, length), (length, 1))
+        for view, count in ((taps, KERNEL**2), (planes, planes.shape[0]))
+    )
+    context.run(winograd.TransformWeights(source, out, m), op.weight)
+    return planes
