@@ -29,7 +29,7 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 	$(INSTALL) --no-deps openvino
 	$(BIN)/python benchmarks/race.py build/models
 	$(BIN)/python benchmarks/race.py build/models --threads 2
-	$(BIN)/python benchmarks/race.py build/models resnet18 resnet50 --precision int8
+	$(BIN)/python benchmarks/race.py build/models resnet18 resnet50 distilbert --precision int8
 	$(BIN)/python benchmarks/compile_cost.py build/models
 	$(BIN)/python benchmarks/quantize_cost.py build/models
 

@@ -2,13 +2,16 @@
 
 import argparse
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import onnx
 import openvino
 
+import peak
 import tensormill
 from tensormill.files import read_npz
 from tensormill.peer import import_onnxruntime, peer_run
@@ -18,7 +21,10 @@ from tensormill.timing import race, speedup
 ROUNDS = 11
 
 
-def our_run(model: Path, inputs: Tensors, threads: int, precision: str) -> Callable[[], object]:
+def our_run(
+    model: Path, inputs: Tensors, threads: int, precision: str
+) -> tuple[Callable[[], object], list[dict[str, Any]]]:
+    """With the report's layers."""
     options = {"calibration": [inputs], "min_cosine": 0} if precision == "int8" else {}
     build = tensormill.compile(model, precision=precision, inputs=inputs, **options)
     for comparison in build.report["comparisons"]:
@@ -27,7 +33,7 @@ def our_run(model: Path, inputs: Tensors, threads: int, precision: str) -> Calla
     with tempfile.TemporaryDirectory() as folder:
         build.save(Path(folder, "model.mill"))
         loaded = tensormill.load(Path(folder, "model.mill"), threads)
-    return lambda: loaded.run(inputs)
+    return lambda: loaded.run(inputs), build.report["layers"]
 
 
 def openvino_run(model: Path, inputs: Tensors, threads: int) -> Callable[[], object]:
@@ -64,34 +70,64 @@ def quantized_for_peers(model: Path, inputs: Tensors) -> Path:
     return result
 
 
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_profile(layers: list[dict[str, Any]], peak_macs: float) -> None:
+    """On one thread. Layers with the same kernel and the same work share a line."""
+    alike = defaultdict(list)
+    for layer in layers:
+        alike[layer["kernel"], layer["macs"]].append(layer.get("seconds", 0))
+    for (kernel, macs), seconds in sorted(alike.items(), key=lambda item: -sum(item[1])):
+        share = f", {macs * len(seconds) / sum(seconds) / peak_macs:.0%} of peak" if macs else ""
+        what = f"{len(seconds)} x {kernel}, {macs / 1e6:.1f} MMAC"
+        print(f"  {sum(seconds) * 1e3:7.2f} ms  {what}{share}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="a folder of NAME.onnx and NAME.inputs.npz")
     parser.add_argument("names", nargs="*", help="by default, all")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--precision", choices=["f32", "int8"], default="f32")
+    parser.add_argument("--layers", action="store_true", help="print a profile under each model")
     args = parser.parse_args()
     names = args.names or sorted(
         p.name.removesuffix(".inputs.npz") for p in args.models.glob("*.inputs.npz")
     )
-    print(
-        f"| {args.threads} thread(s), ms | tensormill | ONNX Runtime | OpenVINO"
-        " | Against the faster peer |"
-    )
-    print("| --- " * 5 + "|")
+    multiplying, reading = peak.loads(args.precision, args.threads)
+    columns = ["tensormill", "ONNX Runtime", "OpenVINO", "Against the faster peer", "Share of peak"]
+    columns += ["Against our f32"] * (args.precision == "int8")
+    row(f"{args.threads} thread(s), ms", *columns)
+    row(*["---"] * (len(columns) + 1))
+    peaks = []
     for name in names:
         model, inputs = args.models / f"{name}.onnx", read_npz(args.models / f"{name}.inputs.npz")
         theirs = quantized_for_peers(model, inputs) if args.precision == "int8" else model
+        run, layers = our_run(model, inputs, args.threads, args.precision)
         engines = {
-            "tensormill": our_run(model, inputs, args.threads, args.precision),
+            "peak": multiplying.run,
+            "tensormill": run,
             "ONNX Runtime": peer_run(theirs, inputs, args.threads),
             "OpenVINO": openvino_run(theirs, inputs, args.threads),
         }
-        ours, *peers = seconds = list(race(engines, ROUNDS).values())
-        times = " | ".join(f"{median(each) * 1e3:.1f}" for each in seconds)
-        print(
-            f"| {name} | {times} | {min(speedup(ours, peer) for peer in peers):.2f}x |", flush=True
+        if args.precision == "int8":
+            engines["f32"] = our_run(model, inputs, args.threads, "f32")[0]
+        best, ours, onnx_runtime, vino, *floats = race(engines, ROUNDS).values()
+        macs = sum(layer["macs"] for layer in layers)
+        peaks.append(multiplying.amount / median(best))
+        row(
+            name,
+            *(f"{median(each) * 1e3:.1f}" for each in (ours, onnx_runtime, vino)),
+            f"{min(speedup(ours, onnx_runtime), speedup(ours, vino)):.2f}x",
+            f"{speedup(ours, best) * macs / multiplying.amount:.0%}",
+            *(f"{speedup(ours, each):.2f}x" for each in floats),
         )
+        if args.layers:
+            print_profile(layers, peaks[-1] / args.threads)
+    bandwidth = reading.amount / median(race({"reading": reading.run}, ROUNDS)["reading"])
+    print(f"\nPeak: {median(peaks) / 1e9:.0f} GMAC/s. Memory: {bandwidth / 1e9:.0f} GB/s.\n")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+import textwrap
 
 import onnx
 import pytest
@@ -46,3 +48,11 @@ def test_an_installed_target_shares_a_model_with_the_cpu(toy, cache, tmp_path):
     toy("run", bundle, "--inputs", inputs, "-o", tmp_path / "out.npz")
     expected = run_onnxruntime(onnx.load(DIGITS), read_npz(inputs))
     assert_close(read_npz(tmp_path / "out.npz")["logits"], expected["logits"])
+
+
+def test_the_guides_show_the_code_as_it_is():
+    guide = (ROOT / "docs" / "extending.md").read_text()
+    shown = re.findall(r"under `(\S+)`[^\n]*`(\S+)`:\n\n +```python\n(.*?) +```", guide, re.S)
+    assert len(shown) == guide.count("```python") > 0
+    for folder, name, code in shown:
+        assert textwrap.dedent(code) in (ROOT / folder / name).read_text()

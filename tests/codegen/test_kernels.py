@@ -20,6 +20,7 @@ def test_matmul_with_a_fused_epilogue(rows, depth, columns):
     )
     (layer,) = net.check()["layers"]
     assert layer["fused"] == ["matmul", "add", "add", "max"]
+    assert layer["macs"] == rows * depth * columns
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64])

@@ -68,11 +68,27 @@ def test_x86_levels(net, level):
         assert net.check(target=target.name, tolerance=1e-4)["ran_on"] == "hardware"
 
 
-def test_avx512_loop_nests_with_this_processors_instructions(net, tmp_path, monkeypatch):
-    wide = dataclasses.replace(targets.resolve("cpu"), vector_bits=512, vector_registers=32)
-    monkeypatch.setattr(targets, "all_targets", lambda: [wide])
-    _, bundle = build_here(net, tmp_path, wide.name)
+@pytest.fixture
+def wide(monkeypatch):
+    """AVX-512's loop nests, with this processor's instructions."""
+    cpu = dataclasses.replace(targets.resolve("cpu"), vector_bits=512, vector_registers=32)
+    monkeypatch.setattr(targets, "all_targets", lambda: [cpu])
+    return cpu.name
+
+
+def test_wide_vectors(net, wide, tmp_path):
+    _, bundle = build_here(net, tmp_path, wide)
     assert "vector<16xf32>" in cli("inspect", bundle, "--stage", "kernels").stdout
+    net.assert_gives(tensormill.load(bundle).run(net.inputs), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("image", [(1, 270, 7, 7), (2, 333, 4, 7), (1, 400, 3, 10)])
+def test_a_small_image_keeps_its_filters_untransformed(image, wide, tmp_path):
+    net = Net()
+    filters = net.normal(304, image[1], 3, 3)
+    net.op("Relu", net.op("Conv", net.random(*image), filters, pads=[1] * 4))
+    _, bundle = build_here(net, tmp_path, wide)
+    assert "productoftaps" in cli("inspect", bundle, "--stage", "schedule").stdout
     net.assert_gives(tensormill.load(bundle).run(net.inputs), tolerance=1e-4)
 
 

@@ -5,26 +5,35 @@ from collections.abc import Sequence
 from tensormill.ir import work
 from tensormill.tensors import format_shape
 from tensormill.v1 import bundle_pb2
+from tensormill_codegen.fusion import Group
 from tensormill_codegen.program import Layer, Program, Step
 
 
 def layers(program: Program) -> list[list[bundle_pb2.Layer]]:
-    return [[*map(_describe, entry.layers)] for entry in program.entries]
+    return [[*map(_with_result, entry.layers)] for entry in program.entries]
 
 
-def _describe(layer: Layer) -> bundle_pb2.Layer:
-    source, view = layer.ops[-1].source, layer.result
-    result = bundle_pb2.StridedTensor(dtype=view.dtype.name, shape=view.shape, strides=view.strides)
+def describe(group: Group, kernel: str, precision: str = "") -> bundle_pb2.Layer:
+    main = group.anchor or group.result
     return bundle_pb2.Layer(
-        name=layer.ops[-1].layer,
-        op=layer.main.source.op if layer.main.source else "",
-        kernel=layer.method,
-        fused=[op.op for op in layer.ops],
-        precision=work.precision(layer.main),
-        main=layer.main.layer,
-        tunable=layer.key,
-        result=result if source and source.exact else None,
+        name=group.result.layer,
+        op=main.source.op if main.source else "",
+        kernel=kernel,
+        fused=[op.op for op in group.ops],
+        precision=precision or work.precision(main),
+        main=main.layer,
+        macs=work.macs(main),
     )
+
+
+def _with_result(layer: Layer) -> bundle_pb2.Layer:
+    described, view = describe(Group(layer.ops, layer.main), layer.method), layer.result
+    described.tunable = layer.key
+    if (source := layer.ops[-1].source) and source.exact:
+        described.result.CopyFrom(
+            bundle_pb2.StridedTensor(dtype=view.dtype.name, shape=view.shape, strides=view.strides)
+        )
+    return described
 
 
 def schedule(program: Program) -> str:

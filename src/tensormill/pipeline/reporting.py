@@ -101,6 +101,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             why=why,
             tunable=layer.tunable,
             on_cpu=layer.on_cpu,
+            macs=layer.macs,
         )
         if layer.main in by_name and _PRODUCTS & set(layer.fused):
             row.MergeFrom(by_name[layer.main])

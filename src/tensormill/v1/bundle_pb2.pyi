@@ -107,7 +107,7 @@ class SampleRange(_message.Message):
     def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
 
 class Layer(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main", "tunable", "on_cpu")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "result", "main", "tunable", "on_cpu", "macs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +117,7 @@ class Layer(_message.Message):
     MAIN_FIELD_NUMBER: _ClassVar[int]
     TUNABLE_FIELD_NUMBER: _ClassVar[int]
     ON_CPU_FIELD_NUMBER: _ClassVar[int]
+    MACS_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -126,7 +127,8 @@ class Layer(_message.Message):
     main: str
     tunable: str
     on_cpu: bool
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ..., tunable: _Optional[str] = ..., on_cpu: bool = ...) -> None: ...
+    macs: int
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., result: _Optional[_Union[StridedTensor, _Mapping]] = ..., main: _Optional[str] = ..., tunable: _Optional[str] = ..., on_cpu: bool = ..., macs: _Optional[int] = ...) -> None: ...
 
 class StridedTensor(_message.Message):
     __slots__ = ("dtype", "shape", "strides")

@@ -193,7 +193,7 @@ class Comparison(_message.Message):
     def __init__(self, name: _Optional[str] = ..., verdict: _Optional[str] = ..., detail: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ...) -> None: ...
 
 class LayerReport(_message.Message):
-    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity", "seen", "tunable", "on_cpu")
+    __slots__ = ("name", "op", "kernel", "fused", "precision", "why", "error", "seconds", "adjustable", "cosine", "sqnr_db", "low", "high", "clipped", "histogram", "sensitivity", "seen", "tunable", "on_cpu", "macs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +213,7 @@ class LayerReport(_message.Message):
     SEEN_FIELD_NUMBER: _ClassVar[int]
     TUNABLE_FIELD_NUMBER: _ClassVar[int]
     ON_CPU_FIELD_NUMBER: _ClassVar[int]
+    MACS_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     kernel: str
@@ -232,7 +233,8 @@ class LayerReport(_message.Message):
     seen: Histogram
     tunable: str
     on_cpu: bool
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ..., seen: _Optional[_Union[Histogram, _Mapping]] = ..., tunable: _Optional[str] = ..., on_cpu: bool = ...) -> None: ...
+    macs: int
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., kernel: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., why: _Optional[str] = ..., error: _Optional[float] = ..., seconds: _Optional[float] = ..., adjustable: bool = ..., cosine: _Optional[float] = ..., sqnr_db: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., clipped: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ..., sensitivity: _Optional[float] = ..., seen: _Optional[_Union[Histogram, _Mapping]] = ..., tunable: _Optional[str] = ..., on_cpu: bool = ..., macs: _Optional[int] = ...) -> None: ...
 
 class Histogram(_message.Message):
     __slots__ = ("low", "high", "shares")

@@ -6,7 +6,7 @@ from itertools import count
 
 from tensormill import targets
 from tensormill.errors import UnsupportedError
-from tensormill.ir import top, work
+from tensormill.ir import top
 from tensormill.ir.decompose import one_step
 from tensormill.ir.graph import Graph, rebuilt
 from tensormill.ir.value import Value
@@ -15,7 +15,6 @@ from tensormill.v1.bundle_pb2 import Layer, Signature, TensorSpec
 from tensormill.v1.npu_pb2 import Fallback, Simulation
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
-from tensormill_codegen.fusion import Group
 from tensormill_codegen.npu import partition
 from tensormill_codegen.npu.partition import Obstacle, Split
 from tensormill_codegen.targets.cpu import backend as cpu
@@ -80,18 +79,6 @@ def compile_split(
         ],
         more_partitions=[side.partition for side in built[1:]],
         signatures=signatures,
-    )
-
-
-def describe(group: Group, kernel: str, precision: str = "") -> Layer:
-    main = group.anchor or group.result
-    return Layer(
-        name=group.result.layer,
-        op=main.source.op if main.source else "",
-        kernel=kernel,
-        fused=[op.op for op in group.ops],
-        precision=precision or work.precision(main),
-        main=main.layer,
     )
 
 

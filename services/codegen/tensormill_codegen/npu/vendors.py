@@ -8,7 +8,7 @@ from tensormill.targets import Target
 from tensormill.v1.bundle_pb2 import Layer, Partition
 from tensormill_codegen.backend import Compiled
 from tensormill_codegen.fusion import fuse
-from tensormill_codegen.npu.backend import describe
+from tensormill_codegen.listing import describe
 
 
 def gathered(

@@ -23,8 +23,9 @@ from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.initializing import initialized
+from tensormill_codegen.listing import describe
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.npu.backend import compile_split, describe
+from tensormill_codegen.npu.backend import compile_split
 from tensormill_codegen.targets.ascend import exporting, planning
 from tensormill_codegen.targets.ascend.hivm import NoExport
 from tensormill_codegen.targets.ascend.legalizing import Legalized

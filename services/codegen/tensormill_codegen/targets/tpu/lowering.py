@@ -13,8 +13,8 @@ from tensormill.store.arrays import raw_bytes
 from tensormill.tensors import Array, format_shape
 from tensormill.v1.bundle_pb2 import Layer, StridedTensor
 from tensormill.v1.npu_pb2 import TpuHeader
+from tensormill_codegen.listing import describe
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.npu.backend import describe
 from tensormill_codegen.npu.halves import operands_read
 from tensormill_codegen.targets.tpu.allocation import Tiles, place_tensors
 from tensormill_codegen.targets.tpu.grouping import LayerGroup, group_layers
