@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tensormill.cpus import FAMILY, Cpu
-from tensormill_codegen.targets.cpu.toolchain import Toolchain
+from tensormill_codegen.tools import Zig
 
 _SUMS, _ROUNDS = 12, 1 << 20
 _BYTES = 512 << 20
@@ -74,9 +74,11 @@ def loads(precision: str, threads: int) -> tuple[Load, Load]:
         step=step,
     )
     with tempfile.TemporaryDirectory() as folder:
-        path, flags = Path(folder, "peak.so"), [*cpu.clang_flags, "-ffp-contract=fast"]
-        path.write_bytes(Toolchain(Path(folder), cpu).library(source, flags))
-        library = ctypes.CDLL(str(path))
+        zig = Zig(Path(folder))
+        Path(folder, "peak.cpp").write_text(source)
+        zig.run("clang", *cpu.clang_flags, "-O2", "-fPIC", "-c", "peak.cpp")
+        zig.run("build-lib", "-dynamic", "-fno-compiler-rt", "-femit-bin=peak.so", "peak.o")
+        library = ctypes.CDLL(f"{folder}/peak.so")
     library.sum_up.argtypes = ctypes.c_void_p, ctypes.c_long
     pool, parts = ThreadPoolExecutor(threads), np.ones((threads, _BYTES // 8 // threads), np.int64)
     macs = threads * _ROUNDS * _SUMS * products * cpu.vector_bits // 32

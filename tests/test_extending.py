@@ -22,13 +22,14 @@ def toy(tmp_path_factory):
     command = [sys.executable, "-m", "pip", "install", *flags, ROOT / "examples" / "toy-target"]
     subprocess.run(command, check=True, capture_output=True)
 
-    def run(*arguments):
+    def run(*arguments, code=0):
         environment = os.environ | {"PYTHONPATH": str(folder / "packages")}
         command = [sys.executable, "-m", "tensormill", *map(str, arguments)]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == code, done.stderr
         return done.stdout
 
+    run.package = folder / "packages" / "tensormill_toy"
     return run
 
 
@@ -48,6 +49,17 @@ def test_an_installed_target_shares_a_model_with_the_cpu(toy, cache, tmp_path):
     toy("run", bundle, "--inputs", inputs, "-o", tmp_path / "out.npz")
     expected = run_onnxruntime(onnx.load(DIGITS), read_npz(inputs))
     assert_close(read_npz(tmp_path / "out.npz")["logits"], expected["logits"])
+
+
+def test_an_edit_to_a_targets_engine_is_checked_anew(toy, cache, tmp_path):
+    command = "compile", DIGITS, "-o", tmp_path / "d.mill", "--target", "toy"
+    toy(*command)
+    right = (engine := toy.package / "engine.py").read_text()
+    engine.write_text(right.replace("np.add", "np.subtract"))
+    try:
+        toy(*command, code=1)
+    finally:
+        engine.write_text(right)
 
 
 def test_the_guides_show_the_code_as_it_is():

@@ -50,9 +50,8 @@ def toolchain() -> dict[str, str]:
 def stage_version(stage: str) -> str:
     """Changes with any edit to the stage's code, so a checkout never sees a stale result."""
     modules = [point.module for point in entry_points(group="tensormill.stages", name=stage)]
-    if stage == "codegen":
-        modules += [family.backend for family in families().values()]
-        modules += [point.module for point in entry_points(group="tensormill.targets")]
+    modules += [point.module for point in entry_points(group="tensormill.targets")]
+    modules += [x.backend if stage == "codegen" else x.engine for x in families().values()]
     packages = sorted({"tensormill", *(re.split("[.:]", module)[0] for module in modules)})
     parts = (toolchain(), [*map(_installed, _READERS)], [_source_digest(p) for p in packages])
     return hashlib.sha256(repr(parts).encode()).hexdigest()
@@ -62,7 +61,7 @@ def stage_version(stage: str) -> str:
 def _source_digest(package: str) -> str:
     spec = find_spec(package)
     assert spec is not None
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(Path(spec.origin).read_bytes() if spec.origin else b"")
     for folder in spec.submodule_search_locations or []:
         for path in sorted(Path(folder).rglob("*")):
             if path.suffix in _SOURCES:
