@@ -101,15 +101,8 @@ def _elementwise(context: Context, group: Group) -> None:
 
 def _restride(context: Context, op: top.ViewOp) -> View:
     x = context.view(op.x)
-    match op:
-        case top.Transpose():
-            return x.axes(op.perm)
-        case top.Broadcast():
-            return x.broadcast(op.to)
-        case top.Slice():
-            return x.narrow(op.axis, op.start, op.count, op.step)
-    if reshaped := x.reshaped(op.shape):
-        return reshaped
+    if moved := x.through(op):
+        return moved
     out = context.placement.allocate(op, range(op.rank))
     assert isinstance(out.buffer, Buffer)
     context.copy(x, View.dense(x.dtype, x.shape, buffer=out.buffer), op)

@@ -130,6 +130,17 @@ class View:
             left, stride = left // size, stride * size
         return self.restrided(shape, reversed(strides))
 
+    def through(self, op: top.ViewOp) -> "View | None":
+        """The op's result when this is its operand, if strides can say it."""
+        match op:
+            case top.Transpose():
+                return self.axes(op.perm)
+            case top.Broadcast():
+                return self.broadcast(op.to)
+            case top.Slice():
+                return self.narrow(op.axis, op.start, op.count, op.step)
+        return self.reshaped(op.shape)
+
 
 def merge_axes(views: Sequence[View]) -> list[View]:
     """Views of one shape, with as few axes as visit the elements in the same order."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill import specs
 from tensormill.api import Build
-from tensormill.cli import display
+from tensormill.cli import display, summary
 from tensormill.cli.compiling import Options
 from tensormill.cli.options import check_output
 from tensormill.errors import AccuracyError, Error, InputError, ReportedError
@@ -46,16 +46,16 @@ class Delivery:
             build.save_table(self.table)
         if self.report:
             build.save_report(self.report, name)
-        display.remarks(build.report, verify)
+        summary.remarks(build.report, verify)
         if self.json:
             display.json(build.report)
         else:
-            display.summary(build.report, self.bundle)
+            summary.show(build.report, self.bundle)
 
     def _fail(self, error: Error, name: str, verify: bool) -> None:
         report: dict[str, Any] = error.report if isinstance(error, ReportedError) else {}
         if isinstance(error, AccuracyError):
-            display.remarks(report, verify)
+            summary.remarks(report, verify)
             if self.table:
                 write_table(self.table, report)
         if self.report:  # or an earlier build's would pass for this one's

@@ -1,8 +1,9 @@
 """The pipeline: which stages run, and in what order."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tensormill import targets
@@ -10,10 +11,11 @@ from tensormill.checks.compare import FAILED, LOST, NOT_MADE
 from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.errors import Error, InputError
 from tensormill.pipeline import reporting, stages
+from tensormill.pipeline.choosing import Chooser, Records
 from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
-from tensormill.pipeline.tuning import Choices, Records, Tuner
+from tensormill.pipeline.tuning import Choices
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison, Race, Report, StageTime
 
@@ -72,7 +74,8 @@ class Pipeline:
             quantized = made[-1].reply
             for other in every[1:]:
                 other.append(self._quantize_alike(other[-1], made[-1]))
-        generated = self._generate(plan, every, spec.precision, self._choices(plan, every))
+        choices = self._chooser(plan, every, spec.precision).choose()
+        generated = self._generate(plan, every, spec.precision, choices)
         self.bundle = generated.bundle
         reporting.add_bundle(report, generated, quantized.layers)
 
@@ -91,9 +94,8 @@ class Pipeline:
             reporting.add_signature(report, plan, signature, found)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
         if plan.quantizes and is_timed:
-            bundle = self._generate(
-                plan, [floats], "f32", self._recorded(plan, [floats], "f32")
-            ).bundle
+            choices = self._chooser(plan, [floats], "f32").recorded()
+            bundle = self._generate(plan, [floats], "f32", choices).bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
             reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
         if plan.race and is_timed:
@@ -236,52 +238,15 @@ class Pipeline:
             request.options.ranges.extend(every[0][-1].reply.ranges)
         return self.run(stages.CODEGEN, request)
 
-    def _recorded(self, plan: Plan, every: list[list[_Made]], precision: str) -> Choices:
-        """Only those that this model uses, since they go into the cache key."""
-        if not (
-            self.records and plan.uses_records and (kept := self.records.get(plan.spec.target))
-        ):
-            return {}
-        tunables = self._generate(plan, every, precision, {}, only_tunables=True).tunables
-        return {x.key: kept[x.key] for x in tunables if kept.get(x.key) in x.candidates[1:]}
-
-    def _choices(self, plan: Plan, every: list[list[_Made]]) -> Choices:
-        spec = plan.spec
-        choices = self._recorded(plan, every, spec.precision)
-        if used := len(choices.keys() - spec.choices.keys()):
-            self.report.notes.append(f"{used} kernel(s) are as earlier tuning chose them")
-        if not (spec.choices or spec.tune):
-            return choices
-        tunables = self._generate(plan, every, spec.precision, {}, only_tunables=True).tunables
-        plan.check_choices(tunables)
-        choices |= spec.choices
-        return choices | self._tune(plan, every, tunables, choices) if spec.tune else choices
-
-    def _tune(
-        self, plan: Plan, every: list[list[_Made]], tunables: Sequence[pb.Tunable], start: Choices
-    ) -> Choices:
-        spec, samples = plan.spec, [made[-1].sample for made in every]
-        if not tunables or None in samples:
-            cause = "there are no inputs to run it on" if tunables else "no kernel has candidates"
-            self.report.warnings.append(f"nothing was tuned: {cause}")
-            return {}
-        tuner = Tuner(
-            lambda choices: self._generate(plan, every, spec.precision, choices).bundle,
-            lambda old, new: [
-                self.run(stages.TUNE, pb.TuneRequest(baseline=old, candidate=new, sample=sample))
-                for sample in samples
-            ],
+    def _chooser(self, plan: Plan, every: list[list[_Made]], precision: str) -> Chooser:
+        return Chooser(
+            plan,
+            partial(self._generate, plan, every, precision),
+            partial(self.run, stages.TUNE),
+            [made[-1].sample for made in every],
+            self.records if plan.uses_records else None,
+            self.report,
         )
-        better = tuner.tune(tunables, start, spec.tune)
-        self.report.warnings.extend(dict.fromkeys(tuner.warnings))
-        if tuner.device:
-            self.report.notes.append(
-                f"tuning made {tuner.rounds} round(s) on {tuner.device}, and improved"
-                f" {len(better)} of {len(tunables)} kernels"
-            )
-        if better and self.records and plan.uses_records:
-            self.records.put(spec.target, tuner.device, better)
-        return better
 
     def _evaluate(
         self, plan: Plan, bundle: pb.Blob, last: _Made, examples: pb.Examples | None

@@ -5,10 +5,9 @@ and each is timed with the caches as its neighbours leave them.
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Protocol
 
 from tensormill.checks.compare import NOT_MADE, PASSED
 from tensormill.v1 import stages_pb2 as pb
@@ -18,15 +17,6 @@ Choices = dict[str, str]
 _WORTH_IT = 0.97
 # Each round leaves a bundle in the store.
 _MAX_ROUNDS = 64
-
-
-class Records(Protocol):
-    """Where the choices that tuning made are kept, by target, device and key."""
-
-    def get(self, target: str) -> Mapping[str, str]:
-        """For a device that could run the target now."""
-
-    def put(self, target: str, device: str, choices: Mapping[str, str]) -> None: ...
 
 
 @dataclass

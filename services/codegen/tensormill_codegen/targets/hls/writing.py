@@ -45,7 +45,6 @@ class Writer:
         # The constants that it includes, by file.
         self.files: dict[str, str] = {}
         function = self._function
-        self._written = {store.target.buffer for store, _ in function.stores}
         for buffer, view in function.bound.items():
             storage, hint = design.of(view), function.wiring.names.get(buffer, buffer.space)
             is_table = storage.kind == ROM and hint == "operand"

@@ -39,7 +39,7 @@ class Layers:
         """Of the whole tensor, away from the cores."""
         if value not in self._views:
             if isinstance(value, top.ViewOp) and not value.is_constant:
-                found = _restrided(value, self.view(value.x))
+                found = self.view(value.x).through(value)
                 assert found is not None
             elif value.is_constant:
                 array = self.array(value)
@@ -74,17 +74,6 @@ def _is_view(value: Value) -> bool:
     return isinstance(value, top.ViewOp)
 
 
-def _restrided(op: top.ViewOp, x: View) -> View | None:
-    match op:
-        case top.Transpose():
-            return x.axes(op.perm)
-        case top.Broadcast():
-            return x.broadcast(op.to)
-        case top.Slice():
-            return x.narrow(op.axis, op.start, op.count, op.step)
-    return x.reshaped(op.shape)
-
-
 def _with_copies(graph: Graph) -> Graph:
     """Whole tensors are row-major, so a view is copied if strides cannot give it or it leaves."""
     views: dict[Value, View] = {}
@@ -96,7 +85,7 @@ def _with_copies(graph: Graph) -> Graph:
     def change(old: Value, operands: list[Value]) -> Value:
         op = rebuilt(old, operands)
         if isinstance(op, top.ViewOp) and not op.is_constant:
-            found = _restrided(op, views.get(op.x) or View.dense(op.dtype, op.x.shape))
+            found = (views.get(op.x) or View.dense(op.dtype, op.x.shape)).through(op)
             op = op if found else op.with_operands([copied(op.x)])
             views[op] = found or View.dense(op.dtype, op.shape)
         return op
