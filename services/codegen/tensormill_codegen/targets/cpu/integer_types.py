@@ -55,6 +55,14 @@ def _as_type(x: Value, dtype: DType) -> Value:
     return result
 
 
+def _columns_for_words(op: top.IntConv, count: int) -> int | None:
+    """Zeros that make a line of the window whole words, if that beats padding each pixel."""
+    channels, width = op.x.shape[1], op.window[-1]
+    columns = -width % (count // math.gcd(channels, count))
+    is_shorter = (width + columns) * channels < width * (channels + -channels % count)
+    return columns if is_shorter and op.groups == op.dilations[-1] == 1 else None
+
+
 def _on_words(op: Product, x: Value, count: int) -> Value:
     """The same product of the converted `x`, with a whole number of words to sum over."""
     weight, shift = constant_array(op.weight), _SHIFTS.get((op.x.dtype, x.dtype), 0)
@@ -66,6 +74,10 @@ def _on_words(op: Product, x: Value, count: int) -> Value:
     else:
         inputs, spare = weight.shape[1], -weight.shape[1] % count
         sums = weight.reshape(len(weight), -1).sum(1, I32).reshape(-1, *[1] * len(op.window))
+        if (columns := _columns_for_words(op, count)) is not None:
+            pads = [(0, 0)] * (weight.ndim - 1) + [(0, columns)]
+            after = top.replaced(op.after, len(op.after) - 1, op.after[-1] + columns)
+            op, spare = replace(op, weight=top.Constant(np.pad(weight, pads)), after=after), 0
         if spare and op.groups > 1:
             grouped = top.reshape(x, (x.shape[0], op.groups, inputs, math.prod(x.shape[2:])))
             x = top.reshape(

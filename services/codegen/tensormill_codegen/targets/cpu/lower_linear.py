@@ -1,6 +1,7 @@
 """Lowers matrix products, attention, convolutions and pooling. Each function names its method."""
 
 import math
+from dataclasses import replace
 
 from tensormill.ir import top
 from tensormill.tensors import F32, I32
@@ -15,6 +16,9 @@ from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.window import Window
 from tensormill_codegen.views import View
+
+# Pixels this close together share loads within one round of a product's loop.
+_NEAR_BYTES = 20
 
 
 def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
@@ -79,6 +83,30 @@ def _unfolded(image: View, op: top.WindowOp) -> View:
     return image.restrided(shape, (batch, *moves, channel, *cells))
 
 
+def _factors(context: CpuContext, op: top.Convolution, dot: Dot | None) -> tuple[View, View]:
+    """The unfolded image, and the weights. With `dot`, their channels are words."""
+    if not dot:
+        return _unfolded(_image(context, op), op), context.view(op.weight)
+    padded, channels, order = context.placement.padded[op], op.x.shape[1], channels_last(op.rank)
+    if not channels % dot.count:
+        return _unfolded(context.words(padded, 1), op), context.weight_words(op.weight, 1, dot)
+
+    # Words run across the pixels of a window's line, so they start at any address.
+    image = context.view(padded)
+    if (image.strides[1], image.strides[-1]) != (int(channels > 1), channels):
+        image = context.converted(padded, padded.dtype, order)
+
+    def lines(view: View, axis: int) -> View:
+        shape = top.replaced(view.shape[:-1], axis, channels * op.window[-1])
+        return view.restrided((*shape, 1), top.replaced(view.strides, axis, 1))
+
+    weight = lines(context.converted(op.weight, dot.right, order), 1).words(1)
+    assert weight is not None
+    left = lines(_unfolded(image, op), op.rank - 1)
+    left = left.narrow(op.rank - 1, 0, weight.shape[1], dot.count)
+    return replace(left, reach=dot.count - 1), weight
+
+
 def _pixels(context: CpuContext, group: Group) -> Sink:
     """The group's sink, as batch, positions and channels."""
     order = channels_last(group.result.rank)
@@ -112,16 +140,15 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
         lower_winograd.convolve(context, op, image, sink, m, shape)
         return f"{kind}winograd {m}x{m}"
     dot = best_dot(context.cpu) if whole else None
-    image = context.words(context.placement.padded[op], 1) if dot else _image(context, op)
-    weight = context.weight_words(op.weight, 1, dot) if dot else context.view(op.weight)
+    left, weight = _factors(context, op, dot)
     # Groups are the product's batch. The sum runs over channels and cells in memory order.
     channel, (outputs, inputs) = op.rank - 1, (weight.shape[0] // op.groups, weight.shape[1])
-    left = _unfolded(image, op).split(channel, op.groups, inputs)
+    left = left.split(channel, op.groups, inputs)
     depth = sorted(range(op.rank - 1), key=lambda axis: -abs(left.strides[op.rank + axis]))
-    if inputs > 1 and depth[0] == 0:
+    if abs(left.strides[channel - 1]) * left.dtype.itemsize < _NEAR_BYTES:
         # Neighbouring rows would read the same pixels a few steps apart, and LLVM would spill
         # the sums to keep those.
-        depth = [*depth[1:], 0]
+        depth = [*depth[1:], depth[0]]
     left = left.axes((channel, *range(channel), *(op.rank + axis for axis in depth)))
     right = weight.split(0, op.groups, outputs).axes((0, *(2 + axis for axis in depth), 1))
     by_group = (channel, *range(channel), channel + 1)

@@ -95,8 +95,7 @@ class _Loops:
         self.tiles = self.rows // self.line * self.strips.count
 
     def emit(self) -> None:
-        item = self.gemm.left.dtype.itemsize
-        right_bytes = self.panels * self.panel_size * item
+        right_bytes = self.panels * self.panel_size * self.gemm.packed.dtype.itemsize
         if right_bytes <= self.cpu.l2_bytes // 4 and self.tiles >= self.panels:
             self._rows_outside()
         else:

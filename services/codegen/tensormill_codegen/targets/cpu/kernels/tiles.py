@@ -123,17 +123,18 @@ def multiply(
     """The products of `rows` with the first `columns` of a packed panel, by row and vector.
 
     `each_round` is told how far the sum has come, once for every few steps. With `dot`, the
-    operands are words of small integers.
+    operands are words of small integers, though `left` may be addressed by its elements.
     """
     lanes, vectors = shape.lanes, ceil_div(columns, shape.lanes)
-    zeros = [code.constant(0, left.dtype, lanes)] * (len(rows) * vectors)
+    zeros = [code.constant(0, right.dtype, lanes)] * (len(rows) * vectors)
     sums = list(zeros)
 
     def step(moved: Position, done: Position) -> None:
         at = panel + done * shape.width
         factors = [right.load(at + j * lanes, lanes) for j in range(vectors)]
         for i, row in enumerate(rows):
-            value = left.load(row + moved, lanes, stride=0)
+            word = left.load(row + moved, right.dtype.itemsize // left.dtype.itemsize)
+            value = word.bits_as(right.dtype).broadcast(lanes)
             for j, factor in enumerate(factors):
                 old = sums[i * vectors + j]
                 new = dot(code.cpu, value, factor, old) if dot else value.fma(factor, old)
