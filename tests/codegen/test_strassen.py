@@ -9,15 +9,17 @@ import tensormill
 from support import Net, loaded
 
 DEPTH, COLUMNS = 514, 774  # neither half is a whole number of vectors
+HALF_LARGE = np.where(np.arange(DEPTH) < DEPTH // 2, 200, 1)
 # With wide vectors, it takes a larger product to pay.
 NARROW = "cpu:x86-64-v2" if platform.machine() == "x86_64" else "cpu"
 
 
-def layer(*rows, norm=True, scales=1):
+def layer(*rows, norm=True, gains=1, shift=0, scales=1):
     net = Net()
     x = net.random(*rows, DEPTH)
     if norm:
-        x = net.op("LayerNormalization", x, 1 + net.normal(DEPTH, scale=0.1))
+        x = net.op("LayerNormalization", x, (1 + net.normal(DEPTH, scale=0.1)) * np.float32(gains))
+        x = net.op("Add", x, np.asarray(shift, np.float32))
     product = net.op("MatMul", x, net.normal(DEPTH, COLUMNS, scale=0.05) * np.float32(scales))
     net.op("Add", net.op("Add", product, net.normal(COLUMNS)), net.random(*rows, COLUMNS))
     return net
@@ -32,16 +34,25 @@ def test_it_gives_the_product_with_its_epilogue(rows):
     assert "strassen" in kernels(layer(*rows).check(target=NARROW))
 
 
-def test_a_nan_stays_within_its_item_of_the_batch():
-    net = layer(2, 101)
+@pytest.mark.parametrize(
+    ("rows", "spoilt"), [((2, 101), (0, 100)), ((200,), (4,)), ((100, 2), (5, 1))]
+)
+def test_a_nan_stays_in_its_row(rows, spoilt):
+    net = layer(*rows)
     build = tensormill.compile(net.model(), target=NARROW, inputs=net.inputs)
     assert "strassen" in kernels(build.report)
-    (clean,) = loaded(build).run(net.inputs).values()
-    net.inputs["input0"][0, -1, 0] = np.nan
-    (spoiled,) = loaded(build).run(net.inputs).values()
-    assert np.isnan(spoiled[0, -1]).all()
-    np.testing.assert_array_equal(spoiled[0, :-1], clean[0, :-1])
-    np.testing.assert_array_equal(spoiled[1], clean[1])
+    (expected,) = loaded(build).run(net.inputs).values()
+    net.inputs["input0"][*spoilt, 0] = expected[spoilt] = np.nan
+    (got,) = loaded(build).run(net.inputs).values()
+    np.testing.assert_allclose(got, expected, atol=1e-4, equal_nan=True)
+
+
+def mixing_tokens():
+    net = Net()
+    gains = np.where(np.arange(200) % 16, 1, 1e4).astype(np.float32)
+    x = net.op("LayerNormalization", net.random(DEPTH, 200), gains)
+    net.op("MatMul", net.op("Transpose", x, perm=[1, 0]), net.normal(DEPTH, COLUMNS))
+    return net
 
 
 @pytest.mark.parametrize(
@@ -51,6 +62,13 @@ def test_a_nan_stays_within_its_item_of_the_batch():
         pytest.param(
             lambda: layer(200, scales=np.logspace(0, 4, COLUMNS)), {}, id="uneven weights"
         ),
+        pytest.param(
+            lambda: layer(200, gains=HALF_LARGE, scales=1 / HALF_LARGE[:, None]),
+            {},
+            id="gains that the weights undo",
+        ),
+        pytest.param(lambda: layer(200, shift=np.eye(200, 1) * -1e9), {}, id="one large row"),
+        pytest.param(mixing_tokens, {}, id="gains that become rows"),
         pytest.param(lambda: layer(4), {}, id="few rows"),
         pytest.param(lambda: layer(200), {"winograd": False}, id="switched off"),
     ],

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill.tensors import U8, Ints
+from tensormill.tensors import U8, Array, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context, order_ending_in
 from tensormill_codegen.formula import Sink
@@ -24,8 +24,7 @@ class CpuContext(Context):
     def __init__(self, cpu: Cpu, tuning: Tuning) -> None:
         super().__init__(Program(), tuning)
         self.cpu = cpu
-        # Of the graph that is being lowered, as `strassen.normalized` gives them.
-        self.normalized: set[Value] = set()
+        self.mean_squares: dict[Value, Array] = {}  # of the graph that is being lowered
 
     def elementwise(self, sink: Sink) -> Kernel:
         return Map.of(sink)

@@ -25,7 +25,7 @@ _MIN_CHANNELS = 16
 _BAND_BYTES = 4 << 20
 _MIN_BAND_TILES = 48
 # Transformed weights of up to this size can be read again for every few tiles.
-_WHOLE_BYTES = 1280 << 10
+_FUSED_BYTES = 1280 << 10
 # Transforming a window's taps in registers costs as much as this many more tiles.
 _TILES_FOR_TAPS = 2
 
@@ -71,16 +71,16 @@ def _tiles(op: top.Convolution, m: int) -> int:
     return op.shape[0] * ceil_div(op.shape[2], m) * ceil_div(op.shape[3], m)
 
 
-def is_whole(op: top.Convolution, m: int) -> bool:
+def is_fused(op: top.Convolution, m: int) -> bool:
     """Whether one kernel does Winograd's three steps."""
     itemsize = PAIRS.right.itemsize if isinstance(op, top.IntConv) else op.dtype.itemsize
-    return (m + 2) ** 2 * op.x.shape[1] * op.shape[1] * itemsize <= _WHOLE_BYTES
+    return (m + 2) ** 2 * op.x.shape[1] * op.shape[1] * itemsize <= _FUSED_BYTES
 
 
 def uses_taps(op: top.Convolution, m: int, cpu: Cpu) -> bool:
     """Whether the weights are transformed on each run, to have fewer to fetch."""
     is_plain = op.dtype == F32 and not op.shape[1] % lanes_of(cpu, F32)
-    return is_plain and not is_whole(op, m) and winograd.can_use_taps(cpu, m, _tiles(op, m))
+    return is_plain and not is_fused(op, m) and winograd.can_use_taps(cpu, m, _tiles(op, m))
 
 
 def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
@@ -88,8 +88,8 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
     if not op.weight.is_constant:
         return [None]
     # On integers it is exact, so there is no reason to switch it off.
-    whole = isinstance(op, top.IntConv)
-    if op.weight.shape[1] % 2 if whole else not (cpu.winograd and op.dtype == F32):
+    is_integer = isinstance(op, top.IntConv)
+    if op.weight.shape[1] % 2 if is_integer else not (cpu.winograd and op.dtype == F32):
         return [None]
     outputs, inputs = op.weight.shape[:2]
     plain = op.groups == 1 and op.strides == op.dilations == (1, 1)
@@ -98,14 +98,16 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
     lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
 
     def planes_cycles(rows: float, planes: int, dot: Dot) -> float:
-        return product_cycles(cpu, rows, planes * inputs * outputs / (dot.count if whole else 1))
+        return product_cycles(
+            cpu, rows, planes * inputs * outputs / (dot.count if is_integer else 1)
+        )
 
     def cycles(m: int | None) -> float:
         if m is None:
             direct = planes_cycles(batch * height * width, KERNEL**2, best_dot(cpu))
-            return direct if whole else direct * overflow(cpu, F32, inputs * KERNEL**2)
+            return direct if is_integer else direct * overflow(cpu, F32, inputs * KERNEL**2)
         tiles, planes = _tiles(op, m), (m + 2) ** 2
-        vectors = tiles * planes * (inputs / (1 + whole) + outputs) / lanes
+        vectors = tiles * planes * (inputs / (1 + is_integer) + outputs) / lanes
         if uses_taps(op, m, cpu):
             products = planes_cycles(
                 (tiles + _TILES_FOR_TAPS) * planes / KERNEL**2, KERNEL**2, PAIRS
@@ -115,7 +117,7 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
         return products + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
 
     ranked = sorted((None, *TILE_SIZES), key=cycles)
-    if not whole:
+    if not is_integer:
         return ranked
     # There is just one, since it decides the type of the op's input.
     largest = _largest_sum(op.weight) if ranked[0] else 0

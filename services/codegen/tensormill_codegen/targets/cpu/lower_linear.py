@@ -120,14 +120,16 @@ def pool(context: CpuContext, group: Group, op: top.Pool) -> str:
 
 
 def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
-    sink, whole = _pixels(context, group), isinstance(op, top.IntConv)
-    kind = "int8 " * whole
+    sink, is_integer = _pixels(context, group), isinstance(op, top.IntConv)
+    kind = "int8 " * is_integer
     if conv_methods.is_depthwise(op):
         order = (*range(1, op.rank), 0)
         # x86 multiplies floats faster than 32-bit integers, and a short sum of them is exact.
         exact = F32 if context.cpu.x86_level and math.prod(op.window) <= top.EXACT_IN_FLOAT else I32
         taps = (
-            context.converted(op.weight, exact, order) if whole else context.innermost(op.weight, 0)
+            context.converted(op.weight, exact, order)
+            if is_integer
+            else context.innermost(op.weight, 0)
         )
         context.run(
             Window(_unfolded(_image(context, op), op), taps.axes(order[1:]), sink, "add"), op
@@ -139,7 +141,7 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
         image = _image(context, op).axes(channels_last(4))
         lower_winograd.convolve(context, op, image, sink, m, shape)
         return f"{kind}winograd {m}x{m}"
-    dot = best_dot(context.cpu) if whole else None
+    dot = best_dot(context.cpu) if is_integer else None
     left, weight = _factors(context, op, dot)
     # Groups are the product's batch. The sum runs over channels and cells in memory order.
     channel, (outputs, inputs) = op.rank - 1, (weight.shape[0] // op.groups, weight.shape[1])

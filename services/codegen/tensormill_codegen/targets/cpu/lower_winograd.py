@@ -27,8 +27,8 @@ def convolve(
     else:
         key = op.weight, m, shape.width
         weights = context.once(key, lambda: _transformed(context, op, m, shape, dot))
-        if conv_methods.is_whole(op, m):
-            context.run(winograd.WholeWinograd(image, weights, sink, m, shape, dot), op)
+        if conv_methods.is_fused(op, m):
+            context.run(winograd.FusedWinograd(image, weights, sink, m, shape, dot), op)
             return
 
     batch, height, width, outputs = sink.out.shape

@@ -6,14 +6,14 @@ from tensormill.ir.value import Value
 from tensormill_codegen.context import Context, order_ending_in
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.program import Kernel
-from tensormill_codegen.targets.cpu import lower_linear, strassen
+from tensormill_codegen.targets.cpu import lower_linear, magnitudes
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import rows, sequential
 
 
 class Lowering(CpuContext):
     def groups(self, graph: Graph) -> list[Group]:
-        self.normalized = strassen.normalized(graph)
+        self.mean_squares = magnitudes.mean_squares(graph)
         return super().groups(graph)
 
     def compute(self, group: Group, op: Value) -> str:

@@ -13,7 +13,6 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
-from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, Array, DType
 from tensormill_codegen.formula import Sink
@@ -28,6 +27,7 @@ from tensormill_codegen.views import View
 
 Product = top.Matmul | top.IntMatmul
 # The seven products' factors from the quarters, and the result's quarters from the products.
+# In float, the last two columns give each row its NaN back.
 _LEFT = (
     (1, 0, 0, 1),
     (0, 0, 1, 1),
@@ -47,36 +47,20 @@ _RIGHT = (
     (0, 0, 1, 1),
 )
 _RESULT = (
-    (1, 0, 0, 1, -1, 0, 1),
-    (0, 0, 1, 0, 1, 0, 0),
-    (0, 1, 0, 1, 0, 0, 0),
-    (1, -1, 1, 0, 0, 1, 0),
+    (1, 0, 0, 1, -1, 0, 1, 1, 0),
+    (0, 0, 1, 0, 1, 0, 0, 1, 0),
+    (0, 1, 0, 1, 0, 0, 0, 0, 1),
+    (1, -1, 1, 0, 0, 1, 0, 0, 1),
 )
 _CYCLES_PER_MIXED_VECTOR = 1.6
 # It takes more memory, so it must be clearly quicker.
 _LEAST_GAIN = 0.03
-# Between the largest and the smallest of the weights' rows, and of their columns.
-_MOST_SPREAD = 256
-_KEEPING = (
-    top.ViewOp | top.Add | top.Mul | top.Max | top.Matmul | top.Gelu | top.GeluTanh | top.Sigmoid
-)
-
-
-def normalized(graph: Graph) -> set[Value]:
-    """The values whose size is bounded by a layer norm before them."""
-    found = set[Value]()
-    for x in graph.values:
-        sources = [x.value] if isinstance(x, top.Attention) else x.operands
-        is_kept = isinstance(x, _KEEPING | top.Attention) and not x.is_constant
-        if isinstance(x, top.LayerNorm) or (
-            is_kept and all(n.is_constant or n in found for n in sources)
-        ):
-            found.add(x)
-    return found
+# How many times its error on even factors it may have. Trained transformers reach about 13.
+_MOST_LOSS = 32
 
 
 def _pairs(op: Product) -> int:
-    """Of rows. Those of different items of a batch are never mixed."""
+    """Of rows, which are neighbours on the last axis but one."""
     return math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], 2)
 
 
@@ -85,7 +69,7 @@ def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]
     cpu, weight, count = context.cpu, op.operands[1], dot.count if dot else 1
     depth, columns = weight.shape[-2:]
     is_plain = weight.is_constant and weight.size == depth * columns and op.rank > 1
-    is_allowed = dot == PAIRS if dot else cpu.winograd and op.x in context.normalized
+    is_allowed = dot == PAIRS if dot else cpu.winograd and op.x in context.mean_squares
     if (
         not (is_plain and is_allowed and op.dtype in (F32, I32))
         or depth % (2 * count)
@@ -97,14 +81,23 @@ def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]
     cycles = 7 * product_cycles(cpu, pairs, words / 4) + mixed * _CYCLES_PER_MIXED_VECTOR
     if cycles > (1 - _LEAST_GAIN) * product_cycles(cpu, op.size // columns, words):
         return []
-    if not (dot or _is_even(constant_array(weight).reshape(depth, columns))):
+    if not (dot or _loss(context.mean_squares[op.x], weight) <= _MOST_LOSS):
         return []
     return TileShape.ranked(cpu, op.dtype, pairs, columns // 2, dot, depth // 2)[:2]
 
 
-def _is_even(weights: Array) -> bool:
-    squares = (np.einsum(f"ij,ij->{axis}", weights, weights) for axis in "ij")
-    return all(x.max() < _MOST_SPREAD**2 * x.min() for x in squares)
+def _loss(squares: Array, weight: Value) -> float:
+    """The most that mixing magnifies an element's error, from the left factor's mean squares."""
+    depth, columns = weight.shape[-2:]
+    weights = np.square(constant_array(weight).reshape(depth, columns))
+    rows = np.broadcast_to(squares, (*squares.shape[:-1], depth)).reshape(-1, depth)
+    with np.errstate(all="ignore"):
+        mixed = (
+            rows.max(0).reshape(2, -1).mean(0)
+            @ weights.reshape(2, depth // 2, 2, -1).mean((0, 2))
+            * 2
+        )
+        return math.sqrt((np.tile(mixed, 2) / (rows.min(0) @ weights)).max())
 
 
 def multiply(
@@ -128,16 +121,21 @@ def multiply(
         width, last = view.shape[-1] // 2, view.rank - 1
         return view.narrow(last - 1, 2 * first + row, count, 2).narrow(last, side * width, width)
 
+    def nans(first: int, count: int) -> tuple[View, ...]:
+        """Of each row of a pair. They go around the products, so as not to reach the other row."""
+        marks = context.once((op.x, x, "nans"), lambda: planes(1, F32))
+        return () if dot else each_plane(marks, first, count)[:2]
+
     def mixed() -> View:
         left = planes(x.shape[-1] // 2, x.dtype)
         for first, count, used in spans:
             quarters = tuple(quarter(x, first, count, *at) for at in product(used, (0, 1)))
             sinks = tuple(map(Sink.plain, each_plane(left, first, count)))
-            context.run(Mix(quarters, sinks, _LEFT), op)
+            context.run(Mix(quarters, sinks, _LEFT, nans(first, count)), op)
         return (dot and left.words(left.rank - 1)) or left
 
-    left, result = context.once((op.x, x, Mix), mixed), planes(columns // 2, op.dtype)
-    weight = op.operands[1]
+    left = context.once((op.x, x, Mix), mixed)
+    result, weight = planes(columns // 2, op.dtype), op.operands[1]
     right = context.once((weight, Mix, shape.width), lambda: _weights(context, weight, shape, dot))
     context.run(Gemm(left, right, Sink.plain(result), 1, shape, dot), op)
     for first, count, used in spans:
@@ -145,7 +143,9 @@ def multiply(
             sink.with_views([quarter(view, first, count, *at) for view in sink.views])
             for at in product(dict.fromkeys(used), (0, 1))
         )
-        context.run(Mix(each_plane(result, first, count), sinks, _RESULT), op)
+        parts = each_plane(result, first, count)
+        parts += tuple(row.broadcast(parts[0].shape) for row in nans(first, count))
+        context.run(Mix(parts, sinks, _RESULT), op)
 
 
 def _weights(context: CpuContext, weight: Value, shape: TileShape, dot: Dot | None) -> View:

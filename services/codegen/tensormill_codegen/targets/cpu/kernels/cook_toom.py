@@ -21,7 +21,7 @@ TILE_SIZES = tuple(_POINTS)
 # On integers the method is exact: the weights' divisors move to the output's transform, times
 # this number to keep that whole. The sums wrap, and the square of it is divided out at the end.
 _MULTIPLE = {2: 2, 4: 24}
-_WHOLE_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+_INTEGER_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 
 
 def _lost_bits(m: int) -> int:
@@ -41,7 +41,7 @@ def divided_out(total: Vector, m: int) -> Vector:
 @cache
 def matrices(m: int, dtype: DType) -> tuple[Array, Array, Array]:
     """The transforms of the input, the weights and the output, by Cook and Toom's method."""
-    points = np.array((_POINTS if dtype.kind == "f" else _WHOLE_POINTS)[m], float)
+    points = np.array((_POINTS if dtype.kind == "f" else _INTEGER_POINTS)[m], float)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
     scales = np.append([np.prod(point - roots) for point, roots in zip(points, others)], 1)

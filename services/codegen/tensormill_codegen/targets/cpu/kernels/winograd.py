@@ -142,7 +142,7 @@ class TransformOutput(Kernel):
 
 
 @dataclass(frozen=True)
-class WholeWinograd(Kernel):
+class FusedWinograd(Kernel):
     """For small weights: a task takes a few tiles through all three steps, in its own cache.
 
     `weights` has planes, panels, depth and the tile's width.
