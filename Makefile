@@ -1,6 +1,8 @@
 # Every target first sets up .venv, with the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+# The sources are installed in place, and each process would otherwise compile them anew.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: run classify test lint embed bench bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints

@@ -24,7 +24,7 @@ DTYPE_NAMES = ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64")
 
 def dtype_named(name: str) -> DType:
     if name == "bfloat16":
-        import ml_dtypes  # noqa: F401 (registers the name; that takes most of a second)
+        import ml_dtypes  # noqa: F401 (registers the name)
 
     return np.dtype(name)
 

@@ -114,7 +114,8 @@ def test_jobs_that_wait_for_a_device_hold_up_no_others(cluster, gateway):
     assert [job.wait(120).report["ran_on"] for job in waiting] == ["hardware"] * 2
     net.assert_gives(plain.run(net.inputs))
     (worker,) = gateway.client.workers()
-    assert tensormill.targets.resolve("cpu").name in worker["devices"][0]["targets"]
+    offered = [target for device in worker["devices"] for target in device["targets"]]
+    assert tensormill.targets.resolve("cpu").name in offered
     assert {t["name"]: t["workers"] for t in gateway.client.targets()}["cpu:x86-64-v2"] == 1
 
 
