@@ -15,8 +15,9 @@ classify: .venv/.product ## Compile the example with no service, and classify di
 	$(BIN)/tensormill compile examples/digits.onnx -o build/digits.mill
 	$(BIN)/python examples/classify_digits.py build/digits.mill
 
+# In their own order, so that each process starts the databases once.
 test: .venv/.dev ## Run the tests
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: .venv/.dev ## Check the style, the types and the import rules
 	$(BIN)/ruff check .

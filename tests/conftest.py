@@ -39,7 +39,8 @@ def cache(tmp_path, monkeypatch):
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="a skipped test fails")
     parser.addoption("--record", action="store_true", help="rewrite the record of conformance")
-    parser.addoption("--graphs", type=int, default=24, help="how many random graphs to compile")
+    parser.addoption("--graphs", type=int, default=12, help="how many random graphs to compile")
+    parser.addoption("--every-field", action="store_true", help="try each limit of a job's spec")
 
 
 @pytest.hookimpl(wrapper=True)

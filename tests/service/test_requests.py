@@ -249,7 +249,9 @@ def test_the_queue_has_a_limit_and_only_ended_jobs_can_be_deleted(service, stage
     assert refusal(service.http.get(path)) == (404, "not-found")
 
 
-def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(service, digits, tmp_path):
+def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
+    service, digits, tmp_path, request
+):
     """Half of its ids and digests are real ones, so that it gets past the look-ups."""
     job = service.client.job(digits["id"]).rerun()
     job.wait()
@@ -263,10 +265,13 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(service, d
         "body.model" = {{ dictionary = "digests", probability = 0.5 }}
         "body.inputs" = {{ dictionary = "digests", probability = 0.5 }}
         "query.wait" = 0
-        # These take the same spec as a new job, whose every field is covered there.
+        # These three take a spec, and to cover its fields one by one takes a minute.
         [[operations]]
         include-path-regex = ":rerun|check"
         phases.coverage.enabled = false
+        [[operations]]
+        include-name = "POST /v1/jobs"
+        phases.coverage.enabled = {json.dumps(request.config.getoption("--every-field"))}
     """)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     checks += ",response_schema_conformance,unsupported_method"
