@@ -176,7 +176,7 @@ def test_interrupting_the_command_cancels_its_job(service, stages, module_cluste
     (tmp_path / "m.onnx").write_bytes(new_net().model().SerializeToString())
     command = [*TENSORMILL, "compile", "m.onnx", "-o", "m.mill", "--server", service.url]
     with stages["frontend"].frozen() as (child,):
-        compiling = module_cluster.keep(Process(command, tmp_path, cwd=tmp_path))
+        compiling = module_cluster.keep(Process(command, module_cluster.folder, cwd=tmp_path))
         job = service.client.job(compiling.wait_for(r"job (\w+)")[1])
         eventually(lambda: is_working(child))
         assert compiling.stop() == 128 + signal.SIGTERM
