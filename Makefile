@@ -75,8 +75,9 @@ $(BIN)/python:
 	$(INSTALL) -e .
 	@touch $@
 
+# Most of PyTorch is never imported, so it is not worth compiling to bytecode.
 .venv/.dev: .venv/.product
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-compile -e '.[dev]'
 	@touch $@
 
 build/models/.exported:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -16,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts a background job with this ignored, which the tests' processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# As in a stage's process, since many tests compile in this one.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,7 +43,7 @@ def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="a skipped test fails")
     parser.addoption("--record", action="store_true", help="rewrite the record of conformance")
     parser.addoption("--graphs", type=int, default=12, help="how many random graphs to compile")
-    parser.addoption("--every-field", action="store_true", help="try each limit of a job's spec")
+    parser.addoption("--thorough", action="store_true", help="take the slowest checks further")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -26,7 +26,7 @@ from tensormill.tensors import F64
 
 RECORD = ROOT / "tests" / "data" / "conformance.json"
 RANDOM = ("bernoulli", "training_dropout", "random")
-COMPILED_FOR_EACH_OPERATOR, CASES_IN_A_BINARY = 2, 100
+CASES_IN_A_BINARY = 100
 
 
 @dataclass
@@ -119,14 +119,14 @@ def test_every_case_passes_or_is_refused_as_recorded(cases, request):
 
 
 @pytest.mark.parametrize("target", ["cpu", "vulkan"])
-def test_each_operators_cases_pass_as_binaries(cases, folder, target, monkeypatch):
+def test_each_operators_cases_pass_as_binaries(cases, folder, target, monkeypatch, request):
     gpus.use(target, monkeypatch)
-    by_operator = {}
+    by_operator, most = {}, 2 if target == "cpu" or request.config.getoption("--thorough") else 1
     for case in cases:
         lacked = target == "vulkan" and case.graph and F64 in {x.dtype for x in case.graph.values}
         if case.graph and "_expanded" not in case.name and not lacked:
             by_operator.setdefault(case.operator, []).append(case)
-    spread = (each[:: -(-len(each) // COMPILED_FOR_EACH_OPERATOR)] for each in by_operator.values())
+    spread = (each[:: -(-len(each) // most)] for each in by_operator.values())
     chosen, wrong = [case for each in spread for case in each], []
     for start in range(0, len(chosen), CASES_IN_A_BINARY):
         batch, inputs, arrays, outputs = chosen[start : start + CASES_IN_A_BINARY], [], {}, {}
@@ -139,4 +139,4 @@ def test_each_operators_cases_pass_as_binaries(cases, folder, target, monkeypatc
         results = run_graph(Graph(inputs, outputs), arrays, folder, target)
         for case in batch:
             wrong += disagreements(case, {n: results[f"{case.name}/{n}"] for n in case.expected})
-    assert len(chosen) > 300 and wrong == []
+    assert len(chosen) > 150 * most and wrong == []

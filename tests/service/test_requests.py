@@ -271,7 +271,7 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
         phases.coverage.enabled = false
         [[operations]]
         include-name = "POST /v1/jobs"
-        phases.coverage.enabled = {json.dumps(request.config.getoption("--every-field"))}
+        phases.coverage.enabled = {json.dumps(request.config.getoption("--thorough"))}
     """)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     checks += ",response_schema_conformance,unsupported_method"

@@ -1,5 +1,6 @@
 """Starts everything in order, and stops it again."""
 
+import gc
 import socket
 from contextlib import ExitStack
 
@@ -22,9 +23,12 @@ def serve(settings: Settings, model: str | None) -> None:
         stack.callback(local.stop)
 
         # These imports take seconds, in which the stage servers can start.
+        gc.disable()  # they make little garbage, and looking for it adds a quarter
         from tensormill_gateway.assembly import assemble
         from tensormill_gateway.listening import listen
 
+        gc.freeze()
+        gc.enable()
         listen(assemble(settings, local), settings, local, public, model)
 
 

@@ -27,7 +27,8 @@ _LOCK = threading.RLock()
 
 
 @cache
-def _open() -> tuple[Any, Any]:
+def _find() -> tuple[Any, Any]:
+    """wgpu, and the best adapter."""
     try:
         import wgpu
         from wgpu.backends.wgpu_native import extras
@@ -44,8 +45,12 @@ def _open() -> tuple[Any, Any]:
     ]
     if not adapters:
         raise Unavailable("there is no Vulkan device with 64-bit integers and 32 KiB for a block")
-    adapter = min(adapters, key=lambda each: _BEST_FIRST.index(each.info["adapter_type"]))
-    return wgpu, adapter.request_device_sync(
+    return wgpu, min(adapters, key=lambda each: _BEST_FIRST.index(each.info["adapter_type"]))
+
+
+@cache
+def _open(adapter: Any) -> Any:
+    return adapter.request_device_sync(
         required_features=["shader-int64"], required_limits=adapter.limits
     )
 
@@ -57,11 +62,16 @@ def _words(size: int) -> int:
 class Vulkan:
     def __init__(self, target: str) -> None:
         with _LOCK:
-            self._wgpu, self._device = _open()
-        info = self._device.adapter.info
+            self._wgpu, self._adapter = _find()
+        info = self._adapter.info
         ran_on = "emulator" if info["adapter_type"] == "CPU" else "hardware"
         self.device = Device(info["device"], [target], ran_on, info["description"])
         self._memories: set[Any] = set()
+
+    @property
+    def _device(self) -> Any:
+        """Opening it takes half a second, which a list of the devices need not wait for."""
+        return _open(self._adapter)
 
     @contextmanager
     def active(self) -> Iterator[None]:
