@@ -125,7 +125,8 @@ def _scalar(field: Any, value: Any, place: str) -> Any:
 
 def _typed(value: Any, types: tuple[type, ...], name: str, place: str) -> Any:
     if type(value) not in types:
-        raise InputError(f"{place} is {repr(value)[:80]}", f"give a JSON {name}")
+        article = "an" if name[0] in "aeiou" else "a"
+        raise InputError(f"{place} is {repr(value)[:80]}", f"give {article} {name}")
     return value
 
 

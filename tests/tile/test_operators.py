@@ -38,6 +38,13 @@ def test_a_file_of_kernels_by_the_command(tmp_path):
     assert_close(tensormill.load(tmp_path / "m.mill").run({"x": x})["c"], x[:, 4:6] * 3 / 10)
 
 
+def test_a_node_that_several_kernels_fit_is_refused():
+    halves = parsed("(float[1, 4] x) => (float[1, 2] y) {y, z = example.Halves(x)}", "example")
+    traced = [scaled_halves.trace(tile.Tensor((1, 4)), gain=gain) for gain in (1.0, 3.0)]
+    with pytest.raises(tensormill.UnsupportedError, match="several kernels fit it"):
+        tensormill.compile(halves, kernels={"example::Halves": traced})
+
+
 def test_a_kernel_for_a_standard_operator_is_held_to_onnx_runtime():
     @tile.kernel
     def wrong(x):

@@ -58,10 +58,11 @@ class Kernels:
                 f"its kernel was not traced for {', '.join(given)}. Trace it for those"
             )
         is_one = len({x.choice for x in fitting}) == len(fitting) <= MAX_CANDIDATES
-        unless(
-            is_one and len({(x.name, x.tuned) for x in fitting}) == 1,
-            "a choice of several kernels that fit it",
-        )
+        if not is_one or len({(x.name, x.tuned) for x in fitting}) > 1:
+            raise UnsupportedError(
+                "several kernels fit it. Give one, or give the node the attributes that they"
+                " differ in"
+            )
         unless(
             len(node.output) <= len(fitting[0].outputs), "a node with more outputs than its kernel"
         )

@@ -34,7 +34,7 @@ def read_chip(path: PathLike) -> Chip:
     try:
         return checked(from_dict(Chip, fields, "chip"))
     except InputError as error:
-        raise InputError(f"{label}: {error}".replace("give a JSON", "give a TOML")) from None
+        raise InputError(f"{label}: {error}") from None
 
 
 def checked(given: Chip) -> Chip:
