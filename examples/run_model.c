@@ -1,9 +1,6 @@
 /* Runs any CPU bundle from C, on raw files: one to read for each input, and then one to write
  * for each output. With no files, it prints the model's signature.
- *
- *   python3 -m zipfile -e digits.mill digits
- *   cc run_model.c -Idigits digits/model.so -Wl,-rpath,'$ORIGIN/digits' -o run_model
- *   ./run_model digits/weights.bin image.raw logits.raw
+ * docs/bundle.md shows how to build and run it.
  */
 #include <stdio.h>
 #include <stdlib.h>

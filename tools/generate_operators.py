@@ -34,7 +34,8 @@ made a constant. These counts are the evaluator's. The suite also compiles two t
 **Every test passes,** with their number:
 {whole}
 
-**Some or all tests are refused:**
+**Some or all tests are refused.** The operator may still work at another opset, or with other
+attributes.
 
 | Operator | Passed | Refused | Why |
 | --- | --- | --- | --- |

@@ -100,7 +100,8 @@ def timings(result: Data) -> None:
     rows = [(name, figures.duration(seconds)) for name, seconds in result["seconds"].items()]
     table(f"One run on {result['threads']} thread(s)", rows)
     if "speedup" in result:
-        say(f"tensormill is {result['speedup']:.2f} times as fast as ONNX Runtime")
+        times = f"{result['speedup']:.2f} times"
+        say(f"tensormill is {times} as fast as ONNX Runtime, by the median of the rounds' ratios")
 
 
 def findings(reply: Data) -> None:
