@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # As in a stage's process, since many tests compile in this one.
 gc.set_threshold(100_000)
+# For the processes that run the tests. BLAS's threads spin while they wait for a busy core.
+os.environ.update(dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,7 +45,14 @@ def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="a skipped test fails")
     parser.addoption("--record", action="store_true", help="rewrite the record of conformance")
     parser.addoption("--graphs", type=int, default=12, help="how many random graphs to compile")
-    parser.addoption("--thorough", action="store_true", help="take the slowest checks further")
+    parser.addoption("--thorough", action="store_true", help="also run the slowest cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thorough"):
+        slow = {item for item in items if item.get_closest_marker("thorough")}
+        items[:] = [item for item in items if item not in slow]
+        config.hook.pytest_deselected(items=list(slow))
 
 
 @pytest.hookimpl(wrapper=True)

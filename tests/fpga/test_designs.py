@@ -75,6 +75,7 @@ def test_the_projects_own_test_bench_passes_and_can_fail(example, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.thorough
 def test_resnet18_is_bit_exact_within_its_budget(tmp_path):
     module, x = architectures.seeded("resnet18")
     torch.onnx.export(module, (x,), tmp_path / "m.onnx", input_names=["x"], dynamo=False)

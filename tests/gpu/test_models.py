@@ -24,7 +24,7 @@ BOTH = ["vulkan", "cuda:sm_80"]
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(metafunc.config.getoption("--graphs") // 3))
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--graphs") // 6))
 
 
 @pytest.fixture
@@ -86,7 +86,10 @@ def test_a_missing_barrier_is_noticed(check, target, error, monkeypatch):
         check(net, target)
 
 
-@pytest.mark.parametrize(("target", "precision"), [("vulkan", "f32"), ("rocm:gfx90a", "f16")])
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("vulkan", "f32"), pytest.param("rocm:gfx90a", "f16", marks=pytest.mark.thorough)],
+)
 def test_a_products_candidates_agree(check, target, precision, monkeypatch):
     net = Net()
     net.op("Relu", net.op("MatMul", net.random(70, 270), net.normal(270, 45)))

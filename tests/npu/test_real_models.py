@@ -45,6 +45,7 @@ def test_an_image_network_is_bit_exact(network, target, tmp_path):
     assert min(arrays) > balance * max(arrays)
 
 
+@pytest.mark.thorough
 def test_vela_has_every_convolution_on_the_npu(network):
     npus.require("ethos-u")
     report = in_int8(network, "ethos-u").report

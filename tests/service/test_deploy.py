@@ -62,7 +62,9 @@ def from_kubernetes(secrets):
     return found
 
 
-@pytest.mark.parametrize("read", [from_compose, from_kubernetes])
+@pytest.mark.parametrize(
+    "read", [from_compose, pytest.param(from_kubernetes, marks=pytest.mark.thorough)]
+)
 def test_the_same_commands_as_plain_processes_compile_a_model(cluster, new_stores, read):
     stores = new_stores()
     user, worker = (

@@ -29,7 +29,7 @@ def delays(job):
     return [event["message"] for event in job.events() if event["delay"]]
 
 
-@pytest.mark.parametrize("stores", ["sqlite", "postgres"])
+@pytest.mark.parametrize("stores", ["sqlite", pytest.param("postgres", marks=pytest.mark.thorough)])
 def test_the_gateway_is_killed(cluster, stages, stores, request):
     environment = request.getfixturevalue("new_stores")() if stores == "postgres" else {}
     gateway = cluster.gateway(

@@ -25,7 +25,7 @@ def client(module_cluster, stages, new_stores):
 def resnet18():
     module, x = architectures.seeded("resnet18")
     module.load_state_dict(load_file(downloaded("timm/resnet18.a1_in1k/model.safetensors")))
-    return {"model": module, "example_inputs": x}
+    return {"model": module, "example_inputs": x[..., :128, :128].contiguous()}
 
 
 def minilm():

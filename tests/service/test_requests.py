@@ -255,6 +255,7 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
     """Half of its ids and digests are real ones, so that it gets past the look-ups."""
     job = service.client.job(digits["id"]).rerun()
     job.wait()
+    thorough = request.config.getoption("--thorough")
     (tmp_path / "schemathesis.toml").write_text(f"""
         [dictionaries]
         ids = {{ values = ["{job.id}"] }}
@@ -271,12 +272,17 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
         phases.coverage.enabled = false
         [[operations]]
         include-name = "POST /v1/jobs"
-        phases.coverage.enabled = {json.dumps(request.config.getoption("--thorough"))}
+        phases.coverage.enabled = {json.dumps(thorough)}
     """)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     checks += ",response_schema_conformance,unsupported_method"
     command = [program("schemathesis"), "run", f"{service.url}/openapi.json", "--checks", checks]
-    command += ["--seed=1", "--max-examples=25", "--generation-database=none", "--no-color"]
+    command += [
+        f"--max-examples={25 if thorough else 10}",
+        "--seed=1",
+        "--generation-database=none",
+        "--no-color",
+    ]
     command += ["--phases=coverage,fuzzing", "--suppress-health-check=all"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
