@@ -17,6 +17,8 @@ from tensormill.peer import import_onnxruntime
 from tensormill.sources import _from_hub
 
 ROOT = Path(__file__).parent.parent
+# What a release stored, in each format. These files are never made again.
+RELEASED = ROOT / "tests" / "data" / "released"
 DIGITS = ROOT / "examples" / "digits.onnx"
 
 

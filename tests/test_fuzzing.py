@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import tensormill
-from support import ROOT
+from support import RELEASED
 from tensormill.files import read_npz
 from tensormill.precision_table import read_table, table_of
 from tensormill.runtime.bundle import Bundle
@@ -22,7 +22,7 @@ from tensormill.tensors import F32, TensorInfo
 from tensormill.v1.stages_pb2 import Data
 from tensormill_quantizer.data.reading import read_samples
 
-BUNDLE = (ROOT / "tests" / "data" / "format-1.mill").read_bytes()
+BUNDLE = (RELEASED / "bundle-1.mill").read_bytes()
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
     lambda inner: (

@@ -1,14 +1,12 @@
 """The binary, and what the simulator catches in one that has been tampered with."""
 
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import npus
 import tensormill
-from support import assert_close, f32
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.runtime.tpu.isa import Fault
@@ -110,9 +108,3 @@ def test_a_cut_or_newer_binary_is_refused(bundle):
             Binary.decode(damaged)
     with pytest.raises(tensormill.InputError, match="format 2"):
         Binary.decode(data[:4] + struct.pack("<I", 2) + data[8:])
-
-
-def test_a_stored_binary_of_format_1_still_runs():
-    """It computes relu(x @ [[1, -2], [3, 4]] + [0.5, -9]) in int8. Never rebuild it."""
-    model = tensormill.load(Path(__file__).parent.parent / "data" / "tpu-format-1.mill")
-    assert_close(model.run({"x": f32([[1, 2]])})["y"], f32([[7.5, 0]]), 0.01)

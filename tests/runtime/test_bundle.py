@@ -2,13 +2,12 @@ import json
 import platform
 import random
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensormill
-from support import DIGITS, ROOT, assert_close, f32
+from support import DIGITS, ROOT
 from tensormill import InputError
 from tensormill.runtime import host
 
@@ -100,10 +99,3 @@ def test_a_bundle_for_another_processor_is_refused(bundle, monkeypatch):
     tensormill.compile(DIGITS, "cpu:riscv64").save(bundle)
     with pytest.raises(InputError, match="it is for riscv64"):
         tensormill.load(bundle)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored bundle is for x86-64")
-def test_a_stored_bundle_of_format_1_still_runs():
-    """It computes relu(x @ [[1, -2], [3, 4]] + [0.5, -9]). Never rebuild it."""
-    model = tensormill.load(Path(__file__).parent.parent / "data" / "format-1.mill")
-    assert_close(model.run({"x": f32([[1, 2]])})["y"], f32([[7.5, 0]]))

@@ -1,22 +1,23 @@
 """What one release stores or sends, in the hands of another."""
 
+import io
 import sqlite3
 import tarfile
 from contextlib import closing
 
 import numpy as np
-import sqlalchemy as sa
+import pytest
 
 import tensormill
 from cluster import new_net, wait_until_in
-from support import ROOT, cli, loaded, verdicts
+from support import RELEASED, cli, f32, loaded, verdicts
 from tensormill.messages import from_dict
 from tensormill.v1.jobs_pb2 import Job
-from tensormill_gateway.stores import tables
 from tensormill_gateway.stores.database import Database
+from tensormill_gateway.stores.tables import records
 
-# The data folder of format 1, as a SIGKILL left it. Never make it again.
-STORED = ROOT / "tests" / "data" / "service-format-1.tar.gz"
+# A data folder with database 3 and blobs v1, as a SIGKILL left it.
+STORED = RELEASED / "service-3.tar.xz"
 STORED_TOKEN = "tm_the-token-of-the-stored-service"
 
 
@@ -32,64 +33,48 @@ def unpack(folder):
             path.write_bytes(archive.extractfile(member).read())
 
 
-def test_a_data_folder_of_format_1_opens_whole(cluster, stages):
-    unpack(cluster.folder)
-    gateway = cluster.gateway("--retention-days", 100_000, stages=stages).ready()
-    assert gateway.http.get("/v1/jobs").status_code == 401
+def assert_whole(gateway):
+    """Each stored job computes relu(x @ [[1, -2], [3, 4]] + [0.5, -9])."""
+    for token in "", "tm_a-revoked-token":
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        assert gateway.http.post("/v1/jobs", json={}, headers=headers).status_code == 401
     client = tensormill.Client(gateway.url, STORED_TOKEN)
-    jobs = {job["spec"]["name"]: client.job(job["id"]) for job in client.jobs()}
+    listed = list(client.jobs())
+    jobs = {x["spec"]["name"]: client.job(x["id"]) for x in listed if x["kind"] == "COMPILE"}
+    assert (len(listed), len(jobs)) == (7, 6)
 
-    assert [job["ran_on"] for job in client.jobs(name="succeeded", precision="f32")] == ["hardware"]
+    assert [job["ran_on"] for job in client.jobs(precision="int8")] == ["hardware"]
+    headers = {"Authorization": f"Bearer {STORED_TOKEN}"}
     for page in "", "/accuracy", "/speed", "/ir", "/report.html":
-        headers = {"Authorization": f"Bearer {STORED_TOKEN}"}
-        assert gateway.http.get(f"/jobs/{jobs['succeeded'].id}{page}", headers=headers).is_success
-    assert "is empty" in jobs["failed"].status()["error"]
+        assert gateway.http.get(f"/jobs/{jobs['int8'].id}{page}", headers=headers).is_success
+    (run,) = (job["id"] for job in listed if job["kind"] == "RUN")
+    outputs = gateway.http.get(f"/v1/jobs/{run}/outputs", headers=headers).content
+    assert np.load(io.BytesIO(outputs))["y"].tolist() == [[7.5, 0]]
+    assert "Bernoulli" in jobs["failed"].status()["error"]
     assert len(list(jobs["succeeded"].events())) == 11
-    x = np.array([-1, 2], np.float32)
-    for name in "succeeded", "running", "queued":
+    for rows, name in enumerate(["succeeded", "running", "queued"], 1):
         build = jobs[name].wait(120)
         assert verdicts(build) == ["passed"] * 3
-        assert loaded(build).run({"x": x})["y"].tolist() == [0, 2]
-    assert jobs["succeeded"].rerun(target="cpu:aarch64").wait()
+        assert loaded(build).run({"x": f32([[1, 2]] * rows)})["y"].tolist() == [[7.5, 0]] * rows
+    assert jobs["int8"].rerun(target="cpu:aarch64").wait().report["accuracy"]["samples"] == 32
 
 
-def test_format_1_in_postgres_is_migrated_to_the_tables_of_a_new_database(postgres, tmp_path):
-    unpack(tmp_path)
-    stored, url = sa.MetaData(), postgres.new_database()
-    source = sa.create_engine(f"sqlite:///{tmp_path}/data/tensormill.sqlite")
-    stored.reflect(source, only=lambda name, _: name.startswith("tensormill_"))
-    with source.connect() as old, sa.create_engine(url.replace(":", "+psycopg:", 1)).begin() as new:
-        for table in stored.tables.values():
-            for column in table.columns:
-                column.type = column.type.as_generic()
-            table.create(new)
-            for row in old.execute(table.select()):
-                new.execute(table.insert(), dict(row._mapping))
-
-    def layout(database):
-        found = sa.inspect(database.engine)
-        return {
-            name: (
-                {(c["name"], str(c["type"]), c["nullable"]) for c in found.get_columns(name)},
-                sorted(index["column_names"] for index in found.get_indexes(name)),
-            )
-            for name in found.get_table_names()
-        }
-
-    migrated = Database(url, tmp_path)
-    assert layout(migrated) == layout(Database(postgres.new_database(), tmp_path))
-    rows = migrated.rows(tables.jobs.select())
-    assert sorted((row.precision, Job.FromString(row.job).ran_on) for row in rows) == [
-        *[("f32", "")] * 3,
-        ("f32", "hardware"),
-    ]
+def stored_choices(url, cluster):
+    return [row.choice for row in Database(url, cluster.folder / "data").rows(records.select())]
 
 
-def test_a_database_from_a_later_release_is_refused(cluster):
+def test_a_released_data_folder_opens_whole(cluster, stages):
+    unpack(cluster.folder)
+    assert_whole(cluster.gateway("--retention-days", 100_000, stages=stages).ready())
+    assert stored_choices(None, cluster) == ["rows=2 vectors=1"]
+
+
+@pytest.mark.parametrize(("version", "advice"), [(99, "upgrade tensormill"), (2, "no release")])
+def test_a_database_of_another_format_is_refused(cluster, version, advice):
     cluster.token()
-    change(cluster, "UPDATE tensormill_settings SET value = 99 WHERE name = 'format_version'")
+    change(cluster, "UPDATE tensormill_settings SET value=? WHERE name='format_version'", version)
     done = cli("tokens", "list", "--data-dir", cluster.folder / "data")
-    assert (done.returncode, "upgrade tensormill" in done.stderr) == (2, True)
+    assert (done.returncode, advice in done.stderr) == (2, True)
 
 
 def test_a_job_with_an_option_from_a_later_release_is_left_for_that(cluster, stages):

@@ -4,10 +4,11 @@ import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
-from tensormill.errors import Error
+from tensormill.errors import Error, InputError
 from tensormill.tensors import Signature, TensorInfo, dtype_named
 
 OK, BAD_ARGUMENT, OUT_OF_MEMORY, BAD_WEIGHTS, WRONG_PROCESSOR, BAD_INDEX, ZERO_DIVISOR = range(7)
+_OLDEST_API = 2
 OBSERVER = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
 
 
@@ -21,9 +22,8 @@ class _Tensor(ctypes.Structure):
         ("bounded_axis", c_int32),
     )
 
-    def info(self, version: int) -> TensorInfo:
-        """A binary of version 1 has no last field."""
-        axis = self.bounded_axis if version > 1 and self.bounded_axis >= 0 else None
+    def info(self) -> TensorInfo:
+        axis = self.bounded_axis if self.bounded_axis >= 0 else None
         shape = tuple(self.shape[: self.rank]) if self.rank else ()
         return TensorInfo(self.name.decode(), dtype_named(self.dtype.decode()), shape, axis)
 
@@ -75,13 +75,16 @@ class Library(SharedObject):
         for name, (result, arguments) in _FUNCTIONS.items():
             function = getattr(self.c, f"tensormill_{name}")
             function.restype, function.argtypes = result, arguments
-        c, version = self.c, self.c.tensormill_api_version()
+        c = self.c
+        if (version := c.tensormill_api_version()) < _OLDEST_API:
+            self.close()
+            raise InputError(f"no release has version {version} of the C API", "compile it again")
         self.signatures: list[Signature] = []
         self.layer_counts: list[int] = []
         for number in range(c.tensormill_signature_count()):
             counts = c.tensormill_get_signature(number).contents
             sides = (
-                [get(number, index).contents.info(version) for index in range(count)]
+                [get(number, index).contents.info() for index in range(count)]
                 for get, count in (
                     (c.tensormill_get_input, counts.input_count),
                     (c.tensormill_get_output, counts.output_count),

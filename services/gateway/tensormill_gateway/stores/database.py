@@ -17,7 +17,6 @@ from tensormill.errors import Error, InputError
 from tensormill.serving.logs import log
 from tensormill_gateway.refusals import DatabaseDown, DiskFull
 from tensormill_gateway.stores import tables
-from tensormill_gateway.stores.migrations import MIGRATIONS
 
 SQLITE_FILE = "tensormill.sqlite"
 # A database that has gone without a word must not hold a thread for long.
@@ -141,17 +140,13 @@ class Database:
                     table.insert(), [{"name": n, "value": v} for n, v in fresh.items()]
                 )
             settings = {row.name: row.value for row in connection.execute(table.select())}
-            found = int(settings["format_version"])
-            if found > tables.FORMAT_VERSION:
-                raise InputError(
-                    f"the database has format {found},"
-                    f" and this tensormill reads up to {tables.FORMAT_VERSION}",
-                    "upgrade tensormill",
-                )
-            for version in range(found, tables.FORMAT_VERSION):
-                MIGRATIONS[version](connection)
-                newer = table.update().where(table.c.name == "format_version")
-                connection.execute(newer.values(value=str(version + 1)))
+        if (found := int(settings["format_version"])) != tables.FORMAT_VERSION:
+            is_later = found > tables.FORMAT_VERSION
+            raise InputError(
+                f"the database has format {found}, and this tensormill reads"
+                f" {tables.FORMAT_VERSION}",
+                "upgrade tensormill" if is_later else "no release wrote it: start a new database",
+            )
         return settings
 
 

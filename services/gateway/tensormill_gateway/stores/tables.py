@@ -10,7 +10,7 @@ from sqlalchemy import Column
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-# Raise it with any change to the tables, and add the step to `migrations.MIGRATIONS`.
+# Raise it with any change to the tables, and migrate the released formats in `Database._prepare`.
 FORMAT_VERSION = 3
 metadata = sa.MetaData()
 # What a job that is set aside can await, besides a stage server.

@@ -37,7 +37,7 @@ typedef struct {
   const int64_t *shape;
   size_t bytes;
   /* -1, or an output's axis whose length depends on the data. `shape` and `bytes` are then the most
-   * that it can take, and a run fills the start of its buffer. From version 2.
+   * that it can take, and a run fills the start of its buffer.
    */
   int32_t bounded_axis;
 } tensormill_tensor;
