@@ -13,8 +13,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensormill
+from tensormill import hub
 from tensormill.peer import import_onnxruntime
-from tensormill.sources import _from_hub
 
 ROOT = Path(__file__).parent.parent
 # What a release stored, in each format. These files are never made again.
@@ -159,7 +159,7 @@ def loaded(build, threads=1):
 
 def downloaded(name):
     try:
-        return _from_hub(f"hf://{name}")[0]
+        return hub.download(f"hf://{name}")[0]
     except tensormill.Error as error:
         pytest.skip(f"the test needs a model from Hugging Face: {error}")
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,6 @@ from onnx.helper import make_node
 from support import (
     DIGITS,
     ROOT,
-    Net,
     assert_close,
     cli,
     describe,
@@ -109,25 +109,13 @@ def test_check_lists_the_nodes_and_keeps_their_names_harmless(tmp_path):
     ]
 
 
-def test_a_hub_model_with_external_data_comes_through_the_hubs_cache(tmp_path):
-    repo, commit = tmp_path / "hub" / "models--owner--repo", "0" * 40
-    files = repo / "snapshots" / commit / "onnx"
-    for folder in files, repo / "refs", repo / "blobs":
-        folder.mkdir(parents=True)
-    (repo / "refs" / "main").write_text(commit)
-    net = Net()
-    net.op("MatMul", net.random(2, 30), net.normal(30, 20))
-    saved(net.model(), files / "model.onnx", save_as_external_data=True, location="weights")
-    for index, file in enumerate(sorted(files.iterdir())):
-        file.symlink_to(file.rename(repo / "blobs" / str(index)))
-    offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
-    for model in "hf://owner/repo/onnx/model.onnx", files / "model.onnx":
-        assert (
-            cli("compile", model, "-o", tmp_path / "out.mill", env=offline).stdout.count("passed")
-            == 3
-        )
-    done = cli("compile", "hf://owner/other/model.onnx", "-o", tmp_path / "out.mill", env=offline)
-    assert (done.returncode, "cannot download" in done.stderr) == (2, True)
+def test_ctrl_c_while_the_command_starts_prints_nothing():
+    command = [sys.executable, "-X", "importtime", "-m", "tensormill", "targets"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "numpy" in line)
+        process.send_signal(signal.SIGINT)
+        assert all(line.startswith("import time") for line in process.stderr)
+    assert process.returncode == 130
 
 
 @pytest.mark.parametrize(
@@ -139,6 +127,10 @@ def test_a_hub_model_with_external_data_comes_through_the_hubs_cache(tmp_path):
         ("compile model.onnx -o out --target gpu", "no target 'gpu'"),
         ("compile model.onnx -o out --precision f8", "no precision 'f8'"),
         ("compile model.onnx -o out --inputs wrong.npz", "no input 'arr_0'"),
+        ("compile model.onnx -o out --precision f16 --precision=f32", "--precision is given twice"),
+        ("compile model.onnx -o out --verify --no-verify", "--verify and --no-verify are both"),
+        ("compile model.onnx -o out --pin a=dram --pin a=sram", "gives 'a' twice"),
+        ("jobs list --limit 1 --limit 2", "--limit is given twice"),
         ("compile model.onnx -o absent/out", "no folder 'absent'"),
         ("compile model.onnx -o .", "is a folder"),
         ("compile model.onnx -o model.onnx", "would overwrite"),

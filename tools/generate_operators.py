@@ -58,6 +58,10 @@ These [honour that length](models.md#lengths-that-depend-on-the-data). So do the
 defines by them.
 {honouring}
 
+Some take it only on certain axes or inputs, and `tensormill check` names any other use.
+`MatMul` and `Gemm` take it only in the first factor, on an axis that is not summed over, and the
+second factor must have at most two axes.
+
 ## The `top` dialect
 
 Every op has one result, with a static shape. Elementwise ops broadcast as in NumPy.

@@ -111,7 +111,7 @@ def compile(
         output_names: Tensors to give as outputs, in place of the model's own.
         verify: False skips the comparisons and the timing.
         winograd: False computes every convolution and matrix product directly. That is slower,
-            but an infinity or an extreme outlier then affects only the sums that contain it.
+            and the loaded model takes less memory.
         race: True also times ONNX Runtime on the source model, for the report.
         tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
         choices: A report's `choices`, or a JSON file of the report, to build the same kernels.

@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from operator import length_hint
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
@@ -62,16 +63,16 @@ def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not is_stray(PurePosixPath(name)))
         for name in sorted(name for name in files if not is_stray(PurePosixPath(name))):
-            if (count := count + 1) > limits.MAX_SAMPLES:
-                raise too_many(repr(str(folder)))
+            require_few(repr(str(folder)), count := count + 1)
             yield Path(parent, name).relative_to(folder).as_posix(), Path(parent, name)
 
 
-def too_many(label: str) -> InputError:
-    return InputError(
-        f"{label} has over {limits.MAX_SAMPLES} files or samples",
-        "give a part of it: a few hundred samples calibrate a model",
-    )
+def require_few(label: str, samples: int) -> None:
+    if samples > limits.MAX_SAMPLES:
+        raise InputError(
+            f"{label} has over {limits.MAX_SAMPLES} files or samples",
+            "give a part of it: a few hundred samples calibrate a model",
+        )
 
 
 def _pack_files(role: str, files: list[tuple[str, Path]], out: BinaryIO) -> None:
@@ -90,10 +91,10 @@ def _pack_samples(role: str, samples: Iterable[Mapping[str, Any]], out: BinaryIO
         raise InputError(
             f"{role} is a {type(samples).__name__}", "give a path, or a list of {input name: array}"
         )
+    require_few(f"the {role} data", length_hint(samples))
     with zipfile.ZipFile(out, "w") as archive:
         for index, sample in enumerate(samples):
-            if index >= limits.MAX_SAMPLES:
-                raise too_many(f"the {role} data")
+            require_few(f"the {role} data", index + 1)
             if not isinstance(sample, Mapping):
                 raise InputError(
                     f"{role} sample {index} is a {type(sample).__name__}",

@@ -1,5 +1,6 @@
 """The errors that tensormill raises. Each gives a cause, then a next step on its own line."""
 
+from collections.abc import Iterable
 from typing import Any
 
 AVOID_NODES = "export the model without them, or cut them off with --input-name and --output-name"
@@ -66,3 +67,16 @@ def of_kind(kind: str, message: str, otherwise: type[Error] = Error) -> Error:
     error = known.get(kind, otherwise)(message)
     error._kind = kind
     return error
+
+
+def one_value_each(where: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the pairs as a dict, or raise `InputError` if a name has two values."""
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in found and found[name] != value:
+            raise InputError(
+                f"{where} gives {name[:80]!r} twice, as {found[name]!r:.80} and {value!r:.80}",
+                "leave one of them out",
+            )
+        found[name] = value
+    return found

@@ -12,6 +12,8 @@ MAX_SIGNATURES = 32
 MAX_TENSOR_BYTES = 4 << 30
 # Protobuf's own limit. Larger models keep their weights as external data.
 MAX_ONNX_BYTES = (2 << 30) - 1
+# The layers' results that are kept, to settle a comparison's mismatch.
+MAX_OBSERVED_BYTES = 1 << 30
 MAX_THREADS = 256
 MAX_TUNING_SECONDS = 86_400
 # Of a job, a worker, a team or an idempotency key.

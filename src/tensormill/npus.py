@@ -116,6 +116,8 @@ _ASCEND = Npu(
     chip=chips.read_chip(chips.SHIPPED / "ascend-910b.toml"),
     caveat="the kernels run on tensormill's own model of this chip, which is not the vendor's and"
     " gives no timings. A device binary needs Huawei's CANN, and has not been made",
+    unchecked="the results are right on tensormill's model of the chip, but the AscendNPU IR that"
+    " is exported for the chip is another lowering, whose values have not been computed",
 )
 ASCEND_MODEL = Device(
     "tensormill's model of an Ascend 910B", [_ASCEND.name], "simulator", "", False

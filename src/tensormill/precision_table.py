@@ -58,7 +58,7 @@ def _unguarded(cell: str) -> str:
 def read_table(path: PathLike) -> dict[str, str]:
     """Precisions by layer. A row with none is left to the search."""
     label = f"the table {str(path)!r}"
-    rows = rows_of(read_text(path, "table"), label, "layer")
+    rows = rows_of(read_text(path, "table"), label, ["layer"])
     for _, cells in rows:
         found = re.match(r"# tensormill precision table\W+format (\d{1,9})", cells[0])
         if found and int(found[1]) > FORMAT_VERSION:

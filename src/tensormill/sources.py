@@ -4,7 +4,7 @@ import io
 import mmap
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -13,14 +13,13 @@ from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
-from tensormill import external_data, limits
-from tensormill.errors import Error, InputError, UnsupportedError
+from tensormill import external_data, hub, limits
+from tensormill.errors import InputError, UnsupportedError
 from tensormill.files import PathLike, open_file, refuse_lfs_pointer
 from tensormill.specs import shape_lists
 from tensormill.store.blobs import Sink
 from tensormill.v1.stages_pb2 import SourceModel
 
-_HUB = "hf://"
 _EXPORT = (
     "export the model with torch.onnx.export. The command and the Python client also take a"
     " .pt2 file from torch.export.save"
@@ -70,7 +69,7 @@ def _exported(model: object, example: object, options: dict[str, Any]) -> Iterat
 
     if is_file:
         assert isinstance(model, str | os.PathLike)
-        model = _from_hub(str(model))[0] if str(model).startswith(_HUB) else Path(model)
+        model = hub.download(str(model))[0] if str(model).startswith(hub.SCHEME) else Path(model)
         with open_file(model, "model") as file:
             refuse_lfs_pointer(file.read(64), repr(str(model)))
     with tempfile.TemporaryDirectory() as folder:
@@ -106,17 +105,17 @@ def model_name(model: object) -> str:
     """For people."""
     if not isinstance(model, str | os.PathLike):
         return "" if isinstance(model, Message) else type(model).__name__
-    return limits.fitted_name(str(model) if str(model).startswith(_HUB) else Path(model).name)
+    return limits.fitted_name(str(model) if str(model).startswith(hub.SCHEME) else Path(model).name)
 
 
 def model_files(model: PathLike) -> tuple[Path, dict[str, Path]]:
     """The model's file on this machine, and its external data by location."""
     if str(model).startswith(("http://", "https://")):
         raise InputError(
-            f"{model!r} is a web address", f"download it, or write {_HUB}owner/repo/file"
+            f"{model!r} is a web address", f"download it, or write {hub.SCHEME}owner/repo/file"
         )
-    if isinstance(model, str) and model.startswith(_HUB):
-        path, neighbour = _from_hub(model)
+    if isinstance(model, str) and model.startswith(hub.SCHEME):
+        path, neighbour = hub.download(model)
     else:
         path, neighbour = Path(model), partial(_beside, Path(model))
     with open_file(path, "model") as file:
@@ -178,38 +177,6 @@ def _beside(model: Path, relative: PurePosixPath) -> Path:
             f"external data {str(relative)!r} is missing from {str(homes[0])!r}",
             "copy it there: the model's weights are in that file",
         )
-    if not any(path.resolve().is_relative_to(home) for home in homes):
+    if not any(map(path.resolve().is_relative_to, homes)) and not hub.is_cached_blob(path):
         raise external_data.escaping(str(relative))
     return path
-
-
-def _from_hub(address: str) -> tuple[Path, Callable[[PurePosixPath], Path]]:
-    parts = address.removeprefix(_HUB).split("/")
-    if len(parts) < 3 or not all(parts) or ".." in parts:
-        raise InputError(
-            f"{address!r} does not name a file",
-            "write hf://owner/repo/path/model.onnx, or hf://owner/repo@revision/path/model.onnx",
-        )
-    repo, _, revision = "/".join(parts[:2]).partition("@")
-    name = PurePosixPath(*parts[2:])
-
-    def download(file: PurePosixPath) -> Path:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import errors, hf_hub_download
-
-        try:
-            return Path(hf_hub_download(repo, str(file), revision=revision or None))
-        except (
-            errors.HfHubHTTPError,
-            errors.HFValidationError,
-            errors.EntryNotFoundError,
-        ) as error:
-            kind, cause = InputError, str(error).strip().splitlines()[0]
-        except Exception as error:  # the client's transport has errors of its own
-            kind, cause = Error, str(error)  # type: ignore[assignment]
-        raise kind(
-            f"cannot download {str(file)!r} from {repo!r}: {cause}",
-            "check the address and the network, and set HF_TOKEN for a private repository",
-        )
-
-    return download(name), lambda relative: download(name.parent / relative)

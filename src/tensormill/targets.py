@@ -51,6 +51,8 @@ class Target:
     vendor_quantizes: bool = False
     # What every report for it must say.
     caveat: str = ""
+    # Why a run that agrees with the IR does not vouch for what the chip would be given, if so.
+    unchecked: str = ""
     # Whether all that runs its binaries is a simulator, whose time is no peer's to compare with.
     is_simulated: bool = False
     # The fields of `JobSpec` that it has a use for, and most targets do not.

@@ -23,7 +23,8 @@ def test_ops(name, tmp_path):
     x, y, divisor = (graph_input(*item) for item in inputs.items())
     outputs = {}
     for op in OPS.values():
-        if issubclass(op, top.Unary | top.Binary) and not op.attribute_fields:
+        is_plain = not op.attribute_fields and not issubclass(op, top.Guard)
+        if issubclass(op, top.Unary | top.Binary) and is_plain:
             second = divisor if op in (top.Div, top.Rem) and not is_float(a.dtype) else y
             with suppress(InvalidOp):
                 outputs[op.op] = op(*[x, second][: len(op.operand_fields)])
@@ -60,7 +61,9 @@ def test_every_half_converts_exactly_and_ties_round_to_even(half, tmp_path):
         assert_same(actual["down"], near.astype(half), "down")
 
 
-@pytest.mark.parametrize("op", [top.Exp, top.Erf, top.Tanh, top.Log, top.Log1p, top.Sigmoid])
+@pytest.mark.parametrize(
+    "op", [top.Exp, top.Expm1, top.Erf, top.Tanh, top.Log, top.Log1p, top.Sigmoid]
+)
 def test_vector_functions_are_within_a_millionth_everywhere(op, tmp_path):
     every = np.arange(0, 1 << 32, 4099, dtype=np.uint32).view(np.float32)
     x = graph_input("x", every)

@@ -51,16 +51,6 @@ def test_winograd_is_used_where_it_wins(shape, outputs, pads, method):
     assert kernels(net.check(tolerance=1e-4))[0] == method
 
 
-def test_without_winograd_an_infinity_stays_in_its_windows():
-    net = Net()
-    x = net.normal(1, 32, 24, 24)
-    x[0, 0, 9, 9] = np.inf
-    net.op("Conv", net.input(x), net.normal(32, 32, 3, 3))
-    with pytest.raises(tensormill.MismatchError, match="--no-winograd"):
-        net.check()
-    assert kernels(net.check(winograd=False))[0] == "gemm"
-
-
 @pytest.mark.parametrize(
     ("window", "stride", "dilation"), [(3, 1, 1), (3, 2, 1), (5, 1, 2), (13, 1, 1)]
 )

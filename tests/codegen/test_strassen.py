@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensormill
-from support import Net, loaded
+from support import Net, assert_close, loaded, run_onnxruntime
 
 DEPTH, COLUMNS = 514, 774  # neither half is a whole number of vectors
 HALF_LARGE = np.where(np.arange(DEPTH) < DEPTH // 2, 200, 1)
@@ -45,6 +45,16 @@ def test_a_nan_stays_in_its_row(rows, spoilt):
     net.inputs["input0"][*spoilt, 0] = expected[spoilt] = np.nan
     (got,) = loaded(build).run(net.inputs).values()
     np.testing.assert_allclose(got, expected, atol=1e-4, equal_nan=True)
+
+
+def test_a_tiny_row_is_not_drowned_by_its_neighbour():
+    net = layer(200)
+    net.inputs["input0"][::2] *= 1e-9  # which is far below the norm's epsilon
+    product = net.tensors[2]
+    build = tensormill.compile(net.model(product), target=NARROW, verify=False)
+    assert "strassen" in kernels(build.report)
+    expected = run_onnxruntime(net.model(product), net.inputs)[product.name]
+    assert_close(loaded(build).run(net.inputs)[product.name][::2], expected[::2])
 
 
 def mixing_tokens():

@@ -11,8 +11,10 @@ from onnx import helper
 from onnx.helper import make_node
 
 import tensormill
+from compiling import build_here, optimized
 from support import DIGITS, Net, describe, f32, i64, loaded, make_model, saved, verdicts
 from tensormill import InputError, UnsupportedError, api, limits
+from tensormill_frontend.operators.arithmetic import DIRECT
 
 X = np.ones((2, 3), np.float32)
 
@@ -69,10 +71,36 @@ def test_a_path_that_is_no_file(tmp_path):
         ([make_node("Softmax", ["x"], ["y"], axis=1.0)], "'axis' has the wrong type"),
         ([make_node("Concat", ["x"], ["y"])], "'axis' is missing"),
         ([make_node("MatMul", ["x", "x"], ["y"])], "cannot multiply 2x3 by 2x3"),
+        ([make_node("SequenceLength", ["x"], ["y"])], "cannot be a tensor"),
+        ([make_node("Sum", ["x", ""], ["y"])], "is missing"),
+        (
+            [make_node("SequenceConstruct", ["x"], ["s"]), make_node("Relu", ["s"], ["y"])],
+            "cannot be a sequence",
+        ),
     ],
 )
 def test_a_malformed_graph(nodes, words):
     assert words in refusal(model_of(*nodes))
+
+
+@pytest.mark.parametrize("fault", [lambda x: x.absent, lambda x: len(x)])
+def test_a_fault_in_a_converter_is_not_blamed_on_the_model(fault, tmp_path, monkeypatch):
+    monkeypatch.setitem(DIRECT, "Tanh", fault)
+    with pytest.raises((AttributeError, TypeError)):
+        optimized(model_of(make_node("Tanh", ["x"], ["y"])), tmp_path)
+
+
+def test_a_model_over_the_node_limit_compiles_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 10)
+    net = Net()
+    x = net.random(3)
+    for number in range(25):
+        x = net.op("Sin", x, name=f"t{number}")
+    with pytest.raises(UnsupportedError, match="--output-name"):
+        build_here(net, tmp_path)
+    assert build_here(net, tmp_path, output_names=["t9"])[1].exists()
+    options = {"inputs": {"t20": f32([1, 2, 3])}, "input_names": ["t20"]}
+    assert build_here(net, tmp_path, **options)[1].exists()
 
 
 def test_a_constant_index_out_of_range():

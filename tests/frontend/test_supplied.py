@@ -43,10 +43,20 @@ def test_each_form_gives_the_same_model(form, tmp_path):
     (tmp_path / "file").write_bytes(contents.get(form, b""))
     given = {"proto": function, "list": [function]}.get(form, tmp_path / "file")
     build = tensormill.compile(MODEL, functions=given)
-    assert verdicts(build) == ["passed"] * 3
+    assert verdicts(build) == ["not-made", "passed", "passed"]
     np.testing.assert_allclose(
         loaded(build).run({"x": X})["y"], ONCE + np.sin(ONCE) ** 2, rtol=1e-5
     )
+
+
+def test_a_function_passes_only_against_something_other_than_itself():
+    options = {"functions": onnx.parser.parse_function(TEXT), "inputs": {"x": X}}
+    alone = tensormill.compile(MODEL, **options).report["comparisons"][0]
+    assert (alone["verdict"], "only with itself" in alone["detail"]) == ("not-made", True)
+    right = {"y": ONCE + np.sin(ONCE) ** 2}
+    assert verdicts(tensormill.compile(MODEL, **options, expected=right)) == ["passed"] * 4
+    with pytest.raises(tensormill.MismatchError):
+        tensormill.compile(MODEL, **options, expected={"y": ONCE})
 
 
 def test_a_wrong_stand_in_for_an_operator_that_onnxruntime_knows_is_caught():

@@ -33,7 +33,8 @@ def test_ops(name, target, tmp_path, monkeypatch):
     x, y, divisor = (graph_input(*item) for item in inputs.items())
     outputs = {}
     for op in OPS.values():
-        if issubclass(op, top.Unary | top.Binary) and not op.attribute_fields:
+        is_plain = not op.attribute_fields and not issubclass(op, top.Guard)
+        if issubclass(op, top.Unary | top.Binary) and is_plain:
             second = divisor if op in (top.Div, top.Rem) and not is_float(a.dtype) else y
             with suppress(InvalidOp):
                 outputs[op.op] = op(*[x, second][: len(op.operand_fields)])

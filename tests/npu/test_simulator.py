@@ -106,5 +106,5 @@ def test_a_cut_or_newer_binary_is_refused(bundle):
     for damaged in data[:-5], data[:7], b"\0" + data[1:]:
         with pytest.raises(ValueError, match="tpu binary"):
             Binary.decode(damaged)
-    with pytest.raises(tensormill.InputError, match="format 2"):
-        Binary.decode(data[:4] + struct.pack("<I", 2) + data[8:])
+    with pytest.raises(tensormill.InputError, match="format 3"):
+        Binary.decode(data[:4] + struct.pack("<I", 3) + data[8:])

@@ -80,13 +80,6 @@ def test_a_mask_leaves_the_rest_of_a_sum_its_digits(tmp_path):
     assert npus.built(net, tmp_path, "tpu")[0].outputs[0].sqnr_db > 35
 
 
-def test_halves_that_overflow_are_no_perfect_match(tmp_path):
-    net = Net()
-    net.op("MatMul", net.input(f32([[1e5, 1], [2, 1]])), f32([[1, 2], [3, 4]]))
-    report, _ = build_here(net, tmp_path, "tpu:quad", precision="f16")
-    assert report.outputs[0].cosine == 0 and "NaN or infinity" in report.warnings[0]
-
-
 def test_a_simulator_is_not_timed_as_the_chip(tmp_path):
     done = cli("bench", npus.built(npus.two_convolutions(), tmp_path, "tpu")[1])
     assert done.returncode == 2 and "only a simulator" in done.stderr

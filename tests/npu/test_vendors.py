@@ -59,6 +59,16 @@ def test_random_layers_agree_on_sophgos_simulator(tmp_path, seed):
     npus.built(npus.random_cnn(seed), tmp_path, "sophgo", "f32")
 
 
+@pytest.mark.parametrize("chip", ["u55-128", "u65-256", "u85-256"])
+def test_ethos_u_counts_weights_as_constants_and_feature_maps_as_arena(tmp_path, chip):
+    npus.require("ethos-u")
+    net = Net()
+    net.op("Conv", net.random(1, 8, 96, 96), net.normal(8, 8, 1, 1))
+    options = {"precision": "int8", "calibration": [net.inputs], "verify": False}
+    report, _ = build_here(net, tmp_path, f"ethos-u:{chip}", **options)
+    assert report.constants_bytes < 4096 and report.arena_bytes >= 8 * 96 * 96
+
+
 def test_ethos_u_is_not_given_a_scale_that_broadcasts(tmp_path):
     npus.require("ethos-u")
     net = Net()

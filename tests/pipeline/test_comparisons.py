@@ -37,7 +37,7 @@ def test_a_fault_in_a_pass_names_the_pass_and_the_layer(net, tmp_path, monkeypat
     faulty = rules(lambda value, uses: top.Erf(value.x) if isinstance(value, top.Tanh) else None)
     monkeypatch.setitem(passes.PASSES, "fold-pads", faulty)
     with pytest.raises(
-        MismatchError, match="pass is 'fold-pads', and the first bad layer is 'second'"
+        MismatchError, match=r"first bad layer is 'second'.*first bad pass is 'fold-pads'"
     ):
         build_here(net, tmp_path)
 

@@ -5,15 +5,17 @@ import shutil
 import tarfile
 import zipfile
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tensormill import InputError, TensorInfo, specs
 from tensormill.pipeline.plan import Plan
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import F32, I64
+from tensormill.tensors import F32, I64, U8
 from tensormill_quantizer.data.reading import read_samples
 
 IMAGE = [TensorInfo("x", F32, (1, 3, 8, 8))]
@@ -143,10 +145,53 @@ def test_every_kind_of_image_comes_out_upright_and_rgb(read, tmp_path):
     upright.convert("RGBA").save(tmp_path / "odd/1.png")
     upright.convert("CMYK").save(tmp_path / "odd/2.tif")
     grey.save(tmp_path / "odd/3.bmp")
-    Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "odd/4.png")
+    grey.save(tmp_path / "odd/4.pgm")
     found = read(tmp_path / "odd", preprocess={"scale": 1})["x"][:, 0].transpose(0, 2, 3, 1)
     expected = [upright] * 3 + [grey.convert("RGB")] * 2
     np.testing.assert_array_equal(found, np.stack(expected)[:, 2:10])
+
+
+def netpbm(path, x, peak, is_plain=False):
+    body = " ".join(map(str, x.flat)).encode() if is_plain else x.astype(">u2").tobytes()
+    path.write_bytes(f"P{3 if is_plain else 6} 8 8 {peak}\n".encode() + body)
+
+
+def turned_tiff(path, x):
+    tifffile.imwrite(path, np.rot90(x), photometric="rgb", extratags=[(274, "H", 1, 6, True)])
+
+
+def planar_tiff(path, x):
+    planes = x.transpose(2, 0, 1)
+    tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate", compression="lzw")
+
+
+def with_pillow(path, x):
+    Image.fromarray(x).save(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "channels", "peak", "save"),
+    [
+        ("grey.png", "u2", 1, 65535, with_pillow),
+        ("grey.pgm", "u2", 1, 65535, with_pillow),
+        ("rgb.png", "u2", 3, 65535, lambda path, x: path.write_bytes(imagecodecs.png_encode(x))),
+        ("float.tif", "f4", 1, 1, with_pillow),
+        ("int.tif", "i4", 1, 2**31 - 1, with_pillow),
+        ("signed.tif", "i2", 1, 32767, tifffile.imwrite),
+        ("turned.tif", "f8", 3, 1, turned_tiff),
+        ("planar.tif", "u2", 3, 65535, planar_tiff),
+        ("raw.ppm", "u2", 3, 1023, lambda path, x: netpbm(path, x, 1023)),
+        ("plain.ppm", "u2", 3, 4095, lambda path, x: netpbm(path, x, 4095, True)),
+    ],
+)
+def test_deep_images_keep_their_values(read, tmp_path, name, dtype, channels, peak, save):
+    values = (RNG.random((8, 8, channels)) * 900 - 400 * (dtype[0] != "u")).astype(dtype)
+    save(path := tmp_path / name, values.squeeze())
+    expected = np.broadcast_to(values.transpose(2, 0, 1), (1, 1, 3, 8, 8))
+    np.testing.assert_allclose(read(path, preprocess={"scale": 0.5})["x"], expected / 2, 1e-6)
+    np.testing.assert_allclose(read(path)["x"], expected / peak, 1e-6)
+    with pytest.raises(InputError, match=f"{name}.* is not an 8-bit image"):
+        read(path, [TensorInfo("x", U8, (1, 8, 8, 3))])
 
 
 def test_resizing_and_cropping(read, tmp_path):
@@ -190,7 +235,7 @@ def test_an_archive_cannot_reach_outside_itself(read, tmp_path):
         ";My labels, May\n\n;file;;label\n;sub/a.png;;2E+00\n;é b.png;;0\n",
         '\ufeffLabel;File\r\n2.0;SUB\\A.PNG\r\n\r\n0;"é b.png"\r\n;\r\n',
         "a\t2\ne\u0301 b\t0".encode("utf-16"),
-        "sep=,\n/home/me/sub/a.png, 2\nset/é b.png, 0\nother.png,1\n".encode("cp1252"),
+        "sep=,\n/home/me/sub/a.png, 2\nset/é b.png, 0\nother.png,1\n",
     ],
 )
 def test_labels_from_a_table(read, tmp_path, table):
@@ -211,6 +256,8 @@ def test_labels_from_a_table(read, tmp_path, table):
         ("file,label\na.png,cat\n", "line 2 .* class 'cat'"),
         ("file,label\na.png\n", "line 2 .* lacks"),
         ("a.png,1\na.png,2\n", "line 2 .* second class"),
+        ("file,label\né.png,1\n".encode("cp1252"), "(?s)line 2 .* UTF-8.*save it"),
+        ('file,label\n"a.png,1\nb.png,2\n', "line 2 .* quotation mark"),
         (b"PK\x03\x04\0\0\0a spreadsheet", "is not text"),
     ],
 )
@@ -238,3 +285,16 @@ def test_text(read, tmp_path):
     assert read.labels == [1, 0]
     write(tmp_path / "set/dev.tsv", "sentence1\tsentence2\tlabel\ngood\tbad\t-1\n")
     assert read(tmp_path / "set", TOKENS)["input_ids"].tolist() == [[[2, 3, 1, 1]]]
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("день", "cp1251"), ("你好", "gbk")])
+def test_text_in_a_code_page_is_refused(read, tmp_path, text, encoding):
+    tokenizer = write(tmp_path / "t.json", Tokenizer(models.WordLevel({"?": 0}, "?")).to_str())
+    lines = write(tmp_path / "a.txt", f"good\n{text}\n".encode(encoding))
+    with pytest.raises(InputError, match=r"(?s)line 2 .*a\.txt.*save it again as UTF-8"):
+        read(lines, TOKENS, tokenizer=tokenizer)
+
+
+def test_too_many_samples_are_refused_before_any_is_read(read):
+    with pytest.raises(InputError, match="over 100000"):
+        read({"x": np.full((100_001, 2), np.nan, F32)}, [TensorInfo("x", F32, (1, 2))])

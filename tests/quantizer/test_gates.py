@@ -68,6 +68,18 @@ def test_with_no_gate_a_miss_is_a_warning(net):
     assert any("the aim is 0.99" in warning for warning in report["warnings"])
 
 
+@pytest.mark.parametrize(("name", "words"), [("logits", "agreement"), ("embedding", "cosine")])
+def test_with_no_gate_a_plainly_broken_build_fails_unless_a_gate_allows_it(name, words):
+    net = Net()
+    net.op("MatMul", net.random(8, 64), net.normal(64, 10), name=name)
+    net.data = [{"input0": net.normal(8, 64, scale=5e3)} for _ in range(8)]
+    validation = [{"input0": net.normal(8, 64)} for _ in range(8)]
+    with pytest.raises(tensormill.AccuracyError, match=f"broken.*{words}.*cause.*sliver"):
+        compiled(net, validation=validation, verify=False)
+    report = compiled(net, validation=validation, min_agreement=0).report
+    assert report["accuracy"]["agreement"] < 0.8
+
+
 def test_each_output_must_meet_the_gate_on_its_own(net):
     options = {"output_names": ["second", "fragile"], "layer_precisions": {"fragile": "int8"}}
     with pytest.raises(tensormill.AccuracyError, match="output 'fragile' has a median") as raised:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensormill
-from support import Net, i64, loaded
+from support import DIGITS, Net, i64, loaded
 from tensormill import InputError
 
 
@@ -138,3 +138,16 @@ def test_a_model_loaded_globally_does_not_capture_another(net, build, tmp_path):
     library = zipfile.ZipFile(tmp_path / "other.mill").extract("model.so", tmp_path)
     ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
     net.assert_gives(loaded(build).run(net.inputs), tolerance=1e-4)
+
+
+def test_the_default_threads_follow_a_containers_quota(tmp_path, monkeypatch):
+    """Only root could make a real control group, so its file is redirected."""
+    (quota := tmp_path / "cpu.max").write_text("50000 100000\n")
+    build, real_open, exists = tensormill.compile(DIGITS, verify=False), open, os.path.exists
+
+    def moved(path):
+        return quota if path == "/sys/fs/cgroup/cpu.max" else path
+
+    monkeypatch.setattr(os.path, "exists", lambda path: exists(moved(path)))
+    monkeypatch.setattr("builtins.open", lambda path, *a, **k: real_open(moved(path), *a, **k))
+    assert loaded(build, threads=None).threads == 1

@@ -5,6 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 import tensormill
 from support import DIGITS, assert_close, cli, loaded, parsed, run_onnxruntime, verdicts
@@ -29,6 +30,9 @@ def test_each_shape_runs_as_its_own_bundle_would_on_one_copy_of_the_weights(prec
     assert weights_bytes(build, tmp_path) < 1.02 * weights_bytes(single, tmp_path)
     model, one = loaded(build, threads=2), loaded(single)
     assert [each.outputs[0].shape for each in model.signatures] == [(1, 10), (5, 10), (16, 10)]
+    if precision == "int8":  # its ranges cover the statistics of every shape
+        one = model
+        assert [each["accuracy"]["agreement"] for each in build.report["signatures"]] == [1] * 3
     expected = np.concatenate([one.run({"image": x[None]})["logits"] for x in IMAGES[:16]])
     for count in 16, 1, 5:
         assert_close(model.run({"image": IMAGES[:count]})["logits"], expected[:count], 1e-4)
@@ -73,3 +77,34 @@ def test_lists_go_together_and_other_inputs_follow_or_repeat():
 def test_bad_lists_are_refused(shapes, words):
     with pytest.raises(tensormill.InputError, match=words):
         tensormill.compile(DIGITS, shapes=shapes)
+
+
+def summing(lengths, sampled, **options):
+    """The longer its input, the wider the range that the product reads."""
+    model = parsed(
+        "(float[1, n, 16] x) => (y) { a = Constant<value_ints = [1]>() s = ReduceSum(x, a)"
+        " y = MatMul(s, w) }"
+    )
+    rng = np.random.default_rng(0)
+    model.graph.initializer.append(from_array(rng.standard_normal((16, 8), np.float32), "w"))
+    samples = [{"x": rng.standard_normal((1, n, 16), np.float32)} for n in sampled * 48]
+    shapes = {"x": [(1, n, 16) for n in lengths]}
+    build = tensormill.compile(
+        model, precision="int8", shapes=shapes, calibration=samples, **options
+    )
+    return build, model, samples
+
+
+def test_each_shape_is_calibrated_and_gated_in_any_order():
+    figures = []
+    for lengths in [2, 128], [128, 2]:
+        build, model, samples = summing(lengths, [2, 128], min_cosine=0.99)
+        figures.append(build.report["accuracy"]["gates"])
+        compiled = loaded(build)
+        for x in samples[:2]:
+            assert_close(compiled.run(x)["y"], run_onnxruntime(model, x)["y"], 0.3)
+        with pytest.raises(tensormill.AccuracyError, match="x=1x2x16"):
+            summing(lengths, [2, 128], min_cosine=0.9997)
+    assert figures[0] == figures[1]
+    with pytest.raises(tensormill.InputError, match="no samples for x=1x128x16"):
+        summing([2, 128], [2])

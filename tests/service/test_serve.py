@@ -72,7 +72,9 @@ def test_it_compiles_the_example_restarts_its_parts_and_stops_cleanly(cluster):
 def test_bad_settings_are_refused_with_their_cause(tmp_path, flags, code, cause):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         flags = [str(x).format(taken=taken.getsockname()[1], free=free_port()) for x in flags]
-        done = cli("serve", "--port", 0, "--data-dir", tmp_path, *flags)
+        done = cli(
+            "serve", *["--port", 0] * ("--port" not in flags), "--data-dir", tmp_path, *flags
+        )
     assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
     assert "Traceback" not in done.stderr and "hunter2" not in done.stderr
 

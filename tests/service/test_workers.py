@@ -136,11 +136,14 @@ WRONG = EvaluateReply(ran_on="hardware", comparison=Comparison(name="binary", ve
 
 
 @pytest.mark.parametrize(
-    "outcome",
-    [Outcome(reply=WRONG.SerializeToString()), failed(Crash("the evaluate stage crashed"))],
+    ("outcome", "words"),
+    [
+        (Outcome(reply=WRONG.SerializeToString()), "the binary disagrees"),
+        (failed(Crash("the evaluate stage crashed")), "and now the service has no worker"),
+    ],
     ids=["wrong", "crashed"],
 )
-def test_a_binary_that_failed_on_a_device_cannot_pass_as_not_run(gateway, outcome):
+def test_a_binary_that_failed_on_a_device_cannot_pass_as_not_run(gateway, outcome, words):
     """The worker is played by the test. It is of a later release, with a field of its own."""
     http = gateway.http
     worker = {"key": "k" * 16, "devices": [{"targets": ["cpu:aarch64"], "memory": 1}]}
@@ -149,5 +152,5 @@ def test_a_binary_that_failed_on_a_device_cannot_pass_as_not_run(gateway, outcom
     lease = eventually(lambda: http.post("/v1/leases", json=worker).json()["id"])
     http.post(f"/v1/leases/{lease}:finish", json=to_dict(outcome)).raise_for_status()
     http.post("/v1/workers:leave", json=worker).raise_for_status()
-    with pytest.raises(tensormill.Error, match="and now the service has no worker"):
+    with pytest.raises(tensormill.Error, match=words):
         job.wait(120)

@@ -13,7 +13,7 @@ from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.v1.bundle_pb2 import Manifest
 from tensormill.v1.stages_pb2 import Blob, TuneReply, TuneRequest
-from tensormill_workers.evaluate import check
+from tensormill_workers.checking import check
 
 _LEAST_TURNS = 5
 
@@ -33,7 +33,7 @@ def tune(request: TuneRequest, blobs: BlobStore) -> TuneReply:
         candidate = _load(request.candidate, blobs)
     except CannotRun as error:
         return TuneReply(comparison={"verdict": FAILED, "detail": error.reason})
-    comparison = check(*candidate, request.sample, blobs)[0]
+    comparison = check(*candidate, request.sample, blobs).comparison
     reply = TuneReply(comparison=comparison, device=candidate[0]._device.name)
     if comparison.verdict != PASSED:
         return reply

@@ -97,4 +97,4 @@ def _divides_integers(x: Value) -> bool:
 def can_fail(x: Value) -> bool:
     if _divides_integers(x):
         return indices.bounds(x.operands[1])[0] < 1
-    return isinstance(x, top.WrapIndex)
+    return isinstance(x, top.WrapIndex | top.Guard)

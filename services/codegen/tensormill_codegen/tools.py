@@ -12,6 +12,7 @@ import ziglang
 from mlir.passmanager import PassManager
 
 from tensormill.errors import Error
+from tensormill.runtime import host
 
 ZIG = Path(ziglang.__file__).parent
 _MAX_COMPILERS = 8
@@ -22,7 +23,7 @@ def run_passes(module: Any, *passes: str) -> None:
 
 
 def compilers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_COMPILERS))
+    return ThreadPoolExecutor(min(host.processors(), _MAX_COMPILERS))
 
 
 @dataclass(frozen=True)

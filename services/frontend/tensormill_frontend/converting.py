@@ -87,6 +87,8 @@ def guarded(node: Node, results: list[Any], active: Value | None, inputs: list[A
                 operands[at] = top.where(active, operands[at], 0)
         elif isinstance(value, top.Div | top.Rem) and _may_be_zero(node, operands[1]):
             operands[1] = top.where(active, operands[1], 1)
+        elif isinstance(value, top.Guard):
+            operands[0] = top.where(active, operands[0], 0)
         new[value] = rebuilt(value, operands)
     changed: list[Any] = with_values(results, lambda value: new.get(value, value))
     return changed

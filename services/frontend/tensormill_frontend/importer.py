@@ -33,8 +33,8 @@ from tensormill_frontend.structure import domain_of, node_name, text
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 # Stands for a tensor whose type is not known, so that the nodes after it can still be checked.
 _UNKNOWN = object()
-# How a converter trips over operands or attributes of the wrong rank, length or kind.
-_MALFORMED = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
+# How a converter trips over operands or attributes of the wrong rank or length.
+_MALFORMED = (ValueError, LookupError, ArithmeticError, onnx.shape_inference.InferenceError)
 _AGAIN = "check the input shapes; if they are right, export the model again"
 _SUPPLY = "An ONNX function can stand in for it, with --functions, or a kernel, with --kernels"
 
@@ -201,6 +201,7 @@ class Importer:
         with suppress(_Unknown):
             if any(value is _UNKNOWN for value in inputs):
                 raise _Unknown
+            node.check_kinds(inputs)
             if flow:
                 results = flow(node, partial(self._enter, scope), *inputs)
                 return guarded(node, results, scope.active, inputs)

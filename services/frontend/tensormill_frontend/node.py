@@ -12,6 +12,7 @@ from tensormill.ir.value import Value, require
 from tensormill.tensors import Array, Ints
 from tensormill_frontend.intervals import Intervals
 from tensormill_frontend.reading import Weights
+from tensormill_frontend.structure import text
 
 # Takes the node and then its inputs, with None for those left out. Gives a result for each
 # output, as a tuple if there are several. A list is an ONNX sequence.
@@ -42,6 +43,7 @@ class Honouring:
 Plain = Callable[..., Any]
 _CONVERTERS: dict[str, list[Converter]] = {}
 HONOURING: dict[str, Honouring] = {}
+_KINDS = {"tensor": "a tensor", "seq": "a sequence", "optional": "an empty optional"}
 
 
 def converts(
@@ -87,16 +89,14 @@ class Node:
     _read: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._attributes = {attribute.name: attribute for attribute in self.proto.attribute}
+        self._attributes = {text(attribute.name): attribute for attribute in self.proto.attribute}
         schema, inputs = self.schema, self.proto.input
         require(
             schema.min_input <= len(inputs) <= schema.max_input
             and len(self.proto.output) <= schema.max_output,
             f"{len(inputs)} input(s) and {len(self.proto.output)} output(s) do not fit it",
         )
-        for formal, name in zip(schema.inputs, inputs):
-            require(name or formal.option == formal.option.Optional, f"{formal.name} is missing")
-        self._declared = schema.attributes
+        self._formals, self._declared = schema.inputs, schema.attributes
         for name, declared in self._declared.items():
             if name in self._attributes:
                 right = self._attributes[name].type == int(declared.type)  # type: ignore[call-overload]
@@ -107,6 +107,16 @@ class Node:
     @property
     def op(self) -> str:
         return self.proto.op_type
+
+    def check_kinds(self, inputs: Sequence[Any]) -> None:
+        """Require a tensor, a sequence or an empty optional wherever the schema does."""
+        for index, (name, x) in enumerate(zip(self.proto.input, inputs)):
+            formal = self._formals[min(index, len(self._formals) - 1)]
+            require(name or formal.option == formal.option.Optional, f"{formal.name} is missing")
+            kind = "optional" if x is None else "seq" if isinstance(x, list) else "tensor"
+            starts = (f"{kind}(", f"optional({kind}(")
+            fits = not name or any(each.startswith(starts) for each in formal.types)
+            require(fits, f"its input {formal.name} cannot be {_KINDS[kind]}")
 
     def wants(self, output: int) -> bool:
         return output < len(self.proto.output) and bool(self.proto.output[output])

@@ -1,14 +1,15 @@
 """ONNX Runtime as the judge of an import. Its results are compared with, and never returned."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from tensormill import peer
-from tensormill.checks.sketch import sketch
 from tensormill.tensors import Array, Tensors
+from tensormill_frontend.structure import FunctionKey, local_functions
 
 
 def _plainly(options: Any) -> None:
@@ -24,13 +25,26 @@ def run(model: onnx.ModelProto, weights_folder: Path, inputs: Mapping[str, Array
     return peer.start(model.SerializeToString(), 1, weights_folder, _plainly)(dict(inputs))
 
 
-def sketches(
-    model: onnx.ModelProto, weights_folder: Path, inputs: Mapping[str, Array], names: Iterable[str]
+def layers(
+    model: onnx.ModelProto, weights_folder: Path, inputs: Mapping[str, Array], names: Set[str]
 ) -> Tensors:
-    """Sketches of those tensors that belong to the main graph."""
+    """Return those tensors that belong to the main graph, or none if they cannot be had."""
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
     computed = {name for node in model.graph.node for name in node.output}
-    hidden = computed - {output.name for output in model.graph.output}
-    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name in hidden)
-    return {name: sketch(array) for name, array in run(probe, weights_folder, inputs).items()}
+    hidden = (computed & names) - {output.name for output in model.graph.output}
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(hidden))
+    try:
+        found = run(probe, weights_folder, inputs)
+    except peer.PeerError:
+        return {}
+    return {name: x for name, x in found.items() if name in names and isinstance(x, np.ndarray)}
+
+
+def without(model: onnx.ModelProto, functions: Set[FunctionKey]) -> onnx.ModelProto:
+    """Return a copy that lacks these functions, so that only an operator of its own can serve."""
+    plain = onnx.ModelProto()
+    plain.CopyFrom(model)
+    del plain.functions[:]
+    plain.functions.extend(f for key, f in local_functions(model).items() if key not in functions)
+    return plain

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from tensormill.errors import InputError
+from tensormill.errors import InputError, UnsupportedError
 from tensormill.tensors import Ints, Tensors, format_shape, quoted
 from tensormill.v1.stages_pb2 import ModelOptions
 from tensormill_frontend import shapes
@@ -29,7 +29,6 @@ class Selection:
 def select(
     model: onnx.ModelProto, weights: Weights, options: ModelOptions, given: Tensors
 ) -> Selection:
-    count_nodes(model)
     wanted = _wanted_shapes(options, given)
     names = [info.name for info in shapes.real_inputs(model.graph)] + list(options.input_names)
     shapes.check_names(wanted, names)
@@ -45,6 +44,7 @@ def select(
         types = _types_at(model, weights, options.input_names)
         model = cut(model, options.input_names, options.output_names, types)
         shapes.bind_known_axes(model.graph, wanted)
+    count_nodes(model)
     kept = [info.name for info in shapes.real_inputs(model.graph)]
     batched = shapes.default_batch(model.graph) if guess_batch else []
     if guessed_upstream and not batched:
@@ -70,9 +70,21 @@ def _types_at(
     model: onnx.ModelProto, weights: Weights, names: Sequence[str]
 ) -> dict[str, onnx.TypeProto]:
     """Importing what computes a tensor gives its exact type. ONNX's inference is the fallback."""
-    types = inferred_types(model) if names else {}
+    types = inferred_types(_safe_to_infer(model)) if names else {}
     for name in names:
         with suppress(InputError):
-            if upstream := Importer(cut(model, [], [name], {}), weights).run():
+            count_nodes(part := cut(model, [], [name], {}))
+            if upstream := Importer(part, weights).run():
                 types[name] = type_proto(upstream.outputs[name])
     return types
+
+
+def _safe_to_infer(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return the model, without its functions if inference would take too long to expand them."""
+    with suppress(UnsupportedError):
+        count_nodes(model)
+        return model
+    plain = onnx.ModelProto()
+    plain.CopyFrom(model)
+    del plain.functions[:]
+    return plain

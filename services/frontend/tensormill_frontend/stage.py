@@ -13,6 +13,7 @@ from tensormill_frontend.importer import Importer
 from tensormill_frontend.kernels import Kernels
 from tensormill_frontend.reading import read_model
 from tensormill_frontend.selection import select
+from tensormill_frontend.supplied import supplied_keys
 from tensormill_frontend.verification import not_made, verify
 
 _NODES_IN_AN_ERROR = 8
@@ -38,7 +39,7 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
     if request.verify:
         is_comparable = request.HasField("expected") and given is not None
         expected = get_inputs(blobs, request.expected) if is_comparable else None
-        verify(reply, model, graph, given, expected, blobs)
+        verify(reply, model, supplied_keys(request.model, blobs), graph, given, expected, blobs)
     if reply.sample.HasField("source_outputs"):
         reply.source.onnx.CopyFrom(blobs.receive([model.SerializeToString(deterministic=True)]))
         reply.source.external_data[weights.digest].CopyFrom(blobs.describe(weights.digest))

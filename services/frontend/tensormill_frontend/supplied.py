@@ -9,8 +9,10 @@ from google.protobuf.message import DecodeError
 from tensormill.errors import InputError
 from tensormill.external_data import all_tensors, external_info
 from tensormill.files import refuse_lfs_pointer
+from tensormill.store.blobs import BlobStore
 from tensormill.text_files import decode
-from tensormill_frontend.structure import domain_of, local_functions
+from tensormill.v1.stages_pb2 import SourceModel
+from tensormill_frontend.structure import FunctionKey, domain_of, local_functions
 
 _LABEL = "the file of functions"
 _FORMS = "give functions in ONNX's text form, or an .onnx file that holds them"
@@ -30,6 +32,13 @@ def add_functions(model: onnx.ModelProto, content: bytes) -> None:
     imported = {domain_of(entry) for entry in model.opset_import}
     for domain in sorted({domain_of(function) for function in given} - imported):
         model.opset_import.add(domain=domain, version=1)
+
+
+def supplied_keys(source: SourceModel, blobs: BlobStore) -> set[FunctionKey]:
+    if not source.HasField("functions"):
+        return set()
+    given = _parse(blobs.path(source.functions.sha256).read_bytes())
+    return set(local_functions(onnx.ModelProto(functions=given)))
 
 
 def _parse(content: bytes) -> list[onnx.FunctionProto]:

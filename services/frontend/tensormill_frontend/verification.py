@@ -1,5 +1,6 @@
 """The first comparison: the imported graph against ONNX Runtime."""
 
+from collections.abc import Set
 from contextlib import suppress
 
 import numpy as np
@@ -7,9 +8,9 @@ import onnx
 
 from tensormill.checks import compare
 from tensormill.checks.input_ranges import input_specs
+from tensormill.checks.layerwise import settle
 from tensormill.checks.reference import Reference
 from tensormill.checks.seeding import seeded_inputs
-from tensormill.checks.sketch import first_bad_layer, sketch_errors
 from tensormill.errors import InputError
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import EvaluationError
@@ -20,6 +21,7 @@ from tensormill.tensors import Array, Tensors, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison
 from tensormill_frontend import oracle
+from tensormill_frontend.structure import FunctionKey
 
 
 def not_made(reason: str) -> Comparison:
@@ -29,12 +31,13 @@ def not_made(reason: str) -> Comparison:
 def verify(
     reply: pb.ModuleReply,
     model: onnx.ModelProto,
+    supplied: Set[FunctionKey],
     graph: Graph,
     given: Tensors | None,
     from_framework: Tensors | None,
     blobs: BlobStore,
 ) -> None:
-    """Fill in the reply's sample and comparisons."""
+    """Fill in the reply's sample and comparisons. `supplied` are the user's functions."""
     try:
         reference = _seeded_reference(graph) if given is None else Reference.of(graph, given)
     except EvaluationError as error:
@@ -47,19 +50,35 @@ def verify(
     reply.sample.CopyFrom(reference.record(sample, blobs))
     if from_framework is not None:
         reply.export_comparison.CopyFrom(_against_framework(reference, from_framework))
+    # Given the user's functions, ONNX Runtime would only compute those too.
+    is_independent = True
     try:
-        expected = oracle.run(model, blobs.folder, reference.inputs)
+        try:
+            judged = oracle.without(model, supplied) if supplied else model
+            expected = oracle.run(judged, blobs.folder, reference.inputs)
+        except PeerError:
+            if not supplied:
+                raise
+            judged, is_independent = model, False
+            expected = oracle.run(model, blobs.folder, reference.inputs)
     except PeerError as error:
         reply.comparison.CopyFrom(not_made(f"ONNX Runtime cannot run the model: {error}"))
         return
     reply.sample.source_outputs.CopyFrom(put_arrays(blobs, expected))
-    comparison = compare.compare(
-        "import", reference.outputs, expected, reference.tolerances, lambda: reference.noise
+    comparison = settle(
+        compare.compare("import", reference.outputs, expected, reference.tolerances),
+        reference,
+        expected,
+        lambda: oracle.layers(judged, blobs.folder, reference.inputs, reference.layer_names),
     )
-    if comparison.verdict == compare.FAILED:
-        with suppress(PeerError):
-            layers = oracle.sketches(model, blobs.folder, reference.inputs, reference.sketches)
-            comparison.detail += "; " + first_bad_layer(sketch_errors(reference.sketches, layers))
+    checked = {output.name for output in reply.export_comparison.outputs}
+    is_confirmed = reply.export_comparison.verdict == compare.PASSED and checked >= expected.keys()
+    if comparison.verdict != compare.FAILED and not (is_independent or is_confirmed):
+        comparison = not_made(
+            "ONNX Runtime lacks an operator that a function stands in for, so that function was"
+            " compared only with itself; check it against your framework with --inputs and"
+            " --expected"
+        )
     reply.comparison.CopyFrom(comparison)
 
 
@@ -68,8 +87,8 @@ def _against_framework(reference: Reference, expected: Tensors) -> Comparison:
     if not outputs:
         detail = f"none of them is among the outputs {quoted(reference.outputs)}"
         return Comparison(name="export", verdict=compare.NOT_MADE, detail=detail)
-    return compare.compare(
-        "export", outputs, expected, reference.tolerances, lambda: reference.noise
+    return settle(
+        compare.compare("export", outputs, expected, reference.tolerances), reference, expected
     )
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from tensormill.checks import compare
+from tensormill.checks.layerwise import settle
 from tensormill.checks.reference import Reference
-from tensormill.checks.sketch import first_bad_layer, sketch_errors
 from tensormill.ir import serial
 from tensormill.ir.graph import Graph
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import Tensors
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import ModuleReply, OptimizeRequest
 from tensormill_optimizer.passes import ORDER, PASSES
@@ -39,28 +38,20 @@ def optimize(request: OptimizeRequest, blobs: BlobStore) -> ModuleReply:
     sample = request.sample
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
     reference = Reference.of(optimized, inputs)
-    reply.sample.CopyFrom(reference.record(sample, blobs, request.measure_noise))
-    comparison = compare.compare(
-        "optimize",
-        reference.outputs,
-        expected,
-        sample.tolerances,
-        lambda: Reference.of(imported, inputs).noise,
-    )
+    reply.sample.CopyFrom(reference.record(sample, blobs))
+    comparison = compare.compare("optimize", reference.outputs, expected, sample.tolerances)
     if comparison.verdict == compare.FAILED:
-        comparison.detail += "; " + _first_bad_pass(imported, inputs)
+        good = Reference.of(imported, inputs)
+        if settle(comparison, good, reference.outputs, reference.layers).verdict == compare.FAILED:
+            comparison.detail += "; " + _first_bad_pass(good)
     reply.comparison.CopyFrom(comparison)
     return reply
 
 
-def _first_bad_pass(imported: Graph, inputs: Tensors) -> str:
-    good = Reference.of(imported, inputs)
-    for name, graph in run_passes(imported):
-        after = Reference.of(graph, inputs)
-        found = compare.compare(
-            name, after.outputs, good.outputs, good.tolerances, lambda: good.noise
-        )
-        if found.verdict == compare.FAILED:
-            layer = first_bad_layer(sketch_errors(after.sketches, good.sketches))
-            return f"the first bad pass is {name!r}, and {layer}"
+def _first_bad_pass(good: Reference) -> str:
+    for name, graph in run_passes(good.graph):
+        after = Reference.of(graph, good.inputs)
+        found = compare.compare(name, after.outputs, good.outputs, good.tolerances)
+        if settle(found, good, after.outputs, after.layers).verdict == compare.FAILED:
+            return f"the first bad pass is {name!r}"
     return "no single pass could be blamed"

@@ -8,6 +8,7 @@ from tensormill.ir import serial, top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import EvaluationError, Value
+from tensormill.runtime.engine import info_of
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example, write_examples
@@ -50,7 +51,10 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
         ]
 
     def examples() -> Iterator[Example]:
-        samples = read_samples(request.data, graph.input_infos, _classes(graph), blobs, notes)
+        others = [[*map(info_of, each.inputs)] for each in request.others]
+        samples = read_samples(
+            request.data, graph.input_infos, _classes(graph), blobs, notes, others
+        )
         for example, found in side_by_side(run, samples):
             totals[:] = (
                 map(Statistics.including, totals, found) if totals else map(Statistics, found)

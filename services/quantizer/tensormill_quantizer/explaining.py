@@ -1,6 +1,6 @@
 """What the report says of each layer that has weights."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -21,6 +21,8 @@ _BARS, _SEEN_BARS = 16, 48
 _COMPARED_ELEMENTS = 65521
 # Validation data is far outside a range if this share of it is beyond half as much again.
 _FAR, _FAR_SHARE = 1.5, 0.001
+# Data that spans less of a range than this has only a handful of levels.
+_SLIVER = 1 / 25
 
 
 def describe(
@@ -77,21 +79,27 @@ def _add_range(report: LayerReport, quantizer: Quantizer, product: Product) -> N
     report.seen.shares.extend(float(f"{share:.3g}") for share in seen.shares(_SEEN_BARS))
 
 
-def range_warnings(
+def unlike_data(
     quantizer: Quantizer, precisions: Mapping[str, str], validation: Mapping[Activation, Statistics]
-) -> Iterator[str]:
-    far = []
+) -> str:
+    """Say how the validation data does not suit the calibrated ranges, or return nothing."""
+    far: dict[str, list[tuple[str, float, float, float, float]]] = {}
     for op, product in quantizer.layers.products.items():
         if precisions[op.layer] == "int8" and (found := validation.get((product.x, product.axis))):
             (low, high), (values, counts) = quantizer.grid(product).ends, found.whole.histogram()
-            margin = (_FAR - 1) * (high - low)
+            margin, (least, most) = (_FAR - 1) * (high - low), found.whole.ends
             outside = counts[~((values >= low - margin) & (values <= high + margin))].sum()
             if outside > _FAR_SHARE * counts.sum():
-                far.append((op.layer, low, high, *found.whole.ends))
-    for name, low, high, least, most in far[:1]:
-        yield (
-            f"the validation data falls far outside the calibrated ranges at {len(far)} layer(s):"
-            f" the input of {name!r} runs from {least:.3g} to {most:.3g},"
-            f" and its range is {low:.3g} to {high:.3g}. Check that both sets are alike, and are"
-            " preprocessed alike"
-        )
+                far.setdefault("falls far outside", []).append((op.layer, low, high, least, most))
+            elif 0 < most - least < _SLIVER * (high - low):
+                far.setdefault("fills only a sliver of", []).append(
+                    (op.layer, low, high, least, most)
+                )
+    if not far:
+        return ""
+    how, layers = next(iter(far.items()))
+    name, low, high, least, most = layers[0]
+    return (
+        f"the validation data {how} the calibrated ranges at {len(layers)} layer(s): the input of"
+        f" {name!r} runs from {least:.3g} to {most:.3g}, and its range is {low:.3g} to {high:.3g}"
+    )

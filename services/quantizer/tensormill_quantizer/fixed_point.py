@@ -159,7 +159,7 @@ class _Follower:
     def _through(self, x: Value, terms: Sum) -> Sum | None:
         """An op that commutes with one positive factor."""
         combine, count = getattr(x, "combine", ""), 1
-        if isinstance(x, top.Pool) and combine == "max" and not _always_sees_something(x):
+        if isinstance(x, top.Pool) and combine == "max" and not x.always_sees_input:
             return None
         if combine == "add":
             count = math.prod(x.extent) if isinstance(x, top.Pool) else x.operands[0].size // x.size
@@ -202,12 +202,6 @@ def _tamed(term: _Term, op: top.Quantize) -> _Term:
 
 def _times(terms: Sum, factor: Array) -> Sum:
     return tuple(replace(x, gain=x.gain * factor, offset=x.offset * factor) for x in terms)
-
-
-def _always_sees_something(pool: top.Pool) -> bool:
-    """A window of padding alone gives minus infinity."""
-    pads = zip(pool.extent, pool.before, pool.after)
-    return max(pool.dilations) == 1 and all(max(before, after) < n for n, before, after in pads)
 
 
 def _least(numbers: Array) -> Array:

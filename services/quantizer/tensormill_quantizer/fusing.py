@@ -38,5 +38,5 @@ def fuse(request: FuseRequest, blobs: BlobStore) -> ModuleReply:
     if request.verify:
         inputs = {old.name: np.random.default_rng(0).integers(0, 256, shape, U8)}
         sample = Sample(inputs=put_arrays(blobs, inputs), seeded=True)
-        reply.sample.CopyFrom(recorded(fused, sample, blobs, request.measure_noise))
+        reply.sample.CopyFrom(recorded(fused, sample, blobs))
     return reply

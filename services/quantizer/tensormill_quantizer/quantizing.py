@@ -1,141 +1,118 @@
 """The `quantize` and `score` stages."""
 
 import difflib
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Sequence
 
 from tensormill.checks.reference import recorded
 from tensormill.errors import InputError
-from tensormill.ir import serial, work
+from tensormill.ir import serial, top, work
 from tensormill.ir.graph import Graph
 from tensormill.precision_table import BY_THE_SEARCH
-from tensormill.store.arrays import get_arrays
+from tensormill.runtime.statuses import WIDEN, PrecisionError
+from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.store.examples import Example, count_of, read_examples, spread_over
+from tensormill.store.examples import count_of, read_examples
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import QuantizeOptions
-from tensormill.v1.report_pb2 import Accuracy
+from tensormill.v1.report_pb2 import Accuracy, LayerReport
 from tensormill_quantizer import explaining
-from tensormill_quantizer.layers import Layers
 from tensormill_quantizer.ranges import tensor_range
-from tensormill_quantizer.rewriting import Activation, Quantizer
 from tensormill_quantizer.running import accuracy_of
 from tensormill_quantizer.search import Search
-from tensormill_quantizer.statistics import Statistics, from_arrays
+from tensormill_quantizer.signatures import Signature, layer_names, promoted, signatures_of
+from tensormill_quantizer.statistics import from_arrays
 
 _SAMPLES_FOR_LAYERS = 4
 _FEW_SAMPLES = 16
+_CALIBRATE = "give about 100 real inputs with --calibration: an .npz, or a folder of images"
 
 
 def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
-    layers, options = Layers(serial.load(request.module, blobs)), request.options
-    count, reply = count_of(request.examples), pb.QuantizeReply()
-    if request.HasField("calibrated"):
-        return _follow(request, layers, blobs)
-    if not count and "int8" in (options.precision, *options.layer_precisions.values()):
-        if options.only_ranges or not work.int8_fraction(layers.graph):
-            raise InputError(
-                "int8 needs samples to calibrate on",
-                "give about 100 real inputs with --calibration: an .npz, or a folder of images",
-            )
-    elif count < _FEW_SAMPLES and options.precision == "int8":
-        reply.warnings.append(f"the ranges come from only {count} sample(s): give about 100")
+    options, reply = request.options, pb.QuantizeReply()
+    counts = [count_of(each.examples) for each in request.signatures]
+    if 0 < max(counts) < _FEW_SAMPLES and options.precision == "int8":
+        reply.warnings.append(f"the ranges come from only {max(counts)} sample(s): give about 100")
     if options.only_ranges:
-        for found_there in from_arrays(get_arrays(blobs, request.statistics)):
+        if not any(counts):
+            raise InputError("int8 needs samples to calibrate on", _CALIBRATE)
+        (only,) = request.signatures
+        for found_there in from_arrays(get_arrays(blobs, only.statistics)):
             low, high = tensor_range(found_there, options.method)
             reply.ranges.add(low=low, high=high)
-        return _finish(reply, request, layers.graph, blobs)
-
-    def statistics(blob: pb.Blob) -> dict[Activation, Statistics]:
-        return (
-            dict(zip(layers.readers, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+        reply.signatures.add(
+            module=only.module, sample=only.sample if only.HasField("sample") else None
         )
+        return reply
 
-    def examples(most: int) -> Iterator[Example]:
-        return read_examples(blobs, request.examples, spread_over(request.examples, most))
-
-    quantizer = Quantizer(layers, statistics(request.statistics), options)
-    precisions, reasons = _first_choice(quantizer, options)
+    signatures = signatures_of(request, blobs)
+    needs_samples = "int8" in (options.precision, *options.layer_precisions.values())
+    if (
+        needs_samples
+        and not any(counts)
+        and not work.int8_fraction(signatures[0].quantizer.layers.graph)
+    ):
+        raise InputError("int8 needs samples to calibrate on", _CALIBRATE)
+    precisions, reasons = _first_choice(signatures, options)
     sensitivities: dict[str, float] = {}
-    if count:
+    if any(counts):
         free = [
             name
             for name, precision in precisions.items()
             if precision == options.precision and name not in options.layer_precisions
         ]
-        found = Search(quantizer, examples, request.gates, options.min_int8_share).run(
-            precisions, free
-        )
-        precisions, sensitivities, reply.shortfall = (
-            found.precisions,
-            found.sensitivities,
-            found.shortfall,
-        )
+        found = Search(signatures, request.gates, options.min_int8_share).run(precisions, free)
+        precisions, sensitivities = found.precisions, found.sensitivities
+        reply.shortfall = found.shortfall
         reasons |= dict.fromkeys(found.promoted, BY_THE_SEARCH)
-        reply.accuracy.CopyFrom(found.accuracy)
         if found.promoted:
             kept = " or ".join(sorted({precisions[name] for name in found.promoted}))
             reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in {kept}")
 
-    for name, report in explaining.describe(
-        quantizer, precisions, examples(_SAMPLES_FOR_LAYERS)
-    ).items():
+    reports: dict[str, LayerReport] = {}
+    for each in signatures:
+        if each.quantizer.layers.by_name.keys() - reports.keys():
+            samples = each.examples(_SAMPLES_FOR_LAYERS)
+            described = explaining.describe(each.quantizer, precisions, samples)
+            reports |= {name: x for name, x in described.items() if name not in reports}
+        reply.unlike_data = reply.unlike_data or explaining.unlike_data(
+            each.quantizer, precisions, each.validation()
+        )
+        _add_module(reply, each, each.quantizer.graph(precisions, is_guarded=True))
+    for name, report in reports.items():
         report.why = reasons[name]
         if name in sensitivities:
             report.sensitivity = sensitivities[name]
         reply.layers.append(report)
-    validation = statistics(request.validation_statistics)
-    reply.warnings.extend(explaining.range_warnings(quantizer, precisions, validation))
-    return _finish(reply, request, quantizer.graph(precisions), blobs)
-
-
-def _follow(request: pb.QuantizeRequest, layers: Layers, blobs: BlobStore) -> pb.QuantizeReply:
-    """Quantize another signature with the first one's ranges, and so to the same weights."""
-
-    def by_place(of: Layers) -> dict[Hashable, Activation]:
-        seen: Counter[Hashable] = Counter()
-        found: dict[Hashable, Activation] = {}
-        for (x, axis), readers in of.readers.items():
-            seen[key := (readers[0].op.layer, x.shape[axis])] += 1
-            found[key, seen[key]] = x, axis
-        return found
-
-    theirs = by_place(Layers(serial.load(request.calibrated, blobs)))
-    stored = get_arrays(blobs, request.statistics) if request.statistics.sha256 else {}
-    known, own = dict(zip(theirs, from_arrays(stored))), by_place(layers)
-    statistics = {own[place]: known[place] for place in own.keys() & known.keys()}
-    quantizer, table = (
-        Quantizer(layers, statistics, request.options),
-        request.options.layer_precisions,
-    )
-    precisions = {
-        name: table[name] if name in table and not quantizer.obstacle(name, table[name]) else "f32"
-        for name in layers.by_name
-    }
-    reply = pb.QuantizeReply()
-    if others := [name for name, precision in precisions.items() if precision != table.get(name)]:
-        reply.warnings.append(
-            f"{len(others)} layer(s) such as {others[0]!r} differ from the first signature's, so"
-            " they stay in f32"
-        )
-    return _finish(reply, request, quantizer.graph(precisions), blobs)
-
-
-def _finish(
-    reply: pb.QuantizeReply, request: pb.QuantizeRequest, graph: Graph, blobs: BlobStore
-) -> pb.QuantizeReply:
-    reply.module.CopyFrom(serial.save(graph, blobs))
-    if request.HasField("sample"):
-        reply.sample.CopyFrom(recorded(graph, request.sample, blobs, request.measure_noise))
     return reply
 
 
+def _add_module(reply: pb.QuantizeReply, signature: Signature, graph: Graph) -> None:
+    """Add the graph and its sample. Made-up inputs that it refuses give way to a real sample."""
+    blobs, given = signature.blobs, signature.request.sample
+    made = reply.signatures.add(module=serial.save(graph, blobs))
+    if not signature.request.HasField("sample"):
+        return
+    try:
+        made.sample.CopyFrom(recorded(graph, given, blobs))
+    except top.Unrepresentable as error:
+        real = next(signature.examples(1), None)
+        if real is None or not given.seeded:
+            inputs = "made-up inputs" if given.seeded else "the inputs"
+            raise PrecisionError(
+                f"on {inputs}, {error}",
+                f"{WIDEN}, or give real --inputs" if given.seeded else WIDEN,
+            ) from None
+        sample = pb.Sample(inputs=put_arrays(blobs, real.inputs))
+        made.sample.CopyFrom(recorded(graph, sample, blobs))
+        reply.notes.append("the binary is compared on a calibration sample, not on made-up inputs")
+
+
 def _first_choice(
-    quantizer: Quantizer, options: QuantizeOptions
+    signatures: Sequence[Signature], options: QuantizeOptions
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Each layer's precision before any search, and the reason for it."""
-    names, table = quantizer.layers.by_name, options.layer_precisions
-    for name in sorted(table.keys() - names.keys()):
+    names, table = layer_names(signatures), options.layer_precisions
+    for name in sorted(table.keys() - set(names)):
         near = difflib.get_close_matches(name, names, 1)
         raise InputError(
             f"the model has no layer {name!r} with weights",
@@ -144,13 +121,18 @@ def _first_choice(
     precisions, reasons = {}, {}
     for name in names:
         wanted = table.get(name, options.precision)
-        obstacle = quantizer.obstacle(name, wanted)
+        obstacles = (each.quantizer.obstacle(name, wanted) for each in signatures)
+        obstacle = next(filter(None, obstacles), None)
         if obstacle and name in table:
             raise InputError(f"layer {name!r} cannot be {wanted}: {obstacle}", "give it f32")
-        precisions[name] = quantizer.promoted(name) if obstacle else wanted
+        precisions[name] = promoted(signatures, name) if obstacle else wanted
         reasons[name] = obstacle or ("as the table says" if name in table else "as requested")
     return precisions, reasons
 
 
 def score(request: pb.ScoreRequest, blobs: BlobStore) -> Accuracy:
-    return accuracy_of(serial.load(request.module, blobs), read_examples(blobs, request.examples))
+    graph = serial.load(request.module, blobs)
+    try:
+        return accuracy_of(graph, read_examples(blobs, request.examples))
+    except top.Unrepresentable as error:
+        raise PrecisionError(f"on a sample of the data, {error}", WIDEN) from None

@@ -1,26 +1,30 @@
 """Builds the graph for a choice of precisions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
 from tensormill.ir.evaluator import constant_array
+from tensormill.ir.finiteness import drop_needless_guards
 from tensormill.ir.graph import Graph, label, rebuilt
 from tensormill.ir.value import Source, Value
-from tensormill.tensors import F16, F32, I8, I32, U8, DType
+from tensormill.tensors import F16, F32, I8, I32, U8, Array, DType
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill_quantizer import scales
 from tensormill_quantizer.fixed_point import to_fixed_point
-from tensormill_quantizer.halves import round_other_products
+from tensormill_quantizer.halves import round_other_products, rounded_to
 from tensormill_quantizer.layers import LONGEST_SUM, Layers, Product
 from tensormill_quantizer.propagation import propagate_scales
 from tensormill_quantizer.ranges import LEVELS
 from tensormill_quantizer.scales import Grid, Weights
-from tensormill_quantizer.statistics import Statistics, Summary
+from tensormill_quantizer.statistics import Seen, Summary
 
 HALVES = {"f16": F16, "bf16": BF16}
+# Later inputs may be this many times larger than any that calibration saw.
+_LARGEST_HALF, _HALF_HEADROOM = 65504, 2
 Activation = tuple[Value, int]
 
 
@@ -28,9 +32,15 @@ class Quantizer:
     """Each layer's integers are made once, however many graphs a search asks for."""
 
     def __init__(
-        self, layers: Layers, statistics: Mapping[Activation, Statistics], options: QuantizeOptions
+        self,
+        layers: Layers,
+        statistics: Mapping[Activation, Seen],
+        options: QuantizeOptions,
+        intern: Callable[[Array], Array],
     ) -> None:
+        """`intern` gives an equal array that another signature holds, to save the memory."""
         self.layers, self.statistics, self._options = layers, statistics, options
+        self._intern = intern
         self._lowest = -128 if options.signed_levels else 0
         self._grids: dict[Activation, Grid] = {}
         self._weights: dict[Value, Weights] = {}
@@ -38,7 +48,7 @@ class Quantizer:
 
     def obstacle(self, name: str, precision: str) -> str | None:
         """Why the layer cannot have that precision, if it cannot."""
-        for op in self.layers.by_name[name] if precision != "f32" else ():
+        for op in self.layers.by_name.get(name, ()) if precision != "f32" else ():
             product = self.layers.products.get(op)
             weights = constant_array(product.weight if product else op.operands[0])
             peak = max(weights.max(), -weights.min())
@@ -46,8 +56,12 @@ class Quantizer:
                 return "its weights are not all finite"
             if precision in HALVES:
                 # In f16, a tensor of tiny weights would lose most of its bits.
-                if precision == "f16" and (peak > 65504 or 0 < peak < 2**-14):
+                if precision == "f16" and (peak > _LARGEST_HALF or 0 < peak < 2**-14):
                     return "its weights are outside the range of f16"
+                seen = product and self.statistics.get((product.x, product.axis))
+                is_rounded = precision == "f16" and self._options.round_activations
+                if is_rounded and seen and seen.whole.peak > _LARGEST_HALF / _HALF_HEADROOM:
+                    return "its input comes too near the end of f16's range"
             elif product and (product.x, product.axis) not in self.statistics:
                 return "there is no calibration data"
             elif product and not self.statistics[product.x, product.axis].whole.is_finite:
@@ -62,22 +76,28 @@ class Quantizer:
             self._grids[key] = scales.choose_grid(self._seen(product), finite, self._options)
         return self._grids[key]
 
-    def graph(self, precisions: Mapping[str, str]) -> Graph:
-        graph, options = propagate_scales(self.draft(precisions)[0]), self._options
+    def graph(self, precisions: Mapping[str, str], is_guarded: bool = False) -> Graph:
+        """With guards, a value that a precision cannot hold fails the run. A trial has none."""
+        graph, options = propagate_scales(self.draft(precisions, is_guarded)[0]), self._options
         if options.promoted:
             half = HALVES.get(options.precision, HALVES[options.promoted])
-            graph = round_other_products(graph, half)
-        return to_fixed_point(graph, options.multiplier_bits) if options.multiplier_bits else graph
+            graph = round_other_products(graph, half, is_guarded)
+        if options.multiplier_bits:
+            graph = to_fixed_point(graph, options.multiplier_bits)
+        return drop_needless_guards(graph.map(_with_guard)) if is_guarded else graph
 
     def promoted(self, name: str) -> str:
         """The precision for a layer that is not to have the one asked for."""
         wider = self._options.promoted if self._options.precision == "int8" else ""
         return wider if wider and not self.obstacle(name, wider) else "f32"
 
-    def draft(self, precisions: Mapping[str, str]) -> tuple[Graph, dict[Value, Value]]:
+    def draft(
+        self, precisions: Mapping[str, str], is_guarded: bool = False
+    ) -> tuple[Graph, dict[Value, Value]]:
         """A graph in which each float op still has a value that stands for it, and those."""
         source, products = self.layers.graph, self.layers.products
-        chosen = {op: p for name, p in precisions.items() for op in self.layers.by_name[name]}
+        by_name = self.layers.by_name
+        chosen = {op: p for name, p in precisions.items() for op in by_name.get(name, ())}
         whole = {op: product for op, product in products.items() if chosen.get(op) == "int8"}
         levels: dict[Activation, Value] = {}
         rounded: dict[tuple[Value, DType], Value] = {}
@@ -109,7 +129,7 @@ class Quantizer:
             if (precision := chosen.get(old, "f32")) != "f32":
                 if self._options.round_activations and old in products:
                     x, half = operands[at := products[old].is_flipped], HALVES[precision]
-                    operands[at] = rounded.setdefault((x, half), top.cast(top.cast(x, half), F32))
+                    operands[at] = rounded.setdefault((x, half), rounded_to(x, half, is_guarded))
                 return self._stored_small(old, operands, precision)
             return rebuilt(
                 old,
@@ -149,9 +169,8 @@ class Quantizer:
     def _integer_product(self, product: Product, x: Value) -> Value:
         op, grid = product.op, self.grid(product)
         if op not in self._weights:
-            self._weights[op] = scales.quantize_weights(
-                product, grid, self._seen(product), self._options
-            )
+            made = scales.quantize_weights(product, grid, self._seen(product), self._options)
+            self._weights[op] = replace(made, integers=self._intern(made.integers))
         weights, zero = self._weights[op], self._lowest + grid.zero
         total: Value
         if isinstance(op, top.Conv):
@@ -173,15 +192,29 @@ class Quantizer:
         """An embedding in any precision, or a product's weights as halves."""
         product = self.layers.products.get(old)
         weight = product.weight if product else old.operands[0]
-        if (key := (weight, precision)) not in self._tables:
-            self._tables[key] = _stored(weight, HALVES.get(precision))
         if product:
-            operands[not product.is_flipped] = top.cast(self._tables[key][0], F32)
+            # A table that is also multiplied by, transposed, is stored once.
+            is_turned = isinstance(weight, top.Transpose)
+            (halves,) = self._table(weight.operands[0] if is_turned else weight, precision)
+            halves = weight.with_operands([halves]) if is_turned else halves
+            operands[not product.is_flipped] = top.cast(halves, F32)
             return old.with_operands(operands)
-        rows, *steps = (top.Gather(table, operands[1], 0) for table in self._tables[key])
+        rows, *steps = (
+            top.Gather(table, operands[1], 0) for table in self._table(weight, precision)
+        )
         return top.cast(rows, F32) * steps[0] if steps else top.cast(rows, F32)
 
+    def _table(self, weight: Value, precision: str) -> tuple[Value, ...]:
+        """Return the weights as halves, or as integers and a step for each row."""
+        if (key := (weight, precision)) not in self._tables:
+            array, half = constant_array(weight), HALVES.get(precision)
+            stored = [array.astype(half)] if half else scales.quantize_rows(array)
+            self._tables[key] = tuple(top.Constant(self._intern(each)) for each in stored)
+        return self._tables[key]
 
-def _stored(weight: Value, half: DType | None) -> tuple[Value, ...]:
-    array = constant_array(weight)
-    return tuple(map(top.Constant, [array.astype(half)] if half else scales.quantize_rows(array)))
+
+def _with_guard(old: Value, operands: list[Value]) -> Value:
+    if isinstance(old, top.Quantize) and not isinstance(old.x, top.Guard):
+        operands = [top.RequireFinite(operands[0])]
+        operands[0].source = old.source and replace(old.source, exact=False)
+    return rebuilt(old, operands)

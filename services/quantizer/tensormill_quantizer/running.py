@@ -1,6 +1,5 @@
 """Runs the evaluator on many samples."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import TypeVar
 from tensormill.checks.scoring import score
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
+from tensormill.runtime import host
 from tensormill.store.examples import Example
 from tensormill.v1.report_pb2 import Accuracy
 
@@ -20,7 +20,7 @@ _MOST_THREADS = 4
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """In order, so that the result is the same on any number of processors."""
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    threads = min(host.processors(), _MOST_THREADS)
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -1,17 +1,19 @@
 """Finds the cheapest layers to keep in float, so that the rest meet the gates."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+
+import numpy as np
 
 from tensormill.checks import scoring
 from tensormill.ir.work import macs
-from tensormill.store.examples import Example
+from tensormill.tensors import Array
 from tensormill.v1.quantization_pb2 import Gates
-from tensormill.v1.report_pb2 import Accuracy
-from tensormill_quantizer.rewriting import Quantizer
+from tensormill.v1.report_pb2 import Accuracy, Gate
 from tensormill_quantizer.running import accuracy_of
+from tensormill_quantizer.signatures import Signature, promoted
 
 # How many calibration samples a trial is judged on: with no gate, and with one.
 _SAMPLES_FOR_THE_AIM, _SAMPLES_FOR_A_GATE = 8, 256
@@ -23,7 +25,6 @@ _MOST_RETURNS = 4
 @dataclass
 class Outcome:
     precisions: dict[str, str]
-    accuracy: Accuracy
     sensitivities: dict[str, float] = field(default_factory=dict)
     promoted: frozenset[str] = frozenset()
     # Why the gates could not be met, if they could not.
@@ -32,38 +33,54 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Search:
-    quantizer: Quantizer
-    # Gives at most that many examples, spread over the calibration data.
-    examples: Callable[[int], Iterable[Example]]
+    """Makes one choice of precisions, by which every signature must meet the gates."""
+
+    signatures: Sequence[Signature]
     gates: Gates
     min_share: float
 
     def run(self, start: Mapping[str, str], free: list[str]) -> Outcome:
         """Only the layers in `free` may be promoted."""
-        count = _SAMPLES_FOR_A_GATE if self.gates.ListFields() else _SAMPLES_FOR_THE_AIM
+        wider = cache(partial(promoted, self.signatures))
 
-        wider = cache(self.quantizer.promoted)
-
-        def without(promoted: frozenset[str]) -> dict[str, str]:
-            return dict(start) | {name: wider(name) for name in promoted}
+        def without(kept: Iterable[str]) -> dict[str, str]:
+            return dict(start) | {name: wider(name) for name in kept}
 
         @cache
-        def trial(promoted: frozenset[str]) -> Accuracy:
-            return accuracy_of(self.quantizer.graph(without(promoted)), self.examples(count))
+        def missed(kept: frozenset[str], count: int) -> list[Gate]:
+            """Return the gates that any signature misses, with these layers kept in float."""
+            precisions = without(kept)
+            trials = (
+                accuracy_of(each.quantizer.graph(precisions), each.examples(count))
+                for each in self.signatures
+            )
+            return [gate for accuracy in trials for gate in self._missed(accuracy)]
 
-        def is_enough(promoted: Iterable[str]) -> bool:
-            return self._passes(trial(frozenset(promoted)))
+        if not free:
+            return Outcome(dict(start))
+        # A few samples show a cosine, but not whether the agreement is under its floor.
+        count = _SAMPLES_FOR_A_GATE if self.gates.ListFields() else _SAMPLES_FOR_THE_AIM
+        if any(gate.floor for gate in missed(frozenset(), count)):
+            count = _SAMPLES_FOR_A_GATE
 
-        if is_enough([]) or not free:
-            return Outcome(dict(start), trial(frozenset()))
-        layers = self.quantizer.layers.by_name
-        costs = {name: sum(map(macs, layers[name])) for name in start if start[name] != "f32"}
-        harm = self._sensitivities(start, free)
-        total = sum(map(macs, self.quantizer.layers.graph.values))
+        def is_enough(kept: Iterable[str]) -> bool:
+            return not missed(frozenset(kept), count)
+
+        if is_enough([]):
+            return Outcome(dict(start))
+        # Each has a number for each signature.
+        every = [each.quantizer.layers for each in self.signatures]
+        total = np.array([sum(map(macs, each.graph.values)) for each in every])
+        costs = {
+            name: np.array([sum(map(macs, each.by_name.get(name, ()))) for each in every])
+            for name in start
+            if start[name] != "f32"
+        }
+        harm = self._sensitivities(start, free, int(total.sum()))
         # A table has no arithmetic, but its size is a cost too.
-        floor = total / 100 / len(costs) + 1
+        floor = total.sum() / 100 / len(costs) + 1
         order = _affordable(
-            sorted(free, key=lambda n: -harm[n] / (costs[n] + floor)),
+            sorted(free, key=lambda n: -harm[n] / (costs[n].sum() + floor)),
             costs,
             sum(costs.values()) - self.min_share * total,
         )
@@ -76,19 +93,19 @@ class Search:
                 : bisect_left(range(len(order)), True, 1, key=lambda n: is_enough(order[:n]))
             ]
             # A later choice may have made an earlier one needless.
-            for name in sorted(order[:-1], key=lambda name: -costs[name])[:_MOST_RETURNS]:
+            for name in sorted(order[:-1], key=lambda name: -costs[name].sum())[:_MOST_RETURNS]:
                 if is_enough(fewer := [other for other in order if other != name]):
                     order = fewer
         else:
-            share = sum(cost for name, cost in costs.items() if name not in order) / (total or 1)
+            left = sum(cost for name, cost in costs.items() if name not in order)
             shortfall = (
                 f"the search kept {len(order)} of {len(costs)} layers in float, which leaves"
-                f" {share:.0%} of the work quantized, and it may not go below {self.min_share:.0%}"
+                f" {(left / total.clip(1)).min():.0%} of the work quantized, and it may not go"
+                f" below {self.min_share:.0%}"
             )
-        promoted = frozenset(order)
-        return Outcome(without(promoted), trial(promoted), harm, promoted, shortfall)
+        return Outcome(without(order), harm, frozenset(order), shortfall)
 
-    def _passes(self, accuracy: Accuracy) -> bool:
+    def _missed(self, accuracy: Accuracy) -> list[Gate]:
         gates = Gates()
         gates.CopyFrom(self.gates)
         if gates.HasField("max_drop") and accuracy.predictions and not accuracy.labelled:
@@ -96,24 +113,26 @@ class Search:
             gates.min_agreement = max(gates.min_agreement, 1 - gates.max_drop)
             gates.ClearField("max_drop")
         accuracy.data = "calibration"
-        return all(gate.passed for gate in scoring.judge(accuracy, gates))
+        return [gate for gate in scoring.judge(accuracy, gates) if not gate.passed]
 
-    def _sensitivities(self, start: Mapping[str, str], free: list[str]) -> dict[str, float]:
-        work = sum(map(macs, self.quantizer.layers.graph.values)) * len(free)
-        count = int(min(max(_RANKING_MACS / (work + 1), 2), _MOST_RANKING_SAMPLES))
+    def _sensitivities(
+        self, start: Mapping[str, str], free: list[str], work: int
+    ) -> dict[str, float]:
+        count = int(min(max(_RANKING_MACS / (work * len(free) + 1), 2), _MOST_RANKING_SAMPLES))
 
-        def alone(name: str) -> float:
-            found = accuracy_of(self.quantizer.graph({name: start[name]}), self.examples(count))
+        def alone(name: str, signature: Signature) -> float:
+            graph = signature.quantizer.graph({name: start[name]})
+            found = accuracy_of(graph, signature.examples(count))
             return 1 - min(output.mean_cosine for output in found.outputs)
 
-        return {name: alone(name) for name in free}
+        return {name: max(alone(name, each) for each in self.signatures) for name in free}
 
 
-def _affordable(names: list[str], costs: Mapping[str, int], budget: float) -> list[str]:
-    """In the same order, without those that would overspend."""
+def _affordable(names: list[str], costs: Mapping[str, Array], budget: Array) -> list[str]:
+    """In the same order, without those that would overspend any signature's budget."""
     kept = []
     for name in names:
-        if costs[name] <= budget:
+        if (costs[name] <= budget).all():
             kept.append(name)
-            budget -= costs[name]
+            budget = budget - costs[name]
     return kept

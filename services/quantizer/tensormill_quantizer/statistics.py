@@ -4,6 +4,7 @@ The histogram's bins are the leading bits of a float32, so it needs no range in 
 as fine for a tensor of thousandths as for one of thousands.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -50,6 +51,25 @@ class Summary:
                 self.means + other.means,
                 self.squares + other.squares,
                 self.counts + other.counts,
+            )
+
+    @classmethod
+    def across(cls, parts: Sequence["Summary"]) -> "Summary":
+        """Join what several signatures saw, in a way that does not depend on their order.
+
+        They may have seen the same data, so the extremes are joined rank by rank.
+        """
+        if len(parts) == 1:
+            return parts[0]
+        ranks = min(len(part.highest) for part in parts)
+        with np.errstate(all="ignore"):
+            return cls(
+                np.array(1, I64),
+                np.max([part.highest[:ranks] for part in parts], 0),
+                np.min([part.lowest[:ranks] for part in parts], 0),
+                np.sort([part.means / part.samples for part in parts], 0).mean(0),
+                np.sort([part.squares / part.samples for part in parts], 0).mean(0),
+                -(np.sum([part.counts for part in parts], 0) // -len(parts)),
             )
 
     @property
@@ -112,6 +132,18 @@ class Statistics:
         ):
             return others
         return self.whole
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What calibration saw of one activation, over all the signatures that have it."""
+
+    whole: Summary
+    typical: Summary
+
+    @classmethod
+    def across(cls, parts: Sequence[Statistics]) -> "Seen":
+        return cls(*(Summary.across(each) for each in zip(*((x.whole, x.typical) for x in parts))))
 
 
 def to_arrays(every: list[Statistics]) -> Tensors:

@@ -1,12 +1,12 @@
 """`tensormill stage`."""
 
-import os
 from typing import Annotated
 
 import typer
 
 from tensormill.errors import InputError
 from tensormill.pipeline import stages
+from tensormill.runtime.host import processors
 from tensormill.serving import logs, network, options
 from tensormill.serving.lifetime import until_stopped
 
@@ -50,7 +50,7 @@ def stage(
             )
     certificate = network.certificate(tls_cert, tls_key)
     limits = options.limits(memory_limit_gb, time_limit, _NICENESS)
-    slots = slots or min(len(os.sched_getaffinity(0)), _MOST_SLOTS)
+    slots = slots or min(processors(), _MOST_SLOTS)
     logs.configure(service)
     with until_stopped(supervised):
         from tensormill_stage_server.server import serve

@@ -1,13 +1,14 @@
 """Judges outputs against what was expected."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from itertools import accumulate
 
 import numpy as np
 
+from tensormill import limits
 from tensormill.tensors import Array, DType, format_shape, is_float
 from tensormill.v1.report_pb2 import Comparison, Difference
-from tensormill.v1.stages_pb2 import Deviation
 
 PASSED, FAILED, INCONCLUSIVE, NOT_MADE = "passed", "failed", "inconclusive", "not-made"
 # What each comparison is of, by its name.
@@ -25,8 +26,10 @@ MASK_FLOOR, MASK_MAGNITUDE = -5e3, 1e30
 EQUAL_DB = 300.0
 # The error where a number has become NaN or infinite. JSON has no infinity.
 LOST = float(np.finfo(float).max)
-# How far beyond the measured effect of rounding a difference may go and still be put down to it.
-_NOISE_MARGIN = 3
+# A tensor's typical size is at most so many times that which nine tenths of it stay below.
+_BULK, _BEYOND_THE_BULK = 0.9, 4
+# No relative accuracy is expected of a denormal number.
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
 def tolerance(dtype: DType) -> float:
@@ -34,25 +37,43 @@ def tolerance(dtype: DType) -> float:
     return _HALF_TOLERANCES.get(dtype.name, TOLERANCE)
 
 
+def _ordinary_sizes(x: Array) -> Array:
+    return np.abs(x[(x > MASK_FLOOR) & (x < MASK_MAGNITUDE)])
+
+
+def mean_size(x: Array) -> float:
+    """Return the mean magnitude, without the values that look like a mask."""
+    sizes = _ordinary_sizes(x)
+    return float(sizes.mean(dtype=float)) if sizes.size else 0.0
+
+
 def typical_size(x: Array) -> float:
-    ordinary = x[(x > MASK_FLOOR) & (x < MASK_MAGNITUDE)]
-    return float(np.abs(ordinary).mean(dtype=float)) if ordinary.size else 0.0
+    """Return the mean magnitude, unless a few outliers make that up and would hide the rest."""
+    sizes = _ordinary_sizes(x)
+    if not (nonzero := sizes[sizes > 0]).size:
+        return 0.0
+    bulk = np.quantile(nonzero, _BULK, method="lower")
+    return min(float(sizes.mean(dtype=float)), _BEYOND_THE_BULK * float(bulk))
 
 
-def deviation(actual: Array, expected: Array, allowed: float) -> Deviation:
-    """Integers must be equal, whatever is allowed."""
+def errors(actual: Array, expected: Array) -> Array:
+    """Return each element's error: for a float, against its size plus the tensor's typical size.
+
+    An integer's is its distance, which is at least 1. It is infinite where a number became NaN or
+    an infinity or the reverse, and everywhere if the shapes or the types differ.
+    """
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return Deviation(worst=math.inf, share=1)
+        return np.full(max(expected.size, 1), math.inf)
     a, b = actual.astype(float).ravel(), expected.astype(float).ravel()
-    if is_float(expected.dtype):
-        with np.errstate(all="ignore"):
-            errors = np.abs(a - b) / (np.abs(b) + typical_size(b) + np.finfo(np.float32).tiny)
-        errors[np.isnan(errors)] = math.inf
-        errors[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
-        beyond = np.count_nonzero(errors > allowed)
-    else:
-        errors, beyond = np.abs(a - b), np.count_nonzero(actual != expected)
-    return Deviation(worst=errors.max(initial=0), share=beyond / max(errors.size, 1))
+    with np.errstate(all="ignore"):
+        gaps = np.abs(a - b)
+        if not is_float(expected.dtype):  # two large integers can be the same float
+            return np.asarray(np.maximum(gaps, (actual != expected).ravel()))
+        found: Array = gaps / (np.abs(b) + typical_size(b) + _SMALLEST_NORMAL)
+    found[np.isnan(found)] = math.inf
+    found[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+    found[gaps < _SMALLEST_NORMAL * (expected.itemsize < 8)] = 0
+    return found
 
 
 def is_all_nan(x: Array) -> bool:
@@ -89,46 +110,42 @@ def compare(
     actual: Mapping[str, Array],
     expected: Mapping[str, Array],
     tolerances: Mapping[str, float],
-    noise: Callable[[], Mapping[str, Deviation]] = dict,
 ) -> Comparison:
-    """`noise` tells how far rounding can move each output. It is asked only after a mismatch."""
+    """Hold the outputs to their tolerances. `layerwise.settle` has the last word on a failure."""
     result = Comparison(name=name, verdict=PASSED, outputs=differences(actual, expected))
-    deviations = {key: deviation(actual[key], expected[key], tolerances[key]) for key in actual}
-    off = {key: found for key, found in deviations.items() if found.share}
-    if not off:
-        if blank := [key for key in actual if is_all_nan(expected[key])]:
-            result.verdict = INCONCLUSIVE
-            result.detail = f"output {blank[0]!r} is all NaN on these inputs"
-        elif not any(array.size for array in actual.values()):
-            result.verdict, result.detail = INCONCLUSIVE, "every output is empty"
-        return result
-    allowed = noise()
-    unexplained = [
-        key
-        for key, found in off.items()
-        if key not in allowed
-        or found.worst > _NOISE_MARGIN * allowed[key].worst
-        or found.share > _NOISE_MARGIN * allowed[key].share
-    ]
-    key = (unexplained or list(off))[0]
-    result.verdict = FAILED if unexplained else INCONCLUSIVE
-    result.detail = _describe(key, actual[key], expected[key], off[key])
-    if not unexplained:
-        result.detail += ", but rounding alone moves it as much on these inputs"
+    for key, array in actual.items():
+        if (errors(array, expected[key]) > tolerances[key]).any():
+            result.verdict = FAILED
+            result.detail = f"output {key!r} {describe(array, expected[key], tolerances[key])}"
+            return result
+    if blank := [key for key, x in actual.items() if is_all_nan(x)]:
+        result.verdict = INCONCLUSIVE
+        result.detail = f"output {blank[0]!r} is all NaN on these inputs"
+    elif not any(np.isfinite(x).any() for x in actual.values()):
+        result.verdict, result.detail = INCONCLUSIVE, "every output is empty or infinite"
     return result
 
 
-def _describe(name: str, actual: Array, expected: Array, found: Deviation) -> str:
+def affordable(sizes: Mapping[str, int]) -> set[str]:
+    """Return the layers to keep for a closer look, by their bytes: all, or else the smallest."""
+    ranked = sorted(sizes, key=sizes.__getitem__)
+    totals = accumulate(map(sizes.__getitem__, ranked))
+    return {name for name, total in zip(ranked, totals) if total <= limits.MAX_OBSERVED_BYTES}
+
+
+def describe(actual: Array, expected: Array, allowed: float) -> str:
+    """Say how a tensor differs, in words that follow its name."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return (
-            f"output {name!r} is {actual.dtype} {format_shape(actual.shape)},"
+            f"is {actual.dtype} {format_shape(actual.shape)},"
             f" not {expected.dtype} {format_shape(expected.shape)}"
         )
-    count = f"{round(found.share * actual.size)} of {actual.size} elements"
-    if math.isinf(found.worst):
-        return f"output {name!r} differs in {count}, some by being NaN or infinite"
-    largest = difference(name, actual, expected).max_error
+    found = errors(actual, expected)
+    count = f"{np.count_nonzero(found > allowed)} of {actual.size} elements"
+    if np.isinf(found).any():
+        return f"differs in {count}, some by being NaN or infinite"
+    largest = difference("", actual, expected).max_error
     if actual.dtype.kind in "iu":  # two large integers can be the same float
         gaps = np.maximum(actual, expected).reshape(-1) - np.minimum(actual, expected).reshape(-1)
         largest = float(gaps.view(f"u{actual.itemsize}").max())
-    return f"output {name!r} differs in {count}, by up to {largest:.3g}"
+    return f"differs in {count}, by up to {largest:.3g}"

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensormill.checks.compare import TOLERANCE, deviation, tolerance
-from tensormill.checks.jitter import jitter
+from tensormill.checks.compare import TOLERANCE, affordable, tolerance
 from tensormill.checks.sketch import sketch
 from tensormill.checks.slack import slack
 from tensormill.ir import top
@@ -15,7 +14,7 @@ from tensormill.ir.value import Value
 from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors
-from tensormill.v1.stages_pb2 import Deviation, Sample
+from tensormill.v1.stages_pb2 import Sample
 
 
 @dataclass(frozen=True)
@@ -43,38 +42,43 @@ class Reference:
         return cls(graph, inputs, evaluate(graph, inputs, observe), sketches, levels)
 
     @cached_property
-    def tolerances(self) -> dict[str, float]:
-        """For each output, that of the narrowest float type on the way to it."""
+    def tolerance_of(self) -> dict[Value, float]:
+        """For each value, the tolerance of the narrowest float type on the way to it."""
         found: dict[Value, float] = {}
         for value in self.graph.values:
             own = TOLERANCE if value.is_constant else tolerance(value.dtype)
             found[value] = max([own, *(found[operand] for operand in value.operands)])
-        return {name: found[value] for name, value in self.graph.outputs.items()}
+        return found
+
+    @property
+    def tolerances(self) -> dict[str, float]:
+        return {name: self.tolerance_of[value] for name, value in self.graph.outputs.items()}
 
     @cached_property
-    def noise(self) -> dict[str, Deviation]:
-        """How far each output moves when every inexact result is nudged.
+    def layer_names(self) -> set[str]:
+        """The source tensors that the graph computes, as far as there is room to keep them."""
+        computed = (x for x in self.graph.values if x.operands and not x.is_constant)
+        return affordable({x.layer: x.nbytes for x in computed if x.source and x.source.exact})
 
-        The nudges are made one way and then the other, so that a near tie flips in one of the
-        two runs.
-        """
-        runs = [evaluate(self.graph, self.inputs, jitter(self.graph, sign)) for sign in (1, -1)]
-        noise = {}
-        for name, expected in self.outputs.items():
-            first, second = (deviation(run[name], expected, self.tolerances[name]) for run in runs)
-            worst = max(first.worst, second.worst)
-            noise[name] = Deviation(worst=worst, share=first.share + second.share)
-        return noise
+    def layers(self) -> Tensors:
+        """Evaluate again, and return those tensors."""
+        kept: Tensors = {}
 
-    def record(self, sample: Sample, blobs: BlobStore, measure_noise: bool = False) -> Sample:
+        def observe(value: Value, operands: list[Array], result: Array) -> Array:
+            if value.source and value.source.exact and value.layer in self.layer_names:
+                kept[value.layer] = result
+            return result
+
+        evaluate(self.graph, self.inputs, observe)
+        return kept
+
+    def record(self, sample: Sample, blobs: BlobStore) -> Sample:
         """The sample, with this graph's results in place of an earlier graph's."""
         result = Sample()
         result.CopyFrom(sample)
         result.outputs.CopyFrom(put_arrays(blobs, self.outputs))
         result.sketches.CopyFrom(put_arrays(blobs, self.sketches))
         result.tolerances.update(self.tolerances)
-        for name, found in self.noise.items() if measure_noise else ():
-            result.noise[name].CopyFrom(found)
         result.ClearField("levels")
         result.ClearField("slack")
         if allowed := slack(self.graph):
@@ -83,7 +87,5 @@ class Reference:
         return result
 
 
-def recorded(graph: Graph, sample: Sample, blobs: BlobStore, measure_noise: bool) -> Sample:
-    return Reference.of(graph, get_arrays(blobs, sample.inputs)).record(
-        sample, blobs, measure_noise
-    )
+def recorded(graph: Graph, sample: Sample, blobs: BlobStore) -> Sample:
+    return Reference.of(graph, get_arrays(blobs, sample.inputs)).record(sample, blobs)

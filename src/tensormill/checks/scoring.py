@@ -15,9 +15,13 @@ from tensormill.v1.report_pb2 import Accuracy, Gate
 
 # The aim where the user gives no gate.
 DEFAULT_COSINE = 0.99
+# And the floor, under which such a build is plainly broken.
+FLOOR_AGREEMENT, FLOOR_COSINE = 0.8, 0.9
 # So that 495 of 500 meets 0.99, whichever way the two were rounded.
 _ROUNDING = 1e-12
 _SCORES = re.compile("logit|prob|score|class|pred", re.IGNORECASE)
+# The largest element of such a vector is no prediction.
+_FEATURES = re.compile("embed|feature|hidden|pool|latent|vector", re.IGNORECASE)
 
 
 def batch_size(shapes: Iterable[Ints]) -> int:
@@ -180,18 +184,36 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
     for gate in judged:
         margin = gate.limit - gate.value if gate.name == "max_drop" else gate.value - gate.limit
         gate.given, gate.passed = given, margin >= -_ROUNDING
-    return judged
+    return judged if given else judged + _missed_floors(accuracy)
+
+
+def _missed_floors(accuracy: Accuracy) -> list[Gate]:
+    name = accuracy.classifier
+    is_classifier = accuracy.labelled or _SCORES.search(name) or not _FEATURES.search(name)
+    if accuracy.predictions and is_classifier:
+        floors = [Gate(name="min_agreement", limit=FLOOR_AGREEMENT, value=accuracy.agreement)]
+    else:
+        floors = [
+            Gate(name="min_cosine", output=x.name, limit=FLOOR_COSINE, value=x.median_cosine)
+            for x in accuracy.outputs
+        ]
+    for gate in floors:
+        gate.floor = True
+    return [gate for gate in floors if not gate.value - gate.limit >= -_ROUNDING]
 
 
 def misses(gates: Iterable[Gate]) -> str:
-    """In words. Empty if there are none."""
-    return "; ".join(
-        f"top-1 drops by {gate.value:.4f}, and max_drop is {gate.limit:g}"
-        if gate.name == "max_drop"
-        else f"the agreement is {gate.value:.4f}, and min_agreement is {gate.limit:g}"
-        if gate.name == "min_agreement"
-        else f"output {gate.output!r} has a median cosine of {gate.value:.6f},"
-        f" and {'min_cosine' if gate.given else 'the aim'} is {gate.limit:.10g}"
-        for gate in gates
-        if not gate.passed
-    )
+    """Put the gates that were missed into words. With none, the text is empty."""
+
+    def words(gate: Gate) -> str:
+        limit = gate.name if gate.given else "the floor" if gate.floor else "the aim"
+        if gate.name == "max_drop":
+            return f"top-1 drops by {gate.value:.4f}, and {limit} is {gate.limit:g}"
+        if gate.name == "min_agreement":
+            return f"the agreement is {gate.value:.4f}, and {limit} is {gate.limit:g}"
+        return (
+            f"output {gate.output!r} has a median cosine of {gate.value:.6f},"
+            f" and {limit} is {gate.limit:.10g}"
+        )
+
+    return "; ".join(words(gate) for gate in gates if not gate.passed)

@@ -5,11 +5,9 @@ Every element takes part, and the distance between two sketches estimates the L2
 between their tensors. A tensor that fits the buckets is its own sketch.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from tensormill.checks.compare import MASK_MAGNITUDE, TOLERANCE
+from tensormill.checks.compare import MASK_MAGNITUDE
 from tensormill.tensors import Array
 
 # A prime, so that no ordinary stride sends a whole channel to one bucket.
@@ -40,21 +38,3 @@ def sketch_error(actual: Array, expected: Array) -> float:
         return 1.0
     scale = max(np.linalg.norm(expected), np.linalg.norm(actual))
     return float(np.linalg.norm(actual - expected) / scale) if scale else 0.0
-
-
-def sketch_errors(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> dict[str, float]:
-    """For the layers that both have, in the order of `actual`."""
-    return {
-        name: sketch_error(found, expected[name])
-        for name, found in actual.items()
-        if name in expected
-    }
-
-
-def first_bad_layer(errors: Mapping[str, float]) -> str:
-    """Words for where the error first stands out from rounding."""
-    threshold = min(TOLERANCE / 5, max(errors.values(), default=0) / 2)
-    for name, error in errors.items():
-        if error > threshold:
-            return f"the first bad layer is {name!r} (relative error {error:.2g})"
-    return "no layer before the output differs"

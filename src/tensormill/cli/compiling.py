@@ -18,7 +18,7 @@ from tensormill.cli.options import (
     parse_numbers,
     parse_shapes,
 )
-from tensormill.errors import InputError
+from tensormill.errors import InputError, one_value_each
 from tensormill.text_files import read_toml
 from tensormill.v1.jobs_pb2 import JobSpec
 
@@ -127,7 +127,9 @@ def _options(
     std: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="What they are then divided by.")
     ] = None,
-    pixel_scale: Annotated[float | None, typer.Option(help="In place of 1/255.")] = None,
+    pixel_scale: Annotated[
+        float | None, typer.Option(help="Multiplies the raw pixels. By default, 1/255 for 8 bits.")
+    ] = None,
     channel_order: Annotated[str | None, typer.Option(help="The model's: rgb or bgr.")] = None,
     fuse: Annotated[
         bool | None, _switch("fuse-preprocessing", "The binary takes uint8 pixels.")
@@ -164,7 +166,7 @@ def _options(
         "input_names": input_name or None,
         "output_names": output_name or None,
         "on_cpu": on_cpu or None,
-        "pins": dict(map(_parse_pin, pin)) if pin else None,
+        "pins": one_value_each("--pin", map(_parse_pin, pin)) if pin else None,
     }
     images = {
         "resize": resize,
@@ -191,6 +193,10 @@ def _options(
     return options | {name: value for name, value in given.items() if value is not None}
 
 
+def _underscored(where: str, table: Options) -> Options:
+    return one_value_each(where, ((name.replace("-", "_"), value) for name, value in table.items()))
+
+
 def _parse_pin(flag: str) -> tuple[str, str]:
     layer, _, memory = flag.rpartition("=")
     if not (layer and memory):
@@ -199,14 +205,19 @@ def _parse_pin(flag: str) -> tuple[str, str]:
 
 
 def _parse_schedules(flags: list[str], found: Options) -> Options:
+    given: dict[str, list[tuple[str, Any]]] = {}
     for flag in flags:
         layer, _, settings = flag.rpartition(":")
         pairs = [[word.strip() for word in each.split("=")] for each in settings.split(",")]
         if not layer or any(len(pair) != 2 for pair in pairs):
             raise InputError(f"--schedule is {flag!r}", "write it as in conv1:outputs=8,ii=2")
-        numbers = {key: int(x) if x.isdecimal() and len(x) < 10 else x for key, x in pairs}
-        found = found | {layer: found.get(layer, {}) | numbers}
-    return found
+        given.setdefault(layer, []).extend(
+            (key, int(x) if x.isdecimal() and len(x) < 10 else x) for key, x in pairs
+        )
+    return found | {
+        layer: found.get(layer, {}) | one_value_each(f"--schedule for {layer!r}", each)
+        for layer, each in given.items()
+    }
 
 
 def read_config(path: Path) -> Options:
@@ -215,10 +226,10 @@ def read_config(path: Path) -> Options:
     found = read_toml(path, "configuration")
     if not found:  # as a failed export leaves it, which would drop every gate
         raise InputError(f"{label} has no options", "write some, or leave out --config")
-    options = {name.replace("-", "_"): value for name, value in found.items()}
+    options = _underscored(label, found)
     for table in "preprocess", "fpga":
         if isinstance(inner := options.get(table), dict):
-            options[table] = {name.replace("-", "_"): value for name, value in inner.items()}
+            options[table] = _underscored(label, inner)
     family, _, file = str(options.get("target")).partition(":")
     if file.lower().endswith(".toml"):
         options["target"] = f"{family}:{_beside(path, file)}"

@@ -46,6 +46,8 @@ def one_step(op: Value) -> Value | None:
             return x * top.Sigmoid((x * x * op.cubic + 1) * x * (2 * op.scale))
         case top.Sigmoid(x):
             return 1 / (top.Exp(x * -1) + 1)
+        case top.Expm1(x):
+            return top.Tanh(x * 0.5) * (top.Exp(x) + 1)
         case top.Pow(x, power) if x.shape == op.shape and is_always(power, 2):
             return x * x
         case top.Pow(x, power) if x.shape == op.shape and is_always(power, 3):

@@ -49,7 +49,7 @@ def _apply(value: Value, operands: list[Array]) -> Array:
     try:
         result = np.asarray(value.evaluate(*operands))
     except EvaluationError as error:
-        raise EvaluationError(f"layer {value.layer!r}: {error}") from None
+        raise type(error)(f"layer {value.layer!r}: {error}") from None
     if (result.dtype, result.shape) != (value.dtype, value.shape) and not isinstance(
         value, top.Trim
     ):

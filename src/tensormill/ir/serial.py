@@ -15,6 +15,7 @@ from tensormill.ir.value import OPS, InvalidOp, Source, Value, require
 from tensormill.store.arrays import locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array
+from tensormill.v1.bundle_pb2 import TensorSpec
 from tensormill.v1.stages_pb2 import Module
 
 # Larger constants stay out of the IR.
@@ -41,7 +42,8 @@ def save(graph: Graph, blobs: BlobStore) -> Module:
     bytecode = io.BytesIO()
     _to_mlir(graph, stored).operation.write_bytecode(bytecode)
     digests = sorted({digest for digest, _ in stored.values()})
-    return Module(bytecode=bytecode.getvalue(), weights=map(blobs.describe, digests))
+    inputs = (TensorSpec(name=x.name, dtype=x.dtype.name, shape=x.shape) for x in graph.inputs)
+    return Module(bytecode=bytecode.getvalue(), weights=map(blobs.describe, digests), inputs=inputs)
 
 
 def load(module: Module, blobs: BlobStore) -> Graph:

@@ -37,6 +37,8 @@ def verdict_on(report: Report, failed: bool) -> Verdict:
     given, met = any(gate.given for gate in gates), all(gate.passed for gate in gates)
     if given and not met:
         return Verdict("bad", "Gate missed")
+    if any(gate.floor for gate in gates):
+        return Verdict("bad", "Plainly broken", "No gate was set, and it is under the floor.")
     if failed:
         return Verdict("bad", "Too little of the model is quantized")
     unsettled = [COMPARED[c.name] for c in report.comparisons if c.verdict != PASSED]

@@ -1,28 +1,33 @@
 """The pipeline: which stages run, and in what order."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Literal
 
 from tensormill import targets
-from tensormill.checks.compare import FAILED, LOST, NOT_MADE
-from tensormill.checks.scoring import DEFAULT_COSINE
+from tensormill.checks.compare import NOT_MADE, PASSED
+from tensormill.checks.scoring import DEFAULT_COSINE, judge
 from tensormill.errors import Error, InputError
-from tensormill.pipeline import reporting, stages
-from tensormill.pipeline.choosing import Chooser, Records
+from tensormill.pipeline import gating, reporting, stages
+from tensormill.pipeline.choosing import Chooser, Generate, Records
 from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
 from tensormill.pipeline.tuning import Choices
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.report_pb2 import Comparison, Race, Report, StageTime
+from tensormill.v1.quantization_pb2 import Range
+from tensormill.v1.report_pb2 import Accuracy, Comparison, Race, Report, StageTime
 
 # Told a stage's name when it starts, and also its time so far when it ends.
 Progress = Callable[[str, StageTime | None], None]
 # A simulator can take seconds for each.
 _SIMULATED_EXAMPLES = 8
+_COMPARISONS: tuple[Literal["comparison", "export_comparison"], ...] = (
+    "comparison",
+    "export_comparison",
+)
 NOT_INSTALLED = "ONNX Runtime is not installed on the worker"
 
 
@@ -34,11 +39,10 @@ def not_run(reason: str) -> pb.EvaluateReply:
 
 @dataclass(frozen=True)
 class _Made:
-    """A stage that made a module, with what it was asked and what it answered."""
+    """The name of a stage that made a module, and its reply."""
 
-    stage: Stage[Any, Any]
-    request: Any
-    reply: Any
+    stage: str
+    reply: pb.ModuleReply
 
     @property
     def sample(self) -> pb.Sample | None:
@@ -67,55 +71,49 @@ class Pipeline:
         every = [self._prepare(plan, signature) for signature in range(len(plan.shapes))]
         self._note_samples(plan, [each[0] for each in every])
         floats = list(made := every[0])
-        data = self._read_data(plan, floats[-1].reply.module)
+        data = [self._read_data(plan, each, every) for each in every]
         quantized = pb.QuantizeReply()
         if plan.needs_ranges or (plan.quantizes and not plan.target.vendor_quantizes):
-            made.append(self._quantize(plan, floats[-1], data))
-            quantized = made[-1].reply
-            for other in every[1:]:
-                other.append(self._quantize_alike(other[-1], made[-1]))
-        choices = self._chooser(plan, every, spec.precision).choose()
-        generated = self._generate(plan, every, spec.precision, choices)
+            quantized = self._quantize(plan, every, data)
+        generate = partial(self._generate, plan, every, spec.precision, quantized.ranges)
+        generated = generate(self._chooser(plan, every, generate).choose())
         self.bundle = generated.bundle
         reporting.add_bundle(report, generated, quantized.layers)
 
-        role = next(reversed(data), "")
-        must_score = bool(role) and (plan.verify or bool(plan.gates.ListFields()))
-        examples = data[role].examples if must_score else None
-        evaluated = self._evaluate(plan, generated.bundle, made[-1], examples)
-        reporting.add_evaluation(report, evaluated)
+        role = next(reversed(data[0]), "")
+        must_score = bool(role) and (plan.verify or plan.quantizes or bool(plan.gates.ListFields()))
+        examples = [own[role].examples if must_score else None for own in data]
+        evaluated = [self._evaluate(plan, made[-1], examples[0])]
+        reporting.add_evaluation(report, evaluated[0])
         if report.ran_on == NOT_RUN and plan.target.tested == targets.NEVER_RUN:
             report.warnings.append(
                 f"this binary is compiled and not run, and tensormill's own code for {spec.target}"
                 " has never been run on a chip: have a worker with one check it before you use it"
             )
         for signature, other in enumerate(every[1:], 1):
-            found = self._evaluate(plan, generated.bundle, other[-1], None)
-            reporting.add_signature(report, plan, signature, found)
+            evaluated.append(self._evaluate(plan, other[-1], examples[signature]))
+            reporting.add_signature(report, plan, signature, evaluated[-1])
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
         if plan.quantizes and is_timed:
-            choices = self._chooser(plan, [floats], "f32").recorded()
-            bundle = self._generate(plan, [floats], "f32", choices).bundle
+            generate = partial(self._generate, plan, [floats], "f32", ())
+            bundle = generate(self._chooser(plan, [floats], generate).recorded()).bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
             reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
         if plan.race and is_timed:
-            report.race.CopyFrom(self._race(made[0], made[-1], evaluated.can_race))
+            report.race.CopyFrom(self._race(made[0], made[-1], evaluated[0].can_race))
 
-        if evaluated.HasField("accuracy") and plan.scores_on_device:
-            accuracy, by = evaluated.accuracy, "binary"
-        elif must_score and plan.quantizes and plan.target.vendor_quantizes:
-            reporting.add_unmeasured(report, plan)
-            return generated.bundle
-        elif must_score:
-            scoring = pb.ScoreRequest(module=made[-1].reply.module, examples=examples)
-            accuracy, by = self.run(stages.SCORE, scoring), "evaluator"
-        elif quantized.HasField("accuracy"):
-            accuracy, by, role = quantized.accuracy, "evaluator", "calibration"
-        else:
+        if not must_score:
             self._warn_of_the_one_sample(plan)
-            return generated.bundle
-        accuracy.data, accuracy.measured_by = role, by
-        reporting.add_accuracy(report, accuracy, plan, quantized.shortfall)
+        elif (
+            plan.quantizes
+            and plan.target.vendor_quantizes
+            and not all(x.HasField("accuracy") for x in evaluated)
+        ):
+            gating.add_unmeasured(report, plan)
+        else:
+            measure = partial(self._accuracy, plan, role)
+            measured = [*map(measure, (each[-1] for each in every), examples, evaluated)]
+            gating.add_accuracy(report, measured, plan, quantized)
         return generated.bundle
 
     def run(
@@ -141,11 +139,13 @@ class Pipeline:
         self.progress(name, timing)
         return result.reply
 
-    def _make(self, stage: Stage[Any, Any], request: Any, where: str = "") -> _Made:
-        made = _Made(stage, request, self.run(stage, request))
+    def _make(
+        self, stage: Stage[Request, pb.ModuleReply], request: Request, where: str = ""
+    ) -> _Made:
+        made = _Made(stage.name, self.run(stage, request))
         self.report.notes.extend([n for n in made.reply.notes if n not in self.report.notes])
-        for name in "comparison", "export_comparison":
-            if isinstance(made.reply, pb.ModuleReply) and made.reply.HasField(name):
+        for name in _COMPARISONS:
+            if made.reply.HasField(name):
                 reporting.add_comparison(self.report, getattr(made.reply, name), where)
         return made
 
@@ -176,98 +176,122 @@ class Pipeline:
             made.append(self._make(stages.FUSE, fusing))
         return made
 
-    def _read_data(self, plan: Plan, module: pb.Module) -> dict[str, pb.CalibrateReply]:
-        """By role. The last is what the gates are judged on."""
-        roles = ["calibration", "validation"]
+    def _read_data(
+        self, plan: Plan, made: list[_Made], every: list[list[_Made]]
+    ) -> dict[str, pb.CalibrateReply]:
+        """Read one signature's data, by role. The last is what the gates are judged on."""
+        roles, notes = ["calibration", "validation"], []
         if not plan.quantizes:
             if plan.spec.validation or not plan.gates.ListFields():
                 roles.remove("calibration")
             if plan.spec.calibration or plan.spec.layer_precisions:
-                self.report.notes.append("nothing is quantized, since the precision is f32")
+                notes.append("nothing is quantized, since the precision is f32")
+        others = [pb.Inputs(inputs=x[-1].reply.module.inputs) for x in every if x is not made]
         found = {}
         for role in roles:
             if data := plan.data(role):
-                every_tensor = plan.needs_ranges and role == "calibration"
-                request = pb.CalibrateRequest(module=module, data=data, every_tensor=every_tensor)
+                request = pb.CalibrateRequest(
+                    module=made[-1].reply.module,
+                    data=data,
+                    every_tensor=plan.needs_ranges and role == "calibration",
+                    others=others,
+                )
                 found[role] = self.run(stages.CALIBRATE, request)
-                self.report.notes.extend(found[role].notes)
+                notes += found[role].notes
+        self.report.notes.extend([note for note in notes if note not in self.report.notes])
         return found
 
-    def _quantize(self, plan: Plan, last: _Made, data: dict[str, pb.CalibrateReply]) -> _Made:
-        request = pb.QuantizeRequest(
-            module=last.reply.module,
-            sample=last.sample,
-            options=plan.quantizing(),
-            gates=plan.gates,
-        )
-        if calibration := data.get("calibration"):
-            request.examples.CopyFrom(calibration.examples)
-            request.statistics.CopyFrom(calibration.statistics)
-        if validation := data.get("validation"):
-            request.validation_statistics.CopyFrom(validation.statistics)
-        made = self._make(stages.QUANTIZE, request)
-        self.report.warnings.extend(made.reply.warnings)
-        return made
-
-    def _quantize_alike(self, last: _Made, first: _Made) -> _Made:
-        """Another signature takes the first one's ranges and precisions."""
-        request = pb.QuantizeRequest(
-            module=last.reply.module,
-            sample=last.sample,
-            options=first.request.options,
-            statistics=first.request.statistics if first.request.HasField("statistics") else None,
-            calibrated=first.request.module,
-        )
-        request.options.layer_precisions.update({x.name: x.precision for x in first.reply.layers})
-        made = self._make(stages.QUANTIZE, request)
-        self.report.warnings.extend(made.reply.warnings)
-        return made
+    def _quantize(
+        self, plan: Plan, every: list[list[_Made]], data: list[dict[str, pb.CalibrateReply]]
+    ) -> pb.QuantizeReply:
+        """Quantize all the signatures together, and add each one's module to its stages."""
+        request = pb.QuantizeRequest(options=plan.quantizing(), gates=plan.gates)
+        for made, own in zip(every, data):
+            signature = request.signatures.add(module=made[-1].reply.module, sample=made[-1].sample)
+            if calibration := own.get("calibration"):
+                signature.examples.CopyFrom(calibration.examples)
+                signature.statistics.CopyFrom(calibration.statistics)
+            if validation := own.get("validation"):
+                signature.validation_statistics.CopyFrom(validation.statistics)
+        reply = self.run(stages.QUANTIZE, request)
+        for made, quantized in zip(every, reply.signatures, strict=True):
+            made.append(_Made(stages.QUANTIZE.name, quantized))
+        self.report.notes.extend(dict.fromkeys(reply.notes))
+        self.report.warnings.extend(reply.warnings)
+        if reply.unlike_data:
+            self.report.warnings.append(f"{reply.unlike_data}: {gating.CHECK_THE_DATA}")
+        return reply
 
     def _generate(
         self,
         plan: Plan,
         every: list[list[_Made]],
         precision: str,
+        ranges: Sequence[Range],
         choices: Choices,
         only_tunables: bool = False,
     ) -> pb.CodegenReply:
-        modules = [{each.stage.name: each.reply.module for each in made} for made in every]
+        modules = [{each.stage: each.reply.module for each in made} for made in every]
         request = plan.generating(modules, precision, choices)
         request.only_tunables = only_tunables
-        if plan.needs_ranges:
-            request.options.ranges.extend(every[0][-1].reply.ranges)
+        request.options.ranges.extend(ranges)
         return self.run(stages.CODEGEN, request)
 
-    def _chooser(self, plan: Plan, every: list[list[_Made]], precision: str) -> Chooser:
+    def _chooser(self, plan: Plan, every: list[list[_Made]], generate: Generate) -> Chooser:
         return Chooser(
             plan,
-            partial(self._generate, plan, every, precision),
+            generate,
             partial(self.run, stages.TUNE),
             [made[-1].sample for made in every],
             self.records if plan.uses_records else None,
             self.report,
         )
 
-    def _evaluate(
-        self, plan: Plan, bundle: pb.Blob, last: _Made, examples: pb.Examples | None
-    ) -> pb.EvaluateReply:
+    def _evaluate(self, plan: Plan, last: _Made, examples: pb.Examples | None) -> pb.EvaluateReply:
         unchecked = not_run(
             "there are no inputs to run it on" if plan.verify else "verification is off"
         )
         if last.sample is None and examples is None:
             return unchecked
-        running = pb.EvaluateRequest(bundle=bundle, sample=last.sample, examples=examples)
+        running = pb.EvaluateRequest(bundle=self.bundle, sample=last.sample, examples=examples)
         if plan.target.is_simulated and not plan.gates.ListFields():
             running.most_examples = _SIMULATED_EXAMPLES
         evaluated = self.run(stages.EVALUATE, running)
+        comparison = evaluated.comparison
         if not evaluated.HasField("comparison"):
-            evaluated.comparison.CopyFrom(unchecked.comparison)
-        if evaluated.comparison.verdict == FAILED and last.sample is not None:
-            last.request.measure_noise = True
-            running.sample.CopyFrom(self.run(last.stage, last.request).sample)
-            again = self.run(stages.EVALUATE, running)
-            return evaluated if again.comparison.verdict == NOT_MADE else again
+            comparison.CopyFrom(unchecked.comparison)
+        if evaluated.HasField("observed"):
+            rechecking = pb.RecheckRequest(
+                module=last.reply.module, sample=last.sample, observed=evaluated.observed
+            )
+            comparison.CopyFrom(self.run(stages.RECHECK, rechecking))
+        if comparison.verdict == PASSED and plan.target.unchecked:
+            comparison.verdict, comparison.detail = NOT_MADE, plan.target.unchecked
         return evaluated
+
+    def _accuracy(
+        self,
+        plan: Plan,
+        role: str,
+        last: _Made,
+        examples: pb.Examples | None,
+        evaluated: pb.EvaluateReply,
+    ) -> Accuracy:
+        """Return one signature's accuracy: the binary's, or else the evaluator's."""
+        accuracy, by = evaluated.accuracy, "binary"
+        if not (evaluated.HasField("accuracy") and plan.scores_on_device):
+            scoring = pb.ScoreRequest(module=last.reply.module, examples=examples)
+            accuracy, by = self.run(stages.SCORE, scoring), "evaluator"
+        elif (
+            plan.target.is_simulated
+            and not plan.gates.ListFields()
+            and any(gate.floor for gate in judge(accuracy, plan.gates))
+        ):  # a few samples are too few to fail a build on
+            running = pb.EvaluateRequest(bundle=self.bundle, examples=examples)
+            again = self.run(stages.EVALUATE, running)
+            accuracy = again.accuracy if again.HasField("accuracy") else accuracy
+        accuracy.data, accuracy.measured_by = role, by
+        return accuracy
 
     def _race(self, imported: _Made, last: _Made, is_possible: bool) -> Race:
         """It only informs, so ONNX Runtime's failure does not fail the build."""
@@ -285,12 +309,7 @@ class Pipeline:
 
     def _warn_of_the_one_sample(self, plan: Plan) -> None:
         for output in self.report.outputs if plan.quantizes else ():
-            if output.max_error == LOST:
-                self.report.warnings.append(
-                    f"output {output.name!r} has NaN or infinity where the float model has numbers,"
-                    " as when a value is beyond f16's 65,504: use another precision"
-                )
-            elif output.HasField("cosine") and output.cosine < DEFAULT_COSINE:
+            if output.HasField("cosine") and output.cosine < DEFAULT_COSINE:
                 self.report.warnings.append(
                     f"output {output.name!r} has a cosine of {output.cosine:.4f} on one sample:"
                     " measure it on real data with --validation"

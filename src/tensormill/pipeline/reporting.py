@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-from tensormill.checks import scoring
 from tensormill.checks.compare import FAILED, INCONCLUSIVE, NOT_MADE, PASSED
-from tensormill.errors import AccuracyError, MismatchError
+from tensormill.errors import MismatchError
 from tensormill.messages import to_dict
 from tensormill.pipeline.plan import Plan
 from tensormill.tensors import format_shapes
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.report_pb2 import Accuracy, Comparison, Difference, LayerReport, Report
+from tensormill.v1.report_pb2 import Comparison, Difference, LayerReport, Report
 
 _OUR_FAULT = "this is a fault in tensormill: please report it with the model"
-_WINOGRAD = "for inputs with infinities or extreme outliers, compile with --no-winograd"
 _MISMATCHES = {
     "import": (
         "the imported model disagrees with ONNX Runtime",
@@ -28,8 +26,7 @@ _MISMATCHES = {
     "optimize": ("optimizing changed the model's results", _OUR_FAULT),
     "binary": ("the binary disagrees with the optimized model", _OUR_FAULT),
 }
-_PRODUCTS = {"conv", "matmul", "int_conv", "int_matmul"}
-_BLAMED_LAYERS = 3
+PRODUCTS = {"conv", "matmul", "int_conv", "int_matmul"}
 _VERDICTS = (PASSED, INCONCLUSIVE, NOT_MADE, FAILED)
 
 
@@ -49,8 +46,6 @@ def add_comparison(report: Report, comparison: Comparison, where: str = "") -> N
         earlier.CopyFrom(comparison)
     if comparison.verdict == FAILED:
         cause, next_step = _MISMATCHES[comparison.name]
-        if any(layer.kernel.startswith(("winograd", "strassen")) for layer in report.layers):
-            next_step = f"{_WINOGRAD}; if that does not help, {next_step}"
         raise MismatchError(f"{cause}: {comparison.detail}", next_step, to_dict(report))
 
 
@@ -63,7 +58,11 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     report.choices.update({each.key: each.chosen for each in generated.tunables})
     report.inputs.extend(signature.inputs)
     for each in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
-        report.signatures.add(inputs=each.inputs, arena_bytes=each.arena_bytes)
+        report.signatures.add(
+            inputs=each.inputs,
+            arena_bytes=each.arena_bytes,
+            int8_mac_fraction=each.int8_mac_fraction,
+        )
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
     report.fallbacks.extend(signature.fallbacks)
     report.notes.extend(signature.notes)
@@ -103,7 +102,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             on_cpu=layer.on_cpu,
             macs=layer.macs,
         )
-        if layer.main in by_name and _PRODUCTS & set(layer.fused):
+        if layer.main in by_name and PRODUCTS & set(layer.fused):
             row.MergeFrom(by_name[layer.main])
     merged = {layer.name for layer in report.layers if layer.adjustable}
     report.layers.extend(layer for layer in chosen if layer.name not in merged)
@@ -146,79 +145,3 @@ def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateRepl
                 f"int8 takes {ratio:.2f} times as long as f32 on this device: unless the size"
                 " matters, use f32"
             )
-
-
-def add_unmeasured(report: Report, plan: Plan) -> None:
-    """The evaluator cannot stand in for a binary that the vendor's compiler has quantized."""
-    cause = "the accuracy was not measured, since no device ran the binary"
-    next_step = f"build where a worker or the machine itself runs {report.target}"
-    if plan.gates.ListFields():
-        raise AccuracyError(cause, next_step, to_dict(report))
-    report.warnings.append(f"{cause}: {next_step}")
-
-
-def add_accuracy(report: Report, accuracy: Accuracy, plan: Plan, shortfall: str) -> None:
-    """`shortfall` is what the quantizer's search has to say, if it failed."""
-    gates, least = plan.gates, plan.quantizing().min_int8_share
-    table = plan.spec.layer_precisions
-    if set(table.values()) - {"int8"} and not plan.spec.HasField("min_int8_share"):
-        least = 0  # the table has chosen the share
-    if not any(
-        _PRODUCTS & set(layer.fused) or layer.kernel == "attention" for layer in report.layers
-    ):
-        least = 0  # there is no such work
-    report.accuracy.CopyFrom(accuracy)
-    report.accuracy.gates.extend(judged := scoring.judge(accuracy, gates))
-    if accuracy.labelled and scoring.is_chance(accuracy):
-        report.warnings.append(
-            f"the float model's top-1 is {accuracy.float_top1:.1%}, no better than chance: check"
-            " the labels and the preprocessing"
-        )
-    missed = scoring.misses(judged)
-    cause = missed and f"on {accuracy.samples} {accuracy.data} samples, {missed}"
-    if report.precision == "int8" and not any(
-        x.precision == "int8" for x in report.layers if x.adjustable or _PRODUCTS & set(x.fused)
-    ):
-        cause = "nothing in the model could be quantized to int8"
-        next_step = "the report says why for each layer. Compile with --precision f32"
-    elif report.precision == "int8" and report.int8_mac_fraction < least - 1e-9 and not missed:
-        share = report.int8_mac_fraction
-        cause = f"only {share:.1%} of the work is in int8, and the least is {least:.0%}"
-        next_step = "the report says why for each layer. To accept it, lower --min-int8-share"
-    elif plan.target.vendor_quantizes:
-        next_step = "try another --method or --precision f16, or keep layers in float with --on-cpu"
-    elif shortfall:
-        next_step = (
-            f"{shortfall}. Try a looser gate, another --method, a lower --min-int8-share, or"
-            " --precision f16"
-        )
-    elif fixed := sum(precision != "f32" for precision in table.values()):
-        next_step = (
-            f"the table keeps the search from {fixed} layer(s): give the worst f32, or no precision"
-        )
-    elif report.precision != "int8":
-        next_step = "give --calibration, so that the search can keep the worst layers in f32"
-    else:
-        next_step = (
-            "calibrate on more data that is like the validation data, or keep the worst layers"
-            " in f32 with --save-table and --table"
-        )
-    if cause and (blame := _worst_layers(report)) and missed:
-        cause += f". {blame}"
-    if cause and gates.ListFields():
-        raise AccuracyError(cause, next_step, to_dict(report))
-    if cause:
-        report.warnings.append(f"{cause}: {next_step}")
-
-
-def _worst_layers(report: Report) -> str:
-    layers = [x for x in report.layers if x.adjustable and x.precision != "f32"]
-    ranked = [x for x in report.layers if x.HasField("sensitivity")]
-    if ranked:
-        worst = sorted({x.name: x for x in ranked}.values(), key=lambda x: -x.sensitivity)
-        named = (f"{x.name!r} (alone, it costs {x.sensitivity:.2g} of cosine)" for x in worst)
-    else:
-        worst = sorted((x for x in layers if x.HasField("cosine")), key=lambda x: x.cosine)
-        named = (f"{x.name!r} (cosine {x.cosine:.4f})" for x in worst)
-    listed = ", ".join(list(named)[:_BLAMED_LAYERS])
-    return listed and f"The worst layers are {listed}"

@@ -13,7 +13,7 @@ from tensormill.checks.compare import FAILED, NOT_MADE
 from tensormill.runtime import host
 from tensormill.targets import Device, families
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.report_pb2 import Accuracy, Race
+from tensormill.v1.report_pb2 import Accuracy, Comparison, Race
 from tensormill.versions import stage_version
 
 NOT_RUN = "not-run"
@@ -67,6 +67,13 @@ EVALUATE = Stage(
     cacheable=lambda reply: reply.comparison.verdict != FAILED and reply.ran_on != NOT_RUN,
     runs_binaries=True,
 )
+RECHECK = Stage(
+    "recheck",
+    pb.RecheckRequest,
+    Comparison,
+    cacheable=lambda reply: reply.verdict != FAILED,
+    part_of="evaluate",
+)
 RACE = Stage(
     "race",
     pb.RaceRequest,
@@ -79,7 +86,7 @@ TUNE = Stage("tune", pb.TuneRequest, pb.TuneReply, cacheable=lambda _: False, ru
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
 _ALL: list[Stage[Any, Any]] = [
     *(CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN),
-    *(EVALUATE, RACE, TUNE, RUN),
+    *(EVALUATE, RECHECK, RACE, TUNE, RUN),
 ]
 BY_NAME = {stage.name: stage for stage in _ALL}
 

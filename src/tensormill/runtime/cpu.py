@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensormill.errors import Error, InputError
-from tensormill.runtime import host, library
+from tensormill.runtime import host, library, statuses
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.engine import CannotRun, LayerObserver, failure
+from tensormill.runtime.engine import CannotRun, LayerObserver
 from tensormill.runtime.library import Library
 from tensormill.targets import Device
 from tensormill.tensors import Array, Tensors
@@ -66,12 +66,12 @@ class CpuEngine:
         return outputs
 
     def _check(self, status: int) -> None:
-        if status == library.OK:
+        if status == statuses.OK:
             return
+        if status in statuses.CAUSES:
+            raise statuses.failure(self._library.c.tensormill_failed_layer().decode(), status)
         text = self._library.c.tensormill_status_text(status).decode()
-        if status in (library.BAD_INDEX, library.ZERO_DIVISOR):
-            raise failure(self._library.c.tensormill_failed_layer().decode(), text)
-        if status == library.OUT_OF_MEMORY:
+        if status == statuses.OUT_OF_MEMORY:
             raise Error(text, "free some memory, or compile for smaller input shapes")
         raise InputError(text, "compile the model again, for this machine")
 

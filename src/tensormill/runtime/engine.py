@@ -35,16 +35,13 @@ class Engine(Protocol):
         """The outputs, and the seconds that each layer took."""
 
 
-def failure(layer: str, cause: str) -> InputError:
-    return InputError(f"layer {layer!r}: {cause}", "check the inputs that reach that layer")
-
-
 def signatures_of(manifest: Manifest) -> list[Signature]:
     return [
-        Signature([*map(_info, x.inputs)], [*map(_info, x.outputs)]) for x in manifest.signatures
+        Signature([*map(info_of, x.inputs)], [*map(info_of, x.outputs)])
+        for x in manifest.signatures
     ]
 
 
-def _info(spec: TensorSpec) -> TensorInfo:
+def info_of(spec: TensorSpec) -> TensorInfo:
     axis = spec.bounded_axis if spec.HasField("bounded_axis") else None
     return TensorInfo(spec.name, dtype_named(spec.dtype), tuple(spec.shape), axis)

@@ -11,14 +11,16 @@ from tensormill.fpgas import C_SIMULATION
 from tensormill.messages import from_dict
 from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.engine import CannotRun, LayerObserver, failure, signatures_of
+from tensormill.runtime.engine import CannotRun, LayerObserver, signatures_of
 from tensormill.runtime.library import SharedObject
+from tensormill.runtime.statuses import BAD_INDEX, NOT_FINITE, ZERO_DIVISOR, failure
 from tensormill.tensors import Tensors, dtype_named
 from tensormill.v1.fpga_pb2 import FpgaPorts
 
 PORTS = "ports.json"
 # The top function returns 0, or 1 more than a position here plus their number times the layer's.
-FAULTS = ("an index is out of range", "an integer is divided by zero")
+# The first of a layer's codes, negated, says that it was to quantize NaN or an infinity.
+FAULTS = (BAD_INDEX, ZERO_DIVISOR)
 _OBSERVER = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_void_p)
 
 
@@ -63,8 +65,8 @@ class HlsEngine:
         with self._lock:
             fault = self._library.c.simulate(pointers, _OBSERVER(observe or (lambda *_: None)))
         if fault:
-            layer, cause = divmod(fault - 1, len(FAULTS))
-            raise failure(self._layers[layer].name, FAULTS[cause])
+            layer, cause = divmod(abs(fault) - 1, len(FAULTS))
+            raise failure(self._layers[layer].name, FAULTS[cause] if fault > 0 else NOT_FINITE)
         results, lengths = (
             [array for x, array in zip(self._ports, arrays) if x.role == role]
             for role in ("output", "lengths")

@@ -23,6 +23,13 @@ def features() -> set[str]:
     return {*info.get("flags", "").split(), *info.get("Features", "").split(), *letters}
 
 
+def processors() -> int:
+    """Return how many this process may keep busy, by its affinity and its container's quota."""
+    from loky import cpu_count  # slow to import, and most commands have no use for it
+
+    return int(cpu_count())
+
+
 def name() -> str:
     return _cpuinfo().get("model name") or f"{platform.machine()} processor"
 

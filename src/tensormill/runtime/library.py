@@ -7,7 +7,6 @@ from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_vo
 from tensormill.errors import Error, InputError
 from tensormill.tensors import Signature, TensorInfo, dtype_named
 
-OK, BAD_ARGUMENT, OUT_OF_MEMORY, BAD_WEIGHTS, WRONG_PROCESSOR, BAD_INDEX, ZERO_DIVISOR = range(7)
 _OLDEST_API = 2
 OBSERVER = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
 

@@ -1,6 +1,5 @@
 """`tensormill.load`."""
 
-import os
 import pkgutil
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -10,8 +9,10 @@ import numpy as np
 from tensormill import limits, targets
 from tensormill.errors import InputError
 from tensormill.files import PathLike
+from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun, Engine, LayerObserver
+from tensormill.runtime.statuses import PrecisionError
 from tensormill.tensors import (
     Signature,
     TensorInfo,
@@ -19,6 +20,7 @@ from tensormill.tensors import (
     as_array,
     fit_inputs,
     format_shapes,
+    quoted,
 )
 from tensormill.timing import repeat
 
@@ -29,14 +31,13 @@ def load(path: PathLike, threads: int | None = None) -> "Model":
     Args:
         path: A `.mill` file.
         threads: How many threads share one run. By default, one for each processor that this
-            process may use. A GPU ignores it.
+            process may use, within any CPU quota. A GPU ignores it.
 
     Raises:
         InputError: The bundle is damaged, too new, or for a device that this machine lacks.
     """
     if threads is None:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else [0]
-        threads = min(len(usable), limits.MAX_THREADS)
+        threads = min(host.processors(), limits.MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.MAX_THREADS:
         raise InputError(f"threads is {threads!r}", f"give a number from 1 to {limits.MAX_THREADS}")
     with Bundle(path) as bundle:
@@ -77,9 +78,20 @@ class Model:
 
         Raises:
             InputError: An input has the wrong name, shape or type, holds an index that is out
-                of range, or leads to an integer division by zero.
+                of range, or leads to an integer division by zero. Or a value reached a layer
+                whose precision cannot hold it, such as NaN in int8.
         """
-        return self._engine.run(*self._fitted(inputs))
+        signature, arrays = self._fitted(inputs)
+        try:
+            return self._engine.run(signature, arrays)
+        except PrecisionError as error:
+            if bad := [name for name, x in arrays.items() if not np.isfinite(x).all()]:
+                cause = str(error).partition("\n")[0]
+                raise PrecisionError(
+                    f"input {quoted(bad)} holds NaN or infinity, and the run stopped at {cause}",
+                    "mend the input, or compile the model in f32",
+                ) from None
+            raise
 
     def _profile(
         self, inputs: Mapping[str, Any], observe: LayerObserver | None = None

@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tensormill import toolchains
+from tensormill.runtime.engine import LayerObserver
+from tensormill.runtime.statuses import HALF_OVERFLOW, NOT_FINITE, failure
+from tensormill.runtime.tpu.execution import overflows_half
 from tensormill.runtime.vendors import VendorEngine
 from tensormill.tensors import Array, Ints
 
@@ -27,6 +30,21 @@ def variables() -> dict[str, str]:
 
 class SophgoEngine(VendorEngine):
     toolchain, suffix = toolchains.SOPHGO, "bmodel"
+
+    def run_entry(
+        self, entry: int, inputs: list[Array], observe: LayerObserver | None
+    ) -> list[Array]:
+        """The vendor's code has no guards, so what goes in and what comes out is looked at here."""
+        precision, part = self.manifest.precision, f"part{entry}"
+        is_finite = all(np.isfinite(x).all() for x in inputs)
+        if precision == "int8" and not is_finite:
+            raise failure(part, NOT_FINITE)
+        if precision == "f16" and any(overflows_half(x).any() for x in inputs):
+            raise failure(part, HALF_OVERFLOW)
+        outputs = super().run_entry(entry, inputs, observe)
+        if precision == "f16" and is_finite and any((np.abs(x) >= 65504).any() for x in outputs):
+            raise failure(part, HALF_OVERFLOW)
+        return outputs
 
     def simulate(self, binary: Path, inputs: list[Array], shapes: list[Ints]) -> list[Array]:
         # From its own folder, the script would import its neighbours in place of other modules.

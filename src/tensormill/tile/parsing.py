@@ -37,7 +37,9 @@ T = TypeVar("T")
 _MAP = {
     name: op
     for name, op in OPS.items()
-    if issubclass(op, top.Elementwise) and set(op.attribute_fields) <= {"to"}
+    if issubclass(op, top.Elementwise)
+    and set(op.attribute_fields) <= {"to"}
+    and not issubclass(op, top.Guard)
 }
 # MLIR's parser would overflow its stack.
 _MAX_DEPTH = 100

@@ -73,14 +73,18 @@ class Report(_message.Message):
     def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ...) -> None: ...
 
 class SignatureReport(_message.Message):
-    __slots__ = ("inputs", "latency_seconds", "arena_bytes")
+    __slots__ = ("inputs", "latency_seconds", "arena_bytes", "accuracy", "int8_mac_fraction")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ARENA_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    INT8_MAC_FRACTION_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
     latency_seconds: float
     arena_bytes: int
-    def __init__(self, inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., arena_bytes: _Optional[int] = ...) -> None: ...
+    accuracy: Accuracy
+    int8_mac_fraction: float
+    def __init__(self, inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., arena_bytes: _Optional[int] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., int8_mac_fraction: _Optional[float] = ...) -> None: ...
 
 class Race(_message.Message):
     __slots__ = ("seconds", "peer_seconds", "speedup", "peer_version", "device", "detail")
@@ -143,20 +147,22 @@ class OutputAccuracy(_message.Message):
     def __init__(self, name: _Optional[str] = ..., median_cosine: _Optional[float] = ..., mean_cosine: _Optional[float] = ..., worst_cosine: _Optional[float] = ..., median_sqnr_db: _Optional[float] = ..., max_error: _Optional[float] = ...) -> None: ...
 
 class Gate(_message.Message):
-    __slots__ = ("name", "output", "limit", "value", "passed", "given")
+    __slots__ = ("name", "output", "limit", "value", "passed", "given", "floor")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     PASSED_FIELD_NUMBER: _ClassVar[int]
     GIVEN_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     output: str
     limit: float
     value: float
     passed: bool
     given: bool
-    def __init__(self, name: _Optional[str] = ..., output: _Optional[str] = ..., limit: _Optional[float] = ..., value: _Optional[float] = ..., passed: bool = ..., given: bool = ...) -> None: ...
+    floor: bool
+    def __init__(self, name: _Optional[str] = ..., output: _Optional[str] = ..., limit: _Optional[float] = ..., value: _Optional[float] = ..., passed: bool = ..., given: bool = ..., floor: bool = ...) -> None: ...
 
 class StageTime(_message.Message):
     __slots__ = ("name", "seconds", "cached")

@@ -21,12 +21,14 @@ class Blob(_message.Message):
     def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Module(_message.Message):
-    __slots__ = ("bytecode", "weights")
+    __slots__ = ("bytecode", "weights", "inputs")
     BYTECODE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
     bytecode: bytes
     weights: _containers.RepeatedCompositeFieldContainer[Blob]
-    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
+    inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
+    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
 
 class SourceModel(_message.Message):
     __slots__ = ("onnx", "external_data", "functions", "kernels")
@@ -71,14 +73,7 @@ class ModelOptions(_message.Message):
     def __init__(self, shapes: _Optional[_Mapping[str, Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Sample(_message.Message):
-    __slots__ = ("inputs", "seeded", "source_outputs", "outputs", "sketches", "noise", "tolerances", "levels", "slack")
-    class NoiseEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: Deviation
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Deviation, _Mapping]] = ...) -> None: ...
+    __slots__ = ("inputs", "seeded", "source_outputs", "outputs", "sketches", "tolerances", "levels", "slack")
     class TolerancesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -98,7 +93,6 @@ class Sample(_message.Message):
     SOURCE_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
-    NOISE_FIELD_NUMBER: _ClassVar[int]
     TOLERANCES_FIELD_NUMBER: _ClassVar[int]
     LEVELS_FIELD_NUMBER: _ClassVar[int]
     SLACK_FIELD_NUMBER: _ClassVar[int]
@@ -107,19 +101,10 @@ class Sample(_message.Message):
     source_outputs: Blob
     outputs: Blob
     sketches: Blob
-    noise: _containers.MessageMap[str, Deviation]
     tolerances: _containers.ScalarMap[str, float]
     levels: Blob
     slack: _containers.ScalarMap[str, int]
-    def __init__(self, inputs: _Optional[_Union[Blob, _Mapping]] = ..., seeded: bool = ..., source_outputs: _Optional[_Union[Blob, _Mapping]] = ..., outputs: _Optional[_Union[Blob, _Mapping]] = ..., sketches: _Optional[_Union[Blob, _Mapping]] = ..., noise: _Optional[_Mapping[str, Deviation]] = ..., tolerances: _Optional[_Mapping[str, float]] = ..., levels: _Optional[_Union[Blob, _Mapping]] = ..., slack: _Optional[_Mapping[str, int]] = ...) -> None: ...
-
-class Deviation(_message.Message):
-    __slots__ = ("worst", "share")
-    WORST_FIELD_NUMBER: _ClassVar[int]
-    SHARE_FIELD_NUMBER: _ClassVar[int]
-    worst: float
-    share: float
-    def __init__(self, worst: _Optional[float] = ..., share: _Optional[float] = ...) -> None: ...
+    def __init__(self, inputs: _Optional[_Union[Blob, _Mapping]] = ..., seeded: bool = ..., source_outputs: _Optional[_Union[Blob, _Mapping]] = ..., outputs: _Optional[_Union[Blob, _Mapping]] = ..., sketches: _Optional[_Union[Blob, _Mapping]] = ..., tolerances: _Optional[_Mapping[str, float]] = ..., levels: _Optional[_Union[Blob, _Mapping]] = ..., slack: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class CheckRequest(_message.Message):
     __slots__ = ("model", "options")
@@ -184,14 +169,30 @@ class ImportRequest(_message.Message):
     def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ...) -> None: ...
 
 class OptimizeRequest(_message.Message):
-    __slots__ = ("module", "sample", "measure_noise")
+    __slots__ = ("module", "sample")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
-    MEASURE_NOISE_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
-    measure_noise: bool
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ...) -> None: ...
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ...) -> None: ...
+
+class RecheckRequest(_message.Message):
+    __slots__ = ("module", "sample", "observed")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    sample: Sample
+    observed: Observed
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ...) -> None: ...
+
+class Observed(_message.Message):
+    __slots__ = ("outputs", "layers")
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    outputs: Blob
+    layers: Blob
+    def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., layers: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class ModuleReply(_message.Message):
     __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison")
@@ -210,16 +211,14 @@ class ModuleReply(_message.Message):
     def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ...) -> None: ...
 
 class FuseRequest(_message.Message):
-    __slots__ = ("module", "preprocessing", "verify", "measure_noise")
+    __slots__ = ("module", "preprocessing", "verify")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     PREPROCESSING_FIELD_NUMBER: _ClassVar[int]
     VERIFY_FIELD_NUMBER: _ClassVar[int]
-    MEASURE_NOISE_FIELD_NUMBER: _ClassVar[int]
     module: Module
     preprocessing: _quantization_pb2.Preprocessing
     verify: bool
-    measure_noise: bool
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., verify: bool = ..., measure_noise: bool = ...) -> None: ...
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., verify: bool = ...) -> None: ...
 
 class Data(_message.Message):
     __slots__ = ("role", "name", "content", "labels", "tokenizer", "preprocessing")
@@ -238,14 +237,22 @@ class Data(_message.Message):
     def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ..., content: _Optional[_Union[Blob, _Mapping]] = ..., labels: _Optional[_Union[Blob, _Mapping]] = ..., tokenizer: _Optional[_Union[Blob, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ...) -> None: ...
 
 class CalibrateRequest(_message.Message):
-    __slots__ = ("module", "data", "every_tensor")
+    __slots__ = ("module", "data", "every_tensor", "others")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     EVERY_TENSOR_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     module: Module
     data: Data
     every_tensor: bool
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., every_tensor: bool = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[Inputs]
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., every_tensor: bool = ..., others: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ...) -> None: ...
+
+class Inputs(_message.Message):
+    __slots__ = ("inputs",)
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
 
 class Examples(_message.Message):
     __slots__ = ("chunks",)
@@ -271,46 +278,45 @@ class CalibrateReply(_message.Message):
     def __init__(self, examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class QuantizeRequest(_message.Message):
-    __slots__ = ("module", "sample", "measure_noise", "options", "gates", "examples", "statistics", "validation_statistics", "calibrated")
-    MODULE_FIELD_NUMBER: _ClassVar[int]
-    SAMPLE_FIELD_NUMBER: _ClassVar[int]
-    MEASURE_NOISE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("options", "gates", "signatures")
+    class Signature(_message.Message):
+        __slots__ = ("module", "sample", "examples", "statistics", "validation_statistics")
+        MODULE_FIELD_NUMBER: _ClassVar[int]
+        SAMPLE_FIELD_NUMBER: _ClassVar[int]
+        EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+        STATISTICS_FIELD_NUMBER: _ClassVar[int]
+        VALIDATION_STATISTICS_FIELD_NUMBER: _ClassVar[int]
+        module: Module
+        sample: Sample
+        examples: Examples
+        statistics: Blob
+        validation_statistics: Blob
+        def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     GATES_FIELD_NUMBER: _ClassVar[int]
-    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
-    STATISTICS_FIELD_NUMBER: _ClassVar[int]
-    VALIDATION_STATISTICS_FIELD_NUMBER: _ClassVar[int]
-    CALIBRATED_FIELD_NUMBER: _ClassVar[int]
-    module: Module
-    sample: Sample
-    measure_noise: bool
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
     options: _quantization_pb2.QuantizeOptions
     gates: _quantization_pb2.Gates
-    examples: Examples
-    statistics: Blob
-    validation_statistics: Blob
-    calibrated: Module
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., measure_noise: bool = ..., options: _Optional[_Union[_quantization_pb2.QuantizeOptions, _Mapping]] = ..., gates: _Optional[_Union[_quantization_pb2.Gates, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ..., calibrated: _Optional[_Union[Module, _Mapping]] = ...) -> None: ...
+    signatures: _containers.RepeatedCompositeFieldContainer[QuantizeRequest.Signature]
+    def __init__(self, options: _Optional[_Union[_quantization_pb2.QuantizeOptions, _Mapping]] = ..., gates: _Optional[_Union[_quantization_pb2.Gates, _Mapping]] = ..., signatures: _Optional[_Iterable[_Union[QuantizeRequest.Signature, _Mapping]]] = ...) -> None: ...
 
 class QuantizeReply(_message.Message):
-    __slots__ = ("module", "sample", "layers", "accuracy", "notes", "warnings", "shortfall", "ranges")
-    MODULE_FIELD_NUMBER: _ClassVar[int]
-    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("layers", "notes", "warnings", "shortfall", "ranges", "signatures", "unlike_data")
     LAYERS_FIELD_NUMBER: _ClassVar[int]
-    ACCURACY_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     SHORTFALL_FIELD_NUMBER: _ClassVar[int]
     RANGES_FIELD_NUMBER: _ClassVar[int]
-    module: Module
-    sample: Sample
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    UNLIKE_DATA_FIELD_NUMBER: _ClassVar[int]
     layers: _containers.RepeatedCompositeFieldContainer[_report_pb2.LayerReport]
-    accuracy: _report_pb2.Accuracy
     notes: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     shortfall: str
     ranges: _containers.RepeatedCompositeFieldContainer[_quantization_pb2.Range]
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., layers: _Optional[_Iterable[_Union[_report_pb2.LayerReport, _Mapping]]] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., shortfall: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
+    signatures: _containers.RepeatedCompositeFieldContainer[ModuleReply]
+    unlike_data: str
+    def __init__(self, layers: _Optional[_Iterable[_Union[_report_pb2.LayerReport, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., shortfall: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ..., signatures: _Optional[_Iterable[_Union[ModuleReply, _Mapping]]] = ..., unlike_data: _Optional[str] = ...) -> None: ...
 
 class ScoreRequest(_message.Message):
     __slots__ = ("module", "examples")
@@ -421,7 +427,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -431,6 +437,7 @@ class EvaluateReply(_message.Message):
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
     CAN_RACE_FIELD_NUMBER: _ClassVar[int]
     SIMULATION_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
@@ -440,7 +447,8 @@ class EvaluateReply(_message.Message):
     accuracy: _report_pb2.Accuracy
     can_race: bool
     simulation: _npu_pb2.Simulation
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ...) -> None: ...
+    observed: Observed
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ...) -> None: ...
 
 class RaceRequest(_message.Message):
     __slots__ = ("bundle", "source", "inputs", "source_inputs")

@@ -107,7 +107,7 @@ def _conversions(graph: Graph) -> set[Value]:
     """The ops that quantize the model's inputs, and that scale its outputs."""
     if not any(isinstance(x, top.Quantize) for x in graph.values):
         return set()
-    kinds = top.Quantize | top.Cast | top.Mul | top.Add | top.ViewOp
+    kinds = top.Quantize | top.Guard | top.Cast | top.Mul | top.Add | top.ViewOp
     sources = {x: [n for n in x.operands if not n.is_constant] for x in graph.values}
     plain = [x for x in graph.values if isinstance(x, kinds) and len(sources[x]) == 1]
     entering, leaving = set[Value](graph.inputs), set[Value]()

@@ -9,8 +9,8 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.kernel.values import Vector
-from tensormill.runtime.library import BAD_INDEX, ZERO_DIVISOR
-from tensormill.tensors import F32, DType, Ints
+from tensormill.runtime.statuses import BAD_INDEX, ZERO_DIVISOR
+from tensormill.tensors import F32, I32, DType, Ints
 from tensormill_codegen.numerics import casts, functions
 from tensormill_codegen.numerics.stand_ins import STAND_INS
 
@@ -59,12 +59,19 @@ def wrap_index(index: Vector, extent: int) -> Vector:
     return valid.select(wrapped, 0)
 
 
+def _guard(op: type[top.Guard], x: Vector) -> Vector:
+    """It looks at the bits, since a GPU's driver may assume that no float is NaN."""
+    magnitude = x.bits_as(I32) & top.MAGNITUDE_BITS
+    x.kb.fail_if((magnitude >= op.refused[0]) & (magnitude <= op.refused[1]), op.status)
+    return x
+
+
 def _math(op: str) -> Callable[[Vector], Vector]:
     return lambda x: x.apply(f"math.{op}")
 
 
 _FLOAT32: dict[str, Callable[[Vector], Vector]] = {
-    name: getattr(functions, name) for name in ("exp", "erf", "tanh", "log", "log1p")
+    name: getattr(functions, name) for name in ("exp", "expm1", "erf", "tanh", "log", "log1p")
 }
 
 
@@ -98,6 +105,7 @@ _C_LIBRARY = (
 # `cast`, `bitcast`, `quantize` and `wrap_index` take attributes, and are not here.
 OPS: dict[str, Callable[..., Vector]] = {
     **{name: partial(call, name) for name in _C_LIBRARY.split()},
+    **{op.op: partial(_guard, op) for op in top.Guard.__subclasses__()},
     "neg": operator.neg,
     "abs": abs,
     "not": operator.invert,

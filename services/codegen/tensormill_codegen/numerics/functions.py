@@ -64,6 +64,11 @@ def exp(x: Vector) -> Vector:
     return mantissa * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))
 
 
+def expm1(x: Vector) -> Vector:
+    series = x * polynomial(x, [1 / math.factorial(k) for k in range(1, 9)])
+    return (abs(x) < 0.4).select(series, exp(x) - 1)
+
+
 def exp_of_negative(x: Vector) -> Vector:
     """A quicker `exp` for softmax: `x` is not above 0, and denormal results become 0."""
     # At the bound the exponent's field is 0, so the power of two is 0.

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensormill.kernel.values import Vector
 from tensormill.tensors import F32, I64
-from tensormill_codegen.numerics.functions import exp, log, log1p, polynomial
+from tensormill_codegen.numerics.functions import exp, expm1, log, log1p, polynomial
 
 _U32, _U64 = np.dtype(np.uint32), np.dtype(np.uint64)
 _SIGN, _MANTISSA_BITS = 1 << 31, 23
@@ -37,11 +37,6 @@ def _parts(x: Vector) -> tuple[Vector, Vector]:
     bits = abs(x).bits_as(_U32)
     exponent = (bits >> _MANTISSA_BITS).at_least(1)
     return (bits - ((exponent - 1) << _MANTISSA_BITS)).to(_U64), exponent.to(_U64)
-
-
-def expm1(x: Vector) -> Vector:
-    series = x * polynomial(x, [1 / math.factorial(k) for k in range(1, 9)])
-    return (abs(x) < 0.4).select(series, exp(x) - 1)
 
 
 def cosh(x: Vector) -> Vector:
@@ -137,7 +132,7 @@ def fmod(x: Vector, y: Vector) -> Vector:
 
 
 STAND_INS: dict[str, Callable[..., Vector]] = {
-    **{f.__name__: f for f in (expm1, sinh, cosh, asinh, acosh, atanh, asin, acos, atan)},
+    **{f.__name__: f for f in (sinh, cosh, asinh, acosh, atanh, asin, acos, atan)},
     "sin": lambda x: _sine_and_cosine(x)[0],
     "cos": lambda x: _sine_and_cosine(x)[1],
     "tan": lambda x: Vector.__truediv__(*_sine_and_cosine(x)),

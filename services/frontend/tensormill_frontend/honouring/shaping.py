@@ -175,7 +175,7 @@ def constant_of_shape(node: Node, plain: Plain, shape: Value) -> Tensor:
 
 @honours("Range", sizes=(0, 1))
 def arange(node: Node, plain: Plain, start: Value, limit: Value, delta: Value) -> Tensor:
-    if start.dtype.kind != "i" or any(isinstance(x, Bounded) for x in (start, limit)):
+    if start.dtype.kind != "i" or any(isinstance(x, Bounded) for x in (start, limit, delta)):
         raise UnsupportedError(_NOT_KNOWN.format("length"))
     step, (first, end) = (
         node.integer(delta, "step"),

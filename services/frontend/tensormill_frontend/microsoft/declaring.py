@@ -23,8 +23,9 @@ _KINDS: dict[type, Any] = {
 
 def declares(*ops: str, **attributes: Any) -> Callable[[Convert], Convert]:
     """The inputs are the converter's parameters. An attribute is given by its default, or by its
-    type if it has none: `list` for integers, and `tuple` for floats. The keys `outputs` and
-    `domain` are no attributes: they give how many outputs there can be, and another domain.
+    type if it has none: `list` for integers, and `tuple` for floats. An `int` with no default is
+    required. The keys `outputs` and `domain` are no attributes: they give how many outputs there
+    can be, and another domain.
     """
     outputs, domain = attributes.pop("outputs", 1), attributes.pop("domain", DOMAIN)
     option = OpSchema.FormalParameterOption
@@ -35,7 +36,7 @@ def declares(*ops: str, **attributes: Any) -> Callable[[Convert], Convert]:
 
     def attribute(name: str, given: Any) -> Any:
         if isinstance(given, type):
-            return OpSchema.Attribute(name, _KINDS[given], required=False)
+            return OpSchema.Attribute(name, _KINDS[given], required=given is int)
         return OpSchema.Attribute(name, helper.make_attribute(name, given))
 
     def register(convert: Convert) -> Convert:

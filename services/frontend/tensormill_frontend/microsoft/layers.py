@@ -31,6 +31,8 @@ def quick_gelu(node: Node, x: Value) -> Value:
 
 
 def _activated(x: Value, name: str | None, settings: tuple[float, ...]) -> Value:
+    needed = {"LeakyRelu": 1, "HardSigmoid": 2, "Clip": 2}.get(name or "", len(settings))
+    require(len(settings) >= needed, f"the activation {name} needs {needed} setting(s)")
     match name:
         case None:
             return x
@@ -41,9 +43,9 @@ def _activated(x: Value, name: str | None, settings: tuple[float, ...]) -> Value
         case "LeakyRelu":
             return activations.leaky_relu(x, settings[0])
         case "HardSigmoid":
-            return activations.hard_sigmoid(x, *settings)
+            return activations.hard_sigmoid(x, *settings[:2])
     unless(name == "Clip", f"the activation {name!r}")
-    return top.clip(x, *settings)
+    return top.clip(x, *settings[:2])
 
 
 @declares(
@@ -169,7 +171,7 @@ def skip_simplified_layer_norm(
     return _root_mean_square_norm(total, node["epsilon"]) * scale, None, None, total
 
 
-@declares("EmbedLayerNormalization", outputs=3, epsilon=_EPSILON, mask_index_type=int)
+@declares("EmbedLayerNormalization", outputs=3, epsilon=_EPSILON, mask_index_type=1)
 def embed_layer_norm(
     node: Node,
     ids: Value,

@@ -14,7 +14,7 @@ def leaky_relu(x: Value, slope: Value | float) -> Value:
 
 
 def elu(x: Value, alpha: float) -> Value:
-    return top.where(x < 0, alpha * (top.Exp(x) - 1), x)
+    return top.where(x < 0, alpha * top.Expm1(x), x)
 
 
 def hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
@@ -41,7 +41,7 @@ converts("Mish")(lambda node, x: x * top.Tanh(softplus(x)))
 @converts("Celu")
 def celu(node: Node, x: Value) -> Value:
     alpha = node["alpha"]
-    return top.maximum(x, 0) + top.minimum(alpha * (top.Exp(x / alpha) - 1), 0)
+    return top.maximum(x, 0) + top.minimum(alpha * top.Expm1(x / alpha), 0)
 
 
 @converts("Gelu")

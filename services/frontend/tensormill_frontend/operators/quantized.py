@@ -35,6 +35,8 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
 def _saturate(steps: Value, zero: Value | None, dtype: DType) -> Value:
     unless(dtype.kind in "iu" and dtype.itemsize <= 2, f"quantizing to {dtype}")
     limits = np.iinfo(dtype)
+    # ONNX saturates an infinity, and has no level for NaN.
+    steps = top.RequireNumber(steps) if steps.dtype == F32 else steps
     if steps.dtype == F32 and (zero is None or (zero.is_constant and zero.size == 1)):
         offset = 0 if zero is None else int(constant_array(zero).item())
         return top.Quantize(steps, offset, limits.min, limits.max, dtype)

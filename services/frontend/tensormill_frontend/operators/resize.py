@@ -158,5 +158,8 @@ def _taps(node: Node, cubic: bool, where: Array, length: int, scale: float) -> t
         weights = np.where(d <= 1, near, np.where(d < 2, far, 0))
     if node["exclude_outside"]:
         weights = np.where((cells < 0) | (cells >= length), 0, weights)
+    if node["antialias"]:  # windows differ in length, and a cell beyond one must not be read
+        heaviest = np.take_along_axis(cells, np.abs(weights).argmax(1)[:, None], 1)
+        cells = np.where(weights == 0, heaviest, cells)
     totals = weights.sum(1, keepdims=True)
     return cells, weights / np.where(totals == 0, 1, totals)

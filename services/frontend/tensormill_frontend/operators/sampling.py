@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
-from tensormill.tensors import F32, I64
+from tensormill.tensors import F32, I32, I64
 from tensormill_frontend.bounded import checked
 from tensormill_frontend.node import Node, converts, unless
 from tensormill_frontend.operators.normalization import per_channel
@@ -159,10 +159,35 @@ def _roi_products(x: Value, images: Value, axes: list[tuple[list[Tap], Value]]) 
 
     down, across = matrix(*axes[0], batch * height, first_rows), matrix(*axes[1], width, x.lift(0))
     count, rows, _ = down.shape
-    lines = top.reshape(top.move_axis(x, 1, -1), (batch * height, width * channels))
+    image = top.reshape(top.move_axis(x, 1, -1), (batch * height, width, channels))
+    # The products multiply every pixel by something, so what is not finite goes around them.
+    finite = top.where(top.Abs(image) < math.inf, image, 0)
+    lines = top.reshape(finite, (batch * height, width * channels))
     bands = top.reshape(top.Matmul(down, lines), (count, rows, width, channels))
-    across = top.reshape(across, (count, 1, *across.shape[1:]))
-    return top.move_axis(top.Matmul(across, bands), -1, 1)
+    result: Value = top.Matmul(top.reshape(across, (count, 1, *across.shape[1:])), bands)
+    for infinity, is_short in (math.inf, image < math.inf), (-math.inf, image > -math.inf):
+        is_read = _counts_within(~is_short, down, across) > 0
+        result = result + top.where(is_read, result.lift(infinity), 0)  # a NaN gets both
+    return top.move_axis(result, -1, 1)
+
+
+def _counts_within(marked: Value, down: Value, across: Value) -> Value:
+    """Count the marked pixels in the box that each cell reads, from a table of running sums."""
+    table = top.cast(marked, I32)
+    for axis in 0, 1:
+        table = top.move_axis(top.Scan(top.move_axis(table, axis, -1), "add"), -1, axis)
+    table = top.pad(table, (1, 1, 0), (0, 0, 0))
+    pitch, rows = table.shape[1], top.reshape(table, (math.prod(table.shape[:2]), table.shape[2]))
+
+    def ends(weights: Value, shape: tuple[int, ...]) -> list[Value]:
+        is_read, places = weights > 0, top.iota(weights.shape[2])
+        stop = top.reduce(top.where(is_read, places + 1, 0), [2], "max")
+        start = top.reduce(top.where(is_read, places, stop), [2], "min")
+        return [top.reshape(each, shape) for each in (start, stop)]
+
+    ys, xs = ends(down, (*down.shape[:2], 1)), ends(across, (across.shape[0], 1, across.shape[1]))
+    a, b, c, d = (top.Gather(rows, y * pitch + x, 0) for y in ys for x in xs)
+    return a - b - c + d
 
 
 @converts("DeformConv")

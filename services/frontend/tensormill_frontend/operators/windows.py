@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -80,47 +81,83 @@ def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Valu
     return result if bias is None else result + per_channel(bias, result)
 
 
+@dataclass(frozen=True)
+class _Phases:
+    """Neighbouring phases of a transposed convolution's stride that read the same inputs.
+
+    Phase `p` makes the outputs at `q * stride + p`. Tap `k` adds to it if `k * dilation` leaves
+    that remainder, from the input `k * dilation // stride` before `q`.
+    """
+
+    axis: Axis
+    # For each phase, its taps from the last to the first, which is the order of their inputs.
+    taps: list[list[int]]
+
+    @classmethod
+    def along(cls, axis: Axis) -> list["_Phases"]:
+        taps: list[list[int]] = [[] for _ in range(axis.stride)]
+        for tap in reversed(range(axis.window)):
+            taps[tap * axis.dilation % axis.stride].append(tap)
+        runs = groupby(taps, lambda own: [tap * axis.dilation // axis.stride for tap in own])
+        return [cls(axis, list(run)) for _, run in runs]
+
+    @property
+    def cells(self) -> int:
+        """How many outputs each phase has."""
+        return self.axis.size + (self.axis.span - 1) // self.axis.stride
+
+    def as_window(self) -> Axis:
+        axis, own = self.axis, self.taps[0]
+        farthest, nearest = (tap * axis.dilation // axis.stride for tap in (own[0], own[-1]))
+        step = axis.dilation // math.gcd(axis.dilation, axis.stride)
+        return Axis(axis.size, len(own), 1, step, farthest, self.cells - axis.size - nearest)
+
+
 @converts("ConvTranspose")
 def conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """A plain convolution computes each phase of the stride as channels, which then interleave."""
+    """Plain convolutions compute the phases of the stride as channels, which then interleave.
+
+    Phases with different numbers of taps have convolutions of their own. Filling them up with zero
+    weights would spread a NaN beyond its window.
+    """
     axes, groups = _declared_axes(node, x, _window_of(node, weight)), node["group"]
-    spatial, outputs = len(axes), weight.shape[1] * groups
-    strides = [axis.stride for axis in axes]
-    taps = [-(-axis.span // axis.stride) for axis in axes]
+    outputs = weight.shape[1] * groups
+    TensorType(x.dtype, tuple(axis.stride for axis in axes))  # refuses a huge stride
+    runs = [_Phases.along(axis) for axis in axes]
 
-    for index, (axis, count) in enumerate(zip(axes, taps), start=2):
-        weight = _dilate(weight, index, axis.dilation)
-        weight = top.pad_axis(weight, index, 0, count * axis.stride - weight.shape[index])
-    split = [size for pair in zip(taps, strides) for size in pair]
-    weight = top.reshape(weight, (groups, weight.shape[0] // groups, weight.shape[1], *split))
-    tap_axes, phase_axes = range(3, weight.rank, 2), range(4, weight.rank, 2)
-    for index in tap_axes:
-        weight = top.flip(weight, index)
-    weight = top.transpose(weight, (0, *phase_axes, 2, 1, *tap_axes))
-    phases = math.prod(strides)
-    weight = top.reshape(weight, (outputs * phases, weight.shape[-spatial - 1], *taps))
+    def joined(chosen: list[_Phases]) -> Value:
+        if len(chosen) == len(axes):
+            return _convolve_phases(x, weight, groups, chosen)
+        parts = [joined([*chosen, each]) for each in runs[len(chosen)]]
+        return top.concat(parts, 2 + 2 * len(chosen))
 
-    ones, halo = (1,) * spatial, tuple(count - 1 for count in taps)
-    result: Value = top.Conv(x, ones, ones, halo, halo, weight, groups)
-    batch, _, *cells = result.shape
-    result = top.reshape(result, (batch, groups, *strides, outputs // groups, *cells))
-    woven = [i for axis in range(spatial) for i in (3 + spatial + axis, 2 + axis)]
-    # Built channels-last, which is the order that the convolution's result has in memory.
-    result = top.transpose(result, (0, *woven, 1, 2 + spatial))
-    result = top.reshape(result, (batch, *map(math.prod, zip(cells, strides)), outputs))
-    result = top.move_axis(result, -1, 1)
-
+    sizes = (each[0].cells * axis.stride for each, axis in zip(runs, axes))
+    result = top.move_axis(top.reshape(joined([]), (x.shape[0], *sizes, outputs)), -1, 1)
     for index, (before, size) in enumerate(_transposed_extents(node, axes), start=2):
         result = top.pad_axis(result, index, -before, before + size - result.shape[index])
     return result if bias is None else result + per_channel(bias, result)
 
 
-def _dilate(x: Value, axis: int, dilation: int) -> Value:
-    size = x.shape[axis]
-    spread = top.pad_axis(
-        top.reshape(x, top.replaced(x.shape, axis, size, 1)), axis + 1, 0, dilation - 1
-    )
-    return top.reshape(spread, top.replaced(x.shape, axis, size * dilation))
+def _convolve_phases(x: Value, weight: Value, groups: int, phases: list[_Phases]) -> Value:
+    """Return batch, then cells and phases for each axis, and then groups and their channels.
+
+    Channels come last, as they do in memory for a convolution's result.
+    """
+    spatial, counts, channels = len(phases), [len(p.taps) for p in phases], weight.shape[1]
+    shape = (x.shape[0], *(n for p in phases for n in (p.cells, len(p.taps))), groups, channels)
+    if not all(each.taps[0] for each in phases):
+        return top.full(shape, 0, x.dtype)
+    for index, each in reversed(list(enumerate(phases, start=2))):
+        weight = top.Gather(weight, top.constant(each.taps, I64), index)
+    weight = top.reshape(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
+    phase_axes, tap_axes = range(3, weight.rank, 2), range(4, weight.rank, 2)
+    weight = top.transpose(weight, (0, *phase_axes, 2, 1, *tap_axes))
+    outputs = groups * math.prod(counts) * channels
+    weight = top.reshape(weight, (outputs, *weight.shape[-spatial - 1 :]))
+    result: Value = top.Conv(x, *_settings([p.as_window() for p in phases]), weight, groups)
+    result = top.reshape(result, (x.shape[0], groups, *counts, channels, *result.shape[2:]))
+    woven = [i for axis in range(spatial) for i in (3 + spatial + axis, 2 + axis)]
+    return top.transpose(result, (0, *woven, 1, 2 + spatial))
 
 
 def _transposed_extents(node: Node, axes: list[Axis]) -> list[tuple[int, int]]:

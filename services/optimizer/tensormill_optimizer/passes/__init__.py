@@ -6,6 +6,7 @@ only what its outputs depend on, so dead code goes whenever a pass returns.
 
 from collections.abc import Callable
 
+from tensormill.ir.finiteness import drop_needless_guards
 from tensormill.ir.graph import Graph
 from tensormill_optimizer.passes.attention import recognize_attention
 from tensormill_optimizer.passes.constants import fold_constants
@@ -31,6 +32,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "fold-transposes": fold_transposes,
     "fold-pads": fold_pads,
     "fold-scales": fold_scales,
+    "drop-guards": drop_needless_guards,
 }
 # The rewrites leave new constant expressions behind, so two passes run again.
 ORDER = (*PASSES, "fold-constants", "share-subexpressions")

@@ -54,4 +54,4 @@ def fold_constants(graph: Graph) -> Graph:
 
 def _can_fail(value: Value) -> bool:
     divides = isinstance(value, top.Div | top.Rem) and value.dtype.kind != "f"
-    return divides or isinstance(value, top.Gather | top.Scatter | top.WrapIndex)
+    return divides or isinstance(value, top.Gather | top.Scatter | top.WrapIndex | top.Guard)

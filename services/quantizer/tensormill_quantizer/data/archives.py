@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from tensormill import limits
-from tensormill.datasets import is_stray, too_many
+from tensormill.datasets import is_stray, require_few
 from tensormill.errors import InputError
 from tensormill.files import ZIP_ERRORS, refuse_lfs_pointer
 from tensormill.text_files import MAX_TEXT_BYTES, comparable, decode
@@ -120,8 +120,7 @@ def _members_of_tar(file: IO[bytes], label: str, stack: ExitStack) -> list[Membe
 
 
 def _require_room(label: str, files: int, size: int) -> None:
-    if files > 2 * limits.MAX_SAMPLES:
-        raise too_many(label)
+    require_few(label, files // 2)  # macOS adds a hidden file beside each
     if size > limits.MAX_DATA_BYTES:
         raise InputError(
             f"{label} unpacks to over {limits.MAX_DATA_BYTES >> 30} GiB", "give a part"

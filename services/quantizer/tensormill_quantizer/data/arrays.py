@@ -4,7 +4,9 @@ import io
 import math
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 from typing import IO
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from tensormill import limits
 from tensormill.checks.scoring import batch_size
+from tensormill.datasets import require_few
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import (
@@ -32,28 +35,57 @@ SUFFIXES = (".npy", ".npz")
 _LABEL_KEYS = ("labels", "label")
 
 
+@dataclass(frozen=True)
+class _File:
+    """The arrays of one or more samples, by input, while they can be read."""
+
+    members: dict[str, Member]
+    classes: Member | None
+    # The class of its folder, or of its row in a table.
+    number: int
+
+
 def read_arrays(
+    members: Sequence[Member],
+    inputs: Sequence[TensorInfo],
+    others: Sequence[Sequence[TensorInfo]],
+    labels: Labels,
+    label: str,
+    is_npz: bool,
+) -> Iterator[Rows]:
+    """Yield the samples that fit `inputs`. The headers are read first, to refuse a fault early."""
+    require_few(label, len(members))
+    files, total = partial(_files, members, inputs, labels, label, is_npz), 0
+    for file in files():
+        with _opened(file) as streams:
+            require_few(label, total := total + _cut(streams, inputs, others)[0])
+    for file in files():
+        with _opened(file) as streams:
+            yield from _stacked(streams, file, inputs, *_cut(streams, inputs, others))
+
+
+def _files(
     members: Sequence[Member],
     inputs: Sequence[TensorInfo],
     labels: Labels,
     label: str,
     is_npz: bool,
-) -> Iterator[Rows]:
+) -> Iterator[_File]:
     """An archive counts as an .npz too if its files are named for the inputs."""
     plain = [member for member in members if member.suffix == ".npy"]
     keys = {_key(member) for member in plain}
     if plain and (
         is_npz or len(inputs) > 1 or keys & {*_LABEL_KEYS, *(info.name for info in inputs)}
     ):
-        yield from _of_npz(plain, inputs, label, UNLABELLED)
+        yield _of_npz(plain, inputs, label, UNLABELLED)
         return
     for member in members:
         if member.suffix == ".npy":
-            yield from _stacked({inputs[0].name: member}, None, inputs, labels.of(member))
+            yield _File({inputs[0].name: member}, None, labels.of(member))
         else:
             with member.open() as file, zipfile.ZipFile(file) as archive:
                 inner = members_of_zip(archive, member.label)
-                yield from _of_npz(inner, inputs, member.label, labels.of(member))
+                yield _of_npz(inner, inputs, member.label, labels.of(member))
 
 
 def _key(member: Member) -> str:
@@ -62,7 +94,7 @@ def _key(member: Member) -> str:
 
 def _of_npz(
     members: Sequence[Member], inputs: Sequence[TensorInfo], label: str, number: int
-) -> Iterator[Rows]:
+) -> _File:
     by_key = {_key(member): member for member in members}
     names = {str(PurePosixPath(info.name)): info.name for info in inputs}
     classes = next((by_key.pop(key) for key in _LABEL_KEYS if key in by_key.keys() - names), None)
@@ -73,37 +105,64 @@ def _of_npz(
             f"{label} has no array {quoted(missing)}, only {quoted(list(by_key)[:10])}",
             f"save one for each input: {quoted(names.values())}",
         )
-    return _stacked({name: by_key[key] for key, name in names.items()}, classes, inputs, number)
+    return _File({name: by_key[key] for key, name in names.items()}, classes, number)
+
+
+@contextmanager
+def _opened(file: _File) -> Iterator[dict[str, "_Stream"]]:
+    with ExitStack() as stack:
+        yield {name: _Stream(x, stack.enter_context(x.open())) for name, x in file.members.items()}
+
+
+def _cut(
+    streams: dict[str, "_Stream"],
+    inputs: Sequence[TensorInfo],
+    others: Sequence[Sequence[TensorInfo]] = (),
+) -> tuple[int, bool]:
+    """Return the way of `_cuts` that suits every input. A file for other shapes has no parts."""
+    try:
+        batch = batch_size(info.shape for info in inputs)
+        ways = [_cuts(streams[info.name], info, batch) for info in inputs]
+        for way in ways[0]:
+            if all(way in each for each in ways):
+                return way
+        counts = ", ".join(f"{way[0][0]} in {info.name!r}" for way, info in zip(ways, inputs))
+        raise InputError(
+            f"{streams[inputs[0].name].label} and its partners have different numbers of samples:"
+            f" {counts}",
+            "give every input the same number",
+        )
+    except InputError:
+        for other in others:
+            with suppress(InputError):
+                return 0, _cut(streams, other)[1]
+        raise
 
 
 def _stacked(
-    members: dict[str, Member], classes: Member | None, inputs: Sequence[TensorInfo], number: int
+    streams: dict[str, "_Stream"],
+    file: _File,
+    inputs: Sequence[TensorInfo],
+    count: int,
+    whole: bool,
 ) -> Iterator[Rows]:
-    with ExitStack() as stack:
-        streams = {n: _Stream(m, stack.enter_context(m.open())) for n, m in members.items()}
-        first, batch = streams[inputs[0].name], batch_size(info.shape for info in inputs)
-        ways = [_cuts(streams[info.name], info, batch) for info in inputs]
-        shared = [way for way in ways[0] if all(way in others for others in ways)]
-        if not shared:
-            counts = ", ".join(f"{way[0][0]} in {info.name!r}" for way, info in zip(ways, inputs))
-            raise InputError(
-                f"{first.label} and its partners have different numbers of samples: {counts}",
-                "give every input the same number",
+    if not count:
+        return
+    each = batch_size(info.shape for info in inputs) if whole else 1
+    numbers = np.full(count * each, file.number, I64)
+    numbers = _classes(file.classes, count, each) if file.classes else numbers
+    for index in range(count):
+        where = f"sample {index} of " * (count > 1)
+        arrays = {
+            info.name: _fitted(
+                streams[info.name].take(info.shape if whole else (1, *info.shape[1:])),
+                info,
+                where + streams[info.name].label,
             )
-        count, whole = shared[0]
-        each = batch if whole else 1
-        numbers = _classes(classes, count, each) if classes else np.full(count * each, number, I64)
-        for index in range(count):
-            where = f"sample {index} of " * (count > 1)
-            arrays = {
-                info.name: _fitted(
-                    streams[info.name].take(info.shape if whole else (1, *info.shape[1:])),
-                    info,
-                    where + streams[info.name].label,
-                )
-                for info in inputs
-            }
-            yield Rows(where + first.label, arrays, numbers.reshape(count, -1)[index])
+            for info in inputs
+        }
+        label = where + streams[inputs[0].name].label
+        yield Rows(label, arrays, numbers.reshape(count, -1)[index])
 
 
 def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bool]]:
@@ -118,6 +177,8 @@ def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bo
             ways.append((1, False))
         if shape and shape[1:] in (wanted[1:], (1, *wanted[1:])):
             ways.append((shape[0], False))
+        elif len(shape) > 1 and shape[2:] == wanted[1:]:  # batches of another size
+            ways.append((shape[0] * shape[1], False))
     if not ways:
         raise InputError(
             f"{stream.label} has shape {format_shape(shape)}, but input {info.name!r} takes"

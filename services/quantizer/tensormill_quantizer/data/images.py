@@ -1,17 +1,17 @@
 """Samples from image files."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from tensormill.errors import InputError
 from tensormill.tensors import F32, U8, Array, TensorInfo, format_shape, is_float
 from tensormill.v1.quantization_pb2 import Preprocessing
-from tensormill_quantizer.data.archives import Member, damaged
+from tensormill_quantizer.data.archives import Member
 from tensormill_quantizer.data.labels import Labels
+from tensormill_quantizer.data.pixels import BYTE_PEAK, decode
 from tensormill_quantizer.data.rows import Rows
 
 SUFFIXES = (
@@ -28,8 +28,6 @@ SUFFIXES = (
     ".ppm",
     ".pgm",
 )
-# Pillow has other decoders, and one of them starts a program.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _CHANNELS = (1, 3)
 
 
@@ -55,8 +53,8 @@ class ImageInput:
             "give the data as arrays, in an .npz",
         )
 
-    def arithmetic(self, how: Preprocessing) -> tuple[Array, Array]:
-        """What each of the model's channels is multiplied by, and what is then added."""
+    def arithmetic(self, how: Preprocessing, peak: float = BYTE_PEAK) -> tuple[Array, Array]:
+        """Return what each of the model's channels is multiplied by, and what is then added."""
         for name, given in ("mean", how.mean), ("std", how.std):
             if len(given) not in (0, 1, self.channels):
                 raise InputError(
@@ -64,7 +62,7 @@ class ImageInput:
                     "give one, or one for each channel",
                 )
         mean, std = np.array(how.mean or [0.0]), np.array(how.std or [1.0])
-        scale = how.scale if how.HasField("scale") else 1 / 255
+        scale = how.scale if how.HasField("scale") else 1 / peak
         return (scale / std).astype(F32), (-mean / std).astype(F32)
 
 
@@ -72,37 +70,32 @@ def read_images(
     members: Sequence[Member], inputs: Sequence[TensorInfo], labels: Labels, how: Preprocessing
 ) -> Iterator[Rows]:
     wanted = ImageInput.of(inputs, channels_last=how.fuse)
-    info, (factor, shift) = wanted.info, wanted.arithmetic(how)
+    info = wanted.info
     if not is_float(info.dtype) and info.dtype != U8:
         raise InputError(f"input {info.name!r} takes {info.dtype}", "give the data as arrays")
     for member in members:
-        array = _pixels(member, wanted, how)
+        picture = decode(member, wanted.channels)
+        if picture.is_deep and info.dtype == U8:
+            raise InputError(
+                f"{member.label} is not an 8-bit image, and input {info.name!r} takes uint8",
+                "leave out --fuse-preprocessing" if how.fuse else "save the images with 8 bits",
+            )
+        array = np.dstack([_fitted(plane, member, wanted, how) for plane in picture.planes])
         if how.channel_order == "bgr" and not how.fuse:
             array = array[..., ::-1]
         if is_float(info.dtype):
+            factor, shift = wanted.arithmetic(how, picture.peak)
             array = array.astype(F32) * factor + shift
         array = array.transpose(2, 0, 1) if wanted.channels_first else array
         array = np.ascontiguousarray(array[None] if len(info.shape) == 4 else array, info.dtype)
         yield Rows.one(member.label, {info.name: array}, labels.of(member))
 
 
-def _pixels(member: Member, wanted: ImageInput, how: Preprocessing) -> Array:
-    """Upright, as height, width and channels. An alpha channel is dropped."""
-    with member.open() as file, warnings.catch_warnings(action="ignore"):
-        try:
-            image = ImageOps.exif_transpose(Image.open(file, formats=_FORMATS))
-        except UnidentifiedImageError:
-            raise damaged(member.label, "it is empty, or not an image") from None
-        except (Image.DecompressionBombError, SyntaxError) as error:
-            raise damaged(member.label, error) from None
-        if image.mode == "F" and not np.isfinite(np.asarray(image)).all():
-            raise damaged(member.label, "it holds NaN or infinity")
-        if image.mode.startswith("I"):  # which Pillow would clip, and not scale
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(U8))
-        image = image.convert("RGB" if wanted.channels == 3 else "L")
+def _fitted(image: Image.Image, member: Member, wanted: ImageInput, how: Preprocessing) -> Array:
+    """Resize and crop the image to the model's input."""
     size, smooth = (wanted.width, wanted.height), Image.Resampling.BILINEAR
     if how.crop == "none":
-        return np.asarray(image.resize(size, smooth)).reshape(wanted.height, wanted.width, -1)
+        return np.asarray(image.resize(size, smooth))
     cover = max(wanted.width / image.width, wanted.height / image.height)
     scale = how.resize / min(image.size) if how.resize else cover
     if scale < cover * (1 - 1e-9):
@@ -116,5 +109,4 @@ def _pixels(member: Member, wanted: ImageInput, how: Preprocessing) -> Array:
     ends = [*corner, corner[0] + size[0], corner[1] + size[1]]
     # Only the part that is kept is resized, since a thin strip would become huge.
     left, top, right, bottom = (x * image.size[i % 2] / whole[i % 2] for i, x in enumerate(ends))
-    cropped = image.resize(size, smooth, (left, top, right, bottom))
-    return np.asarray(cropped).reshape(wanted.height, wanted.width, -1)
+    return np.asarray(image.resize(size, smooth, (left, top, right, bottom)))

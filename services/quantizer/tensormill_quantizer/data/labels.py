@@ -73,8 +73,9 @@ class Labels:
     def _from_table(
         self, files: Sequence[Member], table: Member, classes: int | None
     ) -> dict[PurePosixPath, int]:
-        rows = [row for row in rows_of(table.text(), table.label) if not row[1][0].startswith("# ")]
-        header, rows = split_header(rows, (*CLASS_COLUMNS, *_FILE_COLUMNS[:4]))
+        columns = (*CLASS_COLUMNS, *_FILE_COLUMNS[:4])
+        rows = rows_of(table.text(), table.label, columns)
+        header, rows = split_header([x for x in rows if not x[1][0].startswith("# ")], columns)
         name_at = next((header.index(name) for name in _FILE_COLUMNS if name in header), None)
         class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
         name_at = int(class_at == 0) if name_at is None else name_at

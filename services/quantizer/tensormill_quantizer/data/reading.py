@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import PurePosixPath
 
-from tensormill import limits
-from tensormill.datasets import too_many
+from tensormill.datasets import require_few
 from tensormill.errors import InputError
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import UNLABELLED
-from tensormill.tensors import TensorInfo, is_float
+from tensormill.tensors import TensorInfo, format_shapes, is_float
 from tensormill.v1.stages_pb2 import Blob, Data
 from tensormill_quantizer.data import archives, arrays, images, texts
 from tensormill_quantizer.data.archives import Member
@@ -27,8 +26,12 @@ def read_samples(
     classes: int | None,
     blobs: BlobStore,
     notes: list[str],
+    others: Sequence[Sequence[TensorInfo]] = (),
 ) -> Iterator[Rows]:
-    """Each has the shapes and types of the model's inputs. There is at least one."""
+    """Yield at least one sample with the shapes and types of the model's inputs.
+
+    `others` are the inputs of the bundle's other signatures, whose arrays are passed over.
+    """
     label = f"the {data.role} data" + f" {data.name!r}" * bool(data.name)
     if not inputs:
         raise InputError("the model has no inputs", f"leave out {label}")
@@ -40,7 +43,7 @@ def read_samples(
 
     with archives.opened(blobs.path(data.content.sha256), data.name, label) as members:
         for sample in batches(
-            _rows(data, members, inputs, classes, blobs, label, notes), inputs, note
+            _rows(data, members, inputs, others, classes, blobs, label, notes), inputs, note
         ):
             wrong = (sample.classes < UNLABELLED) | (sample.classes >= (classes or math.inf))
             if wrong.any():
@@ -48,9 +51,14 @@ def read_samples(
                     f"{sample.label} has the class {sample.classes[wrong][0]}",
                     f"number the model's {classes or ''} classes from 0",
                 )
-            if (count := count + 1) > limits.MAX_SAMPLES:
-                raise too_many(label)
+            count += 1
             yield sample
+    if others and not count:
+        raise InputError(
+            f"{label} has no samples for {format_shapes((x.name, x.shape) for x in inputs)}",
+            "give some for each set of shapes, as files in one folder or as a list of samples, or"
+            " leave that set out",
+        )
     if not count:
         raise InputError(
             f"{label} has no samples",
@@ -62,6 +70,7 @@ def _rows(
     data: Data,
     members: list[Member],
     inputs: Sequence[TensorInfo],
+    other_inputs: Sequence[Sequence[TensorInfo]],
     classes: int | None,
     blobs: BlobStore,
     label: str,
@@ -100,16 +109,18 @@ def _rows(
         labels.notes.append("arrays are taken as they are: --mean and --std are for images")
     if kind is images and not has_arithmetic and is_float(inputs[0].dtype):
         labels.notes.append(
-            "pixels were scaled to 0..1; give --mean and --std if the model needs them"
+            "whole-number pixels were scaled to 0..1 by their bit depth; give --mean and --std, or"
+            " --pixel-scale, if the model needs them"
         )
     notes.extend(f"{label}: {note}" for note in labels.notes)
 
     if kind is images:
+        require_few(label, len(files))
         yield from images.read_images(files, inputs, labels, how)
     elif kind is arrays:
         is_npz = not data.name or data.name.lower().endswith(".npz")
-        yield from arrays.read_arrays(files, inputs, labels, label, is_npz)
+        yield from arrays.read_arrays(files, inputs, other_inputs, labels, label, is_npz)
     elif tokenizer is None:
         raise InputError(f"{label} is text", "give the model's tokenizer.json with --tokenizer")
     else:
-        yield from texts.read_texts(files, inputs, labels, tokenizer, classes)
+        yield from texts.read_texts(files, inputs, labels, tokenizer, classes, label)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from tensormill.datasets import require_few
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import TensorInfo, format_shape
@@ -34,6 +35,7 @@ def read_texts(
     labels: Labels,
     tokenizer_file: Member,
     classes: int | None,
+    label: str,
 ) -> Iterator[Rows]:
     fields = [
         next(f for word, f in _FIELDS.items() if word in info.name.lower()) for info in inputs
@@ -50,6 +52,9 @@ def read_texts(
         )
     length = inputs[0].shape[1]
     tokenizer = _tokenizer(tokenizer_file, length)
+    total = 0
+    for member in members:
+        require_few(label, total := total + len(_texts(member, UNLABELLED, classes)))
     for member in members:
         for line, text, number in _texts(member, labels.of(member), classes):
             try:
@@ -92,7 +97,7 @@ def _texts(
     if member.suffix == ".txt":
         lines = enumerate(member.text().split("\n"), 1)
         return [(line, text.strip(), number) for line, text in lines if text.strip()]
-    header, rows = split_header(rows_of(member.text(), member.label), _TEXT_COLUMNS)
+    header, rows = split_header(rows_of(member.text(), member.label, _TEXT_COLUMNS), _TEXT_COLUMNS)
     text_at = next((header.index(name) for name in _TEXT_COLUMNS if name in header), None)
     class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
     pair_at = header.index("sentence2") if "sentence2" in header else None

@@ -181,6 +181,12 @@ class Pool(WindowOp):
     def fill(self) -> Any:
         return identity(self.combine, self.x.dtype)
 
+    @property
+    def always_sees_input(self) -> bool:
+        """Whether no window can be padding alone, whose maximum is minus infinity."""
+        pads = zip(self.extent, self.before, self.after)
+        return max(self.dilations) == 1 and all(max(before, after) < n for n, before, after in pads)
+
     def infer(self) -> TensorType:
         require(self.combine in ("add", "max"), f"cannot combine by {self.combine}")
         require_kind(self, self.x.dtype, NUMBERS)

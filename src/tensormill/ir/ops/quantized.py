@@ -20,7 +20,10 @@ EXACT_IN_FLOAT = 512
 
 
 class Quantize(Unary):
-    """Rounds with ties to even, adds `zero`, and clips to `low` and `high`. NaN becomes `low`."""
+    """Rounds with ties to even, adds `zero`, and clips to `low` and `high`.
+
+    NaN would become `low`, so a guard comes first wherever one can occur.
+    """
 
     zero: int
     low: int

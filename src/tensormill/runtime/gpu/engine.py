@@ -15,16 +15,15 @@ from google.protobuf import json_format
 
 from tensormill.errors import Error
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.engine import CannotRun, LayerObserver, failure, signatures_of
+from tensormill.runtime.engine import CannotRun, LayerObserver, signatures_of
 from tensormill.runtime.gpu import discovery
 from tensormill.runtime.gpu.drivers import Driver, Span, Unavailable
-from tensormill.runtime.library import BAD_INDEX, ZERO_DIVISOR
+from tensormill.runtime.statuses import failure
 from tensormill.tensors import I32, I64, U8, Tensors
 from tensormill.v1.bundle_pb2 import Launches
 
 # Each step that can fail has a status of its own, at an offset that any driver can bind.
 _STATUS_BYTES = 256
-_CAUSES = {BAD_INDEX: "an index is out of range", ZERO_DIVISOR: "integer division by zero"}
 
 
 def _release(driver: Driver, owner: int) -> None:
@@ -115,7 +114,7 @@ class GpuEngine:
         for layer, status in zip(layers, statuses.tolist()):
             if status:
                 self._driver.write(self._statuses, np.zeros(self._statuses.size, U8))
-                raise failure(names[layer], _CAUSES[status])
+                raise failure(names[layer], status)
 
     def _call(self, number: int, inputs: Tensors, work: Callable[[list[Any]], None]) -> Tensors:
         if os.getpid() != self._owner:

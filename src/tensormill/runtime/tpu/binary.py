@@ -16,7 +16,7 @@ from tensormill.runtime.tpu.isa import Instruction, Operand
 from tensormill.tensors import format_shape
 from tensormill.v1.npu_pb2 import TpuHeader
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"\x7fTPU"
 # The magic, the version and the header's length.
 _START = struct.Struct("<4sII")

@@ -76,7 +76,7 @@ class _Rules:
             return "the vector unit cannot reach that memory"
         if each.opcode == "move":
             return None
-        if each.opcode not in vector.ops and each.opcode.partition("_")[0] not in (
+        if each.opcode not in (*vector.ops, *isa.GUARDS) and each.opcode.partition("_")[0] not in (
             {"pool", "reduce"} & set(vector.ops)
         ):
             return "the vector unit has no such op"

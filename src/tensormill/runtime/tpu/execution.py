@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from tensormill.runtime.statuses import HALF_OVERFLOW, NOT_FINITE
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import immediate
 from tensormill.runtime.tpu.isa import Instruction, Memory, Operand, Window
@@ -12,6 +13,10 @@ from tensormill.tensors import F32, F64, I32, I64, U8, Array, DType, is_float
 
 # What a memory holds before it is written. As a float of any width, it is NaN.
 _GARBAGE = 0xFF
+
+
+class Refused(Exception):
+    """A guard met a value that it does not let through. The argument is the run's status."""
 
 
 class Machine:
@@ -103,6 +108,16 @@ def _quantize(x: Array, zero: int, low: int, high: int) -> Array:
     return np.asarray(np.fmin(np.fmax(np.rint(x) + zero, low), high))
 
 
+def _guard(refuses: Callable[[Array], Array], status: int, x: Array) -> Array:
+    if refuses(x).any():
+        raise Refused(status)
+    return x
+
+
+def overflows_half(x: Array) -> Array:
+    return np.asarray(np.isfinite(x) & (np.abs(x) >= 65520))
+
+
 def _requantize(x: Array, bias: Array, multiplier: Array, shift: Array, *settings: int) -> Array:
     zero, low, high = settings
     halves = ((x.astype(I64) + bias) * multiplier) >> (shift.astype(I64) - 1)
@@ -136,4 +151,7 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "select": np.where,
     "quantize": _quantize,
     "requantize": _requantize,
+    "require_number": partial(_guard, np.isnan, NOT_FINITE),
+    "require_finite": partial(_guard, lambda x: ~np.isfinite(x), NOT_FINITE),
+    "require_half": partial(_guard, overflows_half, HALF_OVERFLOW),
 }

@@ -9,11 +9,13 @@ from tensormill.errors import Error
 from tensormill.tensors import DType, Ints, dtype_named
 from tensormill.v1.npu_pb2 import Chip
 
+# Every vector unit that computes in float32 has these.
+GUARDS = ("require_number", "require_finite", "require_half")
 # The binary holds positions in these three, so they may only grow at the end.
 ENGINES = ("fetch", "load", "store", "matrix", "vector")
 OPCODES = (
     *("sync", "dma", "matrix", "lookup", "move", "depthwise", "pool_add", "pool_max"),
-    *("reduce_add", "reduce_max", "reduce_min", *ELEMENTWISE_OPS),
+    *("reduce_add", "reduce_max", "reduce_min", *ELEMENTWISE_OPS, *GUARDS),
 )
 DTYPES = tuple(
     map(dtype_named, ("bool", "int8", "uint8", "int16", "int32", "float16", "bfloat16", "float32"))

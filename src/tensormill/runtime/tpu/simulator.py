@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from tensormill.runtime.engine import LayerObserver
+from tensormill.runtime.statuses import failure
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.runtime.tpu.checking import check
 from tensormill.runtime.tpu.cycles import CycleModel
-from tensormill.runtime.tpu.execution import Machine
+from tensormill.runtime.tpu.execution import Machine, Refused
 from tensormill.runtime.tpu.isa import Fault, Operand
 from tensormill.tensors import Array, dtype_named
 from tensormill.v1.npu_pb2 import TpuHeader
@@ -48,6 +49,8 @@ class Simulator:
                     if observe and (result := results.get(position + 1)):
                         observe(result.layer, machine.array(_dense(result.tensor)).ctypes.data)
             return [machine.array(_dense(tensor)).copy() for tensor in self.entry.outputs]
+        except Refused as refusal:
+            raise failure(self.entry.layers[self.stream[position].layer], *refusal.args) from None
         except (ValueError, TypeError, IndexError) as error:
             raise Fault(f"the operands of instruction {position} do not fit it: {error}") from None
 

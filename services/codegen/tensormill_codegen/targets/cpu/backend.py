@@ -11,6 +11,7 @@ from mlir import ir
 from tensormill.cpus import Cpu
 from tensormill.ir import dialect
 from tensormill.ir.graph import Graph
+from tensormill.ir.value import Value
 from tensormill.targets import Target
 from tensormill.v1 import bundle_pb2
 from tensormill.v1.stages_pb2 import CodegenOptions
@@ -21,6 +22,7 @@ from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.targets.cpu import integer_types, toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
+from tensormill_codegen.targets.cpu.denormals import without_slow_weights
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel
 from tensormill_codegen.targets.cpu.lowering import Lowering
 from tensormill_codegen.targets.cpu.tables import Emitted, write_tables
@@ -37,10 +39,14 @@ def lower_graphs(
     assert isinstance(target, Cpu)
     target = replace(target, winograd=not options.no_winograd)
     fitted = share_constants([integer_types.fit_to(graph, target) for graph in graphs])
-    return partial(_compile, graphs, lower(fitted, Lowering(target, tuning)), target)
+    fitted, flushing = without_slow_weights(fitted) if target.x86_level else (fitted, set())
+    program = lower(fitted, Lowering(target, tuning, fitted))
+    return partial(_compile, graphs, program, flushing, target)
 
 
-def _compile(graphs: Sequence[Graph], program: Program, target: Cpu) -> Compiled:
+def _compile(
+    graphs: Sequence[Graph], program: Program, flushing: set[Value], target: Cpu
+) -> Compiled:
     addresses = Addresses.of(program)
     functions = list(program.functions.values())
     emitted: dict[str, Emitted] = {}
@@ -55,7 +61,8 @@ def _compile(graphs: Sequence[Graph], program: Program, target: Cpu) -> Compiled
             units[name] = pool.submit(tools.compile_kernels, name, llvm_ir)
         fingerprint = weights_fingerprint(program)
         tools.compile_tables(
-            "tables", write_tables(graphs, program, addresses, emitted, target, fingerprint)
+            "tables",
+            write_tables(graphs, program, addresses, emitted, flushing, target, fingerprint),
         )
         assembly = [unit.result() for unit in units.values()]
         warming.result()

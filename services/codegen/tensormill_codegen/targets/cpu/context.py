@@ -1,9 +1,11 @@
 """The CPU's side of lowering: its layouts of operands."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tensormill.cpus import Cpu
 from tensormill.ir import top
+from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import U8, Array, Ints
 from tensormill.tile.program import Program as TileProgram
@@ -11,6 +13,7 @@ from tensormill_codegen.context import Context, order_ending_in
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.program import Kernel, Program, map_views
 from tensormill_codegen.targets.cpu import conv_methods
+from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import gemm
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.elementwise import Map
@@ -21,9 +24,9 @@ from tensormill_codegen.views import Buffer, View
 
 
 class CpuContext(Context):
-    def __init__(self, cpu: Cpu, tuning: Tuning) -> None:
+    def __init__(self, cpu: Cpu, tuning: Tuning, graphs: Sequence[Graph]) -> None:
         super().__init__(Program(), tuning)
-        self.cpu = cpu
+        self.cpu, self.exactness = cpu, Exactness(graphs)
         self.mean_squares: dict[Value, Array] = {}  # of the graph that is being lowered
 
     def elementwise(self, sink: Sink) -> Kernel:
@@ -33,7 +36,14 @@ class CpuContext(Context):
         return Traced.of(program, views)
 
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
-        return op.before, conv_methods.padding_after(op, self.cpu, self.tuning)
+        """Winograd's method reads whole tiles, also where the result ends inside one."""
+        if not isinstance(op, top.Convolution) or conv_methods.is_depthwise(op):
+            return op.before, op.after
+        m = self.conv_method(op)[0] or 1
+        return op.before, tuple(after + -size % m for after, size in zip(op.after, op.shape[2:]))
+
+    def conv_method(self, op: top.Convolution) -> tuple[int | None, TileShape]:
+        return conv_methods.choose(op, self.cpu, self.tuning, self.exactness)
 
     def run(self, kernel: Kernel, result: Value | None) -> None:
         is_preparing = result is not None and result.is_constant

@@ -9,7 +9,8 @@ from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
-from tensormill.tensors import F32, I32, Ints
+from tensormill.tensors import F32, I32
+from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL, TILE_SIZES, largest_exact_sum
@@ -40,7 +41,9 @@ def is_depthwise(conv: top.Convolution) -> bool:
     return 1 < conv.groups == conv.x.shape[1] == conv.shape[1]
 
 
-def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning) -> tuple[int | None, TileShape]:
+def choose(
+    op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness
+) -> tuple[int | None, TileShape]:
     """The side of Winograd's output tile, if that is used, and the product's register tile."""
     is_integer, outputs = isinstance(op, top.IntConv), op.shape[1] // op.groups
 
@@ -52,9 +55,13 @@ def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning) -> tuple[int | None, T
         shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot if is_integer else None, depth)
         return [(m, shape) for shape in shapes]
 
+    sides, variant = methods(op, cpu), ""
+    if any(sides) and isinstance(op, top.Conv) and not exactness.may_mix(op):
+        sides, variant = [None], "direct"
     # Each method's best tile, then each one's second best, and so on.
-    ranked = filter(None, chain(*zip_longest(*map(with_shapes, methods(op, cpu)))))
-    return tuning.choose(op, {f"winograd={m or 0} {shape}": (m, shape) for m, shape in ranked})
+    ranked = filter(None, chain(*zip_longest(*map(with_shapes, sides))))
+    candidates = {f"winograd={m or 0} {shape}": (m, shape) for m, shape in ranked}
+    return tuning.choose(op, candidates, variant)
 
 
 def band(op: top.Convolution, m: int) -> tuple[int, int]:
@@ -95,6 +102,8 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
     plain = op.groups == 1 and op.strides == op.dilations == (1, 1)
     if not plain or op.window != (KERNEL,) * 2 or min(inputs, outputs) < _MIN_CHANNELS:
         return [None]
+    if not is_integer and max(op.before + op.after) >= KERNEL:
+        return [None]  # a window of padding alone would not come out as zero
     lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
 
     def planes_cycles(rows: float, planes: int, dot: Dot) -> float:
@@ -129,11 +138,3 @@ def _largest_sum(weight: Value) -> int:
     rows = constant_array(weight).reshape(weight.shape[0], -1)
     positive = np.maximum(rows, 0).sum(1, I32)
     return 256 * int(np.maximum(positive, positive - rows.sum(1, I32)).max())
-
-
-def padding_after(op: top.WindowOp, cpu: Cpu, tuning: Tuning) -> Ints:
-    """Winograd's method reads whole tiles, also where the result ends inside one."""
-    if not isinstance(op, top.Convolution) or is_depthwise(op):
-        return op.after
-    m = choose(op, cpu, tuning)[0] or 1
-    return tuple(after + -size % m for after, size in zip(op.after, op.shape[2:]))

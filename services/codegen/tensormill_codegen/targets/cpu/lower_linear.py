@@ -136,7 +136,7 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
         )
         return f"{kind}depthwise"
 
-    m, shape = conv_methods.choose(op, context.cpu, context.tuning)
+    m, shape = context.conv_method(op)
     if m:
         image = _image(context, op).axes(channels_last(4))
         lower_winograd.convolve(context, op, image, sink, m, shape)

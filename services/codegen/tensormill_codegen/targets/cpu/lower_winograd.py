@@ -3,16 +3,22 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from tensormill.ir import top
+from tensormill.ir.value import Value
+from tensormill.tensors import BOOL, F32, F64
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.context import CpuContext
+from tensormill_codegen.targets.cpu.exactness import by_output
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, plane_pitch
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
+from tensormill_codegen.targets.cpu.kernels.uneven_tiles import RepairTiles, SpreadCheck
 from tensormill_codegen.views import View
 
 
@@ -20,15 +26,46 @@ def convolve(
     context: CpuContext, op: top.Convolution, image: View, sink: Sink, m: int, shape: TileShape
 ) -> None:
     """The image and the sink have batch, height, width and channels."""
+    if not isinstance(op, top.Conv):  # on integers it is exact
+        _three_steps(context, op, image, sink, m, shape, None)
+        return
+    batch, height, width, _ = sink.out.shape
+    marks = View.dense(BOOL, (batch, ceil_div(height, m), ceil_div(width, m)))
+    bottom, right = (before + size - 1 for before, size in zip(op.before, op.x.shape[2:]))
+    gains = context.once((op.weight, SpreadCheck), lambda: context.view(_gains(op)))
+    _three_steps(context, op, image, sink, m, shape, SpreadCheck(gains, marks, (bottom, right)))
+    context.run(RepairTiles(image, _taps(context, op, shape), marks, sink, m), op)
+
+
+def _gains(op: top.Conv) -> Value:
+    """Return each input channel's share of the weights' energy, averaged over the outputs."""
+    weights = by_output(op, op.weight)
+    energies = np.einsum("oic,oic->oi", weights, weights, dtype=F64)
+    return top.constant((energies / energies.sum(1, keepdims=True).clip(1e-300)).mean(0), F32)
+
+
+def _taps(context: CpuContext, op: top.Convolution, shape: TileShape) -> View:
+    taps = context.view(op.weight).axes((1, 2, 3, 0))
+    return context.pack(op.weight, taps, 0, replace(shape, vectors=1))
+
+
+def _three_steps(
+    context: CpuContext,
+    op: top.Convolution,
+    image: View,
+    sink: Sink,
+    m: int,
+    shape: TileShape,
+    check: SpreadCheck | None,
+) -> None:
     dot = PAIRS if isinstance(op, top.IntConv) else None
     if uses_taps := conv_methods.uses_taps(op, m, context.cpu):
-        taps = context.view(op.weight).axes((1, 2, 3, 0))
-        weights = context.pack(op.weight, taps, 0, replace(shape, vectors=1))
+        weights = _taps(context, op, shape)
     else:
         key = op.weight, m, shape.width
         weights = context.once(key, lambda: _transformed(context, op, m, shape, dot))
         if conv_methods.is_fused(op, m):
-            context.run(winograd.FusedWinograd(image, weights, sink, m, shape, dot), op)
+            context.run(winograd.FusedWinograd(image, weights, sink, m, shape, dot, check), op)
             return
 
     batch, height, width, outputs = sink.out.shape
@@ -47,7 +84,12 @@ def convolve(
             band = image.narrow(0, n, count).narrow(1, top_row, rows * m + 2)
             extent = (count, min(rows * m, height - top_row), width, outputs)
             part = sink.with_views([view.window((n, top_row, 0, 0), extent) for view in sink.views])
-            context.run(winograd.TransformInput(band, left, m, dot), op)
+            own = check and SpreadCheck(
+                check.gains,
+                check.marks.narrow(0, n, count).narrow(1, line, rows),
+                (min(check.last[0] - top_row, rows * m + 1), check.last[1]),
+            )
+            context.run(winograd.TransformInput(band, left, m, dot, own), op)
             if uses_taps:
                 context.run(winograd.ProductOfTaps(left, weights, result, m), op)
             else:

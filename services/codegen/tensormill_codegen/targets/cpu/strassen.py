@@ -1,8 +1,9 @@
 """Strassen's method: a product with constant weights as seven of half the size, and not eight.
 
-In float, its errors are those of the largest of the elements that it mixes. So it is only used
-after a layer norm, where the weights decide those sizes, and the model's inputs do not. On 8-bit
-values that are held in 16 bits, it is exact.
+In float, its errors are those of the largest of the elements that it mixes. Rows are brought to
+one size as it runs, which also keeps a row of zeros or NaN to itself. Columns cannot be, so it is
+only used after a layer norm, where the weights decide their sizes, and the model's inputs do not.
+On 8-bit values that are held in 16 bits, it is exact.
 """
 
 import math
@@ -27,7 +28,6 @@ from tensormill_codegen.views import View
 
 Product = top.Matmul | top.IntMatmul
 # The seven products' factors from the quarters, and the result's quarters from the products.
-# In float, the last two columns give each row its NaN back.
 _LEFT = (
     (1, 0, 0, 1),
     (0, 0, 1, 1),
@@ -47,10 +47,10 @@ _RIGHT = (
     (0, 0, 1, 1),
 )
 _RESULT = (
-    (1, 0, 0, 1, -1, 0, 1, 1, 0),
-    (0, 0, 1, 0, 1, 0, 0, 1, 0),
-    (0, 1, 0, 1, 0, 0, 0, 0, 1),
-    (1, -1, 1, 0, 0, 1, 0, 0, 1),
+    (1, 0, 0, 1, -1, 0, 1),
+    (0, 0, 1, 0, 1, 0, 0),
+    (0, 1, 0, 1, 0, 0, 0),
+    (1, -1, 1, 0, 0, 1, 0),
 )
 _CYCLES_PER_MIXED_VECTOR = 1.6
 # It takes more memory, so it must be clearly quicker.
@@ -81,7 +81,9 @@ def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]
     cycles = 7 * product_cycles(cpu, pairs, words / 4) + mixed * _CYCLES_PER_MIXED_VECTOR
     if cycles > (1 - _LEAST_GAIN) * product_cycles(cpu, op.size // columns, words):
         return []
-    if not (dot or _loss(context.mean_squares[op.x], weight) <= _MOST_LOSS):
+    if isinstance(op, top.Matmul) and not (
+        _loss(context.mean_squares[op.x], weight) <= _MOST_LOSS and context.exactness.may_mix(op)
+    ):
         return []
     return TileShape.ranked(cpu, op.dtype, pairs, columns // 2, dot, depth // 2)[:2]
 
@@ -121,17 +123,17 @@ def multiply(
         width, last = view.shape[-1] // 2, view.rank - 1
         return view.narrow(last - 1, 2 * first + row, count, 2).narrow(last, side * width, width)
 
-    def nans(first: int, count: int) -> tuple[View, ...]:
-        """Of each row of a pair. They go around the products, so as not to reach the other row."""
-        marks = context.once((op.x, x, "nans"), lambda: planes(1, F32))
-        return () if dot else each_plane(marks, first, count)[:2]
+    def sizes(first: int, count: int) -> tuple[View, ...]:
+        """Return the places for what each row of a pair is divided by."""
+        kept = context.once((op.x, x, "sizes"), lambda: planes(1, F32))
+        return () if dot else each_plane(kept, first, count)[:2]
 
     def mixed() -> View:
         left = planes(x.shape[-1] // 2, x.dtype)
         for first, count, used in spans:
             quarters = tuple(quarter(x, first, count, *at) for at in product(used, (0, 1)))
             sinks = tuple(map(Sink.plain, each_plane(left, first, count)))
-            context.run(Mix(quarters, sinks, _LEFT, nans(first, count)), op)
+            context.run(Mix(quarters, sinks, _LEFT, measured=sizes(first, count)), op)
         return (dot and left.words(left.rank - 1)) or left
 
     left = context.once((op.x, x, Mix), mixed)
@@ -144,8 +146,7 @@ def multiply(
             for at in product(dict.fromkeys(used), (0, 1))
         )
         parts = each_plane(result, first, count)
-        parts += tuple(row.broadcast(parts[0].shape) for row in nans(first, count))
-        context.run(Mix(parts, sinks, _RESULT), op)
+        context.run(Mix(parts, sinks, _RESULT, restored=sizes(first, count)), op)
 
 
 def _weights(context: CpuContext, weight: Value, shape: TileShape, dot: Dot | None) -> View:

@@ -1,6 +1,6 @@
 """Writes a program as the C data that `runtime/program.h` declares."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from tensormill.cpus import Cpu
@@ -59,6 +59,7 @@ def write_tables(
     program: Program,
     addresses: Addresses,
     emitted: Mapping[str, Emitted],
+    flushing: Set[Value],
     cpu: Cpu,
     fingerprint: bytes,
 ) -> str:
@@ -80,6 +81,7 @@ def write_tables(
     for n, (graph, entry) in enumerate(zip(graphs, program.entries)):
         layers = (
             f"{{{_string(layer.ops[-1].layer)}, {first + layer.end},"
+            f" {int(not flushing.isdisjoint(layer.ops))},"
             f" {place(layer.result.buffer, layer.result.offset * layer.result.dtype.itemsize)}}}"
             for layer in entry.layers
         )

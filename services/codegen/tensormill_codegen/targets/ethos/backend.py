@@ -2,11 +2,12 @@
 
 import csv
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from mlir import ir
 
 from tensormill.errors import Error
@@ -14,6 +15,7 @@ from tensormill.ir import work
 from tensormill.ir.graph import Graph
 from tensormill.runtime.vendors import member_of
 from tensormill.targets import Target
+from tensormill.tensors import Array
 from tensormill.toolchains import ETHOS_U
 from tensormill.v1.bundle_pb2 import Signature
 from tensormill.v1.npu_pb2 import Simulation
@@ -43,6 +45,7 @@ def lower_graphs(
 
 def _compile(target: Target, graphs: list[Graph]) -> Compiled:
     chip, members, texts, logs, summaries = target.name.partition(":")[2], {}, [], [], []
+    arenas, constants = [], 0
     for entry, graph in enumerate(graphs):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -54,20 +57,34 @@ def _compile(target: Target, graphs: list[Graph]) -> Compiled:
             ETHOS_U.run(["tosa-translate", "--serialize", "model.mlir", "-o", "model.tosa"], folder)
             logs.append(_run_vela(chip, folder))
             members[member_of(entry, "tosa")] = (folder / "model.tosa").read_bytes()
-            members[member_of(entry, "vela.npz")] = _only(folder, "*_vela.npz").read_bytes()
+            members[member_of(entry, "vela.npz")] = (
+                raw := _only(folder, "*_vela.npz")
+            ).read_bytes()
+            with np.load(raw) as written:
+                arenas.append(_arena_bytes(written))
+                constants += written["weight_data"].nbytes + written["cmd_data"].nbytes
             (row,) = csv.DictReader(_only(folder, "*_summary_*.csv").read_text().splitlines())
             summaries.append(row)
     listings = [("tosa", "mlir", "".join(texts)), ("vela", "txt", "".join(logs))]
     return replace(
         gathered(target, graphs, members, listings),
-        arena_bytes=[_used(row, "sram") for row in summaries],
-        constants_bytes=sum(_used(row, "off_chip_flash") + _used(row, "dram") for row in summaries),
+        arena_bytes=arenas,
+        constants_bytes=constants,
         signatures=[Signature(estimate=_estimate(chip, *each)) for each in zip(graphs, summaries)],
     )
 
 
-def _used(row: dict[str, str], area: str) -> int:
-    return int(float(row[f"{area}_memory_used"]) * 1024)
+def _arena_bytes(written: Mapping[str, Array]) -> int:
+    """Return the working memory that Vela's output asks the application for.
+
+    With dedicated SRAM, the feature maps are in DRAM and the SRAM is a cache beside them. With
+    shared SRAM the two are one region.
+    """
+    areas = ("scratch", "scratch_fast")
+    sizes: dict[int, int] = {}
+    for region, size in ((int(written[f"{x}_region"]), int(written[f"{x}_size"])) for x in areas):
+        sizes[region] = max(size, sizes.get(region, 0))
+    return sum(sizes.values())
 
 
 def _run_vela(chip: str, folder: Path) -> str:
@@ -87,11 +104,12 @@ def _only(folder: Path, pattern: str) -> Path:
 def _estimate(chip: str, graph: Graph, row: dict[str, str]) -> Simulation:
     cycles = int(float(row["cycles_total"]))
 
-    def outside(kind: str) -> int:
-        areas = ("dram_", "off_chip_flash_")
-        return int(
-            sum(float(x) for key, x in row.items() if key.startswith(areas) and key.endswith(kind))
-        )
+    def outside(*columns: str) -> int:
+        areas = ("dram", "off_chip_flash")
+        return int(sum(float(row.get(f"{area}_{x}", 0)) for area in areas for x in columns))
+
+    # Only the total counts the reads of scales, biases and tables.
+    written = outside("feature_map_write_bytes", "weight_write_bytes")
 
     return Simulation(
         chip=f"Ethos-{chip.upper()}",
@@ -101,6 +119,6 @@ def _estimate(chip: str, graph: Graph, row: dict[str, str]) -> Simulation:
         utilization=sum(map(work.macs, graph.values))
         / int(chip.partition("-")[2])
         / max(cycles, 1),
-        dram_read_bytes=outside("read_bytes"),
-        dram_written_bytes=outside("write_bytes"),
+        dram_read_bytes=outside("total_bytes") - written,
+        dram_written_bytes=written,
     )

@@ -98,6 +98,8 @@ def operation(op: Value, operands: list[Text], first_fault: int) -> Text:
             return _call(f"mill::{op.op}<{name}>", *operands, op.zero, op.low, op.high)
         case top.WrapIndex():
             return _call("mill::wrap_index", *operands, op.extent, "fault", first_fault)
+        case top.Guard():
+            return _call("mill::guard", *operands, *map(hex, op.refused), "fault", -first_fault)
         case top.Div() | top.Rem() if can_fail(op):
             return _call(f"mill::{op.op}<{name}>", *operands, "fault", first_fault + 1)
         case top.Neg() | top.Not():

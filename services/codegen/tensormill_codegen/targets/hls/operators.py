@@ -15,6 +15,7 @@ _FLOATS = {
     **dict.fromkeys(("div", "sqrt", "rem"), (12, 0)),
     **dict.fromkeys(("cast", "quantize", "floor", "ceil", "round"), (3, 0)),
     **dict.fromkeys(("max", "min", "equal", "less", "less_equal"), (1, 0)),
+    **dict.fromkeys(("require_number", "require_finite"), (1, 0)),
     **dict.fromkeys(("neg", "abs", "select", "bitcast"), (0, 0)),
 }
 _FUNCTION = 20, 12

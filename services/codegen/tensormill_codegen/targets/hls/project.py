@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensormill.checks.compare import tolerance
+from tensormill.checks.compare import tolerance, typical_size
 from tensormill.checks.input_ranges import input_specs
 from tensormill.checks.seeding import seeded_inputs
 from tensormill.ir import top
@@ -155,9 +155,11 @@ class Project:
             source = f', "{file}"' * (x.role in (INPUT, WEIGHTS))
             body.append(f"{kind} *{x.name} = mill::array<{kind}>({x.size}{source});")
             if x.role in (INPUT, OUTPUT):
-                self.files[file] = next(inputs if x.role == INPUT else outputs).tobytes()
+                array = next(inputs if x.role == INPUT else outputs)
+                self.files[file] = array.tobytes()
             if x.role == OUTPUT:
-                checks.append(f'wrong += mill::compare({x.name}, {x.size}, "{file}", {allowed});')
+                bounds = f"{allowed}, {typical_size(array.astype(float)):.6g}"
+                checks.append(f'wrong += mill::compare({x.name}, {x.size}, "{file}", {bounds});')
         *call, last = signature("long wrong = model", [x.name for x in self.ports.ports])
         body += [
             *call,

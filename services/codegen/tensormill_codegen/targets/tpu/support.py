@@ -42,7 +42,7 @@ def _is_depthwise(op: Value) -> bool:
 
 def _vector_obstacle(op: Value, chip: Chip) -> str | None:
     name = "depthwise" if _is_depthwise(op) else "lookup" if op.op in FUNCTIONS else op.op
-    if name not in chip.vector.ops:
+    if name not in (*chip.vector.ops, *isa.GUARDS):
         return f"the vector unit has no {name}" if name in VECTOR_OPS else f"no tpu has {name}"
     for x in (op, *op.operands):
         kind = "f32" if is_float(x.dtype) else "int32"

@@ -1,10 +1,11 @@
 """Sums and differences of equal blocks, as Strassen's method needs around its products."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensormill.kernel.values import Vector
-from tensormill.tensors import Ints
+from tensormill.kernel.values import Position, Vector
+from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.formula import Sink
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.cook_toom import combination
@@ -12,19 +13,24 @@ from tensormill_codegen.targets.cpu.kernels.rows import reader
 from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.views import View
 
+_EXPONENT, _SMALLEST_NORMAL = 0x7F800000, 2.0**-126
+
 
 @dataclass(frozen=True)
 class Mix(Kernel):
     """Each sink gets the sources, times its own row of factors. All have one shape.
 
-    With `nans`, what is not finite counts as zero. Each of those views then gets, for each line,
-    NaN if its two sources held such a thing, and otherwise zero.
+    In float, two rows are brought to one size before they are mixed, so that neither drowns the
+    other. The sources are then each row's two halves, and `measured` gets what each line was
+    divided by: a power of two, or NaN if it is not finite. Such a line counts as zeros. `restored`
+    has those numbers again, to multiply each pair of sinks by.
     """
 
     sources: tuple[View, ...]
     sinks: tuple[Sink, ...]
     factors: tuple[Ints, ...]
-    nans: tuple[View, ...] = ()
+    measured: tuple[View, ...] = ()
+    restored: tuple[View, ...] = ()
 
     def emit(self, code: Code) -> None:
         *outer, length = (first := self.sources[0]).shape
@@ -33,15 +39,31 @@ class Mix(Kernel):
         for line in code.shared_loop(math.prod(outer), work):
             readers = [reader(code, x, address(x, line, axes)) for x in self.sources]
             rows = [Row.at(code, sink, line) for sink in self.sinks]
-            seen = [code.constant(0, view.dtype, width) for view in self.nans]
-            for column, lanes in code.chunks(length, width, seen):
+            sizes = _sizes(code, readers, length) if self.measured else []
+            for view, size in zip(self.measured, sizes[::2]):
+                code.memory(view).store(address(view, line, axes), size)
+            inverses = [size.like(1) / size.at_least(_SMALLEST_NORMAL) for size in sizes]
+            gains = [code.memory(view).load(address(view, line, axes)) for view in self.restored]
+            for column, lanes in code.chunks(length, width):
                 blocks = [read(column, lanes) for read in readers]
-                for index in range(len(seen)):
-                    pair = blocks[2 * index : 2 * index + 2]
-                    nan = (pair[0] + pair[1]) * 0
-                    seen[index] += nan.widen(width, 0)
-                    blocks[2 * index : 2 * index + 2] = (nan.equals(0).select(x, 0) for x in pair)
-                for row, factors in zip(rows, self.factors):
-                    row.write(column, lanes, combination(zip(factors, blocks)))
-            for view, nan in zip(self.nans, seen):
-                code.memory(view).store(address(view, line, axes), nan.fold(Vector.__add__))
+                for index, (size, inverse) in enumerate(zip(sizes, inverses)):
+                    blocks[index] = (size > 0).broadcast(lanes).select(blocks[index] * inverse, 0)
+                for index, (row, factors) in enumerate(zip(rows, self.factors)):
+                    total = combination(zip(factors, blocks))
+                    row.write(column, lanes, total * gains[index // 2] if gains else total)
+
+
+def _sizes(
+    code: Code, readers: Sequence[Callable[[Position, int], Vector]], length: int
+) -> list[Vector]:
+    """Return for each source its row's sum of magnitudes, rounded down to a power of two."""
+    width = code.lanes(F32)
+    sums = [code.constant(0, F32, width)] * len(readers)
+    for column, lanes in code.chunks(length, width, sums):
+        sums[:] = [x + abs(read(column, lanes)).widen(width, 0) for x, read in zip(sums, readers)]
+    sizes = []
+    for left, right in zip(sums[::2], sums[1::2]):
+        total = (left + right).fold(Vector.__add__)
+        power = (total.bits_as(I32) & _EXPONENT).bits_as(F32)
+        sizes += [(total < math.inf).select(power, math.nan)] * 2
+    return sizes

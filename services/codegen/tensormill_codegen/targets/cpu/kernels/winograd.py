@@ -28,6 +28,7 @@ from tensormill_codegen.targets.cpu.kernels.cook_toom import (
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
+from tensormill_codegen.targets.cpu.kernels.uneven_tiles import SpreadCheck
 from tensormill_codegen.views import View
 
 # So many tiles pay for one reading of the weights from the level 2 cache.
@@ -58,20 +59,36 @@ class _Planes:
 
 
 def _to_planes(
-    code: Code, image: View, m: int, dot: Dot | None, tile: Position, out: _Planes, start: Position
+    code: Code,
+    image: View,
+    m: int,
+    dot: Dot | None,
+    check: SpreadCheck | None,
+    tile: Position,
+    out: _Planes,
+    start: Position,
 ) -> None:
     """From a padded image of batch, height, width and channels. With `dot`, to its words."""
     (batch, height, width, channels), (_, down, across, channel) = image.shape, image.strides
     dtype, count = (dot.left, dot.count) if dot else (image.dtype, 1)
     n, y, x = unravel(tile, (batch, (height - 2) // m, (width - 2) // m))
     corner = address(image, n, range(1)) + y * (m * down) + x * (m * across)
+    witnesses = check.witnesses(image, m, y, x) if check else []
+    sums = [code.constant(0, dtype, code.lanes(dtype))] * (1 + len(witnesses)) if check else []
 
-    def pixel(first: Position, lanes: int, i: int, j: int) -> Vector:
-        return code.memory(image).load(first + (i * down + j * across), lanes, channel).to(dtype)
+    def pixel(seen: list[Vector], first: Position, lanes: int, i: int, j: int) -> Vector:
+        seen.append(code.memory(image).load(first + (i * down + j * across), lanes, channel))
+        return seen[-1].to(dtype)
 
-    for word, words in code.chunks(channels // count, code.lanes(dtype)):
-        pixels = partial(pixel, corner + word * (count * channel), words * count)
+    for word, words in code.chunks(channels // count, code.lanes(dtype), sums):
+        first, seen = corner + word * (count * channel), list[Vector]()
+        pixels = partial(pixel, seen, first, words * count)
         out.store(start + word, transform(matrices(m, dtype)[0], pixels))
+        if check:
+            inner = [code.memory(image).load(first + at, words, channel) for at in witnesses]
+            check.add(code, sums, word, seen, inner)
+    if check:
+        check.mark(code, sums, m, tile)
 
 
 def _from_planes(
@@ -118,12 +135,13 @@ class TransformInput(Kernel):
     planes: View
     m: int
     dot: Dot | None
+    check: SpreadCheck | None
 
     def emit(self, code: Code) -> None:
         count, total, channels = self.planes.shape
         for tile in code.shared_loop(total, 4 * count * channels):
             planes, start = _Planes.of(code, self.planes), address(self.planes, tile, range(1, 2))
-            _to_planes(code, self.image, self.m, self.dot, tile, planes, start)
+            _to_planes(code, self.image, self.m, self.dot, self.check, tile, planes, start)
 
 
 @dataclass(frozen=True)
@@ -154,6 +172,7 @@ class FusedWinograd(Kernel):
     m: int
     shape: TileShape
     dot: Dot | None
+    check: SpreadCheck | None
 
     def emit(self, code: Code) -> None:
         weights, m, shape, dtype = self.weights, self.m, self.shape, self.weights.dtype
@@ -167,7 +186,7 @@ class FusedWinograd(Kernel):
         left, result = (_Planes(code.scratch(dtype, count * pitch), pitch) for pitch in pitches)
 
         for tile in code.loop(high, low):
-            _to_planes(code, self.image, m, self.dot, tile, left, (tile - low) * depth)
+            _to_planes(code, self.image, m, self.dot, self.check, tile, left, (tile - low) * depth)
         for plane in code.loop(count):
             for column, columns in code.chunks(outputs, shape.width):
                 panel = address(weights, plane, range(1)) + column * depth

@@ -96,13 +96,15 @@ static void return_workspace(tensormill_model *model, workspace *space) {
   destroy_workspace(space);
 }
 
-static tensormill_status run_steps(pool *helpers, workspace *space, uint32_t first, uint32_t end) {
+static tensormill_status run_steps(pool *helpers, workspace *space, uint32_t first, uint32_t end,
+                                   bool flushes) {
   int32_t status = TENSORMILL_OK;
   for (const step *s = P->steps + first; s < P->steps + end && !status; s++) {
     const place *places = P->arguments + s->first_argument;
     for (uint32_t i = 0; i < s->argument_count; i++)
       space->arguments[i] = space->bases[places[i].base] + places[i].offset;
-    pool_run(helpers, &(job){s->run, s->tasks, space->arguments, &status}, space->scratch.data);
+    job work = {s->run, s->tasks, space->arguments, &status, flushes};
+    pool_run(helpers, &work, space->scratch.data);
   }
   return (tensormill_status)status;
 }
@@ -166,7 +168,7 @@ static tensormill_status prepare(tensormill_model *model, const void *weights, i
   workspace *space = create_workspace(model, P->preparing_arena_bytes);
   if (!space) return TENSORMILL_OUT_OF_MEMORY;
   space->bases[BASE_WEIGHTS] = (char *)weights;
-  tensormill_status status = run_steps(model->helpers, space, 0, P->preparing_steps);
+  tensormill_status status = run_steps(model->helpers, space, 0, P->preparing_steps, false);
   destroy_workspace(space);
   return status;
 }
@@ -251,7 +253,7 @@ tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
   for (int32_t i = 0; i < s->layer_count && !status; first = e->layers[i++].end_step) {
     const layer *l = &e->layers[i];
     double start = seconds ? now() : 0;
-    status = run_steps(helpers, space, first, l->end_step);
+    status = run_steps(helpers, space, first, l->end_step, l->flushes);
     if (seconds) seconds[i] = now() - start;
     if (status)
       failed_layer = l->name;
@@ -287,6 +289,8 @@ const char *tensormill_status_text(tensormill_status status) {
     case TENSORMILL_WRONG_PROCESSOR: return "this processor lacks instructions that the model uses";
     case TENSORMILL_BAD_INDEX: return "an index is out of range, or two lengths differ";
     case TENSORMILL_ZERO_DIVISOR: return "integer division by zero";
+    case TENSORMILL_NOT_FINITE: return "a value that is to be quantized is NaN or infinite";
+    case TENSORMILL_HALF_OVERFLOW: return "a value is too large for f16";
   }
   return "unknown status";
 }

@@ -20,9 +20,13 @@ typedef enum {
   TENSORMILL_OUT_OF_MEMORY = 2,
   TENSORMILL_BAD_WEIGHTS = 3,
   TENSORMILL_WRONG_PROCESSOR = 4,
-  /* For these two, tensormill_failed_layer tells where. The outputs are undefined. */
+  /* For the rest, tensormill_failed_layer tells where. The outputs are undefined. */
   TENSORMILL_BAD_INDEX = 5,
-  TENSORMILL_ZERO_DIVISOR = 6
+  TENSORMILL_ZERO_DIVISOR = 6,
+  /* NaN or an infinity reached a quantized layer, whose integers cannot hold it. */
+  TENSORMILL_NOT_FINITE = 7,
+  /* A value was too large for a layer that multiplies in float16. */
+  TENSORMILL_HALF_OVERFLOW = 8
 } tensormill_status;
 
 /* Later releases may add functions, and fields at the end of a struct. The version then rises. */

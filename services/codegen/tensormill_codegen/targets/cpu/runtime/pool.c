@@ -15,6 +15,8 @@
  * so often it yields, in case there are more threads than processors.
  */
 enum { SPINS_PER_YIELD = 256, SPINS_BEFORE_SLEEP = 1 << 15, LINE = 128 };
+/* Bits of x86's MXCSR. */
+enum { FLUSH_TO_ZERO = 1 << 15, DENORMALS_ARE_ZERO = 1 << 6 };
 
 typedef struct {
   /* The next task in the low half, and the end of the run in the high half. */
@@ -47,6 +49,20 @@ static void relax(uint32_t spins) {
 #endif
 }
 
+/* The thread's own floating-point settings are back before any other code runs. */
+static void run_task(const job *work, uint32_t task, char *scratch) {
+#if defined(__x86_64__)
+  if (work->flushes) {
+    uint32_t before = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(before | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
+    work->run(task, work->status, work->arguments, scratch);
+    __builtin_ia32_ldmxcsr(before);
+    return;
+  }
+#endif
+  work->run(task, work->status, work->arguments, scratch);
+}
+
 static bool claim(member *from, bool front, uint32_t *task) {
   uint64_t seen = atomic_load_explicit(&from->tasks, memory_order_relaxed);
   for (;;) {
@@ -62,7 +78,7 @@ static void help(pool *self, int32_t me, char *scratch) {
   uint32_t task, done = 0;
   for (int32_t i = 0; i < self->size; i++) {
     while (claim(&self->members[(me + i) % self->size], i == 0, &task)) {
-      self->work.run(task, self->work.status, self->work.arguments, scratch);
+      run_task(&self->work, task, scratch);
       done++;
     }
   }
@@ -150,8 +166,7 @@ void pool_release(pool *self) {
 
 void pool_run(pool *self, const job *work, char *scratch) {
   if (!self || work->tasks == 1) {
-    for (uint32_t task = 0; task < work->tasks; task++)
-      work->run(task, work->status, work->arguments, scratch);
+    for (uint32_t task = 0; task < work->tasks; task++) run_task(work, task, scratch);
     return;
   }
   self->work = *work;

@@ -11,6 +11,8 @@ typedef struct {
   uint32_t tasks;
   char *const *arguments;
   int32_t *status;
+  /* Whether its tasks take denormal floats for zero. */
+  bool flushes;
 } job;
 
 typedef struct pool pool;

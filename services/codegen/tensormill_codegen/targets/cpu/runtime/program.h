@@ -25,6 +25,8 @@ typedef struct {
 typedef struct {
   const char *name;
   uint32_t end_step;
+  /* Whether its steps take denormal floats for zero. */
+  int32_t flushes;
   place result;
 } layer;
 

@@ -71,7 +71,7 @@ template <class T> inline T gelu_tanh(T x) {
   return x * sigmoid<T>(T(1.5957691216057308) * (x + T(0.044715) * x * x * x));
 }
 
-// Ties go to even, and NaN becomes `low`.
+// Ties go to even.
 template <class To> inline To quantize(float x, int32_t zero, int32_t low, int32_t high) {
   const float least = float(low - zero), most = float(high - zero);
   return To(int32_t(rintf(x > least ? (x < most ? x : most) : least)) + zero);
@@ -85,7 +85,12 @@ inline To requantize(int32_t x, int32_t bias, int32_t multiplier, int shift, int
   return To(min<int64_t>(max<int64_t>(steps + zero, low), high));
 }
 
-// These three put `code` into `fault` if they have no result.
+// These four put `code` into `fault` if they have no result.
+inline float guard(float x, uint32_t first, uint32_t last, int32_t &fault, int32_t code) {
+  const uint32_t magnitude = bits<uint32_t>(x) & 0x7fffffff;
+  if (magnitude >= first && magnitude <= last) fault = code;
+  return x;
+}
 inline int64_t wrap_index(int64_t index, int64_t size, int32_t &fault, int32_t code) {
   if (index >= -size && index < size) return index < 0 ? index + size : index;
   fault = code;

@@ -31,18 +31,14 @@ inline bool agree(float x, float y, double allowed) { return agree(number(x), nu
 inline bool agree(half x, half y, double allowed) { return agree(number(x), number(y), allowed); }
 inline bool agree(bfloat x, bfloat y, double allowed) { return agree(number(x), number(y), allowed); }
 
-// How many differ by more than `tolerance` times their size plus the mean size. Masks set no size.
-template <class T> long compare(const T *actual, long size, const char *path, double tolerance) {
+// How many differ by more than `tolerance` times their size plus the tensor's typical size.
+template <class T>
+long compare(const T *actual, long size, const char *path, double tolerance, double typical) {
   T *expected = array<T>(size, path);
-  double mean = 0;
   long wrong = 0;
   for (long i = 0; i < size; i++) {
     const double x = number(expected[i]);
-    if (x > -5e3 && x < 1e30) mean += fabs(x) / size;
-  }
-  for (long i = 0; i < size; i++) {
-    const double x = number(expected[i]);
-    if (!agree(actual[i], expected[i], tolerance * (fabs(x) + mean)) && wrong++ < 10)
+    if (!agree(actual[i], expected[i], tolerance * (fabs(x) + typical)) && wrong++ < 10)
       printf("%s[%ld] is %.9g, and the design gives %.9g\n", path, i, x, number(actual[i]));
   }
   free(expected);

@@ -1,0 +1,94 @@
+"""Finds the products that must be summed directly.
+
+Winograd's and Strassen's methods mix neighbours and take them apart again, so a sum that would
+have been a whole number, or equal to another, comes out a rounding away from that.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import numpy as np
+
+from tensormill.ir import top
+from tensormill.ir.evaluator import constant_array
+from tensormill.ir.graph import Graph, post_order
+from tensormill.ir.value import Value
+from tensormill.tensors import Array, is_float
+
+_PRODUCTS = top.Conv | top.Matmul | top.Attention
+_STEPS = top.Floor | top.Ceil | top.Round | top.Rem | top.TopK | top.Suppress | top.Bitcast
+# Weights such as 1/16 and 3/4 give exact sums too. Those that a model has learned need more bits.
+_SHORT_BITS, _SMALLEST_SHORT = 10, 2.0**-20
+# The transforms must not overflow where the sum itself would not.
+_LARGEST_WEIGHT = 2.0**40
+
+
+def is_step(graph: Graph, op: Value) -> bool:
+    """Tell whether the least change to a float operand can change the op's result by a lot."""
+    if not op.operands or not is_float(op.operands[0].dtype):
+        return False
+    if isinstance(op, top.Comparison):
+        readers = graph.readers[op]
+        return graph.uses[op] > len(readers) or not all(_is_seamless(op, x) for x in readers)
+    return isinstance(op, _STEPS | top.Kernel) or (isinstance(op, top.Cast) and op.to.kind in "iub")
+
+
+def _is_seamless(comparison: top.Comparison, reader: Value) -> bool:
+    """Tell whether the reader picks one of two curves that meet at the threshold, as in Elu."""
+    x, threshold = sorted(comparison.operands, key=lambda operand: operand.is_constant)
+    if not isinstance(reader, top.Select) or not threshold.is_constant:
+        return False
+    curves = reader.x, reader.y
+    between = post_order(curves, skip=lambda value: value is x or value.is_constant)
+    if not all(isinstance(value, top.Elementwise) and is_float(value.dtype) for value in between):
+        return False
+    known = {x: np.resize(np.broadcast_to(constant_array(threshold), comparison.shape), x.shape)}
+    one, other = (constant_array(curve, known) for curve in curves)
+    return bool(np.allclose(one, other, rtol=1e-6, atol=0))
+
+
+def feeding(graph: Graph, is_reader: Callable[[Graph, Value], bool]) -> set[Value]:
+    """Return the values that reach such a reader with no other product on the way."""
+    found: set[Value] = set()
+    for value in reversed(graph.values):
+        if value.is_constant or isinstance(value, _PRODUCTS):
+            continue
+        if value in found or is_reader(graph, value):
+            found.update(x for x in value.operands if is_float(x.dtype))
+    return found
+
+
+def by_output(op: top.Conv | top.Matmul, weight: Value) -> Array:
+    """Return a product's constant weights as outputs, inputs and the cells of the window."""
+    array = constant_array(weight)
+    if isinstance(op, top.Conv):
+        return array.reshape(*array.shape[:2], -1)
+    return array.reshape(array.shape[-2:]).T[..., None]
+
+
+class Exactness:
+    """Decides which float products with constant weights may use a method that mixes."""
+
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        self._before_steps = {x for graph in graphs for x in feeding(graph, is_step)}
+        self.may_mix = cache(self._may_mix)
+
+    def _may_mix(self, op: top.Conv | top.Matmul) -> bool:
+        if op in self._before_steps:
+            return False
+        weights = by_output(op, op.operands[1])
+        sizes = np.abs(weights)
+        peaks = sizes.max((1, 2))
+        if not peaks.max() < _LARGEST_WEIGHT or _has_short_row(weights, peaks):
+            return False
+        # The run-time checks weigh all channels together, and would miss what happens to a few.
+        reads = sizes[peaks > 0].max(2) > 0
+        return bool((2 * reads.sum(1) > reads.any(0).sum()).all())
+
+
+def _has_short_row(weights: Array, peaks: Array) -> bool:
+    """Tell whether any output's weights are all whole numbers, or all short binary fractions."""
+    units = np.minimum(np.ldexp(1.0, np.frexp(peaks)[1] - _SHORT_BITS), 1)[:, None, None]
+    # A few inputs rule out nearly every row of a trained layer.
+    likely = (peaks >= _SMALLEST_SHORT) & ~(weights[:, :8] % units).any((1, 2))
+    return not (weights[likely] % units[likely]).any((1, 2)).all()

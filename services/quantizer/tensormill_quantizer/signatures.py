@@ -1,0 +1,79 @@
+"""The signatures of one bundle, which get the same ranges so that they can share their weights."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tensormill.ir import serial
+from tensormill.store.arrays import get_arrays, raw_bytes
+from tensormill.store.blobs import BlobStore
+from tensormill.store.examples import Example, read_examples, spread_over
+from tensormill.tensors import Array
+from tensormill.v1 import stages_pb2 as pb
+from tensormill_quantizer.layers import Layers
+from tensormill_quantizer.rewriting import Activation, Quantizer
+from tensormill_quantizer.statistics import Seen, Statistics, from_arrays
+
+
+@dataclass(frozen=True)
+class Signature:
+    request: pb.QuantizeRequest.Signature
+    quantizer: Quantizer
+    blobs: BlobStore
+
+    def examples(self, most: int) -> Iterator[Example]:
+        """Return at most that many calibration samples, spread over them all."""
+        examples = self.request.examples
+        return read_examples(self.blobs, examples, spread_over(examples, most))
+
+    def validation(self) -> dict[Activation, Statistics]:
+        return _statistics(self.quantizer.layers, self.request.validation_statistics, self.blobs)
+
+
+def signatures_of(request: pb.QuantizeRequest, blobs: BlobStore) -> list[Signature]:
+    every = [Layers(serial.load(each.module, blobs)) for each in request.signatures]
+    places = [*map(_places, every)]
+    found: dict[Hashable, list[Statistics]] = {}
+    for each, layers, place in zip(request.signatures, every, places):
+        for activation, statistics in _statistics(layers, each.statistics, blobs).items():
+            found.setdefault(place[activation], []).append(statistics)
+    seen = {place: Seen.across(parts) for place, parts in found.items()}
+    held: dict[Hashable, Array] = {}
+
+    def intern(array: Array) -> Array:
+        if len(every) == 1:
+            return array
+        key = array.dtype, array.shape, hashlib.sha256(raw_bytes(array)).digest()
+        return held.setdefault(key, array)
+
+    def quantizer(layers: Layers, place: dict[Activation, Hashable]) -> Quantizer:
+        own = {x: seen[key] for x, key in place.items() if key in seen}
+        return Quantizer(layers, own, request.options, intern)
+
+    quantizers = map(quantizer, every, places)
+    return [Signature(each, made, blobs) for each, made in zip(request.signatures, quantizers)]
+
+
+def layer_names(signatures: Sequence[Signature]) -> list[str]:
+    return [*{name: None for each in signatures for name in each.quantizer.layers.by_name}]
+
+
+def promoted(signatures: Sequence[Signature], name: str) -> str:
+    """Return the precision for a layer that is not to have the one asked for."""
+    found = {each.quantizer.promoted(name) for each in signatures}
+    return "f32" if len(found) > 1 else found.pop()
+
+
+def _statistics(layers: Layers, blob: pb.Blob, blobs: BlobStore) -> dict[Activation, Statistics]:
+    return dict(zip(layers.readers, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+
+
+def _places(layers: Layers) -> dict[Activation, Hashable]:
+    """Name each activation in a way that holds for every signature."""
+    counts: Counter[Hashable] = Counter()
+    found: dict[Activation, Hashable] = {}
+    for (x, axis), readers in layers.readers.items():
+        counts[key := (readers[0].op.layer, x.shape[axis])] += 1
+        found[x, axis] = key, counts[key]
+    return found

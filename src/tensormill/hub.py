@@ -1,0 +1,72 @@
+"""Finds models in Hugging Face's hub and in its cache."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+
+from tensormill.errors import Error, InputError
+
+SCHEME = "hf://"
+_TRY_LATER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+def download(address: str) -> tuple[Path, Callable[[PurePosixPath], Path]]:
+    """Return the file at the address, and a function that fetches the files beside it."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import errors, hf_hub_download, parse_hf_uri
+
+    uri = None
+    with suppress(errors.HfUriError):
+        uri = parse_hf_uri(address)
+    name = PurePosixPath(uri.path_in_repo if uri else "")
+    if not uri or uri.type == "bucket" or not name.parts or ".." in name.parts:
+        raise InputError(
+            f"{address!r} does not name a file in a repository",
+            "write hf://owner/repo/path/model.onnx. It may start with hf://models/ or"
+            " hf://datasets/, and have @revision after the repo",
+        )
+
+    def fetch(file: PurePosixPath) -> Path:
+        try:
+            return Path(
+                hf_hub_download(uri.id, str(file), repo_type=uri.type, revision=uri.revision)
+            )
+        except Exception as error:  # the client's transport has errors of its own
+            first_line = str(error).strip().partition("\n")[0]
+            cause = f"cannot download {str(file)!r} from {uri.id!r}: {first_line}"
+            if _is_refusal(error):
+                raise InputError(
+                    cause, "check the address, and set HF_TOKEN for a private repository"
+                ) from None
+            raise Error(cause, "check the network and HF_HUB_OFFLINE, or try again later") from None
+
+    return fetch(name), lambda relative: fetch(name.parent / relative)
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Tell whether the hub has refused the address, as opposed to being out of reach."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        return status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in _TRY_LATER
+    return isinstance(error, errors.HFValidationError)
+
+
+def is_cached_blob(link: Path) -> bool:
+    """Tell whether a file of a snapshot leads to a blob folder of the cache that it is in."""
+    folders = [link.parent.resolve(), *link.parent.resolve().parents]
+    caches = [
+        folder.parents[1]
+        for folder in folders
+        if folder.name == "snapshots" and "--" in folder.parent.name
+    ]
+    target = link.resolve()
+    return any(
+        target.is_relative_to(cache) and "blobs" in target.relative_to(cache).parts[:2]
+        for cache in caches
+    )

@@ -1,0 +1,132 @@
+"""Judges each signature's accuracy by the gates, or by the floor where the user gave none."""
+
+from collections.abc import Sequence
+
+from tensormill.checks import scoring
+from tensormill.errors import AccuracyError
+from tensormill.messages import to_dict
+from tensormill.pipeline.plan import Plan
+from tensormill.pipeline.reporting import PRODUCTS, place_of
+from tensormill.v1.report_pb2 import Accuracy, Report
+from tensormill.v1.stages_pb2 import QuantizeReply
+
+_BLAMED_LAYERS = 3
+CHECK_THE_DATA = "check that both sets are alike, and are preprocessed alike"
+
+
+def add_unmeasured(report: Report, plan: Plan) -> None:
+    """The evaluator cannot stand in for a binary that the vendor's compiler has quantized."""
+    cause = "the accuracy was not measured, since no device ran the binary"
+    next_step = f"build where a worker or the machine itself runs {report.target}"
+    if plan.gates.ListFields():
+        raise AccuracyError(cause, next_step, to_dict(report))
+    report.warnings.append(f"{cause}: {next_step}")
+
+
+def add_accuracy(
+    report: Report, measured: Sequence[Accuracy], plan: Plan, quantized: QuantizeReply
+) -> None:
+    """Report each signature's accuracy, and raise `AccuracyError` unless all are good enough."""
+    for each in measured:
+        each.gates.extend(scoring.judge(each, plan.gates))
+    for signature, each in zip(report.signatures, measured):
+        signature.accuracy.CopyFrom(each)
+    worst = min(range(len(measured)), key=lambda number: _standing(measured[number]))
+    report.accuracy.CopyFrom(accuracy := measured[worst])
+    if accuracy.labelled and scoring.is_chance(accuracy):
+        report.warnings.append(
+            f"the float model's top-1 is {accuracy.float_top1:.1%}, no better than chance: check"
+            " the labels and the preprocessing"
+        )
+    floors = [gate for gate in accuracy.gates if gate.floor]
+    cause, next_step = _too_little_quantized(report, plan)
+    if (missed := scoring.misses(floors or accuracy.gates)) and (
+        floors or _has_int8(report) or not cause
+    ):
+        cause = f"{place_of(plan, worst)}on {accuracy.samples} {accuracy.data} samples, {missed}"
+        next_step = _advice(report, plan, quantized.shortfall)
+        if floors:
+            cause = f"the {report.precision} model is plainly broken: {cause}"
+        if quantized.unlike_data:
+            cause, next_step = (
+                f"{cause}. The likely cause is that {quantized.unlike_data}",
+                CHECK_THE_DATA,
+            )
+        elif blame := _worst_layers(report):
+            lead = "The likely cause is in the layers" if floors else "The worst layers are"
+            cause += f". {lead} {blame}"
+        if floors:
+            next_step += ". To accept it, give a gate of your own, such as --min-cosine"
+    if cause and (floors or plan.gates.ListFields()):
+        raise AccuracyError(cause, next_step, to_dict(report))
+    if cause:
+        report.warnings.append(f"{cause}: {next_step}")
+
+
+def _standing(accuracy: Accuracy) -> tuple[bool, bool, float]:
+    """Return a key by which the signature that does worst sorts first."""
+    return (
+        not any(gate.floor for gate in accuracy.gates),
+        all(gate.passed for gate in accuracy.gates),
+        min(output.median_cosine for output in accuracy.outputs),
+    )
+
+
+def _has_int8(report: Report) -> bool:
+    weighted = (x for x in report.layers if x.adjustable or PRODUCTS & set(x.fused))
+    return any(layer.precision == "int8" for layer in weighted)
+
+
+def _too_little_quantized(report: Report, plan: Plan) -> tuple[str, str]:
+    """Return a cause and a next step if int8 was asked for and hardly used, and else no words."""
+    why = "the report says why for each layer"
+    if report.precision != "int8":
+        return "", ""
+    if not _has_int8(report):
+        return (
+            "nothing in the model could be quantized to int8",
+            f"{why}. Compile with --precision f32",
+        )
+    least, table = plan.quantizing().min_int8_share, plan.spec.layer_precisions
+    if set(table.values()) - {"int8"} and not plan.spec.HasField("min_int8_share"):
+        least = 0  # the table has chosen the share
+    if not any(PRODUCTS & set(x.fused) or x.kernel == "attention" for x in report.layers):
+        least = 0  # there is no such work
+    share = min([report.int8_mac_fraction, *(x.int8_mac_fraction for x in report.signatures)])
+    if share >= least - 1e-9:
+        return "", ""
+    cause = f"only {share:.1%} of the work is in int8, and the least is {least:.0%}"
+    return cause, f"{why}. To accept it, lower --min-int8-share"
+
+
+def _advice(report: Report, plan: Plan, shortfall: str) -> str:
+    """`shortfall` is what the quantizer's search has to say, if it failed."""
+    if plan.target.vendor_quantizes:
+        return "try another --method or --precision f16, or keep layers in float with --on-cpu"
+    if shortfall:
+        return (
+            f"{shortfall}. Try a looser gate, another --method, a lower --min-int8-share, or"
+            " --precision f16"
+        )
+    if fixed := sum(precision != "f32" for precision in plan.spec.layer_precisions.values()):
+        return (
+            f"the table keeps the search from {fixed} layer(s): give the worst f32, or no precision"
+        )
+    if report.precision != "int8":
+        return "give --calibration, so that the search can keep the worst layers in f32"
+    return (
+        "calibrate on more data that is like the validation data, or keep the worst layers"
+        " in f32 with --save-table and --table"
+    )
+
+
+def _worst_layers(report: Report) -> str:
+    layers = [x for x in report.layers if x.adjustable and x.precision != "f32"]
+    ranked = [x for x in report.layers if x.HasField("sensitivity")]
+    if ranked:
+        worst = sorted({x.name: x for x in ranked}.values(), key=lambda x: -x.sensitivity)
+        named = (f"{x.name!r} (alone, it costs {x.sensitivity:.2g} of cosine)" for x in worst)
+    else:
+        worst = sorted((x for x in layers if x.HasField("cosine")), key=lambda x: x.cosine)
+        named = (f"{x.name!r} (cosine {x.cosine:.4f})" for x in worst)
+    return ", ".join(list(named)[:_BLAMED_LAYERS])
