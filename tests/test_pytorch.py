@@ -218,7 +218,7 @@ def test_the_back_end_follows_new_shapes_and_changed_weights():
 
     assert_follows(2)
     assert_follows(3)
-    first[2].weight.data.mul_(2)
+    first[2].weight.data[1, 7] += 5
     second.load_state_dict(first.state_dict())
     assert_follows(3)
     with pytest.raises(tensormill.UnsupportedError, match="inference only"):
@@ -245,6 +245,40 @@ def test_the_back_end_keeps_views_and_strides_under_inference_mode():
         view, turned = compiled(x := torch.randn(5, 2)[1:])
         assert turned.stride() == (1, 2) and turned.equal((x * 2).t())
         assert view.equal(x[1:].view(2, 3)) and view.data_ptr() == x[1:].data_ptr()
+
+
+def test_the_back_end_sees_a_change_through_numpy_unless_it_is_told_to_freeze():
+    layer, x = nn.Linear(64, 64).eval(), torch.ones(1, 64)
+    watching = torch.compile(layer, backend="tensormill")
+    frozen = torch.compile(lambda x: layer(x), backend="tensormill", options={"freeze": True})
+    with torch.no_grad():
+        before = watching(x), frozen(x)
+        layer.weight.detach().numpy()[17, 3] += 5
+        assert_close(watching(x).numpy(), layer(x).numpy())
+        assert frozen(x).equal(before[1])
+
+
+@pytest.mark.parametrize("learns", [False, True])
+def test_results_of_the_back_end_share_memory_as_in_eager_mode(learns):
+    def function(x):
+        y = x * 2
+        return y, y[1], y[0].expand(2, 3), x[1:]
+
+    given = torch.ones(4, 6, requires_grad=learns)[:, ::2]
+    whole, row, repeated, view = torch.compile(function, backend="tensormill")(given)
+    whole.detach().add_(1)
+    assert (row.tolist(), repeated.tolist()) == ([3] * 3, [[3] * 3] * 2)
+    assert view.data_ptr() == given[1:].data_ptr() and view.stride() == given.stride()
+
+
+def test_the_module_runs_without_tf32_which_is_then_put_back():
+    def note(_, x):
+        seen.append(torch.backends.cudnn.conv.fp32_precision)
+        return -x
+
+    seen, before = [], torch.backends.cudnn.conv.fp32_precision
+    tensormill.compile(Calling(note), example_inputs=torch.ones(3), verify=False)
+    assert (before, seen[0], torch.backends.cudnn.conv.fp32_precision) == ("tf32", "ieee", "tf32")
 
 
 @dataclasses.dataclass

@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import xxhash
 
 from tensormill import api
 from tensormill.errors import UnsupportedError
 from tensormill.pytorch.arrays import to_array, to_tensor
+from tensormill.pytorch.layouts import Layouts, exact_copy
+from tensormill.runtime import host
 from tensormill.runtime.model import load
 
-# How many elements of each weight are watched, for changes that PyTorch does not count.
-_WATCHED = 16
+_OWN_OPTIONS = ("threads", "freeze")
 
 
 def compile_graph(
@@ -23,7 +26,10 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` are those of `tensormill.compile`, and `threads`. Every `mode` gives the same."""
+    """Compile a graph, with the options of `tensormill.compile`, `threads` and `freeze`.
+
+    Every `mode` gives the same.
+    """
     nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
     weights = [
         index
@@ -64,33 +70,11 @@ class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(_: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
-        return result.clone()
+        return result.detach()
 
     @staticmethod
     def backward(*_: Any) -> None:
         raise UnsupportedError("tensormill compiles for inference only", "train without it")
-
-
-class _Layout:
-    """A result's strides in eager mode, and the input that it is a view of, if any."""
-
-    def __init__(self, result: torch.Tensor, inputs: list[torch.Tensor]) -> None:
-        self._strides, self._offset = result.stride(), result.storage_offset()
-        self._dense = torch.empty_like(result, device="meta").stride() == self._strides
-        address = result.untyped_storage().data_ptr()
-        self._viewed = [
-            (index, x.stride())
-            for index, x in enumerate(inputs)
-            if x.untyped_storage().data_ptr() == address and x.dtype == result.dtype
-        ]
-
-    def applied(self, result: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:
-        for index, strides in self._viewed:
-            if (x := inputs[index]).stride() == strides:
-                return x.as_strided(result.shape, self._strides, x.storage_offset() + self._offset)
-        if self._dense and result.stride() != self._strides:
-            return result.new_empty_strided(result.shape, self._strides).copy_(result)
-        return result
 
 
 class _Variant:
@@ -100,7 +84,7 @@ class _Variant:
         self, frozen: _Frozen, inputs: list[torch.Tensor], options: dict[str, Any]
     ) -> None:
         with torch.inference_mode(False), torch.no_grad():
-            copies = [x.clone() for x in inputs]
+            copies = [*map(exact_copy, inputs)]
             versions = [x._version for x in copies]
             state = [x.clone() for x in frozen.buffers()]
             results = frozen.call(copies)
@@ -115,25 +99,26 @@ class _Variant:
                 " torch.compiler.disable",
             )
         self._constants = [None if isinstance(x, torch.Tensor) else x for x in results]
-        self._layouts = [
-            _Layout(x, copies) if isinstance(x, torch.Tensor) else None for x in results
-        ]
+        self._layouts = Layouts(results, [*copies, *frozen.buffers()])
         self._model = None
         if any(isinstance(x, torch.Tensor) for x in results):
-            threads = options.get("threads", torch.get_num_threads())
-            settings = {name: value for name, value in options.items() if name != "threads"}
+            threads = options.get("threads", min(torch.get_num_threads(), host.processors()))
+            settings = {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
             with tempfile.TemporaryDirectory() as folder, torch.inference_mode(False):
-                build = api.compile(frozen, example_inputs=tuple(copies), **settings)
+                build = api.compile(
+                    frozen, example_inputs=tuple(x.clone() for x in copies), **settings
+                )
                 build.save(path := Path(folder, "model.mill"))
                 self._model = load(path, threads)
 
-    def run(self, inputs: list[torch.Tensor]) -> list[Any]:
+    def run(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
         arrays = {f"input_{index}": to_array(x) for index, x in enumerate(inputs)}
         outputs = self._model.run(arrays) if self._model else {}
-        return [
-            layout.applied(to_tensor(outputs[f"result_{index}"]), inputs) if layout else constant
-            for index, (layout, constant) in enumerate(zip(self._layouts, self._constants))
+        results = [
+            to_tensor(outputs[name]) if (name := f"result_{index}") in outputs else constant
+            for index, constant in enumerate(self._constants)
         ]
+        return self._layouts.applied(results, [*inputs, *weights])
 
 
 def _bytes(x: torch.Tensor) -> bytes:
@@ -158,15 +143,19 @@ class _Compiled:
         weights = [tensors[index] for index in self._weights]
         places = sorted(tensors.keys() - set(self._weights))
         inputs = [tensors[index] for index in places]
-        shapes = tuple((x.shape, x.dtype) if i in tensors else x for i, x in enumerate(arguments))
-        owner, mark = tuple(x.data_ptr() for x in weights), [*map(_mark, weights)]
+        shapes = tuple(
+            (x.shape, x.stride(), x.dtype) if i in tensors else x for i, x in enumerate(arguments)
+        )
+        owner = tuple(x.data_ptr() for x in weights)
+        watched = [*weights, *self._graph.parameters(), *self._graph.buffers()]
+        mark = [_mark(x, self._options.get("freeze", False)) for x in watched]
         with self._lock:
             if owner not in self._built or self._built[owner][0] != mark:
                 self._built[owner] = mark, {}
             if shapes not in (variants := self._built[owner][1]):
                 frozen = _Frozen(self._graph, arguments, places)
                 variants[shapes] = _Variant(frozen, inputs, self._options)
-        results = variants[shapes].run(inputs)
+        results = variants[shapes].run(inputs, weights)
         learning = [x for x in tensors.values() if x.requires_grad and torch.is_grad_enabled()]
         return [
             _NoGradient.apply(x, *learning) if learning and _has_gradient(x) else x for x in results
@@ -177,8 +166,12 @@ def _has_gradient(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.is_floating_point()
 
 
-def _mark(weight: torch.Tensor) -> tuple[int, bytes]:
-    """A change through `.data` leaves the version as it is, so a few elements are read too."""
-    array = to_array(weight)
-    sample = array.flat[:: max(array.size // _WATCHED, 1)]
-    return 0 if weight.is_inference() else weight._version, sample.tobytes()
+def _mark(weight: torch.Tensor, is_frozen: bool) -> tuple[object, ...]:
+    """Return what differs after any change to a weight.
+
+    PyTorch counts no change that is made through `.data` or NumPy, so every byte is hashed.
+    """
+    if is_frozen:
+        return weight.stride(), 0 if weight.is_inference() else weight._version
+    in_memory_order = to_array(weight).ravel("K")
+    return weight.stride(), xxhash.xxh3_128_intdigest(in_memory_order.view(np.uint8).data)

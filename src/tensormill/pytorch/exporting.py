@@ -129,7 +129,8 @@ def export(
                 {name: _resized(x, every.get(name), n) for name, x in flat.examples.items()}
                 for n in range(max(map(len, every.values()), default=1))
             ]
-            outputs = [_run(flat, each) for each in inputs]
+            with _in_full_precision():
+                outputs = [_run(flat, each) for each in inputs]
             if every:  # PyTorch takes a size of 1 to be fixed
                 flat.examples = min([flat.examples, *inputs], key=_sizes_of_one)
             _write(flat, list(outputs[0]), every, path := folder / "model.onnx")
@@ -207,6 +208,21 @@ def _without_fast_path() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+@contextmanager
+def _in_full_precision() -> Iterator[None]:
+    """Keep PyTorch from computing float32 in TF32 or bfloat16, as it does on a GPU by default."""
+    cuda, cudnn, onednn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    settings = [cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn]
+    before = [each.fp32_precision for each in settings]
+    try:
+        for each in settings:
+            each.fp32_precision = "ieee"
+        yield
+    finally:
+        for each, precision in zip(settings, before):
+            each.fp32_precision = precision
 
 
 @contextmanager
