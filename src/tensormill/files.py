@@ -61,6 +61,25 @@ def refuse_lfs_pointer(head: bytes, label: str) -> None:
         )
 
 
+def make_private(path: Path) -> None:
+    """Take away what a file or a folder allows to anyone but its owner."""
+    if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+        path.chmod(mode & ~0o077)
+
+
+def private_folder(folder: Path, may_be_shared: bool = False) -> Path:
+    """Make the folder if it is missing, and keep other users out of it.
+
+    With `may_be_shared`, a folder such as /tmp or another user's volume stays as it is, and it is
+    for the caller to make what it puts there private.
+    """
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    found = folder.stat()
+    if not (may_be_shared and (found.st_mode & stat.S_ISVTX or found.st_uid != os.geteuid())):
+        make_private(folder)
+    return folder
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all."""

@@ -99,3 +99,14 @@ def test_builds_in_different_processes_and_folders_are_the_same_bytes(tmp_path):
         assert not list(folder.glob("tensormill-*")), "temporary files were left"
         bundles.append((folder / "out.mill").read_bytes())
     assert bundles[0] == bundles[1]
+
+
+def test_the_cache_is_private_even_if_it_was_not(cache):
+    (cache / "v1").mkdir(parents=True)
+    for folder in cache, cache / "v1":
+        folder.chmod(0o755)
+    tensormill.compile(DIGITS, verify=False)
+    assert [folder.stat().st_mode & 0o777 for folder in (cache, cache / "v1")] == [0o700] * 2
+    cache.chmod(0o1777)  # as /tmp is, which must stay as it is
+    tensormill.compile(DIGITS, verify=False)
+    assert cache.stat().st_mode & 0o7777 == 0o1777

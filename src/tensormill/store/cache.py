@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensormill.errors import InputError
-from tensormill.files import replacing
+from tensormill.files import private_folder, replacing
 from tensormill.store.blobs import BlobStore
 
 DEFAULT_LIMIT_GB = 20.0
@@ -37,8 +37,7 @@ class EntryFolder:
     """Cache entries as files. Reading one counts as using it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = private_folder(folder)
 
     def get(self, key: str) -> bytes | None:
         with suppress(OSError):
@@ -54,6 +53,7 @@ class EntryFolder:
 class LocalCache:
     def __init__(self, folder: Path) -> None:
         self._limit = _limit_bytes()
+        private_folder(private_folder(folder, may_be_shared=True) / "v1")
         self.entries = EntryFolder(folder / "v1" / "stages")
         self.blobs = BlobStore(folder / "v1" / "blobs")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tensormill import targets
 from tensormill.errors import InputError
-from tensormill.files import replacing
+from tensormill.files import private_folder, replacing
 
 FORMAT_VERSION = 1
 
@@ -43,7 +43,7 @@ class RecordFiles:
         return self._read(self._path(target, device.name)) if device else {}
 
     def put(self, target: str, device: str, choices: Mapping[str, str]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        private_folder(self.folder)
         with (self.folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             merged = self._read(path := self._path(target, device)) | dict(choices)
