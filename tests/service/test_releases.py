@@ -67,6 +67,24 @@ def test_a_released_data_folder_opens_whole(cluster, stages):
     unpack(cluster.folder)
     assert_whole(cluster.gateway("--retention-days", 100_000, stages=stages).ready())
     assert stored_choices(None, cluster) == ["rows=2 vectors=1"]
+    data = cluster.folder / "data"
+    for path in data, data / "blobs", *data.glob("tensormill.sqlite*"):
+        assert path.stat().st_mode & 0o077 == 0, f"other users can read {path}"
+
+
+def test_the_jobs_and_the_tokens_move_to_postgres_with_the_flag(cluster, stages, postgres):
+    unpack(cluster.folder)
+    flags = ["--retention-days", 100_000, "--database", url := postgres.new_database()]
+    assert_whole(gateway := cluster.gateway(*flags, stages=stages).ready())
+    assert stored_choices(url, cluster) == ["rows=2 vectors=1"]
+    gateway.stop()
+    assert len(list(tensormill.Client(gateway.start_again().url, STORED_TOKEN).jobs())) == 8
+    gateway.stop()
+
+    done = cli("tokens", "list", "--data-dir", cluster.folder / "data")
+    assert (done.returncode, "have moved to postgresql://" in done.stderr) == (2, True)
+    other = cluster.gateway("--database", postgres.new_database(), stages=stages)
+    other.wait_for("anyone could use the service")
 
 
 @pytest.mark.parametrize(("version", "advice"), [(99, "upgrade tensormill"), (2, "no release")])

@@ -142,6 +142,7 @@ def form(*parts, end=b"--x--\r\n"):
         ("POST /v1/jobs", form() | {"content": b"no form"}, (400, "input")),
         ("POST /v1/jobs", form((b"model", bytes(LIMIT))), (413, "too-large")),
         ("POST /v1/jobs", form((b"model", b"models/forgot the at.onnx")), (400, "input")),
+        ("GET /v1/jobs?name=a&name=b", {}, (400, "input")),
         ("POST /v1/jobs?target=cpu:aarch64", form((b"model", b"\x08")), (400, "input")),
         ("GET /v1/jobs?status=FAILED", {}, (400, "input")),
         ("GET /v1/jobs?state=DONE", {}, (400, "input")),

@@ -61,9 +61,13 @@ def test_a_damaged_blob_is_never_served_and_is_made_again(cluster, stages):
     assert "codegen" not in cached(job.rerun().wait().report)
 
     stored(cluster)[model].unlink()
-    with pytest.raises(tensormill.Error, match="submit the model again"):
+    with pytest.raises(tensormill.Error, match="submit it again"):
         job.rerun(verify=False).wait()
     assert client.submit(net.model(), verify=False).wait()
+
+    for path in stored(cluster).values():
+        path.write_bytes(path.read_bytes()[:-9])
+    net.assert_gives(loaded(client.submit(net.model()).wait()).run(net.inputs))
 
 
 def test_blobs_move_to_s3_with_the_flag_and_a_wrong_store_is_refused(cluster, stages, s3):

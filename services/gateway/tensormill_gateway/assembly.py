@@ -4,7 +4,6 @@ import threading
 from dataclasses import dataclass
 
 from tensormill.errors import InputError
-from tensormill.serving.logs import log
 from tensormill.serving.network import is_loopback
 from tensormill_gateway.local import LocalParts
 from tensormill_gateway.metrics import Metrics
@@ -17,9 +16,9 @@ from tensormill_gateway.running.stage_servers import StageServer
 from tensormill_gateway.service import Service
 from tensormill_gateway.settings import Settings
 from tensormill_gateway.signals import Signals
-from tensormill_gateway.stores import placement
+from tensormill_gateway.stores import moving, placement
 from tensormill_gateway.stores.blobs import Blobs
-from tensormill_gateway.stores.database import SQLITE_FILE, Database
+from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.entries import FolderEntries, RedisEntries
 from tensormill_gateway.stores.jobs import Jobs
 from tensormill_gateway.stores.objects import Folder, open_objects
@@ -52,8 +51,8 @@ class Gateway:
 
 def assemble(settings: Settings, local: LocalParts) -> Gateway:
     database = Database(settings.database, settings.data_dir)
-    if settings.database and (unused := settings.data_dir / SQLITE_FILE).exists():
-        log.warning("with --database, the jobs and the tokens in %s are not in use", unused)
+    if settings.database:
+        moving.adopt(database, settings.data_dir)
     tokens = _tokens(database, settings.host)
     retention = settings.retention_seconds
     default = Folder(settings.data_dir / "blobs")

@@ -3,13 +3,16 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.errors import Error, InputError
+from tensormill.files import make_private, private_folder
 from tensormill.pipeline import stages
 from tensormill.serving.network import Certificate
+
+_OWN = ("tensormill.sqlite*", "blobs", "cache")
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,19 @@ def stage_addresses(flags: list[str]) -> dict[str, str]:
 
 
 def data_folder(given: Path | None, make: bool = True) -> Path:
-    """It is made if it is missing, for this user alone."""
+    """Return the data folder. It is for this user alone, even if it was there before."""
     default = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "tensormill")
     folder = (given or default).expanduser().absolute()
     try:
-        if make:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
+        if make or folder.exists():
+            private_folder(folder, may_be_shared=True)
+            for name in _OWN:
+                for path in folder.glob(name):
+                    with suppress(FileNotFoundError):  # SQLite's log comes and goes
+                        make_private(path)
     except OSError as error:
         raise InputError(
-            f"cannot make the data folder {str(folder)!r}: {error.strerror}",
+            f"cannot make the data folder {str(folder)!r}, for this user alone: {error.strerror}",
             "choose another with --data-dir",
         ) from None
     return folder

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -10,7 +11,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from google.protobuf.message import Message
 from starlette.requests import ClientDisconnect
 
-from tensormill.errors import InputError
+from tensormill.errors import InputError, one_value_each
 from tensormill.messages import to_dict
 from tensormill_gateway.receiving import limited
 from tensormill_gateway.refusals import TooLarge
@@ -34,7 +35,7 @@ def too_much_json(limit: int = MAX_MESSAGE_BYTES) -> TooLarge:
 
 def parse_json(data: bytes | bytearray, label: str, advice: str = _CHECK) -> Any:
     try:
-        return json.loads(data)
+        return json.loads(data, object_pairs_hook=partial(one_value_each, label))
     except (RecursionError, ValueError) as error:
         raise InputError(f"{label} is not JSON: {error}", advice) from None
 

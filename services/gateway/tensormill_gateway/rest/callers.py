@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from tensormill.errors import InputError
+from tensormill.errors import InputError, one_value_each
 from tensormill_gateway.service import Service
 
 
@@ -26,7 +26,12 @@ async def _worker(request: Request) -> str | None:
 
 async def refuse_unknown_query(request: Request) -> None:
     """Or `?target=...` on a submit would build for another target in silence."""
-    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    parameters = request.scope["route"].dependant.query_params
+    known = [parameter.alias for parameter in parameters]
+    lists = [x.alias for x in parameters if "list[" in str(x.field_info.annotation)]
+    one_value_each(
+        "the query", (x for x in request.query_params.multi_items() if x[0] not in lists)
+    )
     if unknown := [name for name in request.query_params if name not in known]:
         raise InputError(
             f"this route has no parameter {unknown[0][:80]!r}",

@@ -10,6 +10,7 @@ from tensormill.pipeline.cached import Cached, Entries, Versioned
 from tensormill.pipeline.flow import Pipeline, not_run
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
+from tensormill.store.blobs import LostBlob
 from tensormill.v1.jobs_pb2 import Job
 from tensormill.v1.report_pb2 import Race, Report, StageTime
 from tensormill.v1.stages_pb2 import Blob, RunRequest, TuneReply, TuneRequest
@@ -99,6 +100,8 @@ class Attempt:
                     edit.job.rejected_bundle.CopyFrom(pipeline.bundle)
                 edit.end(Job.FAILED, error)
             return
+        if not self.work.store.blobs.is_intact(self.work.team, bundle.sha256):
+            raise LostBlob("the blob store has lost or damaged the cached bundle")
         with self.work.editing() as edit:
             _attach(edit, pipeline.report)
             edit.job.bundle.CopyFrom(bundle)

@@ -10,6 +10,7 @@ import io
 import secrets
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
@@ -28,6 +29,8 @@ from tensormill_gateway.stores.tables import Now, blobs, holds, jobs
 
 _BATCH = 500
 _BUFFER_BYTES = 256 << 10
+# Reading a larger blob through would hold up a request, so only its length is checked.
+_READ_THROUGH_BYTES = 256 << 20
 _CONDEMNED = {"sha256": None, "used": 0}
 
 
@@ -77,13 +80,30 @@ class Blobs:
                 if found.hexdigest() == digest:
                     yield pending
                     return
-                if not placement.is_marked(self._objects, self._prefix):
-                    raise OSError(errno.EIO, "its marker has gone, as if it were not mounted")
-            log.warning("the blob store has lost or damaged the blob %s", digest)
-            self._database.write(
-                blobs.update().where(blobs.c.location == row.location).values(_CONDEMNED)
-            )
+            self._forget(digest, row.location)
         raise LostBlob(f"the service has lost the blob {digest}")
+
+    def is_intact(self, team: str, digest: str) -> bool:
+        """Check a blob in the store. One that is damaged is forgotten, so it can be sent again."""
+        query = sa.select(blobs).where(blobs.c.team == team, blobs.c.sha256 == digest)
+        for row in self._database.rows(query):
+            if row.size <= _READ_THROUGH_BYTES:
+                with suppress(LostBlob):
+                    deque(self.read(team, digest), maxlen=0)
+                    return True
+                return False
+            with _translating(), suppress(FileNotFoundError):
+                if self._objects.size(self._prefix + row.location) == row.size:
+                    return True
+            self._forget(digest, row.location)
+        return False
+
+    def _forget(self, digest: str, location: str) -> None:
+        with _translating():
+            if not placement.is_marked(self._objects, self._prefix):
+                raise OSError(errno.EIO, "its marker has gone, as if it were not mounted")
+        log.warning("the blob store has lost or damaged the blob %s", digest)
+        self._database.write(blobs.update().where(blobs.c.location == location).values(_CONDEMNED))
 
     def open(self, team: str, digest: str) -> BinaryIO:
         """For reading a part of a large blob, so its digest is not checked. Raises `LostBlob`."""
@@ -172,6 +192,7 @@ class Upload:
             with _translating():
                 writer, self._writer = self._open(), None
                 writer.close()
+            store.is_intact(self._team, digest)  # or a damaged copy would be kept in its place
             with store._database.transaction() as connection:
                 store._database.take_turns(connection, f"blob {digest}")
                 if known := store.find_in(connection, self._team, digest, self._job):

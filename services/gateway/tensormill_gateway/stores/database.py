@@ -19,6 +19,8 @@ from tensormill_gateway.refusals import DatabaseDown, DiskFull
 from tensormill_gateway.stores import tables
 
 SQLITE_FILE = "tensormill.sqlite"
+# The setting that a SQLite database gets once Postgres has taken over from it.
+MOVED_TO = "moved_to"
 # A database that has gone without a word must not hold a thread for long.
 POSTGRES_TIMEOUTS = {
     "connect_timeout": 5,
@@ -33,7 +35,7 @@ _POSTGRES_DISK_FULL = "53100"
 class Database:
     """`url` is a Postgres address, or None for SQLite in the data folder."""
 
-    def __init__(self, url: str | None, data_dir: Path) -> None:
+    def __init__(self, url: str | None, data_dir: Path, even_if_moved: bool = False) -> None:
         self.is_sqlite = url is None
         self._ballast = data_dir / "ballast"
         # SQLite's own wait for its one writer sleeps and polls, and is not fair.
@@ -48,6 +50,11 @@ class Database:
                 f"cannot open the database {self}: {_cause(error)}",
                 "check the address, and that the database exists and can be written to",
             ) from None
+        if MOVED_TO in self.settings and not even_if_moved:
+            raise InputError(
+                f"the jobs and the tokens in {self} have moved to {self.settings[MOVED_TO]}",
+                "give that as --database, or give a new service another --data-dir",
+            )
 
     def __str__(self) -> str:
         """Without the password."""
@@ -81,6 +88,11 @@ class Database:
     def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
         """One that can say what to do on a conflict."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def set(self, name: str, value: str) -> None:
+        """Store a setting."""
+        adding = self.insert(tables.settings).values(name=name, value=value)
+        self.write(adding.on_conflict_do_update(index_elements=["name"], set_={"value": value}))
 
     def take_turns(self, connection: sa.Connection, topic: str) -> None:
         """Wait for any other transaction on the same topic. In SQLite, all take turns anyway."""
@@ -139,7 +151,7 @@ class Database:
                 connection.execute(
                     table.insert(), [{"name": n, "value": v} for n, v in fresh.items()]
                 )
-            settings = {row.name: row.value for row in connection.execute(table.select())}
+            settings = read_settings(connection)
         if (found := int(settings["format_version"])) != tables.FORMAT_VERSION:
             is_later = found > tables.FORMAT_VERSION
             raise InputError(
@@ -148,6 +160,10 @@ class Database:
                 "upgrade tensormill" if is_later else "no release wrote it: start a new database",
             )
         return settings
+
+
+def read_settings(connection: sa.Connection) -> dict[str, str]:
+    return {row.name: row.value for row in connection.execute(tables.settings.select())}
 
 
 def reason(error: BaseException) -> str:
@@ -160,6 +176,8 @@ def _cause(error: BaseException) -> str:
 
 
 def _sqlite(path: Path) -> sa.Engine:
+    with suppress(OSError):  # it is there already, or opening it will say what is wrong
+        path.touch(0o600, exist_ok=False)  # SQLite gives its log the same permissions
     engine = sa.create_engine(
         sa.URL.create("sqlite", database=str(path)),
         connect_args={"timeout": 30},

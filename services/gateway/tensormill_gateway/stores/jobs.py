@@ -6,7 +6,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -19,7 +19,14 @@ from tensormill.specs import ENDED, FILES
 from tensormill.v1.jobs_pb2 import Job, JobEvent, JobList, ListJobsRequest
 from tensormill.v1.report_pb2 import Report
 from tensormill_gateway.metrics import Metrics
-from tensormill_gateway.refusals import KeyReused, MissingBlob, NotFound, QueueFull, WrongState
+from tensormill_gateway.refusals import (
+    KeyReused,
+    MissingBlob,
+    NotFound,
+    QueueFull,
+    Unavailable,
+    WrongState,
+)
 from tensormill_gateway.signals import Signals
 from tensormill_gateway.stores.blobs import Blobs
 from tensormill_gateway.stores.database import Database
@@ -105,6 +112,15 @@ def _matching(team: str, request: ListJobsRequest) -> list[sa.ColumnElement[bool
     return conditions
 
 
+def _sources(job: Job) -> list[str]:
+    """Return the blobs that a job names, in one order, so that two jobs cannot deadlock."""
+    spec = job.spec
+    named = {spec.model, job.bundle.sha256, *spec.external_data.values()}
+    named |= {getattr(spec, field) for field in FILES}
+    named |= {digest for more in spec.more_shapes for digest in (more.inputs, more.expected)}
+    return sorted(named - {""})
+
+
 def _no_such_job(id: str) -> NotFound:
     return NotFound(
         f"there is no job {id[:40]!r}",
@@ -133,6 +149,9 @@ class Jobs:
             "request_key": _sha256(key.encode()) if key else None,
             "request_digest": _sha256(f"{job.kind} {job.parent} ".encode() + asked),
         }
+        with suppress(Unavailable):  # the job will wait for the store
+            for digest in _sources(job):
+                self.blobs.is_intact(team, digest)  # so that the caller is asked for a damaged one
         with self.database.transaction() as connection:
             self.database.take_turns(connection, f"team {team}")
             if key and (earlier := self._earlier(connection, team, **request)):
@@ -261,11 +280,7 @@ class Jobs:
             )
 
     def _hold_sources(self, connection: sa.Connection, team: str, job: Job) -> None:
-        spec = job.spec
-        named = {spec.model, job.bundle.sha256, *spec.external_data.values()}
-        named |= {getattr(spec, field) for field in FILES}
-        named |= {digest for more in spec.more_shapes for digest in (more.inputs, more.expected)}
-        for digest in sorted(named - {""}):  # in one order, so that two jobs cannot deadlock
+        for digest in _sources(job):
             if not self.blobs.find_in(connection, team, digest, job.id):
                 raise MissingBlob(
                     f"the service does not have the blob {digest}",

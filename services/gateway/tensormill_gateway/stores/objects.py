@@ -31,6 +31,8 @@ class Objects(Protocol):
 
     def read_part(self, name: str, start: int, length: int) -> bytes: ...
 
+    def size(self, name: str) -> int: ...
+
     def delete(self, name: str) -> None:
         """It need not exist."""
 
@@ -61,13 +63,16 @@ class Folder:
         with (self.path / name).open("rb") as file:
             return os.pread(file.fileno(), length, start)
 
+    def size(self, name: str) -> int:
+        return (self.path / name).stat().st_size
+
     def delete(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
 
 class _FileWriter:
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._folder, self._file = path.parent, path.open("wb")
         self.write = self._file.write
 
@@ -121,6 +126,10 @@ class Bucket:
     def read_part(self, name: str, start: int, length: int) -> bytes:
         with _as_os_errors():
             return bytes(self._store.get_range(name, start=start, length=length))
+
+    def size(self, name: str) -> int:
+        with _as_os_errors():
+            return self._store.head(name)["size"]
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), _as_os_errors():

@@ -11,13 +11,14 @@ from contextlib import closing, suppress
 import sqlalchemy as sa
 
 from tensormill.errors import Error, InputError, printable
+from tensormill.files import make_private
 from tensormill.serving.logs import log
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.objects import Folder, Objects
 from tensormill_gateway.stores.tables import blobs, settings
 
 MARKER = "marker"
-_SETTING, _LAST_PLACE = "blob_prefix", "blob_place"
+PREFIX_SETTING, _LAST_PLACE = "blob_prefix", "blob_place"
 
 
 def is_marked(objects: Objects, prefix: str) -> bool:
@@ -31,18 +32,18 @@ def is_marked(objects: Objects, prefix: str) -> bool:
 def settle(database: Database, objects: Objects, default: Folder) -> str:
     """Gives the prefix. Blobs that are still in the default folder move to the chosen store."""
     try:
-        prefix = database.settings.get(_SETTING) or _first_prefix(database, objects)
+        prefix = database.settings.get(PREFIX_SETTING) or _first_prefix(database, objects)
         if not is_marked(objects, prefix):
             _move(database, default, objects, prefix)
+        if isinstance(objects, Folder):
+            make_private(objects.path / prefix)
     except OSError as error:
         raise Error(
             f"cannot use the blob store {objects}: {error.strerror or error}".partition("\n")[0],
             "check that it exists and can be written to. For S3, set AWS_ENDPOINT_URL,"
             " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
         ) from None
-    place = {"value": printable(objects)}
-    noting = database.insert(settings).values(name=_LAST_PLACE, **place)
-    database.write(noting.on_conflict_do_update(index_elements=["name"], set_=place))
+    database.set(_LAST_PLACE, printable(objects))
     return prefix
 
 
@@ -65,9 +66,9 @@ def _move(database: Database, default: Folder, objects: Objects, prefix: str) ->
 def _first_prefix(database: Database, objects: Objects) -> str:
     """Of gateways that start together, the first to record its own has chosen for all."""
     _mark(objects, own := f"v1/{secrets.token_hex(8)}/")
-    recording = database.insert(settings).values(name=_SETTING, value=own)
+    recording = database.insert(settings).values(name=PREFIX_SETTING, value=own)
     database.write(recording.on_conflict_do_nothing())
-    chosen: str = database.rows(settings.select().where(settings.c.name == _SETTING))[0].value
+    chosen: str = database.rows(settings.select().where(settings.c.name == PREFIX_SETTING))[0].value
     if chosen != own:
         objects.delete(own + MARKER)
     return chosen

@@ -28,7 +28,12 @@ async function inTurn(role, work) {
   }
 }
 
+const precisions = () => fields.target.selectedOptions[0].dataset.precisions.split(" ");
+
 function obstacle() {
+  if (!precisions().includes(fields.precision.value)) {
+    return `${fields.target.value} has no ${fields.precision.value}. Choose ${precisions().join(" or ")}, or another target.`;
+  }
   if (pending.size) return pending.has("check") ? "Reading the model…" : "Uploading…";
   if (form.querySelector(".drop.failed")) return "A file did not upload: choose it again, or remove it.";
   if (refused && !fields.input_names.value && !fields.output_names.value) return "The model cannot be read.";
@@ -41,8 +46,8 @@ function update() {
   document.getElementById("obstacle").textContent = obstacle() || hint;
   fields["submit-job"].disabled = Boolean(obstacle());
   modelInputs.disabled = Boolean(fields.inputs.value);
-  const precisions = fields.target.selectedOptions[0].dataset.precisions.split(" ");
-  for (const radio of fields.precision) radio.disabled = !precisions.includes(radio.value);
+  // A form leaves out a field that is disabled.
+  for (const radio of fields.precision) radio.disabled = !radio.checked && !precisions().includes(radio.value);
 }
 
 function checkModel() {
