@@ -271,6 +271,12 @@ def test_results_of_the_back_end_share_memory_as_in_eager_mode(learns):
     assert view.data_ptr() == given[1:].data_ptr() and view.stride() == given.stride()
 
 
+def test_a_result_of_the_back_end_may_grow_with_the_data():
+    compiled = torch.compile(lambda x: torch.nonzero(x > 0), backend="tensormill", fullgraph=True)
+    for x in torch.eye(3), torch.ones(3, 3):
+        assert compiled(x).equal(torch.nonzero(x > 0))
+
+
 def test_the_module_runs_without_tf32_which_is_then_put_back():
     def note(_, x):
         seen.append(torch.backends.cudnn.conv.fp32_precision)

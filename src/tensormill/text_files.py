@@ -58,7 +58,7 @@ def rows_of(text: str, label: str, columns: Collection[str]) -> Rows:
     """Return the line number and the cells of each row that has any.
 
     The delimiter is that of the header, which is the first line that has one of these columns, or
-    else of the first line. Other lines could mislead, since a title or a sentence holds commas.
+    else of the first rows. Other lines could mislead, since a title or a sentence holds commas.
     """
     lines = text.split("\n")
     if lines[0].strip('"').lower().startswith("sep="):  # as Excel may write
@@ -66,10 +66,14 @@ def rows_of(text: str, label: str, columns: Collection[str]) -> Rows:
     head = [line[:4096] for line in lines[:_TITLE_LINES] if line.strip(_DELIMITERS + " ")]
     named = re.compile(rf"""(^|[,;\t])[\s"]*({"|".join(columns)})[\s"]*([,;\t]|$)""", re.I)
     first = next(filter(named.search, head), "".join(head[:1]))
+    if header := named.search(first):
+        sample, beside = first, (header[1] + header[3]) or ","
+    else:
+        sample, beside = "\n".join(head), _DELIMITERS
     try:
-        delimiter = csv.Sniffer().sniff(first, _DELIMITERS).delimiter
-    except csv.Error:  # there is one column
-        delimiter = ","
+        delimiter = csv.Sniffer().sniff(sample, beside).delimiter
+    except csv.Error:  # there is one column, or the rows differ
+        delimiter = next((mark for mark in beside[::-1] if mark in first), ",")
     # In tab-separated sentences a quotation mark is just that, unless the first row has them too.
     quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL
     reader = csv.reader(

@@ -27,6 +27,15 @@ def test_a_sum_ahead_of_a_step_is_direct(step):
     assert kernels(tensormill.compile(net.model(), verify=False).report)[0] == "gemm"
 
 
+@pytest.mark.parametrize("ignored", [np.s_[:, :, 2], np.s_[0, 20:], np.s_[:16, 0]], ids=str)
+def test_a_layer_that_ignores_part_of_its_window_is_direct(ignored):
+    net = Net()
+    weight = net.normal(32, 32, 3, 3)
+    weight[ignored] *= 1e-7
+    net.op("Conv", net.random(1, 32, 24, 24), weight, **PADS)
+    assert kernels(tensormill.compile(net.model(), verify=False).report)[0] == "gemm"
+
+
 @pytest.mark.parametrize(
     ("shape", "outputs"), [((2, 33, 22, 19), 41), ((1, 90, 70, 66), 101), ((3, 384, 5, 5), 384)]
 )
@@ -96,3 +105,10 @@ def test_denormal_weights_keep_what_they_contribute():
     np.testing.assert_allclose(found["y"], x.astype(float) @ weight.astype(float), 1e-4)
     assert found["other"] == pytest.approx(np.log(float(f32(1e-42))))
     assert f32(1e-40) * f32(2) > 0, "the caller's thread still flushes denormals"
+
+
+def test_a_layer_that_divides_by_a_denormal_keeps_it():
+    net = Net()
+    x = net.input(f32([0, 2, -3]))
+    net.op("Mul", net.op("Div", x, net.op("Add", net.op("Abs", x), f32(1e-40))), f32([1, 2, 1e-32]))
+    net.check()

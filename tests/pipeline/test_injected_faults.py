@@ -106,3 +106,40 @@ def test_a_fault_in_the_plain_run_alone_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(Model, "run", lambda *a: {name: -x for name, x in run(*a).items()})
     with pytest.raises(MismatchError, match="changes when the run is not watched"):
         build_here(layers(False), tmp_path)
+
+
+def counting(last):
+    net = Net()
+    mask = np.ones((1, 4, 8, 8), np.float32)
+    mask[..., 2:7, 1:6] = 0
+    ones = np.ones((5, 4, 3, 3), np.float32)
+    last(net, net.op("Conv", net.input(mask), ones, pads=[1] * 4))
+    return net
+
+
+def detector():
+    net = Net()
+    x = net.random(100, 5)
+    boxes = net.op("Mul", net.op("Sigmoid", net.op("MatMul", x, net.normal(5, 4))), f32(640))
+    scores = net.op("Sub", net.op("MatMul", x, net.normal(5, 1, scale=0.1)), f32(4))
+    net.op("Concat", boxes, net.op("Sigmoid", scores), axis=1)
+    return net
+
+
+@pytest.mark.parametrize(
+    ("net", "shape"),
+    [
+        (lambda: counting(lambda n, x: n.op("Floor", n.op("Add", x, f32(1)))), ()),
+        (lambda: counting(lambda n, x: n.op("Greater", x, f32(0))), ()),
+        (detector, (5, 1)),
+    ],
+    ids=["whole numbers", "a hole in a mask", "scores beside boxes"],
+)
+def test_a_fault_does_not_hide_among_ties_or_beside_large_values(net, shape, tmp_path, monkeypatch):
+    def lowered(old, operands):
+        is_chosen = isinstance(old, top.Constant) and old.shape == shape
+        return top.Constant(f32(old.array - 0.5)) if is_chosen else rebuilt(old, operands)
+
+    monkeypatch.setattr(backend, "share_constants", lambda each: [each[0].map(lowered)])
+    with pytest.raises(MismatchError, match="binary disagrees"):
+        build_here(net(), tmp_path)

@@ -234,6 +234,7 @@ def test_an_archive_cannot_reach_outside_itself(read, tmp_path):
         "file,label\nsub/a.png,2\né b.png,0\n",
         ";My labels, May\n\n;file;;label\n;sub/a.png;;2E+00\n;é b.png;;0\n",
         '\ufeffLabel;File\r\n2.0;SUB\\A.PNG\r\n\r\n0;"é b.png"\r\n;\r\n',
+        "file;label;weight (kg, net)\nsub/a.png;2;1,5\né b.png;0;2\n",
         "a\t2\ne\u0301 b\t0".encode("utf-16"),
         "sep=,\n/home/me/sub/a.png, 2\nset/é b.png, 0\nother.png,1\n",
     ],

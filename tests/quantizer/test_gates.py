@@ -68,16 +68,28 @@ def test_with_no_gate_a_miss_is_a_warning(net):
     assert any("the aim is 0.99" in warning for warning in report["warnings"])
 
 
-@pytest.mark.parametrize(("name", "words"), [("logits", "agreement"), ("embedding", "cosine")])
-def test_with_no_gate_a_plainly_broken_build_fails_unless_a_gate_allows_it(name, words):
+@pytest.mark.parametrize(("shape", "words"), [((8, 64), "agreement"), ((8, 2, 64), "cosine")])
+def test_with_no_gate_a_plainly_broken_build_fails_unless_a_gate_allows_it(shape, words):
     net = Net()
-    net.op("MatMul", net.random(8, 64), net.normal(64, 10), name=name)
-    net.data = [{"input0": net.normal(8, 64, scale=5e3)} for _ in range(8)]
-    validation = [{"input0": net.normal(8, 64)} for _ in range(8)]
+    net.op("MatMul", net.random(*shape), net.normal(64, 10))
+    net.data = [{"input0": net.normal(*shape, scale=300)} for _ in range(8)]
+    validation = [{"input0": net.normal(*shape)} for _ in range(8)]
     with pytest.raises(tensormill.AccuracyError, match=f"broken.*{words}.*cause.*sliver"):
         compiled(net, validation=validation, verify=False)
-    report = compiled(net, validation=validation, min_agreement=0).report
-    assert report["accuracy"]["agreement"] < 0.8
+    report = compiled(net, validation=validation, min_cosine=0).report
+    assert report["outputs"][0]["cosine"] < 0.9
+
+
+def test_the_floor_goes_by_what_an_output_holds_and_covers_every_output():
+    def missed(**pairs):
+        ours, theirs = ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
+        gates = scoring.judge(scored([ours], [theirs]), Gates())
+        return [gate.output or gate.name for gate in gates if gate.floor]
+
+    wave, scores = f32([[0, 1, 0, -1, 0, 0.999]]), f32([[50, 51, 50]])
+    assert missed(y=(wave * f32([1] * 5 + [1.002]), wave)) == []
+    assert missed(features=(np.roll(scores, 1), scores)) == ["min_agreement"]
+    assert missed(logits=(scores, scores), boxes=(-wave, wave)) == ["boxes"]
 
 
 def test_each_output_must_meet_the_gate_on_its_own(net):

@@ -28,6 +28,9 @@ EQUAL_DB = 300.0
 LOST = float(np.finfo(float).max)
 # A tensor's typical size is at most so many times that which nine tenths of it stay below.
 _BULK, _BEYOND_THE_BULK = 0.9, 4
+# A slice of this many elements can have a typical size of its own: so many times its mean, and at
+# least that share of the whole tensor's.
+_LEAST_SLICE, _SLICE_MARGIN, _FINEST = 32, 16, 1e-3
 # No relative accuracy is expected of a denormal number.
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
@@ -56,6 +59,21 @@ def typical_size(x: Array) -> float:
     return min(float(sizes.mean(dtype=float)), _BEYOND_THE_BULK * float(bulk))
 
 
+def _local_sizes(x: Array) -> Array:
+    """Return the typical size for each element, which is less in a slice with a scale of its own.
+
+    A detector's scores beside its boxes are such a slice. One with zeros may be what a ReLU left.
+    """
+    typical, sizes = typical_size(x), np.abs(x)
+    found = np.full(x.shape, typical + _SMALLEST_NORMAL)
+    for axis, length in enumerate(x.shape):
+        if length > 1 and x.size >= _LEAST_SLICE * length:
+            others = tuple(other for other in range(x.ndim) if other != axis)
+            own = np.maximum(_SLICE_MARGIN * sizes.mean(others, keepdims=True), typical * _FINEST)
+            found = np.fmin(found, np.where(sizes.all(others, keepdims=True), own, math.inf))
+    return found
+
+
 def errors(actual: Array, expected: Array) -> Array:
     """Return each element's error: for a float, against its size plus the tensor's typical size.
 
@@ -69,7 +87,7 @@ def errors(actual: Array, expected: Array) -> Array:
         gaps = np.abs(a - b)
         if not is_float(expected.dtype):  # two large integers can be the same float
             return np.asarray(np.maximum(gaps, (actual != expected).ravel()))
-        found: Array = gaps / (np.abs(b) + typical_size(b) + _SMALLEST_NORMAL)
+        found: Array = gaps / (np.abs(b) + _local_sizes(b.reshape(expected.shape)).ravel())
     found[np.isnan(found)] = math.inf
     found[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
     found[gaps < _SMALLEST_NORMAL * (expected.itemsize < 8)] = 0

@@ -15,6 +15,8 @@ from tensormill.tensors import F16, F32, F64, Array
 
 # A few times what another order of summing, or another `exp`, changes in a float32 result.
 _SUM, _ELEMENT = 4e-6, 3e-7
+# Whole numbers below this add up exactly in float32, with room for terms that cancel.
+_LARGEST_WHOLE = 2.0**22
 _HALF_ROUNDING = {F16: 2.0**-11, BF16: 2.0**-8}
 _EXACT = (
     top.Cast,
@@ -45,6 +47,7 @@ def jitter(graph: Graph, seed: int, sign: int) -> Observer:
         amount = _amount(value, operands, size)
         if amount is None:
             return result
+        amount = np.where(_is_exact(value, operands, result), 0, amount)
         nudge = sign * (amount + coarse * size) * rng.standard_normal(result.shape, np.float32)
         return np.asarray(result + nudge, result.dtype)
 
@@ -54,13 +57,8 @@ def jitter(graph: Graph, seed: int, sign: int) -> Observer:
 def _amount(value: Value, operands: list[Array], size: NDArray[np.floating]) -> Array | None:
     """A sum errs by the size of its terms, however small it comes out."""
     match value:
-        case top.Conv() | top.Matmul():
-            x, weight = operands
-            terms = math.prod(weight.shape[1:]) if isinstance(value, top.Conv) else x.shape[-1]
-            return _SUM * (size + mean_size(x) * mean_size(weight) * math.sqrt(terms))
-        case top.Reduce(combine="add") | top.Scan(combine="add"):
-            terms = operands[0].size // size.size
-            return _SUM * (size + mean_size(operands[0]) * math.sqrt(terms))
+        case top.Conv() | top.Matmul() | top.Reduce(combine="add") | top.Scan(combine="add"):
+            return np.asarray(_SUM * (size + _size_of_terms(value, operands)))
         case top.Attention() | top.LayerNorm():
             return _SUM * (size + mean_size(size))
         case top.Softmax() | top.Pool(combine="add") | top.Reduce(combine="mul") | top.Scan():
@@ -73,3 +71,24 @@ def _amount(value: Value, operands: list[Array], size: NDArray[np.floating]) -> 
         case top.Elementwise() if not isinstance(value, _EXACT):
             return _ELEMENT * size
     return None
+
+
+def _size_of_terms(value: Value, operands: list[Array]) -> Array:
+    """Return for each sum the root of its terms' squares."""
+    units = [mean_size(x) or 1.0 for x in operands]
+    with np.errstate(all="ignore"):
+        ordinary = (np.where(np.abs(x) < MASK_MAGNITUDE, x, 0) for x in operands)
+        squares = value.evaluate(*(np.square(x / unit) for x, unit in zip(ordinary, units)))
+        return np.nan_to_num(np.sqrt(squares) * math.prod(units), posinf=0)
+
+
+def _is_exact(value: Value, operands: list[Array], result: Array) -> Array | bool:
+    """Tell where arithmetic on whole numbers has given one, which no order of summing changes."""
+
+    def is_whole(x: Array) -> Array:
+        return np.asarray((x == np.round(x)) & (np.abs(x) < _LARGEST_WHOLE))
+
+    if isinstance(value, top.Add | top.Sub | top.Mul | top.Div):
+        return np.asarray(is_whole(operands[0]) & is_whole(operands[1]) & is_whole(result))
+    is_sum = isinstance(value, top.Conv | top.Matmul | top.Reduce | top.Scan | top.Pool)
+    return is_sum and all(is_whole(x).all() for x in (result, *operands))

@@ -72,7 +72,8 @@ class _Mismatch:
         An element that a nudge made NaN or infinite excuses only itself, and so does a tie.
         """
         if self.is_chaotic:
-            return not is_float(self.ours.dtype) and bool(self.noise[self.errors > 0].all())
+            is_discrete = not is_float(self.ours.dtype) or (self.ours == self.ours.round()).all()
+            return bool(is_discrete and self.noise[self.errors > 0].all())
         kept = np.isfinite(self.noise)
         beyond = np.sort(self.errors[kept & (self.errors > self.allowed)])[::-1]
         matches = np.sort(self.noise[kept])[::-1][np.arange(len(beyond)) // _MARGIN]

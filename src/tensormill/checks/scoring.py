@@ -47,10 +47,18 @@ def classifier(outputs: Mapping[str, tuple[DType, Ints]]) -> tuple[str, int] | N
     return (picks[0], 0) if picks else None
 
 
+def _rows(output: Array) -> Array:
+    return output.reshape(len(output) if output.ndim > 1 else 1, -1).astype(F64)
+
+
+def _centred(rows: Array) -> Array:
+    return np.asarray(rows - np.where(np.isfinite(rows), rows, 0).mean(1, keepdims=True))
+
+
 def _classes(output: Array) -> Array:
     if not is_float(output.dtype):
         return output.reshape(-1)
-    scores = output.reshape(len(output) if output.ndim > 1 else 1, -1).astype(F64)
+    scores = _rows(output)
     return np.where(np.isnan(scores).any(-1), UNLABELLED - 1, scores.argmax(-1))
 
 
@@ -92,6 +100,7 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
     figures: dict[str, list[Array]] = {}
     singles: dict[str, list[Array] | None] = {}
     shapes: dict[str, set[Ints]] = {}
+    centred: list[Array] = []
     for example, outputs in results:
         batch = batch_size(x.shape for x in example.inputs.values())
         accuracy.samples += batch - example.filler
@@ -115,6 +124,9 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             accuracy.classifier, accuracy.classes = chosen
             ours, theirs = (real(_classes(x[chosen[0]])) for x in (outputs, example.outputs))
             accuracy.predictions += len(ours)
+            if accuracy.classes:
+                scores = (real(_rows(x[chosen[0]])) for x in (outputs, example.outputs))
+                centred.append(closeness(*map(_centred, scores))[:, 0])
             agreed += int(np.count_nonzero(ours == theirs))
             if len(labels := example.labels) == len(ours):
                 known = labels != UNLABELLED
@@ -137,6 +149,8 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             accuracy.ClearField(name)
     if accuracy.predictions:
         accuracy.agreement = agreed / accuracy.predictions
+    if accuracy.classes:
+        accuracy.centred_cosine = float(np.median(np.concatenate(centred)))
     if accuracy.labelled:
         accuracy.top1 = right / accuracy.labelled
         accuracy.float_top1 = float_right / accuracy.labelled
@@ -187,16 +201,29 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
     return judged if given else judged + _missed_floors(accuracy)
 
 
-def _missed_floors(accuracy: Accuracy) -> list[Gate]:
+def _predicts(accuracy: Accuracy) -> bool:
+    """Tell whether the largest element of the output that looks like class scores means anything.
+
+    A waveform or an embedding has the same shape, and its largest element can move while it stays
+    as good as it was.
+    """
     name = accuracy.classifier
-    is_classifier = accuracy.labelled or _SCORES.search(name) or not _FEATURES.search(name)
-    if accuracy.predictions and is_classifier:
-        floors = [Gate(name="min_agreement", limit=FLOOR_AGREEMENT, value=accuracy.agreement)]
-    else:
-        floors = [
-            Gate(name="min_cosine", output=x.name, limit=FLOOR_COSINE, value=x.median_cosine)
-            for x in accuracy.outputs
-        ]
+    if not accuracy.classes or accuracy.labelled or _SCORES.search(name):
+        return bool(accuracy.predictions)
+    return accuracy.centred_cosine < (FLOOR_COSINE if _FEATURES.search(name) else DEFAULT_COSINE)
+
+
+def _missed_floors(accuracy: Accuracy) -> list[Gate]:
+    predicts = _predicts(accuracy)
+    floors = [
+        Gate(name="min_cosine", output=x.name, limit=FLOOR_COSINE, value=x.median_cosine)
+        for x in accuracy.outputs
+        if not (predicts and x.name == accuracy.classifier)
+    ]
+    if predicts:
+        floors.insert(
+            0, Gate(name="min_agreement", limit=FLOOR_AGREEMENT, value=accuracy.agreement)
+        )
     for gate in floors:
         gate.floor = True
     return [gate for gate in floors if not gate.value - gate.limit >= -_ROUNDING]

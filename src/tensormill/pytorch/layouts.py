@@ -26,6 +26,7 @@ class _Place:
     block_bytes: int
     # From the owner's first element.
     offset_bytes: int
+    shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
@@ -42,12 +43,14 @@ class Layouts:
                 owners.append(storage.data_ptr())
             owner = owners.index(storage.data_ptr())
             start = arguments[owner].data_ptr() if owner < len(arguments) else storage.data_ptr()
-            self._places[index] = _Place(owner, storage.nbytes(), x.data_ptr() - start, x.stride())
+            offset = x.data_ptr() - start
+            self._places[index] = _Place(owner, storage.nbytes(), offset, x.shape, x.stride())
 
     def applied(self, results: list[Any], arguments: Sequence[torch.Tensor]) -> list[Any]:
         owners, placed = dict(enumerate(arguments)), list(results)
         for index, place in self._places.items():
-            x = results[index]
+            if (x := results[index]).shape != place.shape:  # the data decides its length
+                continue
             if place.owner not in owners:
                 if x.stride() == place.strides and x.nbytes == place.block_bytes:
                     owners[place.owner] = x

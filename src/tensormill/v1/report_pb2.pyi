@@ -103,7 +103,7 @@ class Race(_message.Message):
     def __init__(self, seconds: _Optional[float] = ..., peer_seconds: _Optional[float] = ..., speedup: _Optional[float] = ..., peer_version: _Optional[str] = ..., device: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Accuracy(_message.Message):
-    __slots__ = ("data", "measured_by", "samples", "outputs", "agreement", "predictions", "top1", "float_top1", "labelled", "gates", "classifier", "classes")
+    __slots__ = ("data", "measured_by", "samples", "outputs", "agreement", "predictions", "top1", "float_top1", "labelled", "gates", "classifier", "classes", "centred_cosine")
     DATA_FIELD_NUMBER: _ClassVar[int]
     MEASURED_BY_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +116,7 @@ class Accuracy(_message.Message):
     GATES_FIELD_NUMBER: _ClassVar[int]
     CLASSIFIER_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
+    CENTRED_COSINE_FIELD_NUMBER: _ClassVar[int]
     data: str
     measured_by: str
     samples: int
@@ -128,7 +129,8 @@ class Accuracy(_message.Message):
     gates: _containers.RepeatedCompositeFieldContainer[Gate]
     classifier: str
     classes: int
-    def __init__(self, data: _Optional[str] = ..., measured_by: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputAccuracy, _Mapping]]] = ..., agreement: _Optional[float] = ..., predictions: _Optional[int] = ..., top1: _Optional[float] = ..., float_top1: _Optional[float] = ..., labelled: _Optional[int] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ..., classifier: _Optional[str] = ..., classes: _Optional[int] = ...) -> None: ...
+    centred_cosine: float
+    def __init__(self, data: _Optional[str] = ..., measured_by: _Optional[str] = ..., samples: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[OutputAccuracy, _Mapping]]] = ..., agreement: _Optional[float] = ..., predictions: _Optional[int] = ..., top1: _Optional[float] = ..., float_top1: _Optional[float] = ..., labelled: _Optional[int] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ..., classifier: _Optional[str] = ..., classes: _Optional[int] = ..., centred_cosine: _Optional[float] = ...) -> None: ...
 
 class OutputAccuracy(_message.Message):
     __slots__ = ("name", "median_cosine", "mean_cosine", "worst_cosine", "median_sqnr_db", "max_error")

@@ -11,7 +11,6 @@ from mlir import ir
 from tensormill.cpus import Cpu
 from tensormill.ir import dialect
 from tensormill.ir.graph import Graph
-from tensormill.ir.value import Value
 from tensormill.targets import Target
 from tensormill.v1 import bundle_pb2
 from tensormill.v1.stages_pb2 import CodegenOptions
@@ -22,7 +21,7 @@ from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.targets.cpu import integer_types, toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
-from tensormill_codegen.targets.cpu.denormals import without_slow_weights
+from tensormill_codegen.targets.cpu.denormals import Flushing, without_slow_weights
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel
 from tensormill_codegen.targets.cpu.lowering import Lowering
 from tensormill_codegen.targets.cpu.tables import Emitted, write_tables
@@ -39,13 +38,15 @@ def lower_graphs(
     assert isinstance(target, Cpu)
     target = replace(target, winograd=not options.no_winograd)
     fitted = share_constants([integer_types.fit_to(graph, target) for graph in graphs])
-    fitted, flushing = without_slow_weights(fitted) if target.x86_level else (fitted, set())
+    fitted, flushing = (
+        without_slow_weights(fitted) if target.x86_level else (fitted, Flushing(set(), set()))
+    )
     program = lower(fitted, Lowering(target, tuning, fitted))
     return partial(_compile, graphs, program, flushing, target)
 
 
 def _compile(
-    graphs: Sequence[Graph], program: Program, flushing: set[Value], target: Cpu
+    graphs: Sequence[Graph], program: Program, flushing: Flushing, target: Cpu
 ) -> Compiled:
     addresses = Addresses.of(program)
     functions = list(program.functions.values())

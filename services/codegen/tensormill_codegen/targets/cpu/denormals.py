@@ -7,6 +7,7 @@ takes only terms that rounding would have lost, and results that are below 1.2e-
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,41 +17,79 @@ from tensormill.ir.dtypes import BF16
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph, label, post_order, rebuilt
 from tensormill.ir.value import Source, Value
-from tensormill.tensors import F32, Ints
-from tensormill_codegen.targets.cpu.exactness import feeding, is_step
+from tensormill.tensors import F32, Ints, is_float
+from tensormill_codegen.targets.cpu.exactness import is_step
 
 # Beside a weight that is not below this, a denormal one is less than a rounding.
 _TINY, _SCALE = 2.0**-100, 2.0**64
 
 
-def without_slow_weights(graphs: Sequence[Graph]) -> tuple[list[Graph], set[Value]]:
-    """Return the graphs, and the ops in them whose layers must flush denormals."""
-    flushing: set[Value] = set()
+@dataclass(frozen=True)
+class Flushing:
+    # The ops that have tiny weights, and those for which a denormal is not as good as zero.
+    wanted: set[Value]
+    delicate: set[Value]
+
+    def applies_to(self, layer: Sequence[Value]) -> bool:
+        return not self.wanted.isdisjoint(layer) and self.delicate.isdisjoint(layer)
+
+
+def without_slow_weights(graphs: Sequence[Graph]) -> tuple[list[Graph], Flushing]:
+    """Return the graphs with their tiny outputs scaled, and which layers flush denormals."""
+    wanted: set[Value] = set()
+    scaled: set[Value] = set()
     has_tiny, enlarged = cache(_has_tiny), cache(_enlarged)
 
-    def rewrite(graph: Graph) -> Graph:
-        delicate = feeding(graph, lambda graph, op: is_step(graph, op) or isinstance(op, top.Log))
+    def change(old: Value, operands: list[Value]) -> Value:
+        op = rebuilt(old, operands)
+        if (found := _weights_of(op)) is None or not has_tiny(operands[found[0]]):
+            return op
+        operands[found[0]], back = enlarged(operands[found[0]], found[1])
+        if back is None:
+            wanted.add(op)
+            return op
+        op = op.with_operands(operands)
+        op.source = Source(old.layer, old.source.op if old.source else "", exact=False)
+        if isinstance(op, top.Conv):
+            back = top.reshape(back, back.shape[:-1])
+        label(result := op * back, old.source or op.source)
+        wanted.update((op, result))
+        scaled.add(result)
+        return result
 
-        def change(old: Value, operands: list[Value]) -> Value:
-            op = rebuilt(old, operands)
-            found = None if old in delicate else _weights_of(op)
-            if found is None or not has_tiny(operands[found[0]]):
-                return op
-            operands[found[0]], back = enlarged(operands[found[0]], found[1])
-            if back is None:
-                flushing.add(op)
-                return op
-            op = op.with_operands(operands)
-            op.source = Source(old.layer, old.source.op if old.source else "", exact=False)
-            if isinstance(op, top.Conv):
-                back = top.reshape(back, back.shape[:-1])
-            label(result := op * back, old.source or op.source)
-            flushing.update((op, result))
-            return result
+    graphs = [graph.map(change) for graph in graphs]
+    delicate: set[Value] = set()
+    for graph in graphs if wanted else ():
+        # A ranking changes only if whole outputs are tiny.
+        delicate |= _delicate(graph, False) | (_delicate(graph, True) & scaled)
+    return graphs, Flushing(wanted, delicate)
 
-        return graph.map(change)
 
-    return [*map(rewrite, graphs)], flushing
+def _delicate(graph: Graph, with_rankings: bool) -> set[Value]:
+    """Return the ops that magnify a denormal, and the values that could bring them one."""
+    found: set[Value] = set()
+    reaching: set[Value] = set()
+    for op in reversed(graph.values):
+        if isinstance(op, top.Div):
+            magnified = op.operands[1:]
+        elif isinstance(op, top.TopK):
+            magnified = op.operands * with_rankings
+        else:
+            is_steep = isinstance(op, top.Log | top.Sqrt | top.Pow) or is_step(graph, op)
+            magnified = op.operands * is_steep
+        found.update([op] * any(map(_may_be_tiny, magnified)))
+        passes_on = op in reaching and not isinstance(op, top.Conv | top.Matmul | top.Attention)
+        reaching.update(filter(_may_be_tiny, op.operands if passes_on else magnified))
+    return found | reaching
+
+
+def _may_be_tiny(x: Value) -> bool:
+    """Tell whether a flush on the way to a value could change it by more than a rounding."""
+    if x.is_constant:
+        return _has_tiny(x)
+    if isinstance(x, top.Add):
+        return not any(y.is_constant and (abs(constant_array(y)) > _TINY).all() for y in x.operands)
+    return is_float(x.dtype) and not isinstance(x, top.Exp | top.Sigmoid | top.Softmax)
 
 
 def _weights_of(op: Value) -> tuple[int, Ints] | None:

@@ -4,7 +4,8 @@ Winograd's and Strassen's methods mix neighbours and take them apart again, so a
 have been a whole number, or equal to another, comes out a rounding away from that.
 """
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph, post_order
 from tensormill.ir.value import Value
-from tensormill.tensors import Array, is_float
+from tensormill.tensors import F64, Array, is_float
 
 _PRODUCTS = top.Conv | top.Matmul | top.Attention
 _STEPS = top.Floor | top.Ceil | top.Round | top.Rem | top.TopK | top.Suppress | top.Bitcast
@@ -21,6 +22,9 @@ _STEPS = top.Floor | top.Ceil | top.Round | top.Rem | top.TopK | top.Suppress | 
 _SHORT_BITS, _SMALLEST_SHORT = 10, 2.0**-20
 # The transforms must not overflow where the sum itself would not.
 _LARGEST_WEIGHT = 2.0**40
+# Against an even share of an output's energy: the least that a tap and a channel may have. Trained
+# layers stay above these, but for outputs whose weights have decayed to nothing.
+_LEAST_TAP, _LEAST_CHANNEL, _DEAD = 1e-3, 1e-5, 1e-6
 
 
 def is_step(graph: Graph, op: Value) -> bool:
@@ -47,15 +51,24 @@ def _is_seamless(comparison: top.Comparison, reader: Value) -> bool:
     return bool(np.allclose(one, other, rtol=1e-6, atol=0))
 
 
-def feeding(graph: Graph, is_reader: Callable[[Graph, Value], bool]) -> set[Value]:
-    """Return the values that reach such a reader with no other product on the way."""
+def _before_steps(graph: Graph) -> set[Value]:
+    """Return the values that reach a step with no inexact product on the way."""
     found: set[Value] = set()
     for value in reversed(graph.values):
-        if value.is_constant or isinstance(value, _PRODUCTS):
+        if value.is_constant or not (value in found or is_step(graph, value)):
             continue
-        if value in found or is_reader(graph, value):
+        if not isinstance(value, _PRODUCTS) or _has_short_weights(value):
             found.update(x for x in value.operands if is_float(x.dtype))
     return found
+
+
+def _has_short_weights(op: Value) -> bool:
+    weight = op.operands[1]
+    is_plain = isinstance(op, top.Conv) or math.prod(weight.shape[:-2]) == 1
+    if not (isinstance(op, top.Conv | top.Matmul) and is_plain and weight.is_constant and op.size):
+        return False
+    weights = by_output(op, weight)
+    return _has_short_row(weights, np.abs(weights).max((1, 2), initial=0))
 
 
 def by_output(op: top.Conv | top.Matmul, weight: Value) -> Array:
@@ -70,7 +83,7 @@ class Exactness:
     """Decides which float products with constant weights may use a method that mixes."""
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
-        self._before_steps = {x for graph in graphs for x in feeding(graph, is_step)}
+        self._before_steps = {x for graph in graphs for x in _before_steps(graph)}
         self.may_mix = cache(self._may_mix)
 
     def _may_mix(self, op: top.Conv | top.Matmul) -> bool:
@@ -81,9 +94,22 @@ class Exactness:
         peaks = sizes.max((1, 2))
         if not peaks.max() < _LARGEST_WEIGHT or _has_short_row(weights, peaks):
             return False
-        # The run-time checks weigh all channels together, and would miss what happens to a few.
+        # The run-time checks weigh a whole window or row, and would miss what happens to a part.
+        if isinstance(op, top.Conv):
+            return peaks.max() == 0 or _reads_evenly(weights[peaks > _DEAD * peaks.max()])
         reads = sizes[peaks > 0].max(2) > 0
         return bool((2 * reads.sum(1) > reads.any(0).sum()).all())
+
+
+def _reads_evenly(weights: Array) -> bool:
+    """Tell whether every output reads every tap, and every channel that the others do."""
+    channels = np.einsum("oic,oic->oi", weights, weights, dtype=F64)
+    taps = np.einsum("oic,oic->oc", weights, weights, dtype=F64)
+    channels /= channels.sum(1, keepdims=True)
+    usual = channels.mean(0)
+    is_read = usual > _DEAD**2
+    has_taps = (taps >= _LEAST_TAP * taps.mean(1, keepdims=True)).all()
+    return bool(has_taps and (channels >= _LEAST_CHANNEL * usual)[:, is_read].all())
 
 
 def _has_short_row(weights: Array, peaks: Array) -> bool:

@@ -1,6 +1,6 @@
 """Writes a program as the C data that `runtime/program.h` declares."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensormill.cpus import Cpu
@@ -9,6 +9,7 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill_codegen.program import Function, Program
 from tensormill_codegen.targets.cpu.addresses import Addresses
+from tensormill_codegen.targets.cpu.denormals import Flushing
 from tensormill_codegen.views import Buffer
 
 
@@ -59,7 +60,7 @@ def write_tables(
     program: Program,
     addresses: Addresses,
     emitted: Mapping[str, Emitted],
-    flushing: Set[Value],
+    flushing: Flushing,
     cpu: Cpu,
     fingerprint: bytes,
 ) -> str:
@@ -81,7 +82,7 @@ def write_tables(
     for n, (graph, entry) in enumerate(zip(graphs, program.entries)):
         layers = (
             f"{{{_string(layer.ops[-1].layer)}, {first + layer.end},"
-            f" {int(not flushing.isdisjoint(layer.ops))},"
+            f" {int(flushing.applies_to(layer.ops))},"
             f" {place(layer.result.buffer, layer.result.offset * layer.result.dtype.itemsize)}}}"
             for layer in entry.layers
         )
