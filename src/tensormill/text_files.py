@@ -6,6 +6,8 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import webencodings
@@ -74,14 +76,21 @@ def rows_of(text: str, label: str, columns: Collection[str]) -> Rows:
         delimiter = csv.Sniffer().sniff(sample, beside).delimiter
     except csv.Error:  # there is one column, or the rows differ
         delimiter = next((mark for mark in beside[::-1] if mark in first), ",")
-    # In tab-separated sentences a quotation mark is just that, unless the first row has them too.
-    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and '"' not in first else csv.QUOTE_MINIMAL
+    parse = partial(_parsed, "\n".join(lines), label, delimiter)
+    if delimiter != "\t" or '"' in first:
+        return parse(csv.QUOTE_MINIMAL)
+    # Spreadsheets quote tab-separated cells. Other programs do not, and then a mark is just text.
+    plain = parse(csv.QUOTE_NONE)
+    with suppress(InputError):
+        quoted = parse(csv.QUOTE_MINIMAL)
+        if len(quoted) == len(plain) or len({len(cells) for _, cells in plain}) > 1:
+            return quoted
+    return plain
+
+
+def _parsed(text: str, label: str, delimiter: str, quoting: Any) -> Rows:
     reader = csv.reader(
-        io.StringIO("\n".join(lines)),
-        delimiter=delimiter,
-        quoting=quoting,
-        skipinitialspace=True,
-        strict=True,
+        io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
     rows, start = [], 1
     try:
@@ -90,7 +99,8 @@ def rows_of(text: str, label: str, columns: Collection[str]) -> Rows:
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"line {start} of {label} has a quotation mark that does not close its cell ({error})",
+            f"line {start} of {label} has a quotation mark that does not close its cell, or a cell"
+            f" that is too long ({error})",
             'put the whole cell in quotes, and write each " inside it twice',
         ) from None
     rows = [(line, cells) for line, cells in rows if any(cells)]

@@ -284,6 +284,8 @@ def test_text(read, tmp_path):
         [3, 1, 1, 1],
     ]
     assert read.labels == [1, 0]
+    write(tmp_path / "set/dev.tsv", 'sentence\tlabel\n"good\nbad"\t1\n\t0\n')
+    assert read(tmp_path / "set", TOKENS)["input_ids"].tolist() == [[[2, 3, 1, 1]]]
     write(tmp_path / "set/dev.tsv", "sentence1\tsentence2\tlabel\ngood\tbad\t-1\n")
     assert read(tmp_path / "set", TOKENS)["input_ids"].tolist() == [[[2, 3, 1, 1]]]
 

@@ -72,11 +72,11 @@ def test_with_no_gate_a_miss_is_a_warning(net):
 def test_with_no_gate_a_plainly_broken_build_fails_unless_a_gate_allows_it(shape, words):
     net = Net()
     net.op("MatMul", net.random(*shape), net.normal(64, 10))
-    net.data = [{"input0": net.normal(*shape, scale=300)} for _ in range(8)]
+    net.data = [{"input0": net.normal(*shape, scale=100)} for _ in range(8)]
     validation = [{"input0": net.normal(*shape)} for _ in range(8)]
     with pytest.raises(tensormill.AccuracyError, match=f"broken.*{words}.*cause.*sliver"):
         compiled(net, validation=validation, verify=False)
-    report = compiled(net, validation=validation, min_cosine=0).report
+    report = compiled(net, validation=validation, **{f"min_{words}": 0}).report
     assert report["outputs"][0]["cosine"] < 0.9
 
 

@@ -37,7 +37,7 @@ def test_a_nan_that_the_model_makes_names_its_layer(tmp_path):
     root = net.op("Sqrt", net.input(np.abs(net.normal(4, 32))), name="root")
     net.op("MatMul", root, net.normal(32, 16))
     bundle = build_here(net, tmp_path, precision="int8", calibration=[net.inputs])[1]
-    with pytest.raises(tensormill.InputError, match=r"layer 'root.* is NaN or infinite"):
+    with pytest.raises(tensormill.InputError, match=r"layer 'root.* is NaN, infinite"):
         tensormill.load(bundle).run({"input0": -net.inputs["input0"]})
 
 

@@ -67,7 +67,8 @@ def test_a_damaged_blob_is_never_served_and_is_made_again(cluster, stages):
 
     for path in stored(cluster).values():
         path.write_bytes(path.read_bytes()[:-9])
-    net.assert_gives(loaded(client.submit(net.model()).wait()).run(net.inputs))
+    net.assert_gives(loaded((last := client.submit(net.model())).wait()).run(net.inputs))
+    assert last.status()["interruptions"] == 1
 
 
 def test_blobs_move_to_s3_with_the_flag_and_a_wrong_store_is_refused(cluster, stages, s3):

@@ -17,5 +17,8 @@ def main() -> None:
     try:
         signal.signal(signal.SIGINT, usual)
         running.run()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, ImportError) as error:
+        # An extension module that is interrupted while it loads says that it has failed to.
+        if not any(isinstance(x, KeyboardInterrupt) for x in (error, error.__context__)):
+            raise
         sys.exit(_INTERRUPTED)

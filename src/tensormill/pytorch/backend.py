@@ -11,7 +11,7 @@ import torch
 import xxhash
 
 from tensormill import api
-from tensormill.errors import UnsupportedError
+from tensormill.errors import InputError, UnsupportedError
 from tensormill.pytorch.arrays import to_array, to_tensor
 from tensormill.pytorch.layouts import Layouts, exact_copy
 from tensormill.runtime import host
@@ -30,6 +30,8 @@ def compile_graph(
 
     Every `mode` gives the same.
     """
+    if not isinstance(freeze := (options or {}).get("freeze", False), bool):
+        raise InputError(f"freeze is {freeze!r}", "give True or False")
     nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
     weights = [
         index

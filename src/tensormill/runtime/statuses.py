@@ -8,7 +8,7 @@ BAD_INDEX, ZERO_DIVISOR, NOT_FINITE, HALF_OVERFLOW = range(5, 9)
 CAUSES = {
     BAD_INDEX: "an index is out of range, or two lengths differ",
     ZERO_DIVISOR: "integer division by zero",
-    NOT_FINITE: "a value that is to be quantized is NaN or infinite",
+    NOT_FINITE: "a value that is to be quantized is NaN, infinite or nearly so",
     HALF_OVERFLOW: "a value is too large for f16, which ends at 65,504",
 }
 WIDEN = "check the inputs, or compile with the layers that read that value in f32, with --table"

@@ -70,6 +70,7 @@ class Runner:
         except Exception as error:
             if not isinstance(error, Error):
                 log.exception("the job's runner failed")
+            work.has_lost_a_blob |= isinstance(error, LostBlob)
             known = error if isinstance(error, Error) else our_fault()
             pause = _patiently(work, partial(self._settle, work, known))
             # However long an outage lasts, it counts as one interruption.

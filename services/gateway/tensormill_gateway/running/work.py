@@ -31,8 +31,12 @@ class Errand:
     team: str
     job: Job
     cancellation: Cancellation
+    # Once a blob has proved damaged, the others are checked before they are used.
+    has_lost_a_blob: bool = False
 
     def hold(self, digest: str) -> Blob | None:
+        if self.has_lost_a_blob and not self.store.blobs.is_intact(self.team, digest):
+            return None
         return self.store.blobs.find(self.team, digest, self.job.id)
 
     def holds(self, blob: Blob) -> bool:

@@ -65,7 +65,7 @@ def _deep(values: Array, peak: float, channels: int, orientation: int = 1) -> Pi
     values = np.atleast_3d(values)
     values = values[..., : 3 if values.shape[2] > 2 else 1].astype(F32)
     if not np.isfinite(values).all():
-        raise ValueError("it holds NaN or infinity")
+        raise ValueError("it holds NaN, infinity or a value beyond float32")
     if values.shape[2] > channels:
         values = (values @ _LUMA)[..., None]
     planes = [Image.fromarray(values[..., n % values.shape[2]]) for n in range(channels)]

@@ -109,8 +109,8 @@ def _rows(
         labels.notes.append("arrays are taken as they are: --mean and --std are for images")
     if kind is images and not has_arithmetic and is_float(inputs[0].dtype):
         labels.notes.append(
-            "whole-number pixels were scaled to 0..1 by their bit depth; give --mean and --std, or"
-            " --pixel-scale, if the model needs them"
+            "pixels are scaled to 0..1 by their bit depth, unless they are floats; give --mean and"
+            " --std, or --pixel-scale, if the model needs them"
         )
     notes.extend(f"{label}: {note}" for note in labels.notes)
 

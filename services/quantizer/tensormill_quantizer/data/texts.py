@@ -118,4 +118,5 @@ def _texts(
             numbers[cells[line]] if cells else UNLABELLED,
         )
         for line, row in rows
+        if row[text_at]
     ]

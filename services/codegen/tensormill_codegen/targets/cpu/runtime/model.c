@@ -289,7 +289,7 @@ const char *tensormill_status_text(tensormill_status status) {
     case TENSORMILL_WRONG_PROCESSOR: return "this processor lacks instructions that the model uses";
     case TENSORMILL_BAD_INDEX: return "an index is out of range, or two lengths differ";
     case TENSORMILL_ZERO_DIVISOR: return "integer division by zero";
-    case TENSORMILL_NOT_FINITE: return "a value that is to be quantized is NaN or infinite";
+    case TENSORMILL_NOT_FINITE: return "a value that is to be quantized is NaN, infinite or nearly so";
     case TENSORMILL_HALF_OVERFLOW: return "a value is too large for f16";
   }
   return "unknown status";
