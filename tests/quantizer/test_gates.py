@@ -83,12 +83,15 @@ def test_with_no_gate_a_plainly_broken_build_fails_unless_a_gate_allows_it(shape
 def test_the_floor_goes_by_what_an_output_holds_and_covers_every_output():
     def missed(**pairs):
         ours, theirs = ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
-        gates = scoring.judge(scored([ours], [theirs]), Gates())
+        gates = scoring.judge(scored([ours], [theirs], batch=2), Gates())
         return [gate.output or gate.name for gate in gates if gate.floor]
 
-    wave, scores = f32([[0, 1, 0, -1, 0, 0.999]]), f32([[50, 51, 50]])
+    wave, scores = (
+        f32([[0, 1, 0, -1, 0, 0.999], [0, 1, 1, 0, -1, 0.999]]),
+        f32([[50, 51, 50], [51, 50, 50]]),
+    )
     assert missed(y=(wave * f32([1] * 5 + [1.002]), wave)) == []
-    assert missed(features=(np.roll(scores, 1), scores)) == ["min_agreement"]
+    assert missed(features=(np.roll(scores, 1, 1), scores)) == ["min_agreement"]
     assert missed(logits=(scores, scores), boxes=(-wave, wave)) == ["boxes"]
 
 

@@ -19,6 +19,7 @@ DEFAULT_COSINE = 0.99
 FLOOR_AGREEMENT, FLOOR_COSINE = 0.8, 0.9
 # So that 495 of 500 meets 0.99, whichever way the two were rounded.
 _ROUNDING = 1e-12
+_KEPT_SCORES = 1 << 22
 _SCORES = re.compile("logit|prob|score|class|pred", re.IGNORECASE)
 # The largest element of such a vector is no prediction.
 _FEATURES = re.compile("embed|feature|hidden|pool|latent|vector", re.IGNORECASE)
@@ -51,8 +52,11 @@ def _rows(output: Array) -> Array:
     return output.reshape(len(output) if output.ndim > 1 else 1, -1).astype(F64)
 
 
-def _centred(rows: Array) -> Array:
-    return np.asarray(rows - np.where(np.isfinite(rows), rows, 0).mean(1, keepdims=True))
+def _centred_cosine(pairs: list[Array]) -> float:
+    """Return the median cosine of both sides' rows, less the expected side's mean row."""
+    ours, theirs = np.concatenate(pairs, 1)
+    mean = np.where(np.isfinite(theirs), theirs, 0).mean(0) * (len(theirs) > 1)
+    return float(np.median(closeness(ours - mean, theirs - mean)[:, 0]))
 
 
 def _classes(output: Array) -> Array:
@@ -100,7 +104,7 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
     figures: dict[str, list[Array]] = {}
     singles: dict[str, list[Array] | None] = {}
     shapes: dict[str, set[Ints]] = {}
-    centred: list[Array] = []
+    scores: list[tuple[str, Array]] = []
     for example, outputs in results:
         batch = batch_size(x.shape for x in example.inputs.values())
         accuracy.samples += batch - example.filler
@@ -124,9 +128,9 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             accuracy.classifier, accuracy.classes = chosen
             ours, theirs = (real(_classes(x[chosen[0]])) for x in (outputs, example.outputs))
             accuracy.predictions += len(ours)
-            if accuracy.classes:
-                scores = (real(_rows(x[chosen[0]])) for x in (outputs, example.outputs))
-                centred.append(closeness(*map(_centred, scores))[:, 0])
+            if accuracy.classes and len(scores) * batch * accuracy.classes < _KEPT_SCORES:
+                pair = [real(_rows(x[chosen[0]])) for x in (outputs, example.outputs)]
+                scores.append((chosen[0], np.stack(pair)))
             agreed += int(np.count_nonzero(ours == theirs))
             if len(labels := example.labels) == len(ours):
                 known = labels != UNLABELLED
@@ -149,8 +153,8 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
             accuracy.ClearField(name)
     if accuracy.predictions:
         accuracy.agreement = agreed / accuracy.predictions
-    if accuracy.classes:
-        accuracy.centred_cosine = float(np.median(np.concatenate(centred)))
+    if kept := [pair for name, pair in scores if name == accuracy.classifier]:
+        accuracy.centred_cosine = _centred_cosine(kept)
     if accuracy.labelled:
         accuracy.top1 = right / accuracy.labelled
         accuracy.float_top1 = float_right / accuracy.labelled
@@ -204,7 +208,7 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
 def _predicts(accuracy: Accuracy) -> bool:
     """Tell whether the largest element of the output that looks like class scores means anything.
 
-    A waveform or an embedding has the same shape, and its largest element can move while it stays
+    A waveform, a forecast or an embedding has the same shape, and its largest element can move while it stays
     as good as it was.
     """
     name = accuracy.classifier
