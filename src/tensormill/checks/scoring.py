@@ -208,8 +208,8 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
 def _predicts(accuracy: Accuracy) -> bool:
     """Tell whether the largest element of the output that looks like class scores means anything.
 
-    A waveform, a forecast or an embedding has the same shape, and its largest element can move while it stays
-    as good as it was.
+    A waveform, a forecast or an embedding has the same shape, and its largest element can move
+    while it stays as good as it was.
     """
     name = accuracy.classifier
     if not accuracy.classes or accuracy.labelled or _SCORES.search(name):
