@@ -17,7 +17,7 @@ import torch
 
 import architectures
 import tensormill
-from tensormill import timing
+from tensormill.common import timing
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "kernels.py"
 

@@ -14,7 +14,7 @@ import zipfile
 from pathlib import Path
 
 import tensormill
-from tensormill.gpus import GPUS
+from tensormill.targets.gpus import GPUS
 
 # From the package nvidia-cuda-nvcc.
 CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")

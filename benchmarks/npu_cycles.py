@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import tensormill
-from tensormill.toolchains import ETHOS_U
+from tensormill.targets.toolchains import ETHOS_U
 
 MOST_OVER_ROOFLINE, MOST_SECONDS = 1.3, 20
 

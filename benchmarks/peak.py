@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensormill.cpus import FAMILY, Cpu
+from tensormill.targets.cpus import FAMILY, Cpu
 from tensormill_codegen.tools import Zig
 
 _SUMS, _ROUNDS = 12, 1 << 20

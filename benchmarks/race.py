@@ -13,10 +13,10 @@ import openvino
 
 import peak
 import tensormill
-from tensormill.files import read_npz
-from tensormill.peer import import_onnxruntime, peer_run
+from tensormill.checks.peer import import_onnxruntime, peer_run
+from tensormill.common.files import read_npz
+from tensormill.common.timing import race, speedup
 from tensormill.tensors import Tensors
-from tensormill.timing import race, speedup
 
 ROUNDS = 11
 

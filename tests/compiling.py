@@ -3,12 +3,12 @@
 from importlib.metadata import entry_points
 
 import tensormill
-from tensormill import specs
+from tensormill.inputs import specs
+from tensormill.inputs.sources import store_model
 from tensormill.ir import serial
 from tensormill.pipeline.flow import Pipeline
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Result
-from tensormill.sources import store_model
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.targets import resolve

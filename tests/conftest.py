@@ -5,7 +5,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tensormill import toolchains
+from tensormill.targets import toolchains
 
 settings.register_profile(
     "seeded",

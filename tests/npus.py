@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 import tensormill
 from compiling import build_here
 from support import Net
-from tensormill import chips, toolchains
+from tensormill.common.messages import to_dict
 from tensormill.ir import serial
 from tensormill.ir.evaluator import evaluate
-from tensormill.messages import to_dict
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.store.arrays import locate_arrays
 from tensormill.store.blobs import BlobStore
+from tensormill.targets import chips, toolchains
 
 
 def require(name):

@@ -13,8 +13,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensormill
-from tensormill import hub
-from tensormill.peer import import_onnxruntime
+from tensormill.checks.peer import import_onnxruntime
+from tensormill.inputs import hub
 
 ROOT = Path(__file__).parent.parent
 # What a release stored, in each format. These files are never made again.

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from support import DIGITS, ROOT, assert_close, run_onnxruntime
-from tensormill.files import read_npz
+from tensormill.common.files import read_npz
 
 
 @pytest.fixture(scope="module")

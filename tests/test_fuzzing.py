@@ -14,8 +14,8 @@ from PIL import Image
 
 import tensormill
 from support import RELEASED
-from tensormill.files import read_npz
-from tensormill.precision_table import read_table, table_of
+from tensormill.common.files import read_npz
+from tensormill.inputs.precision_table import read_table, table_of
 from tensormill.runtime.bundle import Bundle
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import F32, TensorInfo

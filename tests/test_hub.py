@@ -8,7 +8,7 @@ import pytest
 
 from support import DIGITS, Net, cli, saved
 from tensormill import InputError
-from tensormill.sources import model_files
+from tensormill.inputs.sources import model_files
 
 FILES = ["/owner/repo/resolve/main/m.onnx", "/datasets/owner/repo/resolve/refs%2Fpr%2F3/a/m.onnx"]
 

@@ -8,7 +8,7 @@ import pytest
 import tensormill
 from support import RELEASED, Net, assert_close, f32, loaded, parsed, verdicts
 from tensormill import targets
-from tensormill.precision_table import read_table
+from tensormill.inputs.precision_table import read_table
 
 # Each stored bundle computes relu(x @ [[1, -2], [3, 4]] + [0.5, -9]).
 X, Y = f32([[1, 2], [0, 3]]), f32([[7.5, 0], [9.5, 3]])

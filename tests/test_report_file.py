@@ -13,9 +13,8 @@ from playwright.sync_api import expect
 import tensormill
 from browsing import FORMULA, TAG, assert_unharmed, chromium, hostile_net, tab
 from support import DIGITS, cli, saved
-from tensormill import figures
-from tensormill.pages import accuracy, axes, standalone
-from tensormill.pages.failures import Node, explain
+from tensormill.report import accuracy, axes, figures, standalone
+from tensormill.report.failures import Node, explain
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Gate, LayerReport, Report
 
 

@@ -8,32 +8,34 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, Unpack
 
-from tensormill import specs, targets
+from tensormill import targets
+from tensormill.common.files import PathLike, output_file
+from tensormill.common.messages import to_dict
+from tensormill.common.versions import require_compiler
 from tensormill.errors import Error
-from tensormill.files import PathLike, output_file
-from tensormill.messages import to_dict
+from tensormill.inputs import specs
+from tensormill.inputs.conversion import as_onnx
+from tensormill.inputs.precision_table import write_table
+from tensormill.inputs.sources import store_model
+from tensormill.inputs.specs import MoreOptions, Samples, Shapes
 from tensormill.pipeline import stages
 from tensormill.pipeline.cached import Cached
 from tensormill.pipeline.flow import Pipeline, Progress
 from tensormill.pipeline.isolated import Isolated
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Executor
-from tensormill.precision_table import write_table
-from tensormill.sources import as_onnx, store_model
-from tensormill.specs import MoreOptions, Samples, Shapes
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
 from tensormill.store.records import RecordFiles
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
-from tensormill.versions import require_compiler
 
 if TYPE_CHECKING:
     import onnx
     import torch
     from torch.export import ExportedProgram
 
-    from tensormill.tile import Traced
+    from tensormill.tile.kernels import Traced
 
 ModelSource: TypeAlias = "PathLike | onnx.ModelProto | torch.nn.Module | ExportedProgram | Traced"
 T = TypeVar("T")
@@ -64,7 +66,7 @@ class Build:
 
     def save_report(self, path: PathLike, title: str = "") -> None:
         """Write the report as one HTML file, which needs no other file and no network."""
-        from tensormill.pages.standalone import write_report
+        from tensormill.report.standalone import write_report
 
         write_report(path, title, self.report)
 

@@ -1,132 +1,18 @@
-"""The accelerators that run what they can of a model, and leave the rest to the CPU."""
+"""`Npu` describes a chip that runs what it can of a model, and leaves the rest to the CPU.
 
-from collections.abc import Sequence
+Targets in other packages import it from here.
+"""
+
 from dataclasses import dataclass, field
-from functools import partial
 
-from tensormill import chips, toolchains
-from tensormill.targets import Device, Family, Int8Rules, Target
+from tensormill.targets import Target
 from tensormill.v1.npu_pb2 import Chip
 
-_EVERY_PRECISION = ("f32", "f16", "bf16", "int8")
-_SPLITTING = ("host", "on_cpu", "fallback")
-_PLANNING = (*_SPLITTING, "pins", "memory_share", "grouping", "double_buffering")
+SPLITTING_OPTIONS = ("host", "on_cpu", "fallback")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Npu(Target):
     chip: Chip | None = field(default=None, hash=False)
     is_simulated: bool = True
-    options: tuple[str, ...] = _SPLITTING
-
-
-def tpu(name: str, chip: Chip) -> Npu:
-    """f32 is always on offer, since the CPU takes the products that the array cannot."""
-    matrix, rules = chip.matrix, chip.quantization
-    return Npu(
-        name=name,
-        summary=f"{chip.cores} core(s), each with a {matrix.rows}x{matrix.columns} array",
-        precisions=tuple(x for x in _EVERY_PRECISION if x == "f32" or x in matrix.cycles),
-        tested="on its simulator",
-        options=_PLANNING,
-        chip=chip,
-        int8=Int8Rules(rules.per_channel, rules.asymmetric, rules.equalize, rules.multiplier_bits),
-        multiplies_halves=True,
-        promotes_to=next((each for each in ("f16", "bf16") if each in matrix.cycles), "f32"),
-    )
-
-
-_TPUS = [
-    *(tpu(f"tpu:{x}", chips.read_chip(chips.SHIPPED / f"{x}.toml")) for x in ("edge", "quad")),
-    Npu(
-        name="tpu:custom",
-        summary="your own chip, as tpu:FILE.toml",
-        precisions=_EVERY_PRECISION,
-        tested="on its simulator",
-        options=_PLANNING,
-    ),
-]
-SIMULATOR = Device("tensormill's tpu simulator", [x.name for x in _TPUS], "simulator")
-TPU = Family(
-    _TPUS,
-    default=lambda: _TPUS[0],
-    common=_TPUS[0].name,
-    backend="tensormill_codegen.targets.tpu.backend:lower_graphs",
-    engine="tensormill.runtime.tpu.engine:TpuEngine",
-    devices=lambda: [SIMULATOR],
-    described=partial(tpu, _TPUS[-1].name),
-)
-
-
-def _vendor(family: str, targets: Sequence[Npu], simulator: str, engine: str) -> Family:
-    def devices() -> list[Device]:
-        version = toolchains.TOOLCHAINS[family].installed()
-        names = [target.name for target in targets]
-        return [Device(simulator, names, "vendor-simulator", version, False)] if version else []
-
-    package = family.partition("-")[0]
-    return Family(
-        targets,
-        default=lambda: targets[0],
-        common=targets[0].name,
-        backend=f"tensormill_codegen.targets.{package}.backend:lower_graphs",
-        engine=f"tensormill.runtime.{package}:{engine}",
-        devices=devices,
-        toolchain=family,
-    )
-
-
-SOPHGO = _vendor(
-    "sophgo",
-    [
-        Npu(
-            name="sophgo:bm1684x",
-            summary="Sophgo BM1684X",
-            precisions=("f32", "f16", "int8"),
-            tested="on the vendor's simulator",
-            vendor_quantizes=True,
-        )
-    ],
-    "Sophgo's BM1684X simulator",
-    "SophgoEngine",
-)
-ETHOS_U = _vendor(
-    "ethos-u",
-    [
-        Npu(
-            name=f"ethos-u:{chip}",
-            summary=f"Arm Ethos-{chip.upper()}",
-            precisions=("f32", "int8"),
-            tested="TOSA on Arm's reference model; command stream never run",
-            int8=Int8Rules(equalize=False, multiplier_bits=32, signed=True),
-            caveat="no simulator of Vela's command stream is packaged, so that has not been run:"
-            " what is checked is the TOSA that Vela was given",
-        )
-        for chip in ("u55-128", "u55-256", "u65-256", "u65-512", "u85-256", "u85-1024")
-    ],
-    "Arm's TOSA reference model",
-    "EthosEngine",
-)
-
-_ASCEND = Npu(
-    name="ascend:910b",
-    summary="Huawei Ascend 910B, for tile kernels",
-    precisions=("f32",),
-    tested="on our model of the chip; no device binary made",
-    chip=chips.read_chip(chips.SHIPPED / "ascend-910b.toml"),
-    caveat="the kernels run on tensormill's own model of this chip, which is not the vendor's and"
-    " gives no timings. A device binary needs Huawei's CANN, and has not been made",
-    unchecked="the results are right on tensormill's model of the chip, but the AscendNPU IR that"
-    " is exported for the chip is another lowering, whose values have not been computed",
-)
-ASCEND_MODEL = Device(
-    "tensormill's model of an Ascend 910B", [_ASCEND.name], "simulator", "", False
-)
-ASCEND = Family(
-    [_ASCEND],
-    default=lambda: _ASCEND,
-    common=_ASCEND.name,
-    backend="tensormill_codegen.targets.ascend.backend:lower_graphs",
-    engine="tensormill.runtime.tpu.engine:AscendEngine",
-    devices=lambda: [ASCEND_MODEL],
-)
+    options: tuple[str, ...] = SPLITTING_OPTIONS

@@ -13,8 +13,8 @@ from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph, label
 from tensormill.ir.value import Source, TensorType
-from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
+from tensormill.targets import host
 from tensormill.tensors import F32, I8, I64, U8
 
 # Input shape, weight shape, groups, stride, padding, input type.

@@ -10,7 +10,7 @@ from compiling import build_here
 from foreign import QEMU_FLAGS, c_program, run_from_c, run_under_qemu
 from support import Net, cli, f32, i64, kernels
 from tensormill import targets
-from tensormill.runtime import host
+from tensormill.targets import host
 
 
 @pytest.fixture(scope="module")

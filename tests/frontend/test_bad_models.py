@@ -13,7 +13,8 @@ from onnx.helper import make_node
 import tensormill
 from compiling import build_here, optimized
 from support import DIGITS, Net, describe, f32, i64, loaded, make_model, saved, verdicts
-from tensormill import InputError, UnsupportedError, api, limits
+from tensormill import InputError, UnsupportedError, api
+from tensormill.common import limits
 from tensormill_frontend.operators.arithmetic import DIRECT
 
 X = np.ones((2, 3), np.float32)

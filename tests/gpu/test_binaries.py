@@ -13,8 +13,8 @@ import gpus
 import tensormill
 from gpu_binaries import CUDA, MATRIX_INSTRUCTIONS, spills
 from support import DIGITS, ROOT, Net, i64
-from tensormill.gpus import GPUS
 from tensormill.runtime.gpu.modules import CALLS
+from tensormill.targets.gpus import GPUS
 
 
 def mixed_network():

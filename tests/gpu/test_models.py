@@ -11,11 +11,11 @@ import tensormill
 from compiling import build_here, bundle_of_graph
 from random_graphs import random_net
 from support import DIGITS, Net, assert_close, cli, f32, i64, loaded, verdicts
+from tensormill.common.messages import to_dict
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import TensorType
-from tensormill.messages import to_dict
 from tensormill.tensors import F32
 from tensormill_codegen.targets.gpu import emitting, matrix_units, tilings
 

@@ -10,11 +10,12 @@ import gpus
 import npus
 import tensormill
 from support import assert_close, loaded, parsed
-from tensormill import InputError, tile, toolchains
+from tensormill import InputError, tile
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.runtime.tpu.isa import Fault
 from tensormill.runtime.tpu.simulator import Simulator
+from tensormill.targets import toolchains
 
 RNG = np.random.default_rng(0)
 A, B, BIAS = (RNG.standard_normal(shape, np.float32) for shape in ((130, 100), (100, 70), 70))

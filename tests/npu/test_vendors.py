@@ -10,7 +10,7 @@ import npus
 import tensormill
 from compiling import build_here
 from support import DIGITS, Net, cli, f32, verdicts
-from tensormill import toolchains
+from tensormill.targets import toolchains
 
 SAMPLES = DIGITS.with_name("digits-test.npz")
 TEST = dict(np.load(SAMPLES))

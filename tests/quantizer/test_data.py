@@ -12,7 +12,8 @@ import tifffile
 from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from tensormill import InputError, TensorInfo, specs
+from tensormill import InputError, TensorInfo
+from tensormill.inputs import specs
 from tensormill.pipeline.plan import Plan
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import F32, I64, U8

@@ -8,8 +8,8 @@ import pytest
 
 import tensormill
 from support import DIGITS, Net, cli, f32, saved
-from tensormill import precision_table
 from tensormill.checks import scoring
+from tensormill.inputs import precision_table
 from tensormill.store.examples import Example
 from tensormill.v1.quantization_pb2 import Gates
 

@@ -11,7 +11,7 @@ import tensormill
 from compiling import build_here
 from support import DIGITS, ROOT, Net, f32, kernels, loaded, run_onnxruntime, saved, verdicts
 from tensormill.checks.compare import difference
-from tensormill.peer import import_onnxruntime
+from tensormill.checks.peer import import_onnxruntime
 from tensormill_codegen.numerics import casts
 
 HELD_OUT = dict(np.load(ROOT / "examples" / "digits-test.npz"))

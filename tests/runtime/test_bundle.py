@@ -9,7 +9,7 @@ import pytest
 import tensormill
 from support import DIGITS, ROOT
 from tensormill import InputError
-from tensormill.runtime import host
+from tensormill.targets import host
 
 INPUTS = dict(np.load(ROOT / "examples" / "digits-input.npz"))
 

@@ -11,7 +11,7 @@ import pytest
 import tensormill
 from cluster import new_net, wait_until_in
 from support import RELEASED, cli, f32, loaded, verdicts
-from tensormill.messages import from_dict
+from tensormill.common.messages import from_dict
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.tables import records

@@ -9,7 +9,7 @@ import tensormill
 from cluster import is_working, new_net, wait_for_workers, wait_until_in
 from processes import eventually, is_alive
 from support import verdicts
-from tensormill.messages import to_dict
+from tensormill.common.messages import to_dict
 from tensormill.pipeline.failures import Crash, failed
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import EvaluateReply, Outcome

@@ -4,7 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from tensormill import limits, targets
+from tensormill import targets
+from tensormill.common import limits
 from tensormill.errors import Error, UnsupportedError
 from tensormill.pipeline import stages
 from tensormill.v1.workers_pb2 import Device

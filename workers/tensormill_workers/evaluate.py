@@ -5,6 +5,7 @@ from statistics import median
 
 from tensormill.checks import compare
 from tensormill.checks.scoring import score
+from tensormill.common.versions import has_peer
 from tensormill.errors import InputError
 from tensormill.pipeline.flow import not_run
 from tensormill.runtime.bundle import Bundle
@@ -18,7 +19,6 @@ from tensormill.store.examples import read_examples, spread_over
 from tensormill.tensors import Tensors
 from tensormill.v1.bundle_pb2 import Manifest
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
-from tensormill.versions import has_peer
 from tensormill_workers.checking import check, observe, refusal
 
 

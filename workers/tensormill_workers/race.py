@@ -3,15 +3,16 @@
 from functools import partial
 from statistics import median
 
-from tensormill import peer, timing
+from tensormill.checks import peer
+from tensormill.common import timing
+from tensormill.common.versions import has_peer
 from tensormill.pipeline.flow import NOT_INSTALLED
-from tensormill.runtime import host
 from tensormill.runtime.model import load
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
+from tensormill.targets import host
 from tensormill.v1.report_pb2 import Race
 from tensormill.v1.stages_pb2 import RaceRequest
-from tensormill.versions import has_peer
 
 
 def race(request: RaceRequest, blobs: BlobStore) -> Race:

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from tensormill.files import pack_npz
+from tensormill.common.files import pack_npz
 from tensormill.runtime.model import load
 from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from statistics import median
 
-from tensormill import timing
 from tensormill.checks.compare import FAILED, PASSED
+from tensormill.common import timing
 from tensormill.pipeline.flow import not_run
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 
 from google.protobuf.empty_pb2 import Empty
 
-from tensormill import limits
 from tensormill.client.connection import Connection, Outage
+from tensormill.common import limits
+from tensormill.common.messages import blobs_in, to_dict
 from tensormill.errors import Error, InputError
-from tensormill.messages import blobs_in, to_dict
 from tensormill.pipeline import stages
 from tensormill.pipeline.cancellation import Cancellation, Cancelled
 from tensormill.pipeline.children import Child, Limits, Pool

@@ -10,11 +10,11 @@ from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
-from tensormill.kernel.builder import KernelBuilder
-from tensormill.kernel.values import Vector
 from tensormill.tensors import DType
 from tensormill.tile import indices
 from tensormill.tile.program import Counter, Load
+from tensormill_codegen.kernel.builder import KernelBuilder
+from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.numerics import arithmetic
 
 Counters = Mapping[Counter, Vector]

@@ -4,13 +4,13 @@ import pkgutil
 
 from tensormill import targets
 from tensormill.checks.input_ranges import input_specs
+from tensormill.common.versions import toolchain
 from tensormill.ir import serial, top, work
 from tensormill.ir.value import Value
 from tensormill.runtime.bundle import write_bundle
 from tensormill.store.blobs import BlobStore
 from tensormill.v1.bundle_pb2 import Manifest, Signature, TensorSpec
 from tensormill.v1.stages_pb2 import CodegenReply, CodegenRequest
-from tensormill.versions import toolchain
 from tensormill_codegen.backend import Backend
 from tensormill_codegen.tuning import Tuning
 

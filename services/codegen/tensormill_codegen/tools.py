@@ -12,7 +12,7 @@ import ziglang
 from mlir.passmanager import PassManager
 
 from tensormill.errors import Error
-from tensormill.runtime import host
+from tensormill.targets import host
 
 ZIG = Path(ziglang.__file__).parent
 _MAX_COMPILERS = 8

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import onnx
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir import top
 from tensormill.ir.value import Value, require

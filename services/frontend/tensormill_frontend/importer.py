@@ -11,7 +11,7 @@ import onnx
 
 import tensormill_frontend.honouring
 import tensormill_frontend.operators  # noqa: F401 (these register the converters)
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir import top
 from tensormill.ir.graph import Graph, label

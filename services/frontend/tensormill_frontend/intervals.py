@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import post_order

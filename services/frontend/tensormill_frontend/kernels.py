@@ -6,12 +6,12 @@ from typing import Any
 
 import onnx
 
+from tensormill.common.files import refuse_lfs_pointer
+from tensormill.common.text_files import decode
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.files import refuse_lfs_pointer
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.store.blobs import BlobStore
-from tensormill.text_files import decode
 from tensormill.tile.binding import exact_operator, operator, settings_of
 from tensormill.tile.kernels import MAX_CANDIDATES, setting_text
 from tensormill.tile.parsing import parse

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensormill import peer
+from tensormill.checks import peer
 from tensormill.tensors import Array, Tensors
 from tensormill_frontend.structure import FunctionKey, local_functions
 

@@ -9,13 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
+from tensormill.common.files import refuse_lfs_pointer
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.external_data import all_tensors, external_info, relative_path
-from tensormill.files import refuse_lfs_pointer
+from tensormill.inputs.external_data import all_tensors, external_info, relative_path
+from tensormill.inputs.sources import check_format
 from tensormill.ir import top
 from tensormill.ir.dtypes import DTYPES
 from tensormill.ir.value import InvalidOp, TensorType
-from tensormill.sources import check_format
 from tensormill.store.arrays import Deferred, Located, locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, DType

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
 
 FunctionKey = tuple[str, str, str]

@@ -6,11 +6,11 @@ import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError
 
+from tensormill.common.files import refuse_lfs_pointer
+from tensormill.common.text_files import decode
 from tensormill.errors import InputError
-from tensormill.external_data import all_tensors, external_info
-from tensormill.files import refuse_lfs_pointer
+from tensormill.inputs.external_data import all_tensors, external_info
 from tensormill.store.blobs import BlobStore
-from tensormill.text_files import decode
 from tensormill.v1.stages_pb2 import SourceModel
 from tensormill_frontend.structure import FunctionKey, domain_of, local_functions
 

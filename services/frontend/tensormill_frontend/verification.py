@@ -9,12 +9,12 @@ import onnx
 from tensormill.checks import compare
 from tensormill.checks.input_ranges import input_specs
 from tensormill.checks.layerwise import settle
+from tensormill.checks.peer import PeerError
 from tensormill.checks.reference import Reference
 from tensormill.checks.seeding import seeded_inputs
 from tensormill.errors import InputError
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import EvaluationError
-from tensormill.peer import PeerError
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors, quoted

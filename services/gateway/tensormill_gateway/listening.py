@@ -22,8 +22,8 @@ from tensormill_gateway import grpc_api, welcome
 from tensormill_gateway.assembly import Gateway
 from tensormill_gateway.local import LocalParts
 from tensormill_gateway.rest.app import public_app, workers_app
-from tensormill_gateway.serve import bound
 from tensormill_gateway.settings import Settings
+from tensormill_gateway.sockets import bound
 
 # They mostly wait, for the database or the blob store.
 _THREADS = 48

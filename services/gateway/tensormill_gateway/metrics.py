@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.exposition import generate_latest
 
-from tensormill.specs import ENDED
+from tensormill.inputs.specs import ENDED
 from tensormill.v1.jobs_pb2 import Job, JobEvent
 from tensormill_gateway.refusals import Refusal
 from tensormill_gateway.stores.database import Database

@@ -14,9 +14,9 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 
 from tensormill import targets
+from tensormill.common.messages import is_from_a_later_release
 from tensormill.errors import Error, InputError
-from tensormill.messages import is_from_a_later_release
-from tensormill.specs import ENDED
+from tensormill.inputs.specs import ENDED
 from tensormill.store.blobs import LostBlob
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.stages_pb2 import Blob

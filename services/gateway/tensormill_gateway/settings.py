@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tensormill.common.files import make_private, private_folder
 from tensormill.errors import Error, InputError
-from tensormill.files import make_private, private_folder
 from tensormill.pipeline import stages
 from tensormill.serving.network import Certificate
 

@@ -2,8 +2,10 @@
 
 from itertools import product
 
-from tensormill import limits, specs, targets
+from tensormill import targets
+from tensormill.common import limits
 from tensormill.errors import InputError
+from tensormill.inputs import specs
 from tensormill.pipeline.plan import Plan
 from tensormill.store.blobs import is_digest
 from tensormill.v1.jobs_pb2 import JobSpec

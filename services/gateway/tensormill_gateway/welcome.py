@@ -6,13 +6,14 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import BinaryIO
 
-from tensormill import specs, targets
+from tensormill import targets
 from tensormill.cli import display
 from tensormill.errors import Error
+from tensormill.inputs import specs
+from tensormill.inputs.sources import model_name, store_model
+from tensormill.inputs.specs import ENDED
 from tensormill.serving.logs import log
 from tensormill.serving.network import address, is_loopback
-from tensormill.sources import model_name, store_model
-from tensormill.specs import ENDED
 from tensormill.store.blobs import chunks_of
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.stages_pb2 import Blob

@@ -7,9 +7,9 @@ import numpy as np
 
 from tensormill.checks.reference import recorded
 from tensormill.errors import InputError
+from tensormill.inputs.precision_table import BY_THE_SEARCH
 from tensormill.ir import serial, top, work
 from tensormill.ir.graph import Graph
-from tensormill.precision_table import BY_THE_SEARCH
 from tensormill.runtime.statuses import WIDEN, PrecisionError
 from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore

@@ -8,8 +8,8 @@ from typing import TypeVar
 from tensormill.checks.scoring import score
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
-from tensormill.runtime import host
 from tensormill.store.examples import Example
+from tensormill.targets import host
 from tensormill.v1.report_pb2 import Accuracy
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ import typer
 
 from tensormill.errors import InputError
 from tensormill.pipeline import stages
-from tensormill.runtime.host import processors
 from tensormill.serving import logs, network, options
 from tensormill.serving.lifetime import until_stopped
+from tensormill.targets.host import processors
 
 # Compiling gives way to the gateway's answers and to a worker's timings.
 _NICENESS = 10

@@ -10,8 +10,8 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from tensormill.common.messages import digests_in
 from tensormill.errors import Error
-from tensormill.messages import digests_in
 from tensormill.pipeline import stages
 from tensormill.pipeline.cancellation import Cancellation, Cancelled
 from tensormill.pipeline.children import Child, Limits, Pool

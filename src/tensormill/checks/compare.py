@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.tensors import Array, DType, format_shape, is_float
 from tensormill.v1.report_pb2 import Comparison, Difference
 

@@ -11,7 +11,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tensormill import api, targets, timing
+from tensormill import api, targets
+from tensormill.checks.peer import SAME_MODEL, peer_run
 from tensormill.checks.seeding import seeded_inputs
 from tensormill.cli import display, jobs
 from tensormill.cli.compiling import Options, with_options
@@ -34,15 +35,15 @@ from tensormill.cli.options import (
     check_output,
     parse_shapes,
 )
+from tensormill.common import timing
+from tensormill.common.files import PathLike, read_npz, write_npz
+from tensormill.common.messages import to_dict
+from tensormill.common.versions import product_version, require_compiler
 from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
-from tensormill.files import PathLike, read_npz, write_npz
-from tensormill.messages import to_dict
-from tensormill.peer import SAME_MODEL, peer_run
+from tensormill.inputs.sources import model_files, model_name
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import load
-from tensormill.sources import model_files, model_name
-from tensormill.toolchains import TOOLCHAINS
-from tensormill.versions import product_version, require_compiler
+from tensormill.targets.toolchains import TOOLCHAINS
 
 app = typer.Typer(
     add_completion=False,

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from tensormill import specs
 from tensormill.cli.options import (
     FunctionsOption,
     InputNameOption,
@@ -18,8 +17,9 @@ from tensormill.cli.options import (
     parse_numbers,
     parse_shapes,
 )
+from tensormill.common.text_files import read_toml
 from tensormill.errors import InputError, one_value_each
-from tensormill.text_files import read_toml
+from tensormill.inputs import specs
 from tensormill.v1.jobs_pb2 import JobSpec
 
 Options = dict[str, Any]

@@ -6,13 +6,13 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from tensormill import specs
 from tensormill.api import Build
 from tensormill.cli import display, summary
 from tensormill.cli.compiling import Options
 from tensormill.cli.options import check_output
 from tensormill.errors import AccuracyError, Error, InputError, ReportedError
-from tensormill.precision_table import write_table
+from tensormill.inputs import specs
+from tensormill.inputs.precision_table import write_table
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Delivery:
             if self.table:
                 write_table(self.table, report)
         if self.report:  # or an earlier build's would pass for this one's
-            from tensormill.pages.standalone import write_report
+            from tensormill.report.standalone import write_report
 
             write_report(self.report, name, report, str(error))
         if self.json and isinstance(error, ReportedError):

@@ -11,10 +11,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from tensormill import figures
+from tensormill.common.messages import to_dict
 from tensormill.errors import printable
-from tensormill.messages import to_dict
 from tensormill.pipeline.flow import Progress
+from tensormill.report import figures
 from tensormill.tensors import Tensors, format_shape
 from tensormill.v1.report_pb2 import StageTime
 

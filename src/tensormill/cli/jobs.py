@@ -22,8 +22,8 @@ from tensormill.cli.options import (
 )
 from tensormill.client.job import Job
 from tensormill.client.service import Client
+from tensormill.common.files import write_npz
 from tensormill.errors import InputError
-from tensormill.files import write_npz
 
 app = typer.Typer(no_args_is_help=True, help="List and manage the jobs on a service.")
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from tensormill.common.files import PathLike, check_writable
 from tensormill.errors import InputError
-from tensormill.files import PathLike, check_writable
 from tensormill.tensors import Ints, format_shape
 
 ModelArgument = Annotated[

@@ -12,8 +12,8 @@ from typer.core import TyperCommand, TyperOption
 
 from tensormill.cli import display, jobs, toolchain
 from tensormill.cli.commands import app
+from tensormill.common.versions import require_compiler
 from tensormill.errors import Error, InputError
-from tensormill.versions import require_compiler
 
 
 class _Command(TyperCommand):

@@ -1,9 +1,9 @@
 """A build's report, as the terminal shows it."""
 
-from tensormill import figures
 from tensormill.checks.compare import COMPARED, PASSED
 from tensormill.cli.display import Data, note, say, table, tensor_rows, warn
 from tensormill.errors import printable
+from tensormill.report import figures
 
 _SLOWEST_LAYERS = 5
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from tensormill import toolchains
 from tensormill.cli import display
 from tensormill.cli.options import JsonOption
 from tensormill.errors import InputError
+from tensormill.targets import toolchains
 
 app = typer.Typer(no_args_is_help=True, help="Install the vendors' tools that some targets need.")
 _NAMES = f"One of {', '.join(toolchains.TOOLCHAINS)}."

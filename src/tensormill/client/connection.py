@@ -10,13 +10,13 @@ import httpx2
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
+from tensormill.common.files import PathLike
+from tensormill.common.messages import M, from_dict, to_dict
+from tensormill.common.versions import product_version
 from tensormill.errors import Error, InputError, of_kind
-from tensormill.files import PathLike
-from tensormill.messages import M, from_dict, to_dict
 from tensormill.serving.network import checked_token, is_loopback, trusting
 from tensormill.store.blobs import chunks_of, sha256
 from tensormill.v1.stages_pb2 import Blob
-from tensormill.versions import product_version
 
 T = TypeVar("T")
 _TIMEOUT = httpx2.Timeout(90, connect=10)

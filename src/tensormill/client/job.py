@@ -9,13 +9,14 @@ from urllib.parse import quote
 
 from google.protobuf.empty_pb2 import Empty
 
-from tensormill import specs, targets
+from tensormill import targets
 from tensormill.api import Build
 from tensormill.client.uploads import scratch_folder, uploading
+from tensormill.common.files import read_npz
+from tensormill.common.messages import from_dict, to_dict
 from tensormill.errors import Error, InputError, ReportedError, of_kind
-from tensormill.files import read_npz
-from tensormill.messages import from_dict, to_dict
-from tensormill.specs import ENDED, Inputs
+from tensormill.inputs import specs
+from tensormill.inputs.specs import ENDED, Inputs
 from tensormill.store.arrays import put_arrays
 from tensormill.tensors import Tensors, numeric_arrays
 from tensormill.v1 import jobs_pb2 as pb

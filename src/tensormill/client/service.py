@@ -4,14 +4,15 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
-from tensormill import specs
 from tensormill.api import ModelSource
 from tensormill.client.job import Job, target_for_service
 from tensormill.client.uploads import uploading
-from tensormill.files import PathLike
-from tensormill.messages import to_dict
-from tensormill.sources import as_onnx, model_name, store_model
-from tensormill.specs import MoreOptions, Samples, Shapes
+from tensormill.common.files import PathLike
+from tensormill.common.messages import to_dict
+from tensormill.inputs import specs
+from tensormill.inputs.conversion import as_onnx
+from tensormill.inputs.sources import model_name, store_model
+from tensormill.inputs.specs import MoreOptions, Samples, Shapes
 from tensormill.v1 import jobs_pb2 as pb
 
 DEFAULT_URL = "http://localhost:8470"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from google.protobuf.empty_pb2 import Empty
 
+from tensormill.common.files import open_file
 from tensormill.errors import Error, InputError
-from tensormill.files import open_file
 from tensormill.store.blobs import BlobStore, sha256
 from tensormill.v1 import jobs_pb2
 from tensormill.v1.stages_pb2 import Blob

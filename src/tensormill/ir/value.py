@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir.dtypes import DTYPES
 from tensormill.tensors import Array, DType, Ints, format_shape

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from tensormill.messages import blobs_in
+from tensormill.common.messages import blobs_in
 from tensormill.pipeline.stages import Executor, Reply, Request, Result, Stage
 from tensormill.v1.stages_pb2 import Blob
 

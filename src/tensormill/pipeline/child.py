@@ -18,8 +18,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import IO
 
+from tensormill.common.messages import is_from_a_later_release
 from tensormill.errors import Error
-from tensormill.messages import is_from_a_later_release
 from tensormill.pipeline import frames, stages
 from tensormill.pipeline.failures import Interrupted, failed
 from tensormill.store.blobs import BlobStore, LostBlob

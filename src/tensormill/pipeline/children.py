@@ -17,10 +17,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensormill import toolchains
 from tensormill.pipeline import frames
 from tensormill.pipeline.failures import Crash, TimeLimit
 from tensormill.store.blobs import BlobStore
+from tensormill.targets import toolchains
 from tensormill.v1.stages_pb2 import ChildCall, Outcome
 
 # NumPy's bits vary with the number of BLAS threads.

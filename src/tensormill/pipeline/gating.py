@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tensormill.checks import scoring
+from tensormill.common.messages import to_dict
 from tensormill.errors import AccuracyError
-from tensormill.messages import to_dict
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.reporting import PRODUCTS, place_of
 from tensormill.v1.report_pb2 import Accuracy, Report

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from tensormill import cpus, limits, specs, targets
+from tensormill import targets
+from tensormill.common import limits
 from tensormill.errors import InputError
+from tensormill.inputs import specs
+from tensormill.targets import cpus
 from tensormill.tensors import quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tensormill.checks.compare import FAILED, INCONCLUSIVE, NOT_MADE, PASSED
+from tensormill.common.messages import to_dict
 from tensormill.errors import MismatchError
-from tensormill.messages import to_dict
 from tensormill.pipeline.plan import Plan
 from tensormill.tensors import format_shapes
 from tensormill.v1 import stages_pb2 as pb

@@ -10,11 +10,10 @@ from typing import Any, Generic, Protocol, TypeVar
 from google.protobuf.message import Message
 
 from tensormill.checks.compare import FAILED, NOT_MADE
-from tensormill.runtime import host
-from tensormill.targets import Device, families
+from tensormill.pipeline.fingerprints import stage_version
+from tensormill.targets import Device, families, host
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Race
-from tensormill.versions import stage_version
 
 NOT_RUN = "not-run"
 Request = TypeVar("Request", bound=Message)

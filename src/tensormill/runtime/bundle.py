@@ -11,9 +11,9 @@ from typing import BinaryIO, Self
 
 from google.protobuf import json_format
 
+from tensormill.common.files import ZIP_ERRORS, PathLike, open_file, refuse_lfs_pointer
+from tensormill.common.messages import to_dict
 from tensormill.errors import InputError
-from tensormill.files import ZIP_ERRORS, PathLike, open_file, refuse_lfs_pointer
-from tensormill.messages import to_dict
 from tensormill.v1.bundle_pb2 import Manifest
 
 FORMAT_VERSION = 1

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensormill.errors import Error, InputError
-from tensormill.runtime import host, library, statuses
+from tensormill.runtime import library, statuses
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun, LayerObserver
 from tensormill.runtime.library import Library
-from tensormill.targets import Device
+from tensormill.targets import Device, host
 from tensormill.tensors import Array, Tensors
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensormill import toolchains
 from tensormill.runtime.vendors import VendorEngine
+from tensormill.targets import toolchains
 from tensormill.tensors import Array, Ints
 
 

@@ -7,13 +7,13 @@ import weakref
 
 import numpy as np
 
-from tensormill.fpgas import C_SIMULATION
-from tensormill.messages import from_dict
-from tensormill.runtime import host
+from tensormill.common.messages import from_dict
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun, LayerObserver, signatures_of
 from tensormill.runtime.library import SharedObject
 from tensormill.runtime.statuses import BAD_INDEX, NOT_FINITE, ZERO_DIVISOR, failure
+from tensormill.targets import host
+from tensormill.targets.fpgas import C_SIMULATION
 from tensormill.tensors import Tensors, dtype_named
 from tensormill.v1.fpga_pb2 import FpgaPorts
 

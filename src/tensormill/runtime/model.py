@@ -6,13 +6,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensormill import limits, targets
+from tensormill import targets
+from tensormill.common import limits
+from tensormill.common.files import PathLike
+from tensormill.common.timing import repeat
 from tensormill.errors import InputError
-from tensormill.files import PathLike
-from tensormill.runtime import host
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun, Engine, LayerObserver
 from tensormill.runtime.statuses import PrecisionError
+from tensormill.targets import host
 from tensormill.tensors import (
     Signature,
     TensorInfo,
@@ -22,7 +24,6 @@ from tensormill.tensors import (
     format_shapes,
     quoted,
 )
-from tensormill.timing import repeat
 
 
 def load(path: PathLike, threads: int | None = None) -> "Model":

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tensormill import toolchains
 from tensormill.runtime.engine import LayerObserver
 from tensormill.runtime.statuses import HALF_OVERFLOW, NOT_FINITE, failure
 from tensormill.runtime.tpu.execution import overflows_half
 from tensormill.runtime.vendors import VendorEngine
+from tensormill.targets import toolchains
 from tensormill.tensors import Array, Ints
 
 

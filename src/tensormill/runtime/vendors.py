@@ -4,10 +4,11 @@ import tempfile
 from abc import abstractmethod
 from pathlib import Path
 
-from tensormill import targets, toolchains
+from tensormill import targets
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun, LayerObserver
 from tensormill.runtime.split import SplitEngine
+from tensormill.targets import toolchains
 from tensormill.tensors import Array, Ints
 
 

@@ -5,8 +5,8 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
+from tensormill.common.files import PathLike
 from tensormill.errors import InputError
-from tensormill.files import PathLike
 
 
 def is_loopback(host: str) -> bool:

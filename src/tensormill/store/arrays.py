@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensormill.files import read_npz
+from tensormill.common.files import read_npz
 from tensormill.store.blobs import BlobStore, Sink
 from tensormill.tensors import DTYPE_NAMES, Array, DType, Ints, Tensors, dtype_named, numeric_arrays
 from tensormill.v1.stages_pb2 import Blob

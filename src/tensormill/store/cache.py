@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tensormill.common.files import private_folder, replacing
 from tensormill.errors import InputError
-from tensormill.files import private_folder, replacing
 from tensormill.store.blobs import BlobStore
 
 DEFAULT_LIMIT_GB = 20.0

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill import targets
+from tensormill.common.files import private_folder, replacing
 from tensormill.errors import InputError
-from tensormill.files import private_folder, replacing
 
 FORMAT_VERSION = 1
 

@@ -5,7 +5,8 @@ The names here are the public interface. Every submodule is internal.
 
 from tensormill.ir import top as _top
 from tensormill.tile.binding import save
-from tensormill.tile.kernels import Kernel, Tensor, Traced, kernel, tune
+from tensormill.tile.decorator import Kernel, kernel
+from tensormill.tile.kernels import Tensor, Traced, tune
 from tensormill.tile.language import (
     arange,
     ceil_div,

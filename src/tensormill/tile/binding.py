@@ -8,12 +8,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
+from tensormill.common.files import PathLike, output_file
 from tensormill.errors import InputError
-from tensormill.files import PathLike, output_file
-from tensormill.sources import model_files
-from tensormill.specs import input_arrays, shape_lists
+from tensormill.inputs.sources import model_files
+from tensormill.inputs.specs import input_arrays, shape_lists
 from tensormill.tensors import Ints, quoted
-from tensormill.tile.kernels import Kernel, Tensor, Traced, setting_text
+from tensormill.tile.kernels import Tensor, Traceable, Traced, setting_text
 from tensormill.tile.printing import to_text
 
 _DOMAIN, _OP = "tensormill", "Kernel"
@@ -39,12 +39,12 @@ def exact_operator(node: onnx.NodeProto) -> str:
     return f"{operator(node)}({', '.join(settings)})"
 
 
-def _entries(kernels: Any) -> Iterator[tuple[str, Kernel | Traced]]:
+def _entries(kernels: Any) -> Iterator[tuple[str, Traceable | Traced]]:
     if not isinstance(kernels, Mapping):
         raise InputError("kernels must map operators to kernels", _FORM)
     for op, given in kernels.items():
         for each in given if isinstance(given, list | tuple) else [given]:
-            if not (isinstance(op, str) and isinstance(each, Kernel | Traced)):
+            if not (isinstance(op, str) and isinstance(each, Traceable | Traced)):
                 raise InputError(f"{op!r} is not given a @tile.kernel", _FORM)
             yield op, each
 
@@ -87,7 +87,7 @@ def for_model(model: object, options: Mapping[str, Any]) -> bytes:
     """The option `kernels` as text. Those not yet traced are, for each node that they stand for."""
     entries = list(_entries(options["kernels"]))
     texts = [to_text(x.candidates, op) for op, x in entries if isinstance(x, Traced)]
-    if untraced := {op: x for op, x in entries if isinstance(x, Kernel)}:
+    if untraced := {op: x for op, x in entries if isinstance(x, Traceable)}:
         if isinstance(model, str | os.PathLike):
             try:
                 model = onnx.ModelProto.FromString(model_files(model)[0].read_bytes())
@@ -142,7 +142,7 @@ def _outline(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> onnx.ModelPr
     )
 
 
-def _trace_nodes(model: onnx.ModelProto, kernels: Mapping[str, Kernel]) -> Iterator[str]:
+def _trace_nodes(model: onnx.ModelProto, kernels: Mapping[str, Traceable]) -> Iterator[str]:
     """Each kernel's outputs let ONNX's shape inference go further."""
     for node in model.graph.node:
         if operator(node) not in kernels:

@@ -1,20 +1,14 @@
-"""`@tile.kernel`, and what tracing one gives."""
+"""Traces a kernel's function for given input types."""
 
 import inspect
 import itertools
 import math
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import update_wrapper
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tensormill import api
-from tensormill.runtime.model import load
-from tensormill.tensors import Array
 from tensormill.tile import checking, indices, tracing
 from tensormill.tile.language import view_of
 from tensormill.tile.printing import to_text
@@ -52,9 +46,10 @@ class Traced:
         return to_text(self.candidates)
 
 
-class Kernel:
+class Traceable:
+    """A kernel's Python function, which gives a `Traced` for each set of input types."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        update_wrapper(self, function)
         self._function, self._signature = function, inspect.signature(function)
         self._where = tracing.here()
         if any(
@@ -116,15 +111,6 @@ class Kernel:
         checking.check(program)
         return program
 
-    def __call__(self, *inputs: Any, target: str = "cpu", **settings: Any) -> Any:
-        """Compile it for these arrays, check it on them, and give its outputs."""
-        traced = self.trace(*inputs, **settings)
-        arrays = dict(zip(traced.input_names, inputs))
-        with tempfile.TemporaryDirectory() as folder:
-            api.compile(traced, target, inputs=arrays).save(path := Path(folder, "kernel.mill"))
-            outputs: list[Array] = list(load(path).run(arrays).values())
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
 
 def _returned(x: object) -> Buffer | None:
     if isinstance(x, Tile) and isinstance(x._value, Load):
@@ -146,8 +132,3 @@ def setting_text(x: object) -> str:
     if isinstance(x, bytes):
         return x.decode(errors="replace")
     return getattr(x, "__name__", None) or str(x)
-
-
-def kernel(function: Callable[..., Any]) -> Kernel:
-    """Its leading parameters are its inputs, and the others are settings."""
-    return Kernel(function)

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.kernel.values import Vector
 from tensormill.runtime.statuses import BAD_INDEX, ZERO_DIVISOR
 from tensormill.tensors import F32, I32, DType, Ints
+from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.numerics import casts, functions
 from tensormill_codegen.numerics.stand_ins import STAND_INS
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
-from tensormill.kernel.values import Vector
 from tensormill.tensors import F16, F32, I32, DType
+from tensormill_codegen.kernel.values import Vector
 
 _U16, _U32 = np.dtype(np.uint16), np.dtype(np.uint32)
 _SIGN, _F32_INFINITY, _F16_INFINITY = 1 << 31, 0x7F800000, 0x7C00

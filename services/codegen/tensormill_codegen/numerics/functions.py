@@ -7,8 +7,8 @@ true value, relatively, and treats infinities and NaN as the C library does.
 import math
 from collections.abc import Sequence
 
-from tensormill.kernel.values import Vector
 from tensormill.tensors import F32, I32
+from tensormill_codegen.kernel.values import Vector
 
 # ln 2 in two parts. The first is short, so that its product with a whole number is exact.
 _LN2_HIGH = 0.693359375

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensormill.kernel.values import Vector
 from tensormill.tensors import F32, I64
+from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.numerics.functions import exp, expm1, log, log1p, polynomial
 
 _U32, _U64 = np.dtype(np.uint32), np.dtype(np.uint64)

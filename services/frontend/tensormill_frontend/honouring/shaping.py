@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import UnsupportedError
 from tensormill.ir import top
 from tensormill.ir.value import Value, require

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill_frontend.node import Node, converts, unless

@@ -5,7 +5,7 @@ A sequence is a list, and an optional is its content or None.
 
 from typing import Any
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, I64

@@ -15,11 +15,11 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
+from tensormill.common.versions import product_version
 from tensormill.errors import Error, InputError
-from tensormill.pages import rendering
+from tensormill.report import rendering
 from tensormill.serving.logs import log
 from tensormill.v1.jobs_pb2 import Job
-from tensormill.versions import product_version
 from tensormill_gateway.dashboard import assets, progress
 from tensormill_gateway.dashboard.visitors import SignedOut, visitor_of
 from tensormill_gateway.refusals import our_fault, statuses

@@ -15,7 +15,7 @@ _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 @cache
 def _contents() -> dict[str, bytes]:
-    folders = (files(package) / "static" for package in ("tensormill.pages", __package__))
+    folders = (files(package) / "static" for package in ("tensormill.report", __package__))
     return {file.name: file.read_bytes() for folder in folders for file in folder.iterdir()}
 
 

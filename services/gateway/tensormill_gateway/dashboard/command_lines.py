@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from tensormill import specs
+from tensormill.inputs import specs
 from tensormill.tensors import format_shape
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from tensormill import specs
 from tensormill.errors import InputError
-from tensormill.pages import axes
-from tensormill.pages.accuracy import MAX_ROWS, Verdict, verdict_on
-from tensormill.pages.rendering import duration, optional
+from tensormill.inputs import specs
+from tensormill.report import axes
+from tensormill.report.accuracy import MAX_ROWS, Verdict, verdict_on
+from tensormill.report.rendering import duration, optional
 from tensormill.v1.jobs_pb2 import Job, JobSpec, ListJobsRequest
 from tensormill.v1.report_pb2 import Report
 from tensormill_gateway.dashboard import command_lines, job_form

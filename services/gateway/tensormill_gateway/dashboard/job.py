@@ -2,9 +2,9 @@
 
 from fastapi import Request, Response
 
-from tensormill.pages.accuracy import verdict_on
-from tensormill.precision_table import table_of
-from tensormill.specs import ENDED
+from tensormill.inputs.precision_table import table_of
+from tensormill.inputs.specs import ENDED
+from tensormill.report.accuracy import verdict_on
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.dashboard import command_lines, progress
 from tensormill_gateway.dashboard.answers import file_name, new_router, page, redirect, to_save

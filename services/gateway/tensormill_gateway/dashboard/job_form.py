@@ -13,10 +13,11 @@ from urllib.parse import unquote
 from google.protobuf.descriptor import FieldDescriptor as Field
 from starlette.datastructures import FormData
 
-from tensormill import limits, specs
 from tensormill.cli.options import parse_numbers, parse_shapes
+from tensormill.common import limits
+from tensormill.common.messages import from_dict
 from tensormill.errors import InputError, printable
-from tensormill.messages import from_dict
+from tensormill.inputs import specs
 from tensormill.tensors import Ints
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.stages_pb2 import DeclaredInput, Shape

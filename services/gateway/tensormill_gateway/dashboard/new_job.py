@@ -5,7 +5,8 @@ from asyncio import to_thread
 
 from fastapi import Request, Response
 
-from tensormill import specs, targets
+from tensormill import targets
+from tensormill.inputs import specs
 from tensormill.v1.jobs_pb2 import Job, JobSpec, TargetList
 from tensormill_gateway import validation
 from tensormill_gateway.dashboard import job_form

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from tensormill.pages.timeline import Lane
-from tensormill.specs import ENDED
+from tensormill.inputs.specs import ENDED
+from tensormill.report.timeline import Lane
 from tensormill.v1.jobs_pb2 import Job, JobEvent
 
 

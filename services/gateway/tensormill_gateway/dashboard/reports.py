@@ -7,9 +7,9 @@ from fastapi.responses import HTMLResponse
 
 from tensormill import targets
 from tensormill.errors import InputError
-from tensormill.pages import accuracy, standalone
-from tensormill.pages.speed import Speed
-from tensormill.precision_table import BY_THE_SEARCH
+from tensormill.inputs.precision_table import BY_THE_SEARCH
+from tensormill.report import accuracy, standalone
+from tensormill.report.speed import Speed
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.report_pb2 import Report
 from tensormill_gateway.dashboard.answers import file_name, new_router, page, redirect, to_save

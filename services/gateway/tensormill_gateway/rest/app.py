@@ -8,8 +8,8 @@ from fastapi.openapi.utils import get_openapi
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
+from tensormill.common.versions import product_version
 from tensormill.errors import InputError
-from tensormill.versions import product_version
 from tensormill_gateway.dashboard import routes as dashboard
 from tensormill_gateway.refusals import NotFound
 from tensormill_gateway.rest import jobs, resources, schema, workers

@@ -11,8 +11,8 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from google.protobuf.message import Message
 from starlette.requests import ClientDisconnect
 
+from tensormill.common.messages import to_dict
 from tensormill.errors import InputError, one_value_each
-from tensormill.messages import to_dict
 from tensormill_gateway.receiving import limited
 from tensormill_gateway.refusals import TooLarge
 from tensormill_gateway.validation import MAX_MESSAGE_BYTES

@@ -7,9 +7,9 @@ from typing import Any, Generic
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from tensormill import limits
+from tensormill.common import limits
+from tensormill.common.messages import M, from_dict, map_values
 from tensormill.errors import InputError
-from tensormill.messages import M, from_dict, map_values
 from tensormill_gateway.rest.bodies import parse_json, too_much_json
 from tensormill_gateway.stores.blobs import Upload
 from tensormill_gateway.validation import MAX_MESSAGE_BYTES

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
-from tensormill.messages import M, from_dict, to_dict
+from tensormill.common.messages import M, from_dict, to_dict
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.report_pb2 import Report
 from tensormill_gateway import validation

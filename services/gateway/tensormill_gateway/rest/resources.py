@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from tensormill.common.versions import product_version
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.stages_pb2 import Blob
-from tensormill.versions import product_version
 from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.bodies import answer
 from tensormill_gateway.rest.callers import Team, TheService

@@ -10,7 +10,7 @@ from fastapi import Response
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import Message
 
-from tensormill.messages import SCALARS, map_values
+from tensormill.common.messages import SCALARS, map_values
 from tensormill.v1.jobs_pb2 import Problem
 
 Schema = dict[str, Any]

@@ -7,7 +7,7 @@ from asyncio import to_thread
 
 from fastapi import APIRouter, Request, Response
 
-from tensormill.messages import blobs_in, from_dict
+from tensormill.common.messages import blobs_in, from_dict
 from tensormill.pipeline import stages
 from tensormill.v1.stages_pb2 import Blob, Outcome
 from tensormill.v1.workers_pb2 import Announcement, Lease

@@ -8,8 +8,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tensormill.checks.compare import FAILED
+from tensormill.common.messages import blobs_in
 from tensormill.errors import Error
-from tensormill.messages import blobs_in
 from tensormill.pipeline.failures import Crash, Interrupted, TimeLimit, reply_of
 from tensormill.pipeline.stages import RACE, Reply, Request, Result, Stage
 from tensormill.v1.stages_pb2 import EvaluateReply, Outcome

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from tensormill.common.messages import is_from_a_later_release
 from tensormill.errors import Error
-from tensormill.messages import is_from_a_later_release
 from tensormill.pipeline.cancellation import Cancellation, Cancelled
 from tensormill.pipeline.failures import Crash, Interrupted
 from tensormill.serving import logs

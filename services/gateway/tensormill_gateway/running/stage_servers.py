@@ -12,8 +12,8 @@ from tensormill.serving import rpc  # isort: skip (it sets gRPC's variables)
 
 import grpc
 
+from tensormill.common.messages import digests_in
 from tensormill.errors import Error, InputError
-from tensormill.messages import digests_in
 from tensormill.pipeline import stages
 from tensormill.pipeline.failures import Interrupted, reply_of
 from tensormill.pipeline.stages import Reply, Request, Result, Stage

@@ -13,9 +13,9 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from tensormill.errors import Error, InputError
+from tensormill.inputs.specs import ENDED, FILES
 from tensormill.serving import logs
 from tensormill.serving.logs import log
-from tensormill.specs import ENDED, FILES
 from tensormill.v1.jobs_pb2 import Job, JobEvent, JobList, ListJobsRequest
 from tensormill.v1.report_pb2 import Report
 from tensormill_gateway.metrics import Metrics

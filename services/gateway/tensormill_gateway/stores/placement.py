@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 
 import sqlalchemy as sa
 
+from tensormill.common.files import make_private
 from tensormill.errors import Error, InputError, printable
-from tensormill.files import make_private
 from tensormill.serving.logs import log
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.objects import Folder, Objects

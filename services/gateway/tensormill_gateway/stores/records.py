@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill_gateway.stores.tables import records
 from tensormill_gateway.stores.workers import Workers
 

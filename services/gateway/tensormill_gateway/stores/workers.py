@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import InputError
 from tensormill.pipeline.failures import Interrupted, failed
 from tensormill.serving.logs import log

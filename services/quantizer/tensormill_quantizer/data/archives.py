@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from tensormill import limits
-from tensormill.datasets import is_stray, require_few
+from tensormill.common import limits
+from tensormill.common.files import ZIP_ERRORS, refuse_lfs_pointer
+from tensormill.common.text_files import MAX_TEXT_BYTES, comparable, decode
 from tensormill.errors import InputError
-from tensormill.files import ZIP_ERRORS, refuse_lfs_pointer
-from tensormill.text_files import MAX_TEXT_BYTES, comparable, decode
+from tensormill.inputs.datasets import is_stray, require_few
 
 _DAMAGE = (*ZIP_ERRORS, tarfile.TarError)
 _COMPRESSED: dict[bytes, Callable[[Path], Any]] = {

@@ -12,10 +12,10 @@ from typing import IO
 
 import numpy as np
 
-from tensormill import limits
 from tensormill.checks.scoring import batch_size
-from tensormill.datasets import require_few
+from tensormill.common import limits
 from tensormill.errors import InputError
+from tensormill.inputs.datasets import require_few
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import (
     I64,

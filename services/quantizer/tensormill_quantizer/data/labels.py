@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
+from tensormill.common.text_files import comparable, rows_of, split_header
 from tensormill.errors import InputError
 from tensormill.store.examples import UNLABELLED
-from tensormill.text_files import comparable, rows_of, split_header
 from tensormill_quantizer.data.archives import Member
 
 _FILE_COLUMNS = ("file", "filename", "file_name", "path", "filepath", "image", "name", "id")

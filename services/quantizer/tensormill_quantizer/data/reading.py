@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import PurePosixPath
 
-from tensormill.datasets import require_few
 from tensormill.errors import InputError
+from tensormill.inputs.datasets import require_few
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import TensorInfo, format_shapes, is_float

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from tensormill.datasets import require_few
+from tensormill.common.text_files import rows_of, split_header
 from tensormill.errors import InputError
+from tensormill.inputs.datasets import require_few
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import TensorInfo, format_shape
-from tensormill.text_files import rows_of, split_header
 from tensormill_quantizer.data.archives import Member, damaged
 from tensormill_quantizer.data.labels import CLASS_COLUMNS, Labels, numbered_or_refused
 from tensormill_quantizer.data.rows import Rows

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
-from tensormill.gpus import GPUS
 from tensormill.runtime.gpu import modules, vulkan
 from tensormill.runtime.gpu.drivers import Driver, Unavailable
+from tensormill.targets.gpus import GPUS
 
 _DRIVERS: dict[str, Callable[[str], Driver]] = {
     "cuda": modules.Cuda,

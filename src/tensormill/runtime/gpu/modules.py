@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensormill.errors import Error
-from tensormill.gpus import GPUS
 from tensormill.runtime.gpu.drivers import Span, Unavailable
 from tensormill.targets import Device
+from tensormill.targets.gpus import GPUS
 from tensormill.tensors import U8, Array
 from tensormill.v1.bundle_pb2 import Launches
 

@@ -8,11 +8,11 @@ from itertools import chain
 
 import numpy as np
 
-from tensormill import chips
+from tensormill.common.messages import from_dict, to_dict
 from tensormill.errors import InputError
-from tensormill.messages import from_dict, to_dict
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.isa import Instruction, Operand
+from tensormill.targets import chips
 from tensormill.tensors import format_shape
 from tensormill.v1.npu_pb2 import TpuHeader
 

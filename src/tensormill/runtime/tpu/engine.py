@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensormill.npus import ASCEND_MODEL, SIMULATOR
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import LayerObserver
 from tensormill.runtime.split import SplitEngine
@@ -12,6 +11,7 @@ from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.runtime.tpu.cycles import CycleModel
 from tensormill.runtime.tpu.simulator import Simulator
+from tensormill.targets.accelerators import ASCEND_MODEL, SIMULATOR
 from tensormill.tensors import U8, Array
 from tensormill.v1.npu_pb2 import Simulation
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensormill.chips import ELEMENTWISE_OPS
 from tensormill.errors import Error
+from tensormill.targets.chips import ELEMENTWISE_OPS
 from tensormill.tensors import DType, Ints, dtype_named
 from tensormill.v1.npu_pb2 import Chip
 

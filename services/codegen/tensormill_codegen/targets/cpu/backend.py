@@ -8,10 +8,10 @@ from pathlib import Path
 
 from mlir import ir
 
-from tensormill.cpus import Cpu
 from tensormill.ir import dialect
 from tensormill.ir.graph import Graph
 from tensormill.targets import Target
+from tensormill.targets.cpus import Cpu
 from tensormill.v1 import bundle_pb2
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen import listing

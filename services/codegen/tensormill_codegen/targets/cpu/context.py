@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import U8, Array, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context, order_ending_in

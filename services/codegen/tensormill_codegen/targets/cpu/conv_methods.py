@@ -5,10 +5,10 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32
 from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import winograd

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph, label, rebuilt
 from tensormill.ir.value import Source, Value
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import I8, I16, I32, U8, DType
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.kernels.dots import best_dot

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensormill.cpus import Cpu
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
+from tensormill.targets.cpus import Cpu
 from tensormill_codegen.program import Function, Program
 from tensormill_codegen.targets.cpu.addresses import Addresses
 from tensormill_codegen.targets.cpu.denormals import Flushing

@@ -7,7 +7,7 @@ from typing import Any
 
 from mlir.dialects import llvm
 
-from tensormill.cpus import Cpu
+from tensormill.targets.cpus import Cpu
 from tensormill_codegen.tools import ZIG, Zig, cache_folder, run_passes
 
 RUNTIME = Path(__file__).parent / "runtime"

@@ -15,8 +15,8 @@ from tensormill.ir import work
 from tensormill.ir.graph import Graph
 from tensormill.runtime.vendors import member_of
 from tensormill.targets import Target
+from tensormill.targets.toolchains import ETHOS_U
 from tensormill.tensors import Array
-from tensormill.toolchains import ETHOS_U
 from tensormill.v1.bundle_pb2 import Signature
 from tensormill.v1.npu_pb2 import Simulation
 from tensormill.v1.stages_pb2 import CodegenOptions

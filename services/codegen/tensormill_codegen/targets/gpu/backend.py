@@ -9,12 +9,12 @@ from typing import Any
 
 from mlir import ir
 
-from tensormill.gpus import Gpu
+from tensormill.common.messages import to_dict
 from tensormill.ir import dialect
 from tensormill.ir.graph import Graph
-from tensormill.messages import to_dict
 from tensormill.runtime.bundle import Content
 from tensormill.targets import Target
+from tensormill.targets.gpus import Gpu
 from tensormill.v1.bundle_pb2 import Launches, Partition
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen import listing

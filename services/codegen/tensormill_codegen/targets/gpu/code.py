@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensormill.gpus import Gpu
 from tensormill.ir.dialect import element_type
-from tensormill.kernel.builder import KernelBuilder
-from tensormill.kernel.values import Vector
+from tensormill.targets.gpus import Gpu
 from tensormill.tensors import BOOL, I32, DType
+from tensormill_codegen.kernel.builder import KernelBuilder
+from tensormill_codegen.kernel.values import Vector
 
 U32 = np.dtype(np.uint32)
 GLOBAL, SHARED, _PRIVATE = range(3)

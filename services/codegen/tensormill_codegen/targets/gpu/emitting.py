@@ -6,7 +6,6 @@ from functools import cache
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill.kernel.values import Vector
 from tensormill.tensors import F16, I32, Ints
 from tensormill.tile import indices
 from tensormill.tile.language import ceil_div
@@ -22,6 +21,7 @@ from tensormill.tile.program import (
     reads,
 )
 from tensormill_codegen.expressions import Counters, Expressions
+from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu import layouts, mapping
 from tensormill_codegen.targets.gpu.barriers import barriers
 from tensormill_codegen.targets.gpu.code import Cells, Code

@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 
 from tensormill.errors import UnsupportedError
-from tensormill.gpus import Gpu
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
+from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, F32, F64, DType, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tensormill.gpus import Gpu
 from tensormill.ir.graph import post_order
+from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, F64, Ints
 from tensormill.tile import indices
 from tensormill.tile.program import (

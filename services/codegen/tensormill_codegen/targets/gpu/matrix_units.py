@@ -9,8 +9,8 @@ from mlir import ir
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill.kernel.values import Vector
 from tensormill.tensors import F16, F32
+from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu.code import Code
 
 _U16 = np.dtype(np.uint16)

@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from tensormill.gpus import Gpu
+from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, DType
 from tensormill.tile.language import ceil_div
 from tensormill_codegen.targets.gpu.code import stored_bytes

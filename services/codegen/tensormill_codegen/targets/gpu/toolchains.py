@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import gpu as gpu_dialect
 from mlir.dialects import llvm
 
-from tensormill.gpus import Gpu
+from tensormill.targets.gpus import Gpu
 from tensormill_codegen.tools import Zig, run_passes
 
 _MODULE = "kernels"

@@ -12,10 +12,10 @@ import numpy as np
 from mlir import ir
 from mlir.dialects.arith import AtomicRMWKind
 
-from tensormill.kernel.values import Vector
 from tensormill.runtime.gpu.vulkan import GRID_WIDTH
 from tensormill.tensors import BOOL, F32, I32, DType
 from tensormill_codegen.expressions import wrapped
+from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu.code import GLOBAL, SHARED, U32, Cells, Code
 
 _TYPES: dict[str, DType] = {"i32": U32, "i64": np.dtype(np.uint64), "f32": F32}

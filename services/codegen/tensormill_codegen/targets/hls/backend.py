@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from tensormill import fpgas, targets
-from tensormill.cpus import Cpu, host_named
+from tensormill import targets
+from tensormill.common.messages import to_dict
 from tensormill.errors import InputError
 from tensormill.ir.graph import Graph
-from tensormill.messages import to_dict
 from tensormill.runtime.bundle import Content
 from tensormill.runtime.hls import PORTS
-from tensormill.targets import Target
+from tensormill.targets import Target, fpgas
+from tensormill.targets.cpus import Cpu, host_named
 from tensormill.tensors import dtype_named
 from tensormill.v1.bundle_pb2 import Partition, Signature
 from tensormill.v1.fpga_pb2 import FpgaEstimate, FpgaOptions

@@ -12,7 +12,7 @@ from tensormill.ir.graph import Graph
 from tensormill.runtime import sophgo
 from tensormill.runtime.vendors import member_of
 from tensormill.targets import Target
-from tensormill.toolchains import SOPHGO
+from tensormill.targets.toolchains import SOPHGO
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
 from tensormill_codegen.npu.backend import compile_split

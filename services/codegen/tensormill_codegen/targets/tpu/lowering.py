@@ -20,7 +20,7 @@ from tensormill_codegen.targets.tpu.allocation import Tiles, place_tensors
 from tensormill_codegen.targets.tpu.grouping import LayerGroup, group_layers
 from tensormill_codegen.targets.tpu.layers import Layers
 from tensormill_codegen.targets.tpu.resources import Resources
-from tensormill_codegen.targets.tpu.slices import Core
+from tensormill_codegen.targets.tpu.slices import SlicingCore
 from tensormill_codegen.targets.tpu.slicing import Slicing
 from tensormill_codegen.targets.tpu.steps import Block, Step, block_of
 from tensormill_codegen.targets.tpu.support import PRODUCTS, is_on_matrix, product_type
@@ -109,7 +109,7 @@ def _steps(
         by_core, count = [], math.prod(map(len, slicing.pieces))
         _check_room(name, count, room)
         for boxes in slicing.by_core(len(tiles)):
-            core = Core(layers, resources, group.layers, slicing.keeps_constants)
+            core = SlicingCore(layers, resources, group.layers, slicing.keeps_constants)
             for done, box in enumerate(boxes, 1):
                 core.add_slice(box)
                 _check_room(name, len(core.steps) * count // done, room)

@@ -6,7 +6,6 @@ block of weights is made in chunks of its input channels.
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,18 +17,16 @@ from tensormill_codegen.memory import aligned
 from tensormill_codegen.npu.halves import operands_read
 from tensormill_codegen.targets.tpu import boxes, windows
 from tensormill_codegen.targets.tpu.boxes import Box, shape_of, with_axis
+from tensormill_codegen.targets.tpu.core import Core
 from tensormill_codegen.targets.tpu.steps import immediate
 from tensormill_codegen.views import View
-
-if TYPE_CHECKING:
-    from tensormill_codegen.targets.tpu.slices import Core
 
 
 def channel_axis(op: Value) -> int:
     return 1 if isinstance(op, top.WindowOp) else op.rank - 1
 
 
-def multiply(core: "Core", op: Value, box: Box) -> Iterator[tuple[Box, View]]:
+def multiply(core: Core, op: Value, box: Box) -> Iterator[tuple[Box, View]]:
     """Each block of the result, and its sums in the vector unit's memory."""
     product, axis = _Product(core, op), channel_axis(op)
     positions = list(product.positions(with_axis(box, axis, range(1))))
@@ -39,7 +36,7 @@ def multiply(core: "Core", op: Value, box: Box) -> Iterator[tuple[Box, View]]:
 
 
 class _Product:
-    def __init__(self, core: "Core", op: Value) -> None:
+    def __init__(self, core: Core, op: Value) -> None:
         self._core, self._op, (self._x, self._weight) = core, op, operands_read(op)
         self._conv = op if isinstance(op, top.Convolution) else None
         matrix, resources, weight = core.resources.chip.matrix, core.resources, self._weight

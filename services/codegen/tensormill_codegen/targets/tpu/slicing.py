@@ -15,7 +15,7 @@ from tensormill_codegen.targets.tpu.boxes import Box
 from tensormill_codegen.targets.tpu.layers import Layers
 from tensormill_codegen.targets.tpu.products import channel_axis
 from tensormill_codegen.targets.tpu.resources import Resources
-from tensormill_codegen.targets.tpu.slices import Core
+from tensormill_codegen.targets.tpu.slices import SlicingCore
 from tensormill_codegen.targets.tpu.steps import Block, Step, block_of
 from tensormill_codegen.targets.tpu.support import is_on_matrix
 
@@ -101,7 +101,7 @@ class Slicer:
         if size > (allowed := resources.budget(resources.local)) and boxes.size_of(box) > 1024:
             self.overflow = Overflow(resources.local, size, allowed, name, size)
             return []  # without the work of lowering it
-        core = Core(self._layers, resources, self._group, keeps_constants=False)
+        core = SlicingCore(self._layers, resources, self._group, keeps_constants=False)
         core.add_slice(box)
         slices, cores = math.prod(map(len, pieces)), resources.chip.cores
         rounds, active = -(-slices // cores), min(slices, cores)

@@ -1,9 +1,9 @@
 """Which unit of a chip runs an op, if any does."""
 
-from tensormill.chips import VECTOR_OPS
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.runtime.tpu import isa
+from tensormill.targets.chips import VECTOR_OPS
 from tensormill.tensors import BOOL, is_float
 from tensormill.v1.npu_pb2 import Chip
 from tensormill_codegen.npu.halves import operands_read

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from tensormill.kernel.builder import Memory
-from tensormill.kernel.values import Position, Vector, smaller
 from tensormill_codegen.formula import Formula, Sink
+from tensormill_codegen.kernel.builder import Memory
+from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import rows, tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div
 from tensormill_codegen.targets.cpu.kernels.sinks import Row, compute

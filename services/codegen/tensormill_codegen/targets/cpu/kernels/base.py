@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensormill.cpus import Cpu
-from tensormill.kernel.builder import KernelBuilder, Memory
-from tensormill.kernel.values import Position, Vector, smaller
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import I32, DType
 from tensormill_codegen import program
+from tensormill_codegen.kernel.builder import KernelBuilder, Memory
+from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.views import View, merge_axes
 

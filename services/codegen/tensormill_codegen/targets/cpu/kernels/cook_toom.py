@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import polynomial
 
-from tensormill.kernel.values import Vector
 from tensormill.tensors import Array, DType
+from tensormill_codegen.kernel.values import Vector
 
 KERNEL = 3
 # Where the polynomials are evaluated, beside infinity. For m = 4, points near 1 lose several

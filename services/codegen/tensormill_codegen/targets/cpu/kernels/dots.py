@@ -6,9 +6,9 @@ product of 8-bit matrices is a product of matrices of words, on the same tiles a
 
 from dataclasses import dataclass
 
-from tensormill.cpus import Cpu
-from tensormill.kernel.values import Vector
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import I8, I16, I32, U8, DType
+from tensormill_codegen.kernel.values import Vector
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tensormill.kernel.values import smaller
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.values import smaller
 from tensormill_codegen.targets.cpu.kernels.base import TASK_WORK, Code, Kernel, ceil_div, unravel
 from tensormill_codegen.targets.cpu.kernels.sinks import Row
 

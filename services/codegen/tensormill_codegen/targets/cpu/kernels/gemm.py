@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from tensormill.kernel.values import Position, smaller
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import (
     Code,

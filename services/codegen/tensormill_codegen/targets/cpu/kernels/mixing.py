@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.cook_toom import combination
 from tensormill_codegen.targets.cpu.kernels.rows import reader

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tensormill.ir import top
-from tensormill.kernel.builder import Memory
-from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import F32, F64, DType
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.builder import Memory
+from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic, functions
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, distance
 from tensormill_codegen.targets.cpu.kernels.sinks import Row

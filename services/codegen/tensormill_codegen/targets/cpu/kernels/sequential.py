@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tensormill.ir import top
-from tensormill.kernel.builder import Memory
-from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import F32, I64
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.builder import Memory
+from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.rows import Reader, reader, shared_rows

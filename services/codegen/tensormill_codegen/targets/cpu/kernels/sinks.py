@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensormill.kernel.values import Position, Vector
 from tensormill_codegen.formula import Formula, Sink, Term
+from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, address
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tensormill.cpus import Cpu
-from tensormill.kernel.builder import Memory
-from tensormill.kernel.values import Position, Vector, smaller
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import DType
+from tensormill_codegen.kernel.builder import Memory
+from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.sinks import Row

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from tensormill.ir import top
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
-from tensormill.kernel.builder import Memory
-from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import I32
 from tensormill.tile import indices
 from tensormill.tile.program import (
@@ -26,6 +24,8 @@ from tensormill.tile.program import (
 )
 from tensormill_codegen.expressions import Counters, Expressions
 from tensormill_codegen.initializing import initialized
+from tensormill_codegen.kernel.builder import Memory
+from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, ceil_div, unravel
 from tensormill_codegen.views import View

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
-from tensormill.kernel.values import Position, Vector, smaller
 from tensormill.tensors import BOOL, F32, I32
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, unravel
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL

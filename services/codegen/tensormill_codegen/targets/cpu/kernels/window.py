@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from tensormill.ir import top
-from tensormill.kernel.values import Position, Vector
 from tensormill.tensors import I32
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
 from tensormill_codegen.targets.cpu.kernels.sinks import Row

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from tensormill.cpus import Cpu
-from tensormill.kernel.builder import Memory
-from tensormill.kernel.values import Position, Vector, smaller
+from tensormill.targets.cpus import Cpu
 from tensormill_codegen.formula import Sink
+from tensormill_codegen.kernel.builder import Memory
+from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import (
     Code,

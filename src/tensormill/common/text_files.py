@@ -12,8 +12,8 @@ from typing import Any
 
 import webencodings
 
+from tensormill.common.files import PathLike, open_file, refuse_lfs_pointer
 from tensormill.errors import InputError
-from tensormill.files import PathLike, open_file, refuse_lfs_pointer
 
 Rows = list[tuple[int, list[str]]]
 MAX_TEXT_BYTES = 256 << 20

@@ -16,8 +16,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.pytorch.arrays import to_array
-from tensormill.pytorch.translations import TRANSLATIONS
+from tensormill.inputs.pytorch.arrays import to_array
+from tensormill.inputs.pytorch.translations import TRANSLATIONS
 from tensormill.tensors import Ints, Tensors, format_shape, quoted
 
 _OPSET = 20

@@ -4,17 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mlir import ir
 
 from tensormill.tensors import BOOL, DType
 
-if TYPE_CHECKING:
-    from tensormill.kernel.builder import KernelBuilder
-
 # `arith`'s numbers for its predicates: on floats (false for NaN), signed and unsigned integers.
 _PREDICATES = {"==": (1, 0, 0), "<": (4, 2, 6), "<=": (5, 3, 7)}
+
+
+class Emitter(Protocol):
+    """This is what values need of the `KernelBuilder` that they belong to."""
+
+    has_fma: bool
+    has_scalars: bool
+    has_c_library: bool
+    has_f16: bool
+    may_reorder_sums: bool
+
+    def emit(self, op: str, result: Any, operands: Sequence[Any], **attributes: Any) -> Any: ...
+    def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Vector: ...
+    def vector_type(self, dtype: DType, lanes: int) -> Any: ...
+    def index_value(self, position: Position, /) -> Any: ...
+    def to_vector(self, position: Position, /) -> Vector: ...
+    def held(self, dtype: DType) -> DType: ...
+    def from_scalars(self, scalars: Sequence[Any], dtype: DType) -> Vector: ...
+    def call(self, name: str, *operands: Vector) -> Vector: ...
+    def intrinsic(self, name: str, like: Vector, *operands: Vector) -> Vector: ...
+    def fail_if(self, condition: Vector, status: int) -> None: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,7 +42,7 @@ class Index:
     The constant part stays apart until it is used, so that it ends up in the address.
     """
 
-    kb: KernelBuilder
+    kb: Emitter
     base: Any
     offset: int = 0
 
@@ -75,7 +93,7 @@ def smaller(a: Position, b: Position) -> Position:
 class Vector:
     """`lanes` values of one type. A scalar is a vector of one lane."""
 
-    kb: KernelBuilder
+    kb: Emitter
     value: Any
     dtype: DType
     lanes: int

@@ -7,10 +7,10 @@ import jinja2
 from google.protobuf.message import Message
 from markupsafe import Markup
 
-from tensormill import figures
 from tensormill.checks.compare import COMPARED
 from tensormill.errors import printable
-from tensormill.pages.failures import explain
+from tensormill.report import figures
+from tensormill.report.failures import explain
 from tensormill.tensors import format_shape
 
 NOTHING = "\N{EN DASH}"

@@ -3,20 +3,16 @@
 import io
 import mmap
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
-from tensormill import external_data, hub, limits
+from tensormill.common import limits
+from tensormill.common.files import PathLike, open_file, refuse_lfs_pointer
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.files import PathLike, open_file, refuse_lfs_pointer
-from tensormill.specs import shape_lists
+from tensormill.inputs import external_data, hub
 from tensormill.store.blobs import Sink
 from tensormill.v1.stages_pb2 import SourceModel
 
@@ -33,53 +29,6 @@ _OTHER_FORMATS = [
     ((b"GGUF",), "a GGUF file", "use the model's ONNX export"),
     ((b"<!DOCTYPE", b"<!doctype", b"<html"), "a web page", "download the raw file"),
 ]
-
-
-@contextmanager
-def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
-    """The model as ONNX, and any kernels as text. That fills in the options that it decides."""
-    is_kernel = type(model).__module__.startswith("tensormill.tile")
-    with _exported(model, example, options) as source:
-        if is_kernel or not isinstance(options.get("kernels"), str | os.PathLike | None):
-            from tensormill.tile import binding
-
-            if is_kernel:
-                source, options["kernels"] = binding.as_model(model)
-            else:
-                options["kernels"] = binding.for_model(source, options)
-        yield source
-
-
-@contextmanager
-def _exported(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
-    is_file = isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2")
-    if not is_file and not any(
-        kind.__module__.startswith("torch.") for kind in type(model).__mro__
-    ):
-        if example is not None:
-            raise InputError("example_inputs is for a PyTorch model", "give ONNX its `inputs`")
-        yield model
-        return
-    if not all(map(find_spec, ("torch", "onnxscript"))):
-        raise InputError(
-            "a PyTorch model needs the packages torch and onnxscript",
-            "install them, as with `pip install torch onnxscript`",
-        )
-    from tensormill.pytorch.exporting import export
-
-    if is_file:
-        assert isinstance(model, str | os.PathLike)
-        model = hub.download(str(model))[0] if str(model).startswith(hub.SCHEME) else Path(model)
-        with open_file(model, "model") as file:
-            refuse_lfs_pointer(file.read(64), repr(str(model)))
-    with tempfile.TemporaryDirectory() as folder:
-        exported = export(model, example, shape_lists(options.get("shapes") or {}), Path(folder))
-        options["shapes"] = exported.shapes
-        if options.get("inputs") is None and not options.get("input_names"):
-            options["inputs"] = exported.inputs
-            if options.get("expected") is None and not options.get("output_names"):
-                options["expected"] = exported.outputs
-        yield exported.path
 
 
 def store_model(model: object, blobs: Sink) -> SourceModel:

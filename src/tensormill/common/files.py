@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensormill import limits
+from tensormill.common import limits
 from tensormill.errors import InputError
 from tensormill.tensors import Array, Tensors
 

@@ -11,8 +11,8 @@ from mlir.dialects import func, scf
 
 from tensormill.ir.dialect import element_type
 from tensormill.ir.dtypes import HALVES
-from tensormill.kernel.values import Index, Position, Vector
 from tensormill.tensors import BOOL, I64, DType
+from tensormill_codegen.kernel.values import Index, Position, Vector
 
 _BYTE = np.dtype(np.uint8)
 

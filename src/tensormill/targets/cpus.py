@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tensormill.errors import UnsupportedError
-from tensormill.runtime import host
-from tensormill.targets import Device, Family, Target
+from tensormill.targets import Device, Family, Target, host
 
 
 @dataclass(frozen=True, kw_only=True)

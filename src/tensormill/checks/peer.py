@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from tensormill.common.files import PathLike
 from tensormill.errors import InputError
-from tensormill.files import PathLike
 from tensormill.tensors import Array, Tensors
 
 SAME_MODEL = "give the model that the bundle was compiled from; a cut bundle has none to race"

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from tensormill.pages.accuracy import MAX_ROWS
+from tensormill.report.accuracy import MAX_ROWS
 from tensormill.tensors import dtype_named, format_shape
 from tensormill.v1.npu_pb2 import Fallback, Simulation
 from tensormill.v1.report_pb2 import LayerReport, Report

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tensormill.common.files import PathLike, output_file
+from tensormill.common.text_files import read_text, rows_of, split_header
 from tensormill.errors import InputError
-from tensormill.files import PathLike, output_file
-from tensormill.text_files import read_text, rows_of, split_header
 
 FORMAT_VERSION = 1
 # The `why` of a layer that the search has kept in f32.

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from tensormill.common.files import PathLike
+from tensormill.common.messages import from_dict
+from tensormill.common.text_files import read_toml
 from tensormill.errors import InputError
-from tensormill.files import PathLike
-from tensormill.messages import from_dict
-from tensormill.text_files import read_toml
 from tensormill.v1.npu_pb2 import Chip
 
 FORMAT_VERSION = 1

@@ -6,8 +6,8 @@ from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
-from tensormill import chips
 from tensormill.errors import InputError, UnsupportedError
+from tensormill.targets import chips
 from tensormill.v1.npu_pb2 import Chip
 
 # How far a target is tested, if the project has had no device for it.

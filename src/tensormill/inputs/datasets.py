@@ -11,9 +11,9 @@ from operator import length_hint
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from tensormill import limits
+from tensormill.common import limits
+from tensormill.common.files import PathLike, open_file, pack_npz
 from tensormill.errors import InputError
-from tensormill.files import PathLike, open_file, pack_npz
 from tensormill.store.blobs import Sink
 from tensormill.tensors import numeric_arrays
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensormill.checks.compare import COMPARED, EQUAL_DB, FAILED, PASSED
-from tensormill.messages import to_dict
-from tensormill.pages import axes
-from tensormill.pages.axes import Axis
-from tensormill.precision_table import layers_as_csv
+from tensormill.common.messages import to_dict
+from tensormill.inputs.precision_table import layers_as_csv
+from tensormill.report import axes
+from tensormill.report.axes import Axis
 from tensormill.v1.report_pb2 import Histogram, LayerReport, Report
 
 # A browser is slow with more. The CSV has them all.

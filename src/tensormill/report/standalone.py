@@ -10,12 +10,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from tensormill.files import PathLike, output_file
-from tensormill.messages import from_dict
-from tensormill.pages import accuracy, rendering, timeline
-from tensormill.pages.speed import Speed
+from tensormill.common.files import PathLike, output_file
+from tensormill.common.messages import from_dict
+from tensormill.common.versions import product_version
+from tensormill.report import accuracy, rendering, timeline
+from tensormill.report.speed import Speed
 from tensormill.v1.report_pb2 import Report
-from tensormill.versions import product_version
 
 
 def write_report(path: PathLike, title: str, report: Mapping[str, Any], error: str = "") -> None:
@@ -27,7 +27,7 @@ def write_report(path: PathLike, title: str, report: Mapping[str, Any], error: s
 
 def render(title: str, report: Report, error: str) -> str:
     style, script = (
-        (files("tensormill.pages") / "static" / name).read_text("utf-8")
+        (files("tensormill.report") / "static" / name).read_text("utf-8")
         for name in ("report.css", "report.js")
     )
     return _template().render(

@@ -12,16 +12,18 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from tensormill import cpus, fpgas, limits, targets
-from tensormill.datasets import Dataset, store_dataset
+from tensormill import targets
+from tensormill.common import limits
+from tensormill.common.files import PathLike, open_file, read_npz
+from tensormill.common.messages import from_dict
+from tensormill.common.text_files import read_text
 from tensormill.errors import InputError
-from tensormill.files import PathLike, open_file, read_npz
-from tensormill.messages import from_dict
-from tensormill.precision_table import read_table
+from tensormill.inputs.datasets import Dataset, store_dataset
+from tensormill.inputs.precision_table import read_table
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
+from tensormill.targets import cpus, fpgas
 from tensormill.tensors import Ints, Tensors, numeric_arrays
-from tensormill.text_files import read_text
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.fpga_pb2 import FpgaOptions
 from tensormill.v1.jobs_pb2 import Job, JobSpec

@@ -12,10 +12,10 @@ import xxhash
 
 from tensormill import api
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.pytorch.arrays import to_array, to_tensor
-from tensormill.pytorch.layouts import Layouts, exact_copy
-from tensormill.runtime import host
+from tensormill.inputs.pytorch.arrays import to_array, to_tensor
 from tensormill.runtime.model import load
+from tensormill.targets import host
+from tensormill.torch_backend.layouts import Layouts, exact_copy
 
 _OWN_OPTIONS = ("threads", "freeze")
 

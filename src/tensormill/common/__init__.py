@@ -1,0 +1,1 @@
+"""These modules hold what every layer needs: files, text, messages, limits and timing."""

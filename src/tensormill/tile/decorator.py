@@ -1,0 +1,32 @@
+"""`@tile.kernel` makes a kernel that can also be called on arrays."""
+
+import tempfile
+from collections.abc import Callable
+from functools import update_wrapper
+from pathlib import Path
+from typing import Any
+
+from tensormill import api
+from tensormill.runtime.model import load
+from tensormill.tensors import Array
+from tensormill.tile.kernels import Traceable
+
+
+class Kernel(Traceable):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        update_wrapper(self, function)
+
+    def __call__(self, *inputs: Any, target: str = "cpu", **settings: Any) -> Any:
+        """Compile it for these arrays, check it on them, and give its outputs."""
+        traced = self.trace(*inputs, **settings)
+        arrays = dict(zip(traced.input_names, inputs))
+        with tempfile.TemporaryDirectory() as folder:
+            api.compile(traced, target, inputs=arrays).save(path := Path(folder, "kernel.mill"))
+            outputs: list[Array] = list(load(path).run(arrays).values())
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Its leading parameters are its inputs, and the others are settings."""
+    return Kernel(function)

@@ -1,0 +1,1 @@
+"""This is the back end for `torch.compile`."""
