@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test lint embed bench bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
+.PHONY: run classify test test-thorough lint embed bench bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -18,6 +18,10 @@ classify: .venv/.product ## Compile the example with no service, and classify di
 # In their own order, so that each process starts the databases once.
 test: .venv/.dev ## Run the tests
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+
+# With SLICE=3/8, only the fourth of eight parts of the slow cases.
+test-thorough: .venv/.dev ## Run the cases that are too slow for `make test`
+	$(BIN)/pytest --numprocesses 2 --thorough -m thorough $(if $(SLICE),--slice $(SLICE)) $(PYTEST_FLAGS)
 
 lint: .venv/.dev ## Check the style, the types and the import rules
 	$(BIN)/ruff check .

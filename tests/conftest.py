@@ -46,13 +46,15 @@ def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="rewrite the record of conformance")
     parser.addoption("--graphs", type=int, default=12, help="how many random graphs to compile")
     parser.addoption("--thorough", action="store_true", help="also run the slowest cases")
+    parser.addoption("--slice", default="0/1", help="I/N: of the slowest cases, every Nth from I")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--thorough"):
-        slow = {item for item in items if item.get_closest_marker("thorough")}
-        items[:] = [item for item in items if item not in slow]
-        config.hook.pytest_deselected(items=list(slow))
+    slow = [item for item in items if item.get_closest_marker("thorough")]
+    first, step = map(int, config.getoption("--slice").split("/"))
+    left_out = set(slow) - set(slow[first::step] if config.getoption("--thorough") else ())
+    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=list(left_out))
 
 
 @pytest.hookimpl(wrapper=True)

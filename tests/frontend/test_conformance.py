@@ -118,10 +118,13 @@ def test_every_case_passes_or_is_refused_as_recorded(cases, request):
     assert record == json.loads(RECORD.read_text())
 
 
-@pytest.mark.parametrize("target", ["cpu", "vulkan"])
-def test_each_operators_cases_pass_as_binaries(cases, folder, target, monkeypatch, request):
+@pytest.mark.parametrize(
+    ("target", "most"),
+    [("cpu", 2), ("vulkan", 1), pytest.param("vulkan", 2, marks=pytest.mark.thorough)],
+)
+def test_each_operators_cases_pass_as_binaries(cases, folder, target, most, monkeypatch):
     gpus.use(target, monkeypatch)
-    by_operator, most = {}, 2 if target == "cpu" or request.config.getoption("--thorough") else 1
+    by_operator = {}
     for case in cases:
         lacked = target == "vulkan" and case.graph and F64 in {x.dtype for x in case.graph.values}
         if case.graph and "_expanded" not in case.name and not lacked:

@@ -1,5 +1,5 @@
 import secrets
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -61,6 +61,14 @@ def new_stores(redis, postgres, s3):
 
 
 @pytest.fixture(scope="module")
-def service(module_cluster, stages, new_stores):
-    """A gateway on Redis, Postgres and S3, with its own worker."""
-    return module_cluster.gateway(stages=stages, environment=new_stores()).ready()
+def any_stores(request):
+    """A new service's variables: for the outside stores, or without those, the embedded ones."""
+    with suppress(pytest.skip.Exception):
+        return request.getfixturevalue("new_stores")()
+    return {}
+
+
+@pytest.fixture(scope="module")
+def service(module_cluster, stages, any_stores):
+    """A gateway with its own worker."""
+    return module_cluster.gateway(stages=stages, environment=any_stores).ready()

@@ -104,6 +104,7 @@ def test_a_stage_server_is_killed(service, stages, name):
     assert not any(job.status()["failed_tries"] for job in jobs)
 
 
+@pytest.mark.usefixtures("new_stores")
 def test_postgres_is_killed(service, stages, postgres):
     with stages["optimizer"].frozen() as (child,):
         jobs = submit_several(service.client)
@@ -119,6 +120,7 @@ def test_postgres_is_killed(service, stages, postgres):
     assert_all_succeed(jobs | submit_several(service.client, 1))
 
 
+@pytest.mark.usefixtures("new_stores")
 def test_s3_is_killed(service, stages, s3):
     with stages["frontend"].frozen() as (child,):
         (job,) = jobs = submit_several(service.client, 1)

@@ -14,10 +14,10 @@ from tensormill import tile
 
 
 @pytest.fixture(scope="module")
-def client(module_cluster, stages, new_stores):
+def client(module_cluster, stages, any_stores):
     gpus.require_vulkan()
     servers = stages | {"codegen:vulkan": module_cluster.stage("codegen:vulkan")}
-    service = module_cluster.gateway(stages=servers, environment=new_stores()).ready()
+    service = module_cluster.gateway(stages=servers, environment=any_stores).ready()
     eventually(lambda: any(x["workers"] for x in service.client.targets() if x["name"] == "vulkan"))
     return service.client
 

@@ -10,9 +10,9 @@ from support import DIGITS, loaded, verdicts
 
 
 @pytest.fixture(scope="module")
-def service(module_cluster, stages, new_stores):
+def service(module_cluster, stages, any_stores):
     servers = stages | {"codegen": module_cluster.stage("codegen")}
-    return module_cluster.gateway(stages=servers, environment=new_stores()).ready()
+    return module_cluster.gateway(stages=servers, environment=any_stores).ready()
 
 
 def test_a_worker_simulates_a_users_chip_and_the_dashboard_shows_the_run(service, tmp_path):

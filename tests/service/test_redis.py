@@ -7,6 +7,8 @@ import pytest
 from cluster import cached, new_net
 from support import verdicts
 
+pytestmark = pytest.mark.usefixtures("new_stores")
+
 
 def keys(redis):
     return redis.client.keys("tensormill:*")

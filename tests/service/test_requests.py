@@ -24,14 +24,9 @@ LIMIT = 3_000_000
 
 
 @pytest.fixture(scope="module")
-def environment(new_stores):
-    return new_stores()
-
-
-@pytest.fixture(scope="module")
-def service(module_cluster, stages, environment):
+def service(module_cluster, stages, any_stores):
     flags = ["--max-upload-gb", LIMIT / 1e9, "--max-queued-jobs", 40]
-    return module_cluster.gateway(*flags, stages=stages, environment=environment).ready()
+    return module_cluster.gateway(*flags, stages=stages, environment=any_stores).ready()
 
 
 @pytest.fixture(scope="module")
@@ -201,9 +196,10 @@ def test_grpc_has_health_checks_and_reflection(service):
 
 
 @pytest.mark.parametrize("how", ["put", "form", "grpc"])
-def test_an_interrupted_upload_leaves_nothing(service, environment, s3, how):
+@pytest.mark.usefixtures("new_stores")
+def test_an_interrupted_upload_leaves_nothing(service, any_stores, s3, how):
     def blobs():
-        with psycopg.connect(environment["TENSORMILL_DATABASE"]) as connection:
+        with psycopg.connect(any_stores["TENSORMILL_DATABASE"]) as connection:
             return {*connection.execute("SELECT location FROM tensormill_blobs")}
 
     for job in service.client.jobs(["QUEUED", "RUNNING"]):
@@ -250,13 +246,13 @@ def test_the_queue_has_a_limit_and_only_ended_jobs_can_be_deleted(service, stage
     assert refusal(service.http.get(path)) == (404, "not-found")
 
 
+@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
-    service, digits, tmp_path, request
+    service, digits, tmp_path, thorough
 ):
     """Half of its ids and digests are real ones, so that it gets past the look-ups."""
     job = service.client.job(digits["id"]).rerun()
     job.wait()
-    thorough = request.config.getoption("--thorough")
     (tmp_path / "schemathesis.toml").write_text(f"""
         [dictionaries]
         ids = {{ values = ["{job.id}"] }}

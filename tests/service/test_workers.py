@@ -16,9 +16,9 @@ from tensormill.v1.stages_pb2 import EvaluateReply, Outcome
 
 
 @pytest.fixture(scope="module")
-def gateway(module_cluster, stages, new_stores):
+def gateway(module_cluster, stages, any_stores):
     flags = ["--no-worker", "--concurrent-jobs", 2]
-    return module_cluster.gateway(*flags, stages=stages, environment=new_stores()).ready()
+    return module_cluster.gateway(*flags, stages=stages, environment=any_stores).ready()
 
 
 @pytest.fixture(autouse=True)
