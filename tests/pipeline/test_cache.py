@@ -1,10 +1,12 @@
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 import tensormill
-from support import DIGITS, cli, verdicts
+from support import DIGITS, ROOT, cli, verdicts
 from tensormill.store.cache import LocalCache
 
 
@@ -110,3 +112,17 @@ def test_the_cache_is_private_even_if_it_was_not(cache):
     cache.chmod(0o1777)  # as /tmp is, which must stay as it is
     tensormill.compile(DIGITS, verify=False)
     assert cache.stat().st_mode & 0o7777 == 0o1777
+
+
+def test_an_edit_to_a_page_keeps_the_cache_and_one_to_the_ir_does_not(tmp_path):
+    shutil.copytree(ROOT / "src", tmp_path, dirs_exist_ok=True)
+    asking = "from tensormill.pipeline.stages import IMPORT; print(IMPORT.version())"
+
+    def version_after_editing(name):
+        with (tmp_path / "tensormill" / name).open("a") as file:
+            file.write("# edited\n")
+        return subprocess.check_output([sys.executable, "-c", asking], cwd=tmp_path)
+
+    names = "cli/display.py", "report/axes.py", "ir/graph.py"
+    first, second, third = map(version_after_editing, names)
+    assert first == second != third

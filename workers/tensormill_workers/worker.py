@@ -42,7 +42,7 @@ class Worker:
         self._pool = Pool(child_limits, running)
 
     def serve(self) -> None:
-        """Until it is interrupted, or the gateway refuses it."""
+        """Take work until the process is interrupted, or the gateway refuses it."""
         offered = (name for device in self._announcement.devices for name in device.targets)
         log.info("offering %s to %s", ", ".join(offered), self._connection.url)
         try:

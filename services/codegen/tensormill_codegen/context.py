@@ -10,7 +10,7 @@ from tensormill.ir.graph import Graph, post_order
 from tensormill.ir.value import TensorType, Value
 from tensormill.tensors import DType, Ints
 from tensormill.tile.program import Program as TileProgram
-from tensormill_codegen.formula import Formula, Sink, Term, number
+from tensormill_codegen.formula import Epilogue, Formula, Term, number
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import Placement
 from tensormill_codegen.program import Kernel, Program
@@ -29,8 +29,8 @@ class Context(ABC):
         self._made: dict[Hashable, View] = {}
 
     @abstractmethod
-    def elementwise(self, sink: Sink) -> Kernel:
-        """For a formula with no anchor."""
+    def elementwise(self, epilogue: Epilogue) -> Kernel:
+        """Return the kernel for a formula with no anchor."""
 
     @abstractmethod
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
@@ -48,7 +48,10 @@ class Context(ABC):
         return fuse(graph)
 
     def view(self, value: Value) -> View:
-        """Where an operand is. A constant enters the weights file when it is first asked for."""
+        """Return where an operand is.
+
+        A constant enters the weights file when it is first asked for.
+        """
         views = self.placement.views
         if value not in views:
             assert isinstance(value, top.Constant), f"{value!r} has not been computed"
@@ -61,11 +64,11 @@ class Context(ABC):
         """Add a step towards `result`. If that is constant, the step runs at load time."""
         self.program.add(kernel, preparing=result is not None and result.is_constant)
 
-    def write(self, sink: Sink, result: Value) -> None:
-        self.run(self.elementwise(sink), result)
+    def write(self, epilogue: Epilogue, result: Value) -> None:
+        self.run(self.elementwise(epilogue), result)
 
     def copy(self, source: View, out: View, result: Value) -> None:
-        self.write(Sink.copying(source, out), result)
+        self.write(Epilogue.copying(source, out), result)
 
     def once(self, key: Hashable, make: Callable[[], View]) -> View:
         """Share a rearranged copy between the ops that need it."""
@@ -97,25 +100,25 @@ class Context(ABC):
 
         return self.once((value, dtype, order), copy)
 
-    def sink(self, group: Group, order: Iterable[int]) -> Sink:
+    def epilogue(self, group: Group, order: Iterable[int]) -> Epilogue:
         """Make room for the group's result, which its anchor would like to write in that order."""
-        return Sink(self.formula(group), self.placement.allocate(group.result, order))
+        return Epilogue(self.formula(group), self.placement.allocate(group.result, order))
 
-    def reduction(self, group: Group, op: top.Reduce) -> tuple[View, Sink]:
-        """The terms, with the sink's axes and then those that are reduced, and the sink."""
+    def reduction(self, group: Group, op: top.Reduce) -> tuple[View, Epilogue]:
+        """The terms, with the epilogue's axes and then those that are reduced, and the epilogue."""
         x = self.view(op.x)
-        sink = self.sink(group, x.order)
+        epilogue = self.epilogue(group, x.order)
 
         def merged(views: Sequence[View], reduced: bool) -> list[View]:
             axes = [axis for axis in x.order if (axis in op.axes) == reduced]
             return [v.broadcast(v.shape or (1,)) for v in merge_axes([v.axes(axes) for v in views])]
 
-        (kept, *views), (summed,) = merged([x, *sink.views], False), merged([x], True)
+        (kept, *views), (summed,) = merged([x, *epilogue.views], False), merged([x], True)
         terms = x.restrided(kept.shape + summed.shape, kept.strides + summed.strides)
-        return terms, sink.with_views(views)
+        return terms, epilogue.with_views(views)
 
-    def attention(self, group: Group, op: top.Attention) -> tuple[Formula, Sink]:
-        """What makes the scores of the first product, and the sink."""
+    def attention(self, group: Group, op: top.Attention) -> tuple[Formula, Epilogue]:
+        """What makes the scores of the first product, and the epilogue."""
         product = top.Input("product", TensorType(op.dtype, (*op.shape[:-1], op.key.shape[-1])))
         score = product if op.scale == 1 else product * op.scale
         if not is_always(op.keep, True):
@@ -125,7 +128,7 @@ class Context(ABC):
         ops = post_order([score], skip=lambda x: x in op.operands or isinstance(x, top.Constant))
         # With the heads inside the rows, the usual merging of heads afterwards is no copy.
         order = (0, 2, 1, 3) if op.rank == 4 else range(op.rank)
-        return self.formula(Group(ops, product)), self.sink(group, order)
+        return self.formula(Group(ops, product)), self.epilogue(group, order)
 
     def formula(self, group: Group) -> Formula:
         shape = group.result.shape

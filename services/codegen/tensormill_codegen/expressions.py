@@ -31,7 +31,7 @@ class Expressions:
 
     @contextmanager
     def region(self) -> Iterator[None]:
-        """For code in a loop or a branch, whose values cannot be used after it."""
+        """Scope the code of a loop or a branch, whose values cannot be used after it."""
         self._known = self._known.new_child()
         yield
         self._known = self._known.parents

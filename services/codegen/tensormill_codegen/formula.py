@@ -36,38 +36,38 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Sink:
-    """Where a kernel's results go: through a formula, into a view of the same shape."""
+class Epilogue:
+    """A kernel's results go through this formula, into a view of the same shape."""
 
     formula: Formula
     out: View
 
     @classmethod
-    def plain(cls, out: View) -> "Sink":
+    def plain(cls, out: View) -> "Epilogue":
         return cls(Formula((Term("anchor", out.dtype),), ()), out)
 
     @classmethod
-    def copying(cls, source: View, out: View) -> "Sink":
+    def copying(cls, source: View, out: View) -> "Epilogue":
         """It converts, if the types differ."""
         terms = [Term("load", source.dtype, setting=(0,))]
         terms += [Term("cast", out.dtype, (0,))] * (source.dtype != out.dtype)
         return cls(Formula(tuple(terms), (source,)), out)
 
     @classmethod
-    def filling(cls, value: Array, out: View) -> "Sink":
+    def filling(cls, value: Array, out: View) -> "Epilogue":
         return cls(Formula((number(value),), ()), out)
 
     @property
     def views(self) -> tuple[View, ...]:
         return (*self.formula.views, self.out)
 
-    def with_views(self, views: Sequence[View]) -> "Sink":
-        return Sink(Formula(self.formula.terms, tuple(views[:-1])), views[-1])
+    def with_views(self, views: Sequence[View]) -> "Epilogue":
+        return Epilogue(Formula(self.formula.terms, tuple(views[:-1])), views[-1])
 
-    def map(self, change: Callable[[View], View]) -> "Sink":
+    def map(self, change: Callable[[View], View]) -> "Epilogue":
         return self.with_views([change(view) for view in self.views])
 
-    def merged(self) -> "Sink":
-        """With few axes, but at least one, in the order that they have in the result's memory."""
+    def merged(self) -> "Epilogue":
+        """Return it with few axes, but at least one, in the result's memory order."""
         views = merge_axes([view.axes(self.out.order) for view in self.views])
         return self.with_views([view.broadcast(view.shape or (1,)) for view in views])

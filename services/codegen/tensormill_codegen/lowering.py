@@ -14,7 +14,7 @@ from tensormill.tile.program import Buffer as TileBuffer
 from tensormill.tile.program import KernelError, leaves
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.placement import Placement, parts_of
 from tensormill_codegen.program import Entry, Program
@@ -47,7 +47,7 @@ def lower(graphs: Sequence[Graph], context: Context) -> Program:
 
 def _write_outputs(context: Context, graph: Graph, entry: Entry) -> None:
     def copy_out(source: View, out: View) -> None:
-        context.run(context.elementwise(Sink.copying(source, out)), None)
+        context.run(context.elementwise(Epilogue.copying(source, out)), None)
 
     for index, ((name, value), buffer) in enumerate(zip(graph.outputs.items(), entry.outputs)):
         out = View.dense(value.dtype, value.shape, buffer=buffer)
@@ -96,7 +96,7 @@ def _elementwise(context: Context, group: Group) -> None:
         for op in group.ops:
             if isinstance(op, top.Gather):
                 order = context.view(op.x).order if op.indices.rank == 1 else range(op.rank)
-    context.write(Sink(formula, context.placement.allocate(result, order)), result)
+    context.write(Epilogue(formula, context.placement.allocate(result, order)), result)
 
 
 def _restride(context: Context, op: top.ViewOp) -> View:
@@ -130,10 +130,10 @@ def _assemble(context: Context, whole: top.Concat | top.Pad) -> View:
     return out
 
 
-def _fill(context: Context, value: Value, out: View) -> Sink:
+def _fill(context: Context, value: Value, out: View) -> Epilogue:
     if isinstance(value, top.Constant):
-        return Sink.filling(np.asarray(value.array), out)
-    return Sink.copying(context.view(value).broadcast(out.shape), out)
+        return Epilogue.filling(np.asarray(value.array), out)
+    return Epilogue.copying(context.view(value).broadcast(out.shape), out)
 
 
 def _users_kernel(context: Context, op: top.Kernel) -> None:
@@ -162,7 +162,7 @@ def _users_kernel(context: Context, op: top.Kernel) -> None:
             raise faults[0]
         for n, out in enumerate(outs):
             if not all(_writes_all(program, n) for program in op.candidates):
-                context.write(Sink.filling(np.zeros((), out.dtype), out), op)
+                context.write(Epilogue.filling(np.zeros((), out.dtype), out), op)
         context.run(context.tuning.choose(op, fitting), op)
         return outs[0]
 

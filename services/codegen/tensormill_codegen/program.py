@@ -73,7 +73,7 @@ class Entry:
     def close_layer(
         self, ops: list[Value], main: Value, method: str, result: View, key: str = ""
     ) -> None:
-        """Of the steps since the last layer, if there are any."""
+        """Make a layer of the steps since the last one, if there are any."""
         if len(self.running) > (self.layers[-1].end if self.layers else 0):
             self.layers.append(Layer(ops, main, method, result, len(self.running), key))
 

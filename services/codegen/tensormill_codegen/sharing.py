@@ -10,7 +10,7 @@ from tensormill.store.arrays import raw_bytes
 
 
 def share_constants(graphs: Sequence[Graph]) -> list[Graph]:
-    """So each weight is stored once, and what is computed from it at load is computed once."""
+    """Merge equal constants, so that each weight is stored and prepared once."""
     seen: dict[Hashable, Value] = {}
     digests: dict[Hashable, bytes] = {}
 

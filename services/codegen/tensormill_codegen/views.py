@@ -40,7 +40,10 @@ class View:
         order: Iterable[int] | None = None,
         buffer: Buffer | None = None,
     ) -> "View":
-        """Without gaps, in a new buffer unless one is given. `order` lists axes outermost first."""
+        """Return a view without gaps, in a new buffer unless one is given.
+
+        `order` lists axes outermost first.
+        """
         strides, size = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else list(order)):
             strides[axis] = size

@@ -43,7 +43,7 @@ class Bounded:
         return replace(self, padded=padded, axis=self.axis if axis is None else axis)
 
     def masked(self, fill: float) -> Value:
-        """With the padding set to one value."""
+        """Return the tensor with its padding set to one value."""
         counts = top.iota(self.bound, self.axis, self.rank) < self.length
         return top.where(counts, self.padded, fill)
 
@@ -146,7 +146,7 @@ def stretched(tensors: Sequence[Tensor], back: int) -> tuple[list[Value], Value]
 
 
 def positions_of(keep: Value) -> tuple[Value, Value]:
-    """Where a vector of booleans is set, and then zeros, and how many are set."""
+    """Return where a vector of booleans is set, followed by zeros, and how many are set."""
     counts, size = top.Scan(top.cast(keep, I64), "add"), keep.size
     # Those that are not set all go to a spare row at the end.
     rows, spare = top.where(keep, counts - 1, size), top.full((size + 1, 1), 0, I64)
@@ -156,7 +156,7 @@ def positions_of(keep: Value) -> tuple[Value, Value]:
 
 
 def reshaped(x: Bounded, before: Ints, after: Ints) -> Tensor:
-    """With these sizes around the bounded axis, which takes whatever is left."""
+    """Reshape to these sizes around the bounded axis, which takes whatever is left."""
     outer, inner = math.prod(x.shape[: x.axis]), math.prod(x.shape[x.axis + 1 :])
     new_outer, new_inner = math.prod(before), math.prod(after)
     if not outer * inner * new_outer * new_inner:

@@ -55,7 +55,7 @@ def _scalar(x: Any, role: str) -> Value:
 
 
 def _settled(node: Node, condition: Value) -> bool | None:
-    """None if the data decides."""
+    """Return the condition's value, or None if the data decides it."""
     content = node.facts.content(condition)
     return None if content is None else bool(content)
 
@@ -101,7 +101,7 @@ def _only_if(holds: Value, results: list[Any]) -> list[Any]:
 
 
 def _stacked(parts: Sequence[Any], info: onnx.ValueInfoProto, axis: int = 0) -> Value:
-    """With no parts, only the body's declaration can give the type."""
+    """Stack a loop's results. With none, only the body's declaration can give the type."""
     if any(isinstance(part, Bounded) for part in parts):
         raise refusal("collecting")
     if parts:

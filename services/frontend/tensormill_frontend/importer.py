@@ -74,7 +74,7 @@ class Importer:
         self._ops = self._unrolled = 0
 
     def run(self) -> Graph | None:
-        """None if a node is unsupported, or an input's shape is not fixed."""
+        """Return the graph, or None if a node is unsupported or an input's shape is not fixed."""
         graph = self.model.graph
         scope = Scope(_opset(self.model.opset_import, NEWEST_OPSET), ChainMap())
         infos = real_inputs(graph)

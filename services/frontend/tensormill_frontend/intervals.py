@@ -40,7 +40,7 @@ class Intervals:
     _found: dict[Value, Interval] = field(default_factory=dict)
 
     def content(self, value: Value) -> Array | None:
-        """None unless it is the same for all inputs."""
+        """Return a value's content, or None unless it is the same for all inputs."""
         if value.is_constant:
             if value not in self.known:
                 self.known[value] = constant_array(value, self.known)
@@ -51,7 +51,7 @@ class Intervals:
         return low.astype(value.dtype) if np.array_equal(low, high) else None
 
     def most(self, value: Value) -> int:
-        """Of a tracked value with one element."""
+        """Return the upper bound of a tracked value with one element."""
         return int(self.of(value)[1].item())
 
     def of(self, value: Value) -> Interval:

@@ -39,7 +39,7 @@ def listen(
     public: socket.socket,
     model: str | None,
 ) -> None:
-    """Until a signal asks for a stop."""
+    """Serve REST and gRPC until a signal asks for a stop."""
 
     async def run() -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()

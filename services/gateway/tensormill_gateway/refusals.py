@@ -78,7 +78,7 @@ class DiskFull(Refusal):
 
 
 def our_fault() -> Error:
-    """For an exception that nothing expects. Its trace is for the log, not for the caller."""
+    """Return the error for an unexpected exception, whose trace is only for the log."""
     return Error(
         "the service failed, which is a fault in tensormill",
         "please report it with the trace from the gateway's log",

@@ -97,7 +97,7 @@ class Service:
         )
 
     async def watch(self, team: str, id: str, after: int) -> AsyncIterator[pb.JobEvent | None]:
-        """None comes now and then while nothing happens."""
+        """Yield a job's events, and None now and then while nothing happens."""
         signals, ended = self.jobs.signals, False
         while not ended:
             if signals.closed:

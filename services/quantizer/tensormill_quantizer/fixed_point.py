@@ -171,7 +171,7 @@ class _Follower:
         return (replace(term, integers=moved, most=term.most * count),)
 
     def _added(self, terms: Sum, count: int = 1, least: float = 0) -> _Term:
-        """As int32 with one scale, which also holds `least`, and a sum of `count` such values."""
+        """Add the terms in int32, at a scale that also holds `least` and a sum of `count` such."""
         bound = max(sum(float(term.bound.max()) for term in terms), least, 1e-30)
         first, nothing = terms[0], np.zeros(())
         is_plain = len(terms) == 1 and not first.offset.any() and first.integers.dtype == I32

@@ -37,7 +37,7 @@ class Product:
         return self.weight is self.op.operands[0]
 
     def weights(self) -> Array:
-        """As groups, outputs of a group, inputs of a group, and the window's cells."""
+        """Return the weights as groups, outputs of a group, inputs of a group, and window cells."""
         array = constant_array(self.weight)
         if isinstance(self.op, top.Conv):
             return array.reshape(self.groups, -1, array.shape[1], array[0, 0].size)
@@ -89,7 +89,7 @@ class Layers:
 
     @cached_property
     def readers(self) -> dict[tuple[Value, int], list[Product]]:
-        """By activation and channel axis, in an order that is the same for the same graph."""
+        """Return the products by activation and channel axis, in an order that the graph fixes."""
         found: dict[tuple[Value, int], list[Product]] = {}
         for product in self.products.values():
             found.setdefault((product.x, product.axis), []).append(product)

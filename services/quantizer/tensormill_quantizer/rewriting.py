@@ -77,7 +77,10 @@ class Quantizer:
         return self._grids[key]
 
     def graph(self, precisions: Mapping[str, str], is_guarded: bool = False) -> Graph:
-        """With guards, a value that a precision cannot hold fails the run. A trial has none."""
+        """Return the quantized graph.
+
+        With guards, a value that a precision cannot hold fails the run.
+        """
         graph, options = propagate_scales(self.draft(precisions, is_guarded)[0]), self._options
         if options.promoted:
             half = HALVES.get(options.precision, HALVES[options.promoted])

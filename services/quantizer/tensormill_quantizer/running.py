@@ -19,7 +19,7 @@ _MOST_THREADS = 4
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """In order, so that the result is the same on any number of processors."""
+    """Map on threads and yield in order, so that the number of processors changes nothing."""
     threads = min(host.processors(), _MOST_THREADS)
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:

@@ -50,13 +50,16 @@ class Grid:
 
     @property
     def ends(self) -> tuple[float, float]:
-        """In the widest channel."""
+        """Return the range of the widest channel."""
         step = float(self.steps.max())
         return -self.zero * step, (LEVELS - self.zero) * step
 
 
 def choose_grid(seen: Summary, readers: Sequence[Product], options: QuantizeOptions) -> Grid:
-    """Only the default method may go beyond its own range, where later samples are likely to."""
+    """Choose an activation's steps and zero point.
+
+    Only the default method may go beyond its own range, where later samples are likely to.
+    """
     low, high = METHODS[options.method](seen)
     tails = _Tail.of(-seen.lowest), _Tail.of(seen.highest)
     is_free = options.method == "auto"
@@ -119,7 +122,7 @@ class _Tail:
 def _errors(
     grids: list[Grid], noises: list[Array], seen: Summary, reader: Product, per_channel: bool
 ) -> Array:
-    """For each grid: the variance that is added to the reader's result, against its size."""
+    """Return for each grid the variance that it adds to the reader's result, against its size."""
     weights = reader.weights()
     groups, outputs, inputs, cells = weights.shape
     energy = np.einsum("goic,goic->gi", weights, weights).astype(F64)

@@ -40,7 +40,7 @@ class Search:
     min_share: float
 
     def run(self, start: Mapping[str, str], free: list[str]) -> Outcome:
-        """Only the layers in `free` may be promoted."""
+        """Search for the layers to promote, among those in `free`."""
         wider = cache(partial(promoted, self.signatures))
 
         def without(kept: Iterable[str]) -> dict[str, str]:
@@ -129,7 +129,7 @@ class Search:
 
 
 def _affordable(names: list[str], costs: Mapping[str, Array], budget: Array) -> list[str]:
-    """In the same order, without those that would overspend any signature's budget."""
+    """Return the names in order, without those that would overspend any signature's budget."""
     kept = []
     for name in names:
         if (costs[name] <= budget).all():

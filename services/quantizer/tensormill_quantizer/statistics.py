@@ -95,7 +95,7 @@ class Summary:
         return values[order], self.counts[bins][order]
 
     def shares(self, parts: int) -> Array:
-        """Of equal parts from end to end. A bin's count is spread over its width."""
+        """Return the shares of equal parts of the range. A bin's count is spread over its width."""
         values, counts = self.histogram()
         halves = np.ldexp((values != 0).astype(F64), np.frexp(values)[1] + _SHIFT - 25)
         sides = np.maximum.accumulate(np.stack([values - halves, values + halves], 1).ravel())
@@ -123,7 +123,7 @@ class Statistics:
 
     @property
     def typical(self) -> Summary:
-        """Without the wildest sample, if that is an outlier."""
+        """Return the summary without the wildest sample, if that is an outlier."""
         others = self.others
         if (
             others

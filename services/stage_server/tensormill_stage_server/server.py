@@ -20,7 +20,7 @@ _NAME = stage_server_pb2.DESCRIPTOR.services_by_name["Stages"].full_name
 
 
 def serve(stages: Stages, address: str, certificate: Certificate | None) -> None:
-    """Until it is interrupted."""
+    """Serve the stages until the process is interrupted."""
     settings = [*rpc.KEEPALIVE, *rpc.OWN_PORT, *rpc.LARGE_MESSAGES]
     with ThreadPoolExecutor(_THREADS) as threads:
         server = grpc.server(threads, options=settings)

@@ -36,7 +36,7 @@ _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
 def tolerance(dtype: DType) -> float:
-    """For a float that has passed through this type."""
+    """Return the relative error allowed in a value that was once rounded to `dtype`."""
     return _HALF_TOLERANCES.get(dtype.name, TOLERANCE)
 
 

@@ -43,7 +43,7 @@ class Reference:
 
     @cached_property
     def tolerance_of(self) -> dict[Value, float]:
-        """For each value, the tolerance of the narrowest float type on the way to it."""
+        """Return for each value the tolerance of the narrowest float type on the way to it."""
         found: dict[Value, float] = {}
         for value in self.graph.values:
             own = TOLERANCE if value.is_constant else tolerance(value.dtype)

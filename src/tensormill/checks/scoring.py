@@ -26,7 +26,7 @@ _FEATURES = re.compile("embed|feature|hidden|pool|latent|vector", re.IGNORECASE)
 
 
 def batch_size(shapes: Iterable[Ints]) -> int:
-    """Of a model with these inputs."""
+    """Return the batch size of a model with these inputs."""
     return next((shape[0] for shape in shapes if len(shape) > 1), 1)
 
 
@@ -67,7 +67,7 @@ def _classes(output: Array) -> Array:
 
 
 def closeness(actual: Array, expected: Array) -> Array:
-    """For each row of two matrices: the cosine, the SQNR and the largest error.
+    """Return the cosine, the SQNR and the largest error for each row of two matrices.
 
     An element that is no longer finite, or has become so, ruins its row.
     """
@@ -90,7 +90,7 @@ def closeness(actual: Array, expected: Array) -> Array:
 
 
 def _of_one_shape(*arrays: Array) -> list[Array]:
-    """Where the data decides a length, what one lacks counts as zeros."""
+    """Pad the arrays with zeros to one shape, for where the data decides a length."""
     shape = np.max([x.shape for x in arrays], 0)
     return [
         np.pad(x, [(0, n) for n in shape - x.shape]) if (shape != x.shape).any() else x
@@ -110,7 +110,7 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
         accuracy.samples += batch - example.filler
 
         def real(x: Array, batch: int = batch, filler: int = example.filler) -> Array:
-            """Without the rows that fill up the batch, if it has the batch's rows."""
+            """Drop the rows that fill up the batch, if the array has the batch's rows."""
             return x[: batch - filler] if x.shape[:1] == (batch,) else x
 
         for name, expected in example.outputs.items():

@@ -17,9 +17,10 @@ _STEPPED = (top.Floor, top.Ceil, top.Round, top.Rem, top.Comparison, top.TopK)
 
 
 def slack(graph: Graph) -> dict[str, int]:
-    """By name: 0, or 1 level where a float op that rounds in its own way comes before.
+    """Return by name how many levels each quantized tensor may be off.
 
-    It stops at the first tensor for which there is no such bound.
+    That is 0, or 1 where a float op that rounds in its own way comes before. It stops at the first
+    tensor for which there is no such bound.
     """
     found: dict[Value, int] = {}
     allowed: dict[str, int] = {}

@@ -159,7 +159,7 @@ def _options(
         float | None, typer.Option(help="The share of integer work that the search must keep.")
     ] = None,
 ) -> Options:
-    """Only those that were given, by the names that `tensormill.compile` has for them."""
+    """Return the options that were given, by the names that `tensormill.compile` has for them."""
     given = {name: value for name, value in locals().items() if name in specs.OPTIONS}
     given |= {
         "shapes": parse_shapes(shape) or None,

@@ -31,7 +31,7 @@ def race(engines: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
 
 
 def quick_race(*engines: Callable[[], object]) -> list[tuple[float, ...]]:
-    """As `race`, for engines on one thread, in about a second or else in three rounds."""
+    """Race engines on one thread, in about a second or else in three rounds."""
     runs = [3 if timeit.timeit(run, number=1) < _BLOCK_SECONDS else 1 for run in engines]
 
     def one_round() -> list[float]:

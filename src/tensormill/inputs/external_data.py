@@ -46,7 +46,7 @@ def locations(model: "onnx.ModelProto") -> list[str]:
 
 
 def relative_path(location: str) -> PurePosixPath:
-    """Where a location points, from the model's folder. Windows' separators are accepted."""
+    """Return where a location points from the model's folder, with either kind of separator."""
     path = PurePosixPath(location.replace("\\", "/") if isinstance(location, str) else "")
     if not path.parts or path.is_absolute() or ".." in path.parts or path.parts[0].endswith(":"):
         raise escaping(location)

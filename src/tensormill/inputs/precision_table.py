@@ -32,7 +32,7 @@ def table_of(layers: Iterable[Mapping[str, Any]]) -> bytes:
 def layers_as_csv(
     layers: Iterable[Mapping[str, Any]], columns: Sequence[str], title: str = ""
 ) -> bytes:
-    """For a spreadsheet, which takes no name in it for a formula."""
+    """Write the layers as a CSV in which a spreadsheet takes no name for a formula."""
     writer = csv.writer(text := io.StringIO())
     writer.writerows([*[[title]] * bool(title), ["layer", *columns]])
     # Where the separator is a semicolon or a tab, a name with one must still be one cell.

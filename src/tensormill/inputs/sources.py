@@ -51,7 +51,7 @@ def store_model(model: object, blobs: Sink) -> SourceModel:
 
 
 def model_name(model: object) -> str:
-    """For people."""
+    """Return a name for the model to show to people."""
     if not isinstance(model, str | os.PathLike):
         return "" if isinstance(model, Message) else type(model).__name__
     return limits.fitted_name(str(model) if str(model).startswith(hub.SCHEME) else Path(model).name)

@@ -91,7 +91,7 @@ def require_known(options: Mapping[str, Any], known: Sequence[str]) -> None:
 
 
 def spec_of(options: Mapping[str, Any]) -> JobSpec:
-    """With every option but the files. None is as good as absent, but for a switch."""
+    """Return a spec with every option but the files. None counts as absent, but for a switch."""
     require_known(options, OPTIONS)
     spec = JobSpec()
     for name, value in options.items():
@@ -165,7 +165,7 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
 
 
 def _read_choices(path: PathLike) -> dict[str, Any]:
-    """From a report, or from its choices alone."""
+    """Read the choices from a report, or from a file of the choices alone."""
     try:
         found = json.loads(read_text(path, "choices"))
         return dict(found.get("choices", found))

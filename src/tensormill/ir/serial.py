@@ -32,7 +32,7 @@ def verify(graph: Graph) -> None:
 
 
 def save(graph: Graph, blobs: BlobStore) -> Module:
-    """Only the weights that are not yet in a blob are written."""
+    """Store the graph, and those of its weights that are not yet in a blob."""
     weights = [x for x in graph.values if isinstance(x, top.Constant) and _is_weight(x)]
     stored = {weight: weight.stored for weight in weights if weight.stored}
     fresh = {str(index): weight for index, weight in enumerate(weights) if not weight.stored}

@@ -14,7 +14,7 @@ _SEAL_BYTES = 32
 
 
 class Entries(Protocol):
-    """Where replies are kept. It may lose or damage any of them, but never raises."""
+    """This keeps replies. It may lose or damage any of them, but never raises."""
 
     def get(self, key: str) -> bytes | None: ...
 

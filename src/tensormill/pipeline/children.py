@@ -31,7 +31,7 @@ _SECRETS = ("TENSORMILL_", "AWS_", "PG", "HF_TOKEN")
 
 @dataclass(frozen=True)
 class Limits:
-    """For each call. None is no limit."""
+    """These limit each call. None is no limit."""
 
     memory_bytes: int | None = None
     seconds: float | None = None
@@ -88,7 +88,7 @@ class Child:
             shutil.rmtree(self.folder / "blobs", ignore_errors=True)
 
     def kill(self) -> None:
-        """From any thread."""
+        """Kill the child, from any thread."""
         with suppress(ProcessLookupError):
             if self.process.returncode is None:
                 os.killpg(self.process.pid, signal.SIGKILL)  # with any compiler that it started
@@ -150,7 +150,7 @@ class Pool:
         self.forget()
 
     def forget(self) -> None:
-        """For a forked process, whose parent owns the children."""
+        """Drop the children in a forked process, since its parent owns them."""
         self._lock = threading.Lock()
         self._idle: list[Child] = []
 

@@ -11,10 +11,10 @@ from tensormill.v1.report_pb2 import Report
 
 
 class Records(Protocol):
-    """Where the choices that tuning made are kept, by target, device and key."""
+    """This keeps the choices that tuning made, by target, device and key."""
 
     def get(self, target: str) -> Mapping[str, str]:
-        """For a device that could run the target now."""
+        """Return the choices for a device that could run the target now."""
 
     def put(self, target: str, device: str, choices: Mapping[str, str]) -> None: ...
 
@@ -34,7 +34,7 @@ class Chooser:
     report: Report
 
     def recorded(self) -> Choices:
-        """Only those that this model uses, since they go into the cache key."""
+        """Return only the records that this model uses, since they go into the cache key."""
         if not (self.records and (kept := self.records.get(self.plan.spec.target))):
             return {}
         tunables = self.generate({}, only_tunables=True).tunables

@@ -11,7 +11,7 @@ def send(pipe: IO[bytes], payload: bytes) -> None:
 
 
 def receive(pipe: IO[bytes]) -> bytes | None:
-    """None once the other end has gone."""
+    """Return the next message, or None once the other end has gone."""
     prefix = pipe.read(_LENGTH_BYTES)
     length = int.from_bytes(prefix, "little")
     payload = pipe.read(length)

@@ -62,7 +62,10 @@ class Plan:
 
     @property
     def scores_on_device(self) -> bool:
-        """Only a gate is worth simulating every sample, where the evaluator computes the same."""
+        """Tell whether the device scores the samples.
+
+        Where the evaluator computes the same, only a gate is worth simulating every one.
+        """
         target = self.target
         return not target.is_simulated or target.vendor_quantizes or bool(self.gates.ListFields())
 

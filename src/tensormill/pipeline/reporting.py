@@ -37,7 +37,7 @@ def place_of(plan: Plan, signature: int) -> str:
 
 
 def add_comparison(report: Report, comparison: Comparison, where: str = "") -> None:
-    """Of several signatures, the worst verdict stands."""
+    """Add a comparison to the report. Of several signatures, the worst verdict stands."""
     comparison.detail = comparison.detail and where + comparison.detail
     earlier = next((each for each in report.comparisons if each.name == comparison.name), None)
     if earlier is None:

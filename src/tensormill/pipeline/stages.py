@@ -39,7 +39,7 @@ class Stage(Generic[Request, Reply]):
         return pb.Call(stage=self.name, request=encoded, job=job)
 
     def version(self, device: Device | None = None) -> str:
-        """Of this stage on this machine. One device's timings must not stand for another's."""
+        """Return the stage's version here. One device's timings must not stand for another's."""
         machine = f"{host.describe()} {device}" if self.runs_binaries else ""
         return hashlib.sha256(f"{stage_version(self.name)} {machine}".encode()).hexdigest()
 

@@ -51,7 +51,7 @@ class Tuner:
         return {key: winners[key] for key, ratio in again.items() if ratio < _WORTH_IT}
 
     def _ratios(self, baseline: pb.Blob, start: Choices, trial: Choices) -> dict[str, float] | None:
-        """None if nothing can run it."""
+        """Return each trial kernel's time against the baseline, or None if nothing can run it."""
         ratios: dict[str, float] = {}
         for reply in self.measure(baseline, self.build(start | trial)):
             if reply.comparison.verdict == NOT_MADE:

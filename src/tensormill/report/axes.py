@@ -17,19 +17,19 @@ class Axis:
     logarithmic: bool = False
 
     def at(self, value: float) -> float:
-        """From the left. A value past an end is put at that end."""
+        """Return a value's percentage from the left. One past an end is put at that end."""
         scale: Callable[[float], float] = math.log10 if self.logarithmic else float
         value = self.high if math.isnan(value) else min(max(value, self.low), self.high)
         start = scale(self.low)
         return round(100 * (scale(value) - start) / (scale(self.high) - start), 2)
 
     def down(self, value: float) -> float:
-        """From the top."""
+        """Return a value's percentage from the top."""
         return round(100 - self.at(value), 2)
 
 
 def linear(values: Iterable[float], label: Callable[[float], str] = "{:.6g}".format) -> Axis:
-    """Between the round numbers that enclose the values."""
+    """Return an axis between the round numbers that enclose the values."""
     finite = [value for value in values if math.isfinite(value)] or [0]
     low, high = min(finite), max(finite)
     if high - low <= abs(high) * 1e-9:
@@ -41,7 +41,7 @@ def linear(values: Iterable[float], label: Callable[[float], str] = "{:.6g}".for
 
 
 def logarithmic(values: Iterable[float], label: Callable[[float], str]) -> Axis:
-    """Between powers of ten."""
+    """Return an axis between powers of ten."""
     powers = [math.log10(value) for value in values if 0 < value < math.inf] or [-_DECADES]
     top = math.ceil(max(powers))
     bottom = max(min(math.floor(min(powers)), top - 1), top - _DECADES)

@@ -24,12 +24,12 @@ def percent(share: float) -> str:
 
 
 def cosine(value: float) -> str:
-    """With enough digits to show how far it is from 1, up to seven."""
+    """Format a cosine with enough digits to show how far it is from 1, up to seven."""
     nines = -math.log10(1 - value) if 0 < value < 1 else 0
     return f"{value:.{min(max(int(nines) + 2, 4), 7)}f}"
 
 
 def beside(value: float, limit: float) -> str:
-    """With enough digits to tell it from the limit."""
+    """Format a value with enough digits to tell it from the limit."""
     digits = next((n for n in range(4, 16) if f"{value:.{n}f}" != f"{limit:.{n}f}"), 4)
     return max(f"{value:.{digits}f}", cosine(value), key=len)

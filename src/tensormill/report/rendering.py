@@ -47,7 +47,7 @@ def _unless_absent(show: Any) -> Any:
 
 
 def environment(*packages: str) -> jinja2.Environment:
-    """With the templates of these packages beside those of the report."""
+    """Return an environment with these packages' templates beside those of the report."""
     made = jinja2.Environment(
         loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, (*packages, __package__))]),
         autoescape=True,

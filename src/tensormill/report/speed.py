@@ -18,7 +18,7 @@ class Speed:
 
     @property
     def timed(self) -> list[tuple[int, LayerReport]]:
-        """With each one's number, slowest first."""
+        """Return the timed layers with their numbers, slowest first."""
         layers = [(n, x) for n, x in enumerate(self.report.layers, 1) if x.HasField("seconds")]
         return sorted(layers, key=lambda item: -item[1].seconds)
 

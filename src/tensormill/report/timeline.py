@@ -20,7 +20,7 @@ class Lane:
 
 
 def one_after_another(stages: Iterable[StageTime]) -> list[Lane]:
-    """For a report, which has each stage's time but not its start."""
+    """Lay the stages end to end, since a report has each one's time but not its start."""
     lanes, start = [], 0.0
     for stage in stages:
         span = (start, start := start + stage.seconds)

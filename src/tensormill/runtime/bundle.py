@@ -31,7 +31,7 @@ Content = bytes | Iterable[bytes | memoryview]
 
 
 def write_bundle(file: BinaryIO, manifest: Manifest, members: Mapping[str, Content]) -> None:
-    """Also fills in the manifest's version and digests."""
+    """Write a bundle, and fill in the manifest's version and digests."""
 
     def add(name: str, content: Content) -> str:
         entry, digest = zipfile.ZipInfo(name), hashlib.sha256()
@@ -58,7 +58,7 @@ class Bundle:
     """An open bundle. Each member is checked against its digest as it is read."""
 
     def __init__(self, path: PathLike, file: BinaryIO | None = None) -> None:
-        """With a file to read, the path only names it in errors."""
+        """Open a bundle. With a file to read, the path only names it in errors."""
         self.label = repr(str(path))
         self._file = file or open_file(path, "bundle")
         try:

@@ -36,7 +36,7 @@ class SplitEngine(ABC):
     ) -> list[Array]: ...
 
     def layer_seconds(self, entry: int) -> list[float] | None:
-        """None where the time on the chip is not known."""
+        """Return each layer's time on the chip, or None where that is not known."""
         return None
 
     def simulation(self, signature: int) -> Simulation | None:

@@ -52,7 +52,7 @@ def trusting(authority: PathLike) -> ssl.SSLContext:
 
 
 def checked_token(token: str | None, label: str) -> str:
-    """Without the line break that a secret often has when it comes from a file."""
+    """Return the token without the line break that a secret from a file often has."""
     text = token.strip() if isinstance(token, str) else ""
     if not isinstance(token, str | None) or not (text.isascii() and text.isprintable()):
         raise InputError(f"{label} has characters that no token has", "copy the token again")

@@ -38,7 +38,7 @@ def sha256(file: BinaryIO) -> str:
 
 
 class Sink(Protocol):
-    """Where a user's files go: a store, or the uploads of a request."""
+    """A user's files go here: to a store, or to the uploads of a request."""
 
     def put(self, source: BinaryIO) -> Blob: ...
 

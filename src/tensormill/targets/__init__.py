@@ -118,7 +118,7 @@ def device_for(name: str) -> Device | None:
 
 
 def read_described(name: str) -> tuple[str, Chip | None]:
-    """For `family:FILE.toml`, the family's custom target and its chip. Else the name itself."""
+    """Return the custom target and the chip for `family:FILE.toml`, and else the name itself."""
     family, _, path = name.partition(":") if isinstance(name, str) else ("", "", "")
     if family in families() and families()[family].described and path.lower().endswith(".toml"):
         return f"{family}:{_CUSTOM}", chips.read_chip(Path(path).expanduser())

@@ -57,7 +57,7 @@ GPUS = (
 
 @cache
 def _discovered() -> list[Device]:
-    """In another process, since a driver starts threads, can crash, and forbids a later fork."""
+    """Find the GPUs in another process, since a driver can crash and forbids a later fork."""
     command = [sys.executable, "-P", "-m", "tensormill.runtime.gpu.discovery"]
     try:
         done = subprocess.run(

@@ -34,7 +34,7 @@ def settings_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def exact_operator(node: onnx.NodeProto) -> str:
-    """For a kernel that was traced with just these attributes."""
+    """Return the key for a kernel that was traced with just this node's attributes."""
     settings = (f"{name}={setting_text(x)}" for name, x in settings_of(node).items())
     return f"{operator(node)}({', '.join(settings)})"
 

@@ -261,7 +261,10 @@ class Numbering:
         return self._found[root]
 
     def affine(self, root: Value, modulus: int = 0) -> Affine:
-        """With a modulus, the form is only right up to multiples of that."""
+        """Return an index's affine form.
+
+        With a modulus, it is only right up to multiples of that.
+        """
         found: dict[Value, Affine] = {}
         for x in post_order([root]):
             a, b, *_ = *(found[operand] for operand in x.operands), _ZERO, _ZERO

@@ -58,7 +58,7 @@ class Traceable:
             raise tracing.refuse("the kernel has *args or **kwargs", "name each parameter")
 
     def trace(self, *inputs: Any, **settings: Any) -> Traced:
-        """For inputs with these shapes and types: arrays, or `tile.Tensor`s."""
+        """Trace the kernel for inputs with these shapes and types: arrays, or `tile.Tensor`s."""
         try:
             given = self._signature.bind(*inputs, **settings)
         except TypeError as error:

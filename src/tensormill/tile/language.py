@@ -82,12 +82,12 @@ def shared(content: Any, dtype: Any = None, fill: Any = 0, scope: str = "") -> T
 
 
 def fragment(content: Any, dtype: Any = None, fill: Any = 0, scope: str = "") -> Tile:
-    """As `shared`, but spread over the threads' registers, if no thread needs another's part."""
+    """Make a buffer as `shared` does, but in registers if no thread needs another's part."""
     return _local(FRAGMENT, content, dtype, fill, scope)
 
 
 def partition(x: Tile, axis: int, factor: int | None = None, kind: str = CYCLIC) -> None:
-    """On an FPGA, split an axis of a buffer among so many memories, or one for each position."""
+    """Split an axis of a buffer among so many of an FPGA's memories, or one for each position."""
     split_buffer(written(x).buffer, axis, factor, kind)
 
 
@@ -158,7 +158,7 @@ def loop(
 def rounds(
     count: int, stages: int = 1, unroll: bool = False, ii: int | None = None
 ) -> Iterator[Tile]:
-    """As `loop`, with no checks."""
+    """Loop as `loop` does, with no checks."""
     trace, (count, stages) = tracing.current(), as_shape([count, stages])
     (interval,) = (0,) if ii is None else as_shape([ii])
     trace.scopes.append(scope := tracing.Scope(counter := Counter(count), tracing.here()))
@@ -177,7 +177,7 @@ def identity(combine: str, x: Tile) -> Tile:
 
 
 def reduce(x: Tile, combine: str, axis: Any = -1, keepdims: bool = False) -> Tile:
-    """Over an axis, several, or with None, all. Narrow integers are summed as int32."""
+    """Reduce over an axis, several, or with None, all. Narrow integers are summed as int32."""
     rank = len((x := lift(x)).shape)
     axes = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
     if not all(isinstance(each, Integral) and each in range(-rank, rank) for each in axes):

@@ -59,7 +59,7 @@ class _Printer:
         region_from: int | None = None,
         where: str = "",
     ) -> None:
-        """With `region_from`, the lines from that one on become the op's region."""
+        """Print an op. With `region_from`, the lines from that one on become its region."""
         known = [self._names[x] for x in operands]
         head = f'"tile.{name}"({", ".join(name for name, _ in known)})'
         settings = ", ".join(f"{k} = {_attribute(v)}" for k, v in (attributes or {}).items())

@@ -85,7 +85,7 @@ class Load(Value, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """For all values of the counters at once. Outside an output, nothing is stored."""
+    """Stores for all values of the counters at once. Outside an output, nothing is stored."""
 
     domain: tuple[Counter, ...]
     target: Load

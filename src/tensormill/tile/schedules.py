@@ -62,7 +62,7 @@ class Schedule:
             )
 
     def _place(self, axis: Axis) -> int:
-        """Of a loop that is free to be changed."""
+        """Return the position of a loop, which must be free to be changed."""
         for place, each in enumerate(self._loops):
             if each is axis and axis not in self._kinds:
                 return place
@@ -123,7 +123,7 @@ class Schedule:
         self._mark(axis, to)
 
     def pipeline(self, axis: Axis, ii: int = 1) -> None:
-        """On an FPGA, a round starts every `ii` cycles, and all that is inside is unrolled."""
+        """Start an iteration every `ii` cycles on an FPGA, and unroll all that is inside."""
         self._mark(axis, _PIPELINED)
         (self._intervals[axis],) = as_shape([ii])
 
@@ -147,7 +147,7 @@ class Schedule:
     def partition(
         self, x: Tile | None, axis: int, factor: int | None = None, kind: str = CYCLIC
     ) -> None:
-        """As `tile.partition`, for an input's buffer, or with None, for the partial sums."""
+        """Partition an input's buffer, or with None the partial sums, as `tile.partition` does."""
         stage = next(
             (s for s in self._stages if x is not None and s.source is written(x).buffer), None
         )

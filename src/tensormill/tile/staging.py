@@ -100,20 +100,20 @@ class Stage:
         return Load(self._buffer, tuple(slots))
 
     def prepare(self, loop: Counter, known: Mapping[Counter, Value]) -> None:
-        """Before that loop."""
+        """Copy what must be in the buffer before that loop starts."""
         if loop is self.at and self.is_reused:
             self._copy(
                 0, self._buffer.shape[self._axis] - self._step, {**known, loop: indices.index(0)}
             )
 
     def enter(self, loop: Counter | None, known: Mapping[Counter, Value]) -> None:
-        """At the start of one of its rounds."""
+        """Copy what one iteration of that loop needs, at its start."""
         if loop is self.at:
             first = self._buffer.shape[self._axis] - self._step if self.is_reused else 0
             self._copy(first, self._step, known)
 
     def _copy(self, first: int, count: int, known: Mapping[Counter, Value]) -> None:
-        """So many lines of a ring, or else the whole box."""
+        """Copy so many lines of a ring, or else the whole box."""
         shape = tuple(count if n == self._axis else x for n, x in enumerate(self._buffer.shape))
         offsets = [
             indices.dot([x], [1], first * (n == self._axis)) for n, x in enumerate(positions(shape))

@@ -24,7 +24,7 @@ def user_frame() -> FrameType:
 
 
 def place(file: str, line: int) -> str:
-    """With no folder, so that a build does not depend on it."""
+    """Name a line of source with no folder, so that a build does not depend on that."""
     return printable(f"{file.rpartition('/')[2]}:{line}")
 
 

@@ -155,7 +155,7 @@ class Tile:
         return apply(lambda x: x, self._moved(shape, places))
 
     def __getitem__(self, key: Any) -> Tile:
-        """As in NumPy, one element is a copy, and so is what a tile of indices picks."""
+        """Index as NumPy does: one element is a copy, and so is what a tile of indices picks."""
         picked = [x for x in self._spelled_out(key) if isinstance(x, Tile)]
         view = self._indexed(key)
         if not picked or (view.shape and not any(x.shape for x in picked)):

@@ -68,7 +68,7 @@ class _Frozen(torch.nn.Module):  # type: ignore[misc]
 
 
 class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Without it, a gradient would leave this part of the model out, in silence."""
+    """Raises on `backward`. A gradient would otherwise leave this part out in silence."""
 
     @staticmethod
     def forward(_: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:

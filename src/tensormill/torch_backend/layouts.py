@@ -19,7 +19,7 @@ def exact_copy(x: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class _Place:
-    """Where a result lies: in an argument, or in a block of memory that results may share."""
+    """A result lies here: in an argument, or in a block of memory that results may share."""
 
     # The argument's number, or else the block's, counting on from the arguments.
     owner: int

@@ -70,7 +70,7 @@ class Index:
     __radd__ = __add__
 
     def __floordiv__(self, divisor: int) -> Index:
-        """For a position that is not negative."""
+        """Divide a position that is not negative."""
         return self if divisor == 1 else self._apply("arith.divui", divisor)
 
     def __mod__(self, divisor: int) -> Position:
@@ -130,7 +130,7 @@ class Vector:
         return self.apply(self._by_kind("mulf", "muli"), other)
 
     def __truediv__(self, other: Vector | float) -> Vector:
-        """On integers, the caller must rule out a zero divisor and overflow."""
+        """Divide. On integers, the caller must rule out a zero divisor and overflow."""
         return self.apply(self._by_kind("divf", "divsi", "divui"), other)
 
     def __mod__(self, other: Vector | float) -> Vector:

@@ -94,7 +94,7 @@ def split(graph: Graph, obstacle: Obstacle, on_cpu: Sequence[str]) -> Split:
 
 
 def _at_root(op: Value, cause: str, obstacle: Obstacle) -> str:
-    """For an op that has simpler parts, what stops the first of those."""
+    """Return why an op falls back: for one with simpler parts, what stops the first of those."""
     simpler = None if cause == AS_ASKED else one_step(op)
     for part in post_order([simpler] if simpler else [], skip=op.operands.__contains__):
         found = not part.is_constant and obstacle(part)
@@ -159,7 +159,10 @@ def _cut(graph: Graph, turns: dict[Value, int]) -> tuple[list[Part], list[int]]:
     names = {x.layer for x in graph.values}
 
     def name_of(value: Value) -> str:
-        """Only the source model's own tensor may have its name, by which it is compared."""
+        """Return a unique name.
+
+        Only the source model's own tensor keeps the one it is compared by.
+        """
         name = value.layer
         while name in names and not (value.source and value.source.exact and name not in used):
             name += "'"

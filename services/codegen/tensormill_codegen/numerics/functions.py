@@ -53,7 +53,7 @@ def _split_exp(x: Vector) -> tuple[Vector, Vector]:
 
 
 def _power_of_two(n: Vector) -> Vector:
-    """Only the low 9 bits of `n` count."""
+    """Return 2 to the power `n`, of which only the low 9 bits count."""
     return ((n + _EXPONENT_BIAS) << _MANTISSA_BITS).bits_as(F32)
 
 

@@ -13,7 +13,7 @@ from tensormill.tile import language, tracing
 from tensormill.tile.program import INPUT, OUTPUT, Buffer, Counter, Program
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen import program
-from tensormill_codegen.formula import Formula, Sink
+from tensormill_codegen.formula import Epilogue, Formula
 from tensormill_codegen.views import View
 
 THREADS = 128
@@ -56,8 +56,8 @@ class Arrays:
             values.append(value)
         return values[-1]
 
-    def write(self, sink: Sink, at: Sequence[Tile], anchor: Tile | None = None) -> None:
-        self(sink.out, OUTPUT)[*at] = self.compute(sink.formula, at, anchor)
+    def write(self, epilogue: Epilogue, at: Sequence[Tile], anchor: Tile | None = None) -> None:
+        self(epilogue.out, OUTPUT)[*at] = self.compute(epilogue.formula, at, anchor)
 
 
 @dataclass(frozen=True)

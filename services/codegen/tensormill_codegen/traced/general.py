@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensormill import tile
 from tensormill.tile import language
 from tensormill.tile.values import Tile
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.memory import power_of_two
 from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
@@ -19,11 +19,13 @@ _MERGED = 32
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    sink: Sink
+    epilogue: Epilogue
 
     def body(self, arrays: Arrays) -> None:
-        out = self.sink.out
-        arrays.write(self.sink, unravel(spread(out.size, 4 if out.size > _LARGE else 1), out.shape))
+        out = self.epilogue.out
+        arrays.write(
+            self.epilogue, unravel(spread(out.size, 4 if out.size > _LARGE else 1), out.shape)
+        )
 
 
 def _rows(x: View, kept: int) -> Tile:
@@ -39,25 +41,25 @@ def _rows(x: View, kept: int) -> Tile:
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """`x` has the sink's axes, and then those that are reduced."""
+    """`x` has the epilogue's axes, and then those that are reduced."""
 
     x: View
-    sink: Sink
+    epilogue: Epilogue
     combine: str
 
     def body(self, arrays: Arrays) -> None:
-        shape, summed = self.sink.out.shape, self.x.shape[self.sink.out.rank :]
+        shape, summed = self.epilogue.out.shape, self.x.shape[self.epilogue.out.rank :]
         at = unravel(_rows(self.x, len(shape)), shape)
         terms = arrays(self.x)[*at, *unravel(tile.arange(math.prod(summed)), summed)]
-        arrays.write(self.sink, at, language.reduce(terms, self.combine, keepdims=True))
+        arrays.write(self.epilogue, at, language.reduce(terms, self.combine, keepdims=True))
 
 
 @dataclass(frozen=True)
 class _RowOp(Kernel):
-    """Both have an axis before the last."""
+    """This is an op along rows. The input and the epilogue both have an axis before the last."""
 
     x: View
-    sink: Sink
+    epilogue: Epilogue
 
     def result(self, x: Tile) -> Tile:
         raise NotImplementedError
@@ -69,7 +71,9 @@ class _RowOp(Kernel):
         width = min(max(THREADS // rows.shape[0], 1), power_of_two(length))
         for step in tile.loop(tile.ceil_div(length, width)):
             columns = step * width + tile.arange(width)
-            arrays.write(self.sink, [*at, columns], result[:, tile.minimum(columns, length - 1)])
+            arrays.write(
+                self.epilogue, [*at, columns], result[:, tile.minimum(columns, length - 1)]
+            )
 
 
 class Softmax(_RowOp):

@@ -10,7 +10,7 @@ from tensormill_codegen.views import View
 
 
 def lower_rest(context: Context, group: Group, op: Value) -> str:
-    """As `Context.compute`."""
+    """Lower an op with the general kernels, as `Context.compute` describes."""
     match op:
         case top.Reduce():
             context.run(general.Reduce(*context.reduction(group, op), op.combine), op)
@@ -33,16 +33,16 @@ def lower_rest(context: Context, group: Group, op: Value) -> str:
 
 def _row_kernel(context: Context, group: Group, op: top.RowOp) -> Kernel:
     x = context.view(op.x)
-    sink = context.sink(group, order_ending_in(x, op.rank - 1))
-    x, sink = (
+    epilogue = context.epilogue(group, order_ending_in(x, op.rank - 1))
+    x, epilogue = (
         x.broadcast((1, *x.shape)),
-        sink.map(lambda view: view.broadcast((1, *view.shape))),
+        epilogue.map(lambda view: view.broadcast((1, *view.shape))),
     )
     match op:
         case top.LayerNorm():
-            return general.LayerNorm(x, sink, op.epsilon)
+            return general.LayerNorm(x, epilogue, op.epsilon)
         case top.Scan():
-            return sequential.Scan(x, sink, op.combine)
+            return sequential.Scan(x, epilogue, op.combine)
         case top.TopK():
-            return sequential.TopK(x, sink, op.largest)
-    return general.Softmax(x, sink)
+            return sequential.TopK(x, epilogue, op.largest)
+    return general.Softmax(x, epilogue)

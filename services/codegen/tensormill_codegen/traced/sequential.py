@@ -9,7 +9,7 @@ from tensormill.ir import top
 from tensormill.tile import language
 from tensormill.tile.program import OUTPUT
 from tensormill.tile.values import Tile, apply
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.traced.base import (
     THREADS,
     Arrays,
@@ -28,7 +28,7 @@ class Scan(Kernel):
     """A thread for each row. As in `TopK`, there is an axis before the last."""
 
     x: View
-    sink: Sink
+    epilogue: Epilogue
     combine: str
 
     def body(self, arrays: Arrays) -> None:
@@ -37,7 +37,7 @@ class Scan(Kernel):
         total = tile.fragment(THREADS, dtype, top.identity(self.combine, dtype))
         for column in tile.loop(length):
             total[...] = apply(language.COMBINERS[self.combine], total, arrays(self.x)[*at, column])
-            arrays.write(self.sink, [*at, column], total)
+            arrays.write(self.epilogue, [*at, column], total)
 
 
 @dataclass(frozen=True)
@@ -94,16 +94,16 @@ class TopK(Kernel):
     """A block for each row. Each round finds the first that comes after the last one."""
 
     x: View
-    sink: Sink
+    epilogue: Epilogue
     largest: bool
 
     def body(self, arrays: Arrays) -> None:
         *outer, length = self.x.shape
         at = unravel(tile.grid(math.prod(outer), threads=THREADS), tuple(outer))
         precedes, last = _order(arrays(self.x)[*at], self.largest), tile.shared((), "int32", _NONE)
-        for place in tile.loop(self.sink.out.shape[-1]):
+        for place in tile.loop(self.epilogue.out.shape[-1]):
             last[...] = _best(length, lambda i: (last == _NONE) | precedes(last, i), precedes)
-            arrays.write(self.sink, [*at, place], last.to("int64"))
+            arrays.write(self.epilogue, [*at, place], last.to("int64"))
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,10 @@ def _scores(node: Node, query: Value, key: Value) -> Value:
 
 
 def _allowed(mask: Value, batch: int, keys: int) -> Value:
-    """From lengths, from ends and then starts, or from flags for each key or each pair."""
+    """Return the keys that a mask allows.
+
+    It may hold lengths, ends and then starts, or flags for each key or each pair.
+    """
     if mask.rank == 1:
         unless(mask.size in (batch, 2 * batch), "this form of mask")
         ends = top.reshape(top.cast(mask, I64), (mask.size // batch, batch, 1, 1, 1))

@@ -27,7 +27,7 @@ def gather(node: Node, x: Value, indices: Value) -> Value:
 
 
 def _flat_positions(shape: Ints, indices: Value, axis: int) -> Value:
-    """Where each index along `axis` points, in a row-major tensor of that shape."""
+    """Return where each index along `axis` points, in a row-major tensor of that shape."""
     fits = all(n <= m for i, (n, m) in enumerate(zip(indices.shape, shape)) if i != axis)
     require(indices.rank == len(shape) and fits, "its indices do not fit its data")
     flat = top.WrapIndex(_positions(indices), shape[axis]) * math.prod(shape[axis + 1 :])

@@ -12,7 +12,7 @@ _LARGEST_DETERMINANT = 256
 
 
 def matmul(a: Value, b: Value) -> Value:
-    """As `numpy.matmul`: a vector takes part as a matrix, and loses the added axis again."""
+    """Multiply as `numpy.matmul` does: a vector counts as a matrix, and loses that axis again."""
     require(a.rank and b.rank, "it cannot multiply scalars")
     product = top.Matmul(top.with_rank(a, 2), top.reshape(b, (b.size, 1)) if b.rank == 1 else b)
     *batch, rows, columns = product.shape

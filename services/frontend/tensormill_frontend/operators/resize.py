@@ -109,7 +109,7 @@ def _take(x: Value, cells: Array, axis: int) -> Value:
 
 
 def _coordinates(transform: str, length: int, stretch: Stretch) -> Array:
-    """Where in the input each element of the result lies."""
+    """Return where in the input each element of the result lies."""
     size, scale = stretch.size, stretch.scale
     at = np.arange(size, dtype=F64)
     centred = (at + 0.5) / scale - 0.5
@@ -145,7 +145,7 @@ def _nearest(node: Node, where: Array, scale: float) -> Array:
 
 
 def _taps(node: Node, cubic: bool, where: Array, length: int, scale: float) -> tuple[Array, Array]:
-    """For each element of the result, the cells that it reads and their weights."""
+    """Return for each element of the result the cells that it reads, and their weights."""
     widening = 1 / min(scale, 1) if node["antialias"] else 1
     reach = math.ceil((2 if cubic else 1) * widening)
     unless(reach <= 1024, "antialiasing over more than 2048 elements")

@@ -161,7 +161,7 @@ def _convolve_phases(x: Value, weight: Value, groups: int, phases: list[_Phases]
 
 
 def _transposed_extents(node: Node, axes: list[Axis]) -> list[tuple[int, int]]:
-    """For each axis, where the result starts within the full one, and its size."""
+    """Return for each axis where the result starts within the full one, and its size."""
     auto_pad, extra = _auto_pad(node), node["output_padding"] or (0,) * len(axes)
     sizes = (node["output_shape"] or ())[-len(axes) :]
     if not sizes and auto_pad.startswith("SAME"):
@@ -196,7 +196,7 @@ def _with_overhang(axis: Axis) -> Axis:
 
 
 def _cells(axes: list[Axis], counts: Ints) -> tuple[Array, Array]:
-    """By cell of the window and place of it: the row-major position, and whether it is inside."""
+    """Return each window cell's row-major position at each place, and whether it is inside."""
     TensorType(I64, (math.prod(axis.window for axis in axes), *counts))  # refuses a huge table
     flat, inside, rank = np.zeros((), I64), np.ones((), bool), len(axes)
     for index, (axis, count) in enumerate(zip(axes, counts)):

@@ -64,7 +64,7 @@ def redirect(address: str) -> Response:
 
 
 def file_name(job: Job, suffix: str) -> str:
-    """From the job's name, and safe as a file's name anywhere."""
+    """Make a file name from the job's name that is safe anywhere."""
     stem = PurePosixPath(job.spec.name.replace("\\", "/")).name.removesuffix(".onnx")
     stem = re.sub(r"[^\w.-]+", "_", stem)[:_LONGEST_FILE_NAME].strip("._-")
     return f"{stem or job.id}-{job.spec.precision}{suffix}"

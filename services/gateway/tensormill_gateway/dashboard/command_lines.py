@@ -22,7 +22,7 @@ _FILE_NAMES = {
 
 
 def quoted(word: str) -> str:
-    """For Bash or Zsh. What cannot be seen is spelt out, so that it survives being copied."""
+    """Quote a word for Bash or Zsh. What cannot be seen is spelt out, to survive being copied."""
     if word.isprintable():
         return shlex.quote(word)
     plain = (c.isprintable() and c not in "\\'" for c in word)

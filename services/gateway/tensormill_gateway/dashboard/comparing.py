@@ -93,7 +93,10 @@ def _differences(columns: list[dict[str, str]]) -> list[tuple[str, list[str | No
 
 
 def _layer_differences(sides: list[Side]) -> list[tuple[str, list[str | None]]]:
-    """Only layers that are the exception in some job: two precisions differ in all the rest."""
+    """Return the layers that are the exception in some job.
+
+    Two precisions differ in all the rest.
+    """
     columns = [{x.name: x.precision for x in s.report.layers if x.adjustable} for s in sides]
     for side, column in zip(sides, columns):
         if side.report.precision == "f32":

@@ -59,7 +59,10 @@ def _read(service: Service, team: str, job: Job, stage: str) -> tuple[dict[str, 
 
 
 def _pattern(text: str) -> re.Pattern[str] | None:
-    """In a name, MLIR spells a quote and each byte beyond ASCII in hexadecimal."""
+    """Return a pattern for the text, also as MLIR spells it in a name.
+
+    There a quote and each byte beyond ASCII are in hexadecimal.
+    """
     spelt = "".join(
         chr(b) if 32 <= b < 127 and b != 34 else f"\\{b:02X}"
         for b in text.replace("\\", "\\\\").encode()

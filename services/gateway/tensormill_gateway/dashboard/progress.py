@@ -15,7 +15,7 @@ def _seconds(timestamp: Timestamp) -> float:
 
 
 def elapsed(job: Job) -> float | None:
-    """From its start to its end, or to now."""
+    """Return the seconds from a job's start to its end, or to now."""
     if not job.HasField("started"):
         return None
     end = _seconds(job.finished) if job.HasField("finished") else time.time()

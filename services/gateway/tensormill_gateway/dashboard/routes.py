@@ -24,7 +24,7 @@ ROUTERS = [
 
 
 def no_such_page(request: Request) -> Response | None:
-    """None unless a browser has asked for something outside the API."""
+    """Return an error page if a browser has asked for something outside the API, and else None."""
     path = request.scope["path"]
     if "text/html" not in request.headers.get("accept", "") or path.startswith("/v1/"):
         return None

@@ -28,7 +28,7 @@ class SignedOut(Unauthenticated):
 
 
 def own_address(request: Request) -> str:
-    """As the browser has it, also behind a proxy that adds TLS."""
+    """Return the service's address as the browser has it, also behind a proxy that adds TLS."""
     secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     return f"{'https' if secure else 'http'}://{request.url.netloc}"
 

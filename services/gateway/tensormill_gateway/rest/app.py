@@ -38,7 +38,7 @@ def public_app(service: Service) -> FastAPI:
 
 
 def workers_app(service: Service) -> FastAPI:
-    """For the gateway's own worker, which needs neither the public address nor its certificate."""
+    """Make the app for the gateway's own worker, which needs no public address or certificate."""
     app = FastAPI(openapi_url=None)
     app.include_router(workers.router)
     return _finished(app, service)

@@ -25,7 +25,7 @@ async def _worker(request: Request) -> str | None:
 
 
 async def refuse_unknown_query(request: Request) -> None:
-    """Or `?target=...` on a submit would build for another target in silence."""
+    """Refuse an unknown parameter, or `?target=...` on a submit would be ignored in silence."""
     parameters = request.scope["route"].dependant.query_params
     known = [parameter.alias for parameter in parameters]
     lists = [x.alias for x in parameters if "list[" in str(x.field_info.annotation)]

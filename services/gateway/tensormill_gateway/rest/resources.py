@@ -61,6 +61,6 @@ async def check_health(service: TheService) -> Response:
     **route({"text/plain": {"schema": {"type": "string"}}}, 403, public=True),
 )
 async def get_metrics(service: TheService) -> Response:
-    """For Prometheus."""
+    """Get the metrics, for Prometheus."""
     text = await to_thread(service.jobs.metrics.render)
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -35,7 +35,7 @@ class Keeper:
         self._last_beat = self._in_touch_since = 0.0
 
     def enrol(self) -> None:
-        """Before the queue starts, or another gateway would take this one's jobs."""
+        """Register this gateway before its queue starts, or another would take its jobs."""
         if self._database.is_sqlite:  # the lock on the data folder shows that the rest are dead
             self._database.write(gateways.delete())
         self._beat()
@@ -60,7 +60,7 @@ class Keeper:
         self._stopping.set()
 
     def resign(self) -> None:
-        """After the queue has stopped. Another gateway can then take the jobs at once."""
+        """Deregister once the queue has stopped, so that another gateway takes over at once."""
         with suppress(Refusal):
             self._database.write(gateways.delete().where(gateways.c.id == self._queue.gateway))
 

@@ -37,7 +37,7 @@ class Runner:
     _claimed: dict[str, Work] = field(default_factory=dict)
 
     def run(self, id: str, cancellation: Cancellation) -> None:
-        """Until the job ends, is set aside, or is no longer this runner's."""
+        """Run a job until it ends, is set aside, or is no longer this runner's."""
         work = Work(self.store, "", Job(id=id), cancellation)
         ending = self.store.signals.listening(f"end {id}", cancellation.cancel)
         with logs.about(id), ending, suppress(Cancelled, Overtaken):
@@ -135,7 +135,7 @@ class Runner:
 
 
 def _patiently(work: Work, write: Callable[[], T]) -> T:
-    """Without the database there is nowhere to record a failure, so all there is to do is wait."""
+    """Retry a write until the database is back, since a failure could be recorded nowhere else."""
     while True:
         with suppress(DatabaseDown, DiskFull):
             return write()

@@ -51,7 +51,7 @@ class StageServer:
         self.metadata = [("authorization", f"Bearer {token}")]
 
     def describe(self, seconds: float) -> Description | None:
-        """None if it does not answer in that time."""
+        """Return the server's description, or None if it does not answer in that time."""
         try:
             description: Description = self.stub.Describe(
                 DescribeRequest(), timeout=seconds, metadata=self.metadata, wait_for_ready=True
@@ -64,7 +64,7 @@ class StageServer:
         return description
 
     def log_if_down(self) -> None:
-        """Only a call that does not wait is told why, such as a wrong port or certificate."""
+        """Log why the server is down. Only a call that does not wait is told the cause."""
         try:
             self.stub.Describe(DescribeRequest(), timeout=3, metadata=self.metadata)
         except grpc.RpcError as error:

@@ -25,7 +25,7 @@ class MustWait(Error):
 
 @dataclass
 class Errand:
-    """On whose behalf stages are called. For a call outside any job, the job has no id."""
+    """Stages are called on behalf of this team and job. Outside any job, the job has no id."""
 
     store: Jobs
     team: str

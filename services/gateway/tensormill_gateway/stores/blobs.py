@@ -106,7 +106,7 @@ class Blobs:
         self._database.write(blobs.update().where(blobs.c.location == location).values(_CONDEMNED))
 
     def open(self, team: str, digest: str) -> BinaryIO:
-        """For reading a part of a large blob, so its digest is not checked. Raises `LostBlob`."""
+        """Open a large blob to read a part, with no check of its digest. Raises `LostBlob`."""
         query = sa.select(blobs).where(blobs.c.team == team, blobs.c.sha256 == digest)
         for row in self._database.rows(query):
             parts = _Parts(self._objects, self._prefix + row.location, row.size)

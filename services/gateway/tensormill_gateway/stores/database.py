@@ -57,7 +57,7 @@ class Database:
             )
 
     def __str__(self) -> str:
-        """Without the password."""
+        """Name the database, without the password."""
         url = self.engine.url
         return str(url.database if self.is_sqlite else url.set(drivername="postgresql", query={}))
 
@@ -76,7 +76,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """Never one inside another."""
+        """Begin a transaction. They must never be nested."""
         with self._translating(), self._begin() as connection:
             yield connection
 
@@ -167,7 +167,7 @@ def read_settings(connection: sa.Connection) -> dict[str, str]:
 
 
 def reason(error: BaseException) -> str:
-    """For the log: what lies behind a refusal."""
+    """Return what lies behind a refusal, for the log."""
     return _cause(error.__cause__ or error)
 
 

@@ -77,7 +77,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class Place:
-    """Where a page lies among the jobs that match."""
+    """This says where a page lies among the jobs that match."""
 
     total: int
     newer: int
@@ -220,7 +220,7 @@ class Jobs:
         return listed
 
     def place(self, team: str, request: ListJobsRequest) -> Place:
-        """Of a page that `page` has accepted."""
+        """Return the place of a page that `page` has accepted."""
         matching, token = _matching(team, request), request.page_token
         counts = sa.select(sa.func.count(), sa.func.count().filter(jobs.c.id >= token))
         total, newer = self.database.rows(counts.where(*matching))[0]
@@ -231,7 +231,7 @@ class Jobs:
         return Place(total, newer, rows[0].id if rows else "")
 
     def unfinished(self, team: str) -> Counter[tuple[str, int]]:
-        """By target and state."""
+        """Count a team's unfinished jobs by target and state."""
         query = sa.select(jobs.c.target, jobs.c.state).where(jobs.c.team == team, UNFINISHED)
         return Counter(map(tuple, self.database.rows(query)))
 
@@ -249,7 +249,7 @@ class Jobs:
         self._announce(edit)
 
     def delete(self, ids: Sequence[str]) -> None:
-        """Of jobs that have ended."""
+        """Delete jobs that have ended."""
         with self.database.transaction() as connection:
             for column in jobs.c.id, events.c.job, holds.c.job, tasks.c.job:
                 connection.execute(sa.delete(column.table).where(column.in_(ids)))

@@ -27,7 +27,7 @@ class Objects(Protocol):
     def create(self, name: str) -> Writer: ...
 
     def read(self, name: str) -> Iterator[bytes]:
-        """In chunks of up to 1 MiB."""
+        """Yield an object in chunks of up to 1 MiB."""
 
     def read_part(self, name: str, start: int, length: int) -> bytes: ...
 

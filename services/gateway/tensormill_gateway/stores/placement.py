@@ -64,7 +64,7 @@ def _move(database: Database, default: Folder, objects: Objects, prefix: str) ->
 
 
 def _first_prefix(database: Database, objects: Objects) -> str:
-    """Of gateways that start together, the first to record its own has chosen for all."""
+    """Choose the prefix. Of gateways that start together, the first to record its own wins."""
     _mark(objects, own := f"v1/{secrets.token_hex(8)}/")
     recording = database.insert(settings).values(name=PREFIX_SETTING, value=own)
     database.write(recording.on_conflict_do_nothing())

@@ -52,7 +52,7 @@ def _lease_has_ended() -> NotFound:
 
 @dataclass(frozen=True)
 class Workers:
-    """In each method, a `team` of None is a worker that serves every team."""
+    """Keeps the workers and their tasks. A `team` of None is a worker that serves every team."""
 
     database: Database
     signals: Signals
@@ -87,7 +87,7 @@ class Workers:
         return found
 
     def running(self, team: str, target: str) -> dict[str, str]:
-        """By worker: the version of its device for the target."""
+        """Return by worker the version of its device for the target."""
         return {
             worker.id: device.version
             for worker in self.serving(team)
@@ -96,7 +96,7 @@ class Workers:
         }
 
     def waiting(self, team: str) -> Counter[str]:
-        """By target: the team's jobs that wait for a device."""
+        """Count by target the team's jobs that wait for a device."""
         untaken = sa.exists().where(tasks.c.job == jobs.c.id, tasks.c.lease.is_(None))
         query = sa.select(jobs.c.target).where(jobs.c.team == team, UNFINISHED)
         rows = self.database.rows(query.where(untaken | jobs.c.awaits.in_([A_WORKER, ITS_TASK])))

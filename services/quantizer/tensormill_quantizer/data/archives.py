@@ -68,7 +68,7 @@ def members_of_zip(archive: zipfile.ZipFile, label: str) -> list[Member]:
 
 @contextmanager
 def opened(path: Path, name: str, label: str) -> Iterator[list[Member]]:
-    """In the order of their names."""
+    """Open an archive or a single file, and give its members in the order of their names."""
     with path.open("rb") as file:
         head = file.read(512)
     refuse_lfs_pointer(head, label)

@@ -37,7 +37,7 @@ class Exported:
 
 
 def _name(path: Sequence[Any]) -> str:
-    """Such as `past.0.key`."""
+    """Return a name for a path in a tree, such as `past.0.key`."""
     return ".".join(str(key).strip("[].'\"") for key in path)
 
 

@@ -111,7 +111,7 @@ class WindowOp(Value, abstract=True):
         return counts
 
     def taps(self, x: Array) -> Iterator[Array]:
-        """For each cell of the window, what it sees at every position."""
+        """Yield for each cell of the window what it sees at every position."""
         x = np.pad(x, [(0, 0), (0, 0), *zip(self.before, self.after)], constant_values=self.fill)
         for cell in itertools.product(*map(range, self.window)):
             axes = zip(cell, self.dilations, self.strides, self.shape[2:])

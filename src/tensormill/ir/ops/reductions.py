@@ -104,7 +104,7 @@ class TopK(RowOp):
 
 
 class Softmax(RowOp):
-    """Along the last axis."""
+    """Computes a softmax along the last axis."""
 
     def infer(self) -> TensorType:
         return self.row_type(FLOATS)

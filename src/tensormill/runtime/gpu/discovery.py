@@ -17,7 +17,7 @@ _DRIVERS: dict[str, Callable[[str], Driver]] = {
 
 
 def open_driver(target: str) -> Driver:
-    """On the first device that runs the target."""
+    """Open a driver on the first device that runs the target."""
     return _DRIVERS[target.partition(":")[0]](target)
 
 

@@ -34,7 +34,7 @@ class Driver(Protocol):
         """`data` is bytes. It may overwrite the rest of the last 32-bit word."""
 
     def read(self, span: Span) -> Array:
-        """As bytes, once all that was started has ended."""
+        """Return a span's bytes, once all that was started has ended."""
 
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any: ...
 

@@ -165,7 +165,7 @@ class Vulkan:
         self._device.queue.on_submitted_work_done_sync()
 
     def time(self, launches: Sequence[Any]) -> list[float]:
-        """By the host's clock, so each includes a submission."""
+        """Time the launches by the host's clock, so that each includes a submission."""
         self.start([])
         self._wait()
         seconds = []

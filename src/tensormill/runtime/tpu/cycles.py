@@ -70,7 +70,7 @@ class CycleModel:
         return -(-run * x.dtype.itemsize // burst) * burst * math.prod(n for _, n in axes)
 
     def schedule(self, stream: Sequence[Instruction]) -> Array:
-        """For each instruction: when it starts, when its engine is free, and when it is done.
+        """Return when each instruction starts, when its engine is free, and when it is done.
 
         The stream has been checked. Ports serve transfers in the order that they start.
         """

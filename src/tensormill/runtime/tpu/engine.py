@@ -96,7 +96,7 @@ def describe(parts: Sequence[Simulator]) -> Simulation:
 
 
 def _busy_shares(spans: Array, total: int) -> Array:
-    """Of equal parts of the time. The spans are in order, and do not overlap."""
+    """Return the busy share of equal parts of the time. The spans are ordered and disjoint."""
     worked = np.cumsum(spans[:, 1] - spans[:, 0])
     so_far = np.stack([worked - (spans[:, 1] - spans[:, 0]), worked], 1).ravel()
     edges = np.linspace(0, total, _SPANS + 1)

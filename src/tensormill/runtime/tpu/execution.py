@@ -45,7 +45,7 @@ class Machine:
 
 
 def _taps(x: Array, out: Array, window: Window, fill: float) -> Iterator[Array]:
-    """For each cell of the window, what it sees at each of the result's positions."""
+    """Yield for each cell of the window what it sees at each of the result's positions."""
     (rows, columns), w = out.shape[-2:], window
     height = (rows - 1) * w.stride_y + (w.height - 1) * w.dilation_y + 1
     width = (columns - 1) * w.stride_x + (w.width - 1) * w.dilation_x + 1
@@ -92,7 +92,7 @@ def _reduce(combine: np.ufunc, out: Array, x: Array) -> Array:
 
 
 def _cast(out: Array, x: Array) -> Array:
-    """Between two halves, or a half and an integer, it goes through float32."""
+    """Convert a type. Two halves, or a half and an integer, go through float32."""
     return (x.astype(F32) if is_float(x.dtype) or is_float(out.dtype) else x).astype(out.dtype)
 
 

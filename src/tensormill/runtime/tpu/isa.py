@@ -114,7 +114,7 @@ class Memory:
 
 
 def memories_of(chip: Chip, constants_bytes: int, dram_bytes: int) -> list[Memory]:
-    """By number."""
+    """Return a chip's memories in the order of their numbers."""
     burst, rate = 1 << max(chip.dram.burst - 1, 3).bit_length(), chip.dram.bytes_per_cycle
     return [
         Memory("constants", constants_bytes, burst, True, rate),

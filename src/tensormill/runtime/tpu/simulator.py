@@ -24,7 +24,7 @@ def _dense(tensor: TpuHeader.Tensor) -> Operand:
 
 
 class Simulator:
-    """Of one entry. Making it raises `Fault` if the stream breaks a rule of the chip."""
+    """Simulates one entry. Making it raises `Fault` if the stream breaks a rule of the chip."""
 
     def __init__(self, binary: Binary, number: int, constants: Array) -> None:
         header = binary.header
@@ -36,7 +36,7 @@ class Simulator:
         check(self.stream, self.chip, self.memories)
 
     def run(self, inputs: Sequence[Array], observe: LayerObserver | None = None) -> list[Array]:
-        """In the stream's own order, which the check has shown to be as good as any."""
+        """Run the stream in its own order, which the check has shown to be as good as any."""
         machine = Machine(self.memories, self._constants)
         results = {result.after: result for result in self.entry.results}
         position = 0

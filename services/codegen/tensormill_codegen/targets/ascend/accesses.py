@@ -25,7 +25,7 @@ from tensormill_codegen.views import View
 
 class Accesses(Builder):
     def _axes(self, load: Load, domain: Domain) -> list[tuple[Value, int | None]]:
-        """For each of its axes: the first index, and the domain's axis that it runs along."""
+        """Return each load axis's first index, and the domain's axis that it runs along."""
         found: list[tuple[Value, int | None]] = []
         for index in load.indices:
             steps = {

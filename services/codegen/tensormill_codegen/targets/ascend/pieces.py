@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 
 def pieces(target: Array, source: Array) -> Iterator[Piece]:
-    """From each position's two offsets."""
+    """Split a copy into strided boxes, given each position's two offsets."""
     pending = [(target, source)]
     while pending:
         to, origin = pending.pop()
@@ -58,7 +58,7 @@ def _strided(x: Array) -> Side | None:
 
 
 def _cut(*sides: Array) -> tuple[int, int]:
-    """Where the first line along an axis first changes its way, or else a middle."""
+    """Return where the first line along an axis first changes its stride, or else a midpoint."""
     shape = sides[0].shape
     for x, axis in ((x, axis) for x in sides for axis in range(len(shape))):
         line = _line(x, axis)

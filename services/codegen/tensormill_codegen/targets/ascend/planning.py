@@ -30,7 +30,7 @@ def _walk(
 
 
 def plan(kernel: Legalized, chip: Chip) -> tuple[dict[Buffer, Place], int]:
-    """And the bytes of DRAM that a core needs between its units."""
+    """Return each buffer's place, and the bytes of DRAM that a core needs between its units."""
     every, stages, lives = (
         list(_walk(kernel.program.body, ())),
         dict[Buffer, int](),

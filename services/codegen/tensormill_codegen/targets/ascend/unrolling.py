@@ -117,7 +117,7 @@ class Unroller:
         return np.broadcast_to(np.where(inside, offsets, OUTSIDE), counts(domain))
 
     def _number(self, value: Value, domain: tuple[Counter, ...]) -> View:
-        """Of an expression with no loads."""
+        """Return the value of an expression with no loads."""
         (array,) = self._evaluated([value], domain)
         view = immediate(array.reshape(())) if array.size == 1 else constant(array)
         return view.broadcast(counts(domain))

@@ -10,7 +10,7 @@ from tensormill.targets.cpus import Cpu
 from tensormill.tensors import U8, Array, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context, order_ending_in
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.program import Kernel, Program, map_views
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.exactness import Exactness
@@ -29,8 +29,8 @@ class CpuContext(Context):
         self.cpu, self.exactness = cpu, Exactness(graphs)
         self.mean_squares: dict[Value, Array] = {}  # of the graph that is being lowered
 
-    def elementwise(self, sink: Sink) -> Kernel:
-        return Map.of(sink)
+    def elementwise(self, epilogue: Epilogue) -> Kernel:
+        return Map.of(epilogue)
 
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
         return Traced.of(program, views)
@@ -56,7 +56,7 @@ class CpuContext(Context):
 
         def copy() -> View:
             source, out = (View.dense(U8, (buffer.nbytes,), buffer=b) for b in (buffer, None))
-            self.program.add(self.elementwise(Sink.copying(source, out)), preparing=True)
+            self.program.add(self.elementwise(Epilogue.copying(source, out)), preparing=True)
             return out
 
         return replace(view, buffer=self.once(buffer, copy).buffer)
@@ -81,8 +81,8 @@ class CpuContext(Context):
 
         def pack() -> View:
             packed = gemm.packed_like(right, batch_rank, shape)
-            for sink in gemm.pack(right, packed, batch_rank):
-                self.write(sink, value)
+            for epilogue in gemm.pack(right, packed, batch_rank):
+                self.write(epilogue, value)
             return packed
 
         return self.once((right, batch_rank, shape.width), pack)

@@ -32,7 +32,10 @@ _TILES_FOR_TAPS = 2
 
 
 def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
-    """With so many 32-bit words of weights. Computing and fetching overlap, but not perfectly."""
+    """Estimate a product's cycles, with so many 32-bit words of weights.
+
+    Computing and fetching overlap, but not perfectly.
+    """
     computing = max(rows, 4) * words / (2 * lanes_of(cpu, F32))
     return math.pow(computing**4 + (words * F32.itemsize / _BYTES_PER_CYCLE) ** 4, 1 / 4)
 
@@ -134,7 +137,7 @@ def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
 
 
 def _largest_sum(weight: Value) -> int:
-    """That any 8-bit input could give."""
+    """Return the largest sum that any 8-bit input could give."""
     rows = constant_array(weight).reshape(weight.shape[0], -1)
     positive = np.maximum(rows, 0).sum(1, I32)
     return 256 * int(np.maximum(positive, positive - rows.sum(1, I32)).max())

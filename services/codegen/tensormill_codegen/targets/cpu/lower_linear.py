@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tensormill.ir import top
 from tensormill.tensors import F32, I32
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
 from tensormill_codegen.targets.cpu import conv_methods, lower_winograd, strassen
@@ -30,11 +30,11 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
     right = right.broadcast((1,) * (len(batch) + 2 - right.rank) + right.shape)
     is_halved, shape = _method(context, op, rows, None)
     if is_halved:
-        strassen.multiply(context, op, context.sink(group, range(op.rank)), shape, None)
+        strassen.multiply(context, op, context.epilogue(group, range(op.rank)), shape, None)
         return "strassen"
     packed = context.pack(op.y, right, len(batch), shape)
     packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
-    context.run(Gemm(left, packed, context.sink(group, range(op.rank)), len(batch), shape), op)
+    context.run(Gemm(left, packed, context.epilogue(group, range(op.rank)), len(batch), shape), op)
     return "gemm"
 
 
@@ -42,11 +42,14 @@ def integer_matmul(context: CpuContext, group: Group, op: top.IntMatmul) -> str:
     dot = best_dot(context.cpu)
     is_halved, shape = _method(context, op, op.size // op.shape[-1], dot)
     if is_halved:
-        strassen.multiply(context, op, context.sink(group, range(op.rank)), shape, dot)
+        strassen.multiply(context, op, context.epilogue(group, range(op.rank)), shape, dot)
         return "int8 strassen"
     left, right = context.words(op.x, op.rank - 1), context.weight_words(op.weight, 0, dot)
-    packed, sink = context.pack(op.weight, right, 0, shape), context.sink(group, range(op.rank))
-    context.run(Gemm(left, packed, sink, 0, shape, dot), op)
+    packed, epilogue = (
+        context.pack(op.weight, right, 0, shape),
+        context.epilogue(group, range(op.rank)),
+    )
+    context.run(Gemm(left, packed, epilogue, 0, shape, dot), op)
     return "int8 gemm"
 
 
@@ -62,8 +65,8 @@ def _method(
 def attention(context: CpuContext, group: Group, op: top.Attention) -> str:
     batch = op.shape[:-2]
     query, key, value = (context.view(x).broadcast(batch + x.shape[-2:]) for x in op.operands[:3])
-    masking, sink = context.attention(group, op)
-    context.run(Attention(query, key, value, masking, sink, op.guarded), op)
+    masking, epilogue = context.attention(group, op)
+    context.run(Attention(query, key, value, masking, epilogue, op.guarded), op)
     return "attention"
 
 
@@ -107,10 +110,10 @@ def _factors(context: CpuContext, op: top.Convolution, dot: Dot | None) -> tuple
     return replace(left, reach=dot.count - 1), weight
 
 
-def _pixels(context: CpuContext, group: Group) -> Sink:
-    """The group's sink, as batch, positions and channels."""
+def _pixels(context: CpuContext, group: Group) -> Epilogue:
+    """The group's epilogue, as batch, positions and channels."""
     order = channels_last(group.result.rank)
-    return context.sink(group, order).map(lambda view: view.axes(order))
+    return context.epilogue(group, order).map(lambda view: view.axes(order))
 
 
 def pool(context: CpuContext, group: Group, op: top.Pool) -> str:
@@ -120,7 +123,7 @@ def pool(context: CpuContext, group: Group, op: top.Pool) -> str:
 
 
 def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
-    sink, is_integer = _pixels(context, group), isinstance(op, top.IntConv)
+    epilogue, is_integer = _pixels(context, group), isinstance(op, top.IntConv)
     kind = "int8 " * is_integer
     if conv_methods.is_depthwise(op):
         order = (*range(1, op.rank), 0)
@@ -132,14 +135,14 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
             else context.innermost(op.weight, 0)
         )
         context.run(
-            Window(_unfolded(_image(context, op), op), taps.axes(order[1:]), sink, "add"), op
+            Window(_unfolded(_image(context, op), op), taps.axes(order[1:]), epilogue, "add"), op
         )
         return f"{kind}depthwise"
 
     m, shape = context.conv_method(op)
     if m:
         image = _image(context, op).axes(channels_last(4))
-        lower_winograd.convolve(context, op, image, sink, m, shape)
+        lower_winograd.convolve(context, op, image, epilogue, m, shape)
         return f"{kind}winograd {m}x{m}"
     dot = best_dot(context.cpu) if is_integer else None
     left, weight = _factors(context, op, dot)
@@ -154,6 +157,6 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
     left = left.axes((channel, *range(channel), *(op.rank + axis for axis in depth)))
     right = weight.split(0, op.groups, outputs).axes((0, *(2 + axis for axis in depth), 1))
     by_group = (channel, *range(channel), channel + 1)
-    sink = sink.map(lambda view: view.split(channel, op.groups, outputs).axes(by_group))
-    context.run(Gemm(left, context.pack(op.weight, right, 1, shape), sink, 1, shape, dot), op)
+    epilogue = epilogue.map(lambda view: view.split(channel, op.groups, outputs).axes(by_group))
+    context.run(Gemm(left, context.pack(op.weight, right, 1, shape), epilogue, 1, shape, dot), op)
     return f"{kind}gemm"

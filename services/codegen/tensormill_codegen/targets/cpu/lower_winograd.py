@@ -8,7 +8,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, F32, F64
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.exactness import by_output
@@ -23,18 +23,23 @@ from tensormill_codegen.views import View
 
 
 def convolve(
-    context: CpuContext, op: top.Convolution, image: View, sink: Sink, m: int, shape: TileShape
+    context: CpuContext,
+    op: top.Convolution,
+    image: View,
+    epilogue: Epilogue,
+    m: int,
+    shape: TileShape,
 ) -> None:
-    """The image and the sink have batch, height, width and channels."""
+    """The image and the epilogue have batch, height, width and channels."""
     if not isinstance(op, top.Conv):  # on integers it is exact
-        _three_steps(context, op, image, sink, m, shape, None)
+        _three_steps(context, op, image, epilogue, m, shape, None)
         return
-    batch, height, width, _ = sink.out.shape
+    batch, height, width, _ = epilogue.out.shape
     marks = View.dense(BOOL, (batch, ceil_div(height, m), ceil_div(width, m)))
     bottom, right = (before + size - 1 for before, size in zip(op.before, op.x.shape[2:]))
     gains = context.once((op.weight, SpreadCheck), lambda: context.view(_gains(op)))
-    _three_steps(context, op, image, sink, m, shape, SpreadCheck(gains, marks, (bottom, right)))
-    context.run(RepairTiles(image, _taps(context, op, shape), marks, sink, m), op)
+    _three_steps(context, op, image, epilogue, m, shape, SpreadCheck(gains, marks, (bottom, right)))
+    context.run(RepairTiles(image, _taps(context, op, shape), marks, epilogue, m), op)
 
 
 def _gains(op: top.Conv) -> Value:
@@ -53,7 +58,7 @@ def _three_steps(
     context: CpuContext,
     op: top.Convolution,
     image: View,
-    sink: Sink,
+    epilogue: Epilogue,
     m: int,
     shape: TileShape,
     check: SpreadCheck | None,
@@ -65,10 +70,10 @@ def _three_steps(
         key = op.weight, m, shape.width
         weights = context.once(key, lambda: _transformed(context, op, m, shape, dot))
         if conv_methods.is_fused(op, m):
-            context.run(winograd.FusedWinograd(image, weights, sink, m, shape, dot, check), op)
+            context.run(winograd.FusedWinograd(image, weights, epilogue, m, shape, dot, check), op)
             return
 
-    batch, height, width, outputs = sink.out.shape
+    batch, height, width, outputs = epilogue.out.shape
     down, (images, lines) = ceil_div(height, m), conv_methods.band(op, m)
 
     def planes(tiles: int, length: int) -> View:
@@ -83,7 +88,9 @@ def _three_steps(
             result = planes(tiles, outputs)
             band = image.narrow(0, n, count).narrow(1, top_row, rows * m + 2)
             extent = (count, min(rows * m, height - top_row), width, outputs)
-            part = sink.with_views([view.window((n, top_row, 0, 0), extent) for view in sink.views])
+            part = epilogue.with_views(
+                [view.window((n, top_row, 0, 0), extent) for view in epilogue.views]
+            )
             own = check and SpreadCheck(
                 check.gains,
                 check.marks.narrow(0, n, count).narrow(1, line, rows),
@@ -93,7 +100,7 @@ def _three_steps(
             if uses_taps:
                 context.run(winograd.ProductOfTaps(left, weights, result, m), op)
             else:
-                context.run(Gemm(left, weights, Sink.plain(result), 1, shape, dot), op)
+                context.run(Gemm(left, weights, Epilogue.plain(result), 1, shape, dot), op)
             context.run(winograd.TransformOutput(result, part, m), op)
 
 

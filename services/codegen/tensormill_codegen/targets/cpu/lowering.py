@@ -49,13 +49,13 @@ class Lowering(CpuContext):
 def _row_kernel(context: Context, group: Group, op: top.RowOp) -> Kernel:
     vectorized = isinstance(op, top.Softmax | top.LayerNorm)
     x = context.innermost(op.x, -1) if vectorized else context.view(op.x)
-    sink = context.sink(group, order_ending_in(x, op.rank - 1))
+    epilogue = context.epilogue(group, order_ending_in(x, op.rank - 1))
     match op:
         case top.LayerNorm():
-            return rows.LayerNorm(x, sink, op.epsilon)
+            return rows.LayerNorm(x, epilogue, op.epsilon)
         case top.Scan():
-            return sequential.Scan(x, sink, op.combine)
+            return sequential.Scan(x, epilogue, op.combine)
         case top.TopK():
-            return sequential.TopK(x, sink, op.largest)
+            return sequential.TopK(x, epilogue, op.largest)
     assert isinstance(op, top.Softmax), f"{op!r} has no lowering"
-    return rows.Softmax(x, sink)
+    return rows.Softmax(x, epilogue)

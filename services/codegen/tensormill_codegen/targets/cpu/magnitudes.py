@@ -12,7 +12,10 @@ from tensormill.tensors import F32, Array
 
 
 def mean_squares(graph: Graph) -> dict[Value, Array]:
-    """Of each element, as if all were independent. An array broadcasts to its value's shape."""
+    """Estimate each element's mean square, as if all were independent.
+
+    An array broadcasts to its value's shape.
+    """
     found: dict[Value, Array] = {}
     with np.errstate(all="ignore"):
         for x in graph.values:
@@ -50,7 +53,7 @@ def _estimate(x: Value, found: dict[Value, Array]) -> Array | None:
 
 
 def _collapsed(array: Array, rank: int) -> Array:
-    """With a length of 1 on each axis along which nothing changes."""
+    """Return the array with a length of 1 on each axis along which nothing changes."""
     array = array.reshape((1,) * (rank - array.ndim) + array.shape)
     for axis in range(rank):
         first = array[(slice(None),) * axis + (slice(1),)]

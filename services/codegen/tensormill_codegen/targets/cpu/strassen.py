@@ -16,7 +16,7 @@ from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, Array, DType
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.conv_methods import product_cycles
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of, plane_pitch
@@ -60,7 +60,7 @@ _MOST_LOSS = 32
 
 
 def _pairs(op: Product) -> int:
-    """Of rows, which are neighbours on the last axis but one."""
+    """Count the pairs of rows, which are neighbours on the last axis but one."""
     return math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], 2)
 
 
@@ -103,7 +103,7 @@ def _loss(squares: Array, weight: Value) -> float:
 
 
 def multiply(
-    context: CpuContext, op: Product, sink: Sink, shape: TileShape, dot: Dot | None
+    context: CpuContext, op: Product, epilogue: Epilogue, shape: TileShape, dot: Dot | None
 ) -> None:
     *batch, rows, columns = op.shape
     x, half = context.view(op.x).broadcast((*batch, *op.x.shape[-2:])), ceil_div(rows, 2)
@@ -132,21 +132,21 @@ def multiply(
         left = planes(x.shape[-1] // 2, x.dtype)
         for first, count, used in spans:
             quarters = tuple(quarter(x, first, count, *at) for at in product(used, (0, 1)))
-            sinks = tuple(map(Sink.plain, each_plane(left, first, count)))
-            context.run(Mix(quarters, sinks, _LEFT, measured=sizes(first, count)), op)
+            epilogues = tuple(map(Epilogue.plain, each_plane(left, first, count)))
+            context.run(Mix(quarters, epilogues, _LEFT, measured=sizes(first, count)), op)
         return (dot and left.words(left.rank - 1)) or left
 
     left = context.once((op.x, x, Mix), mixed)
     result, weight = planes(columns // 2, op.dtype), op.operands[1]
     right = context.once((weight, Mix, shape.width), lambda: _weights(context, weight, shape, dot))
-    context.run(Gemm(left, right, Sink.plain(result), 1, shape, dot), op)
+    context.run(Gemm(left, right, Epilogue.plain(result), 1, shape, dot), op)
     for first, count, used in spans:
-        sinks = tuple(
-            sink.with_views([quarter(view, first, count, *at) for view in sink.views])
+        epilogues = tuple(
+            epilogue.with_views([quarter(view, first, count, *at) for view in epilogue.views])
             for at in product(dict.fromkeys(used), (0, 1))
         )
         parts = each_plane(result, first, count)
-        context.run(Mix(parts, sinks, _RESULT, restored=sizes(first, count)), op)
+        context.run(Mix(parts, epilogues, _RESULT, restored=sizes(first, count)), op)
 
 
 def _weights(context: CpuContext, weight: Value, shape: TileShape, dot: Dot | None) -> View:
@@ -162,5 +162,5 @@ def _weights(context: CpuContext, weight: Value, shape: TileShape, dot: Dot | No
         first = View(whole.buffer, dtype, (panels, length), (length, 1))
         return tuple(replace(first, offset=n * first.size) for n in range(count))
 
-    context.run(Mix(parts(packed, 4), tuple(map(Sink.plain, parts(planes, 7))), _RIGHT), weight)
+    context.run(Mix(parts(packed, 4), tuple(map(Epilogue.plain, parts(planes, 7))), _RIGHT), weight)
     return planes

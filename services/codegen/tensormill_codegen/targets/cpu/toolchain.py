@@ -71,7 +71,7 @@ class Toolchain(Zig):
         )
 
     def library(self, source: str, flags: Sequence[str]) -> bytes:
-        """Of C++ that needs only the C library."""
+        """Build a shared library from C++ that needs only the C library."""
         (self.folder / "library.cpp").write_text(source)
         plain = "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden", "-w", "-O2"
         return self._shared(

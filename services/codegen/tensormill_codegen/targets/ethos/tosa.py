@@ -92,7 +92,7 @@ def _in_source_order(x: Any) -> Any:
 
 
 def _as_stored(x: Any, shape: Ints) -> Any:
-    """From the source's order of elements."""
+    """Rearrange a tensor from the source's order of elements to the stored one."""
     return _permuted(_reshaped(x, shape), stored_order(len(shape)))
 
 
@@ -173,7 +173,7 @@ class _Writer:
         return _as_stored(result, op.shape) if isinstance(op, top.IntMatmul) else result
 
     def _fitted(self, op: top.WindowOp) -> tuple[Any, list[int]]:
-        """In TOSA, the last window must end where the padded input does."""
+        """Return the input and its padding. In TOSA, they must end with the last window."""
         x, pads, sizes = self._read(op.x), [], []
         for count, size, window, stride, dilation, before in zip(
             op.shape[2:], op.x.shape[2:], op.window, op.strides, op.dilations, op.before

@@ -25,7 +25,7 @@ _SPACES = {
 
 
 def stored_bytes(gpu: Gpu, dtype: DType) -> int:
-    """Of an element in shared memory. Vulkan has nothing narrower than a word."""
+    """Return an element's size in shared memory. Vulkan has nothing narrower than a word."""
     return max(dtype.itemsize, U32.itemsize if gpu.api == "vulkan" else 1)
 
 
@@ -152,7 +152,7 @@ class Code(KernelBuilder):
         )
 
     def private(self, dtype: DType, length: int) -> Cells:
-        """With constant addresses, it ends up in registers."""
+        """Allocate a thread's own array. With constant addresses, it ends up in registers."""
         kind, cell = self._memref(dtype, length, _PRIVATE, max(dtype.itemsize, U32.itemsize))
         return Cells(self, self._allocated("memref.alloca", kind), dtype, cell)
 
@@ -176,7 +176,7 @@ class Code(KernelBuilder):
         yield self._number("block_id", "x")
 
     def counted(self, count: int, carry: list[Vector] | None = None) -> Iterator[Vector]:
-        """As `loop`, with an int32."""
+        """Loop as `loop` does, with an int32 counter."""
         self._repeats *= max(count, 1)
         self.rounds += (self._repeats + self._repeats // count) if count > 1 else 0
         for position in self.loop(count, carry=carry):

@@ -108,7 +108,7 @@ class _Thread:
     def _slots(
         self, domain: tuple[Counter, ...], layout: Layout, counters: Counters
     ) -> Iterator[tuple[Counters, Value]]:
-        """For each slot: the counters, and whether it is in the tile."""
+        """Yield for each slot the counters, and whether it is in the tile."""
         coordinate = cache(lambda axis, offset: indices.dot([layout.start[axis]], [1], offset))
         is_within = cache(lambda x, size: indices.simplified(x < size))
         for self._slot, offsets in enumerate(layout.offsets):

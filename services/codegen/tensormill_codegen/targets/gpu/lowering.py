@@ -12,7 +12,7 @@ from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, F32, F64, DType, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Kernel, Program
@@ -41,15 +41,15 @@ class Lowering(Context):
         # The casts that products do as they read.
         self._skipped: set[Value] = set()
 
-    def elementwise(self, sink: Sink) -> Kernel:
-        return general.Map(sink.merged())
+    def elementwise(self, epilogue: Epilogue) -> Kernel:
+        return general.Map(epilogue.merged())
 
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
         Mapping.of(program, self.gpu)
         return Traced(program, views)
 
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
-        """None, since a tile program can read past an edge."""
+        """Return no padding, since a tile program can read past an edge."""
         return (0,) * len(op.before), (0,) * len(op.after)
 
     def groups(self, graph: Graph) -> list[Group]:
@@ -121,9 +121,12 @@ class Lowering(Context):
         )
         found = tilings.attention(self.gpu, query.shape[-2], query.shape[-1], op.shape[-1], factors)
         blocking = self.tuning.choose(op, {str(x): x for x in found}, factors.name)
-        masking, sink = self.attention(group, op)
+        masking, epilogue = self.attention(group, op)
         self.run(
-            Attention(query, key, value, masking, sink, op.guarded, factors, op.dtype, blocking), op
+            Attention(
+                query, key, value, masking, epilogue, op.guarded, factors, op.dtype, blocking
+            ),
+            op,
         )
 
     def _arranged(self, x: Value, factors: DType, order: Ints) -> View:
@@ -140,8 +143,11 @@ class Lowering(Context):
         right = self._arranged(y, factors, turned).axes(turned)
         if math.prod(y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
             right, batch = right.axes((-2, -1)), ()
-        right, sink = right.broadcast(batch + right.shape[-2:]), self.sink(group, range(op.rank))
-        return self._product(op, Matrix(left), Matrix(right), sink, len(batch), factors)
+        right, epilogue = (
+            right.broadcast(batch + right.shape[-2:]),
+            self.epilogue(group, range(op.rank)),
+        )
+        return self._product(op, Matrix(left), Matrix(right), epilogue, len(batch), factors)
 
     def _window(self, group: Group, op: top.WindowOp) -> str:
         """Groups are the batch of a product. A pool has a group for each channel."""
@@ -154,9 +160,9 @@ class Lowering(Context):
 
         image = by_group(self._factor(op.x, factors))
         left = Windows(image, op.window, op.strides, op.dilations, op.before, op.fill)
-        sink = self.sink(group, channels_last(op.rank)).map(by_group)
+        epilogue = self.epilogue(group, channels_last(op.rank)).map(by_group)
         if isinstance(op, top.Pool):
-            self.run(Direct(left, None, sink, 1, op.dtype, op.dtype, op.combine), op)
+            self.run(Direct(left, None, epilogue, 1, op.dtype, op.dtype, op.combine), op)
             return "window"
         assert isinstance(op, top.Convolution)
         order = channels_last(op.rank)
@@ -164,18 +170,18 @@ class Lowering(Context):
         stored = (*order[1:], 0) if groups == op.shape[1] > 1 else order
         weight = self._arranged(op.weight, factors, stored).axes(order)
         right = Matrix(weight.split(0, groups, op.shape[1] // groups), op.rank - 1)
-        return self._product(op, left, right, sink, 1, factors)
+        return self._product(op, left, right, epilogue, 1, factors)
 
     def _product(
         self,
         op: Value,
         left: Matrix | Windows,
         right: Matrix,
-        sink: Sink,
+        epilogue: Epilogue,
         batch_rank: int,
         factors: DType,
     ) -> str:
-        out = sink.out
+        out = epilogue.out
         sizes = (
             math.prod(out.shape[:batch_rank]),
             math.prod(out.shape[batch_rank:-1]),
@@ -184,19 +190,19 @@ class Lowering(Context):
         found = tilings.products(self.gpu, *sizes, math.prod(left.depth), factors)
         tiling = self.tuning.choose(op, {str(x or "direct"): x for x in found}, factors.name)
         if tiling is None:
-            self.run(Direct(left, right, sink, batch_rank, factors, op.dtype), op)
+            self.run(Direct(left, right, epilogue, batch_rank, factors, op.dtype), op)
             return "direct"
-        product = Product(left, right, sink, batch_rank, factors, op.dtype, tiling)
+        product = Product(left, right, epilogue, batch_rank, factors, op.dtype, tiling)
         method = f"gemm on {self.gpu.matrix_unit}" if factors == F16 else "gemm"
         if tiling.splits == 1:
             self.run(product, op)
             return method
         parts = View.dense(op.dtype, (tiling.splits, *out.shape))
-        self.run(replace(product, sink=Sink.plain(parts)), op)
+        self.run(replace(product, epilogue=Epilogue.plain(parts)), op)
         terms = Matrix(parts.axes((*range(1, parts.rank), 0)))
         # The columns count as more rows, so that each result has its own terms.
-        sink = sink.map(lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
-        self.run(Direct(terms, None, sink, 0, op.dtype, op.dtype), op)
+        epilogue = epilogue.map(lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
+        self.run(Direct(terms, None, epilogue, 0, op.dtype, op.dtype), op)
         return f"split {method}"
 
 

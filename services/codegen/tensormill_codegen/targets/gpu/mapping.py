@@ -111,7 +111,7 @@ def _in_registers(program: Program) -> Iterator[tuple[Buffer, Ints]]:
 
 
 def _shared(buffers: list[Buffer], gpu: Gpu) -> dict[Buffer, View]:
-    """Where there is room, rows are padded so that a column lies in many banks."""
+    """Lay out shared memory. If it fits, rows are padded so that a column lies in many banks."""
     total = 0
     for is_padded in True, False:
         views, total = {}, 0

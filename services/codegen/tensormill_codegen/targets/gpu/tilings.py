@@ -34,7 +34,7 @@ _SHALLOW, _NARROW = 8, 4
 def products(
     gpu: Gpu, batch: int, rows: int, columns: int, depth: int, factors: DType
 ) -> list[Tiling | None]:
-    """None is a thread for each result."""
+    """Rank the tilings of a product. None stands for a thread for each result."""
     on_unit = factors == F16 and bool(gpu.matrix_unit)
 
     def fits(t: Tiling) -> bool:

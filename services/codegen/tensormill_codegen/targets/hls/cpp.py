@@ -50,7 +50,7 @@ def type_name(dtype: DType) -> str:
 
 
 def element(number: Array) -> str:
-    """As an array's initializer has it."""
+    """Spell a number for an array's initializer."""
     dtype = number.dtype
     if dtype in HALVES:
         return hex(number.view(np.uint16))

@@ -141,7 +141,10 @@ class Design:
 
     @property
     def cycles(self) -> int:
-        """In a region, the slowest sets the pace, and each other adds the time for two rows."""
+        """Estimate the cycles.
+
+        In a region, the slowest function sets the pace, and each other adds the time for two rows.
+        """
         total = 0
         for region in self.regions:
             slowest = max(region, key=lambda each: each.function.cycles)

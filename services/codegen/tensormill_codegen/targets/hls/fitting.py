@@ -73,7 +73,7 @@ def _settings(process: Process) -> set[str]:
 
 
 def _columns(kernel: Kernel) -> int:
-    """Of a user's widest product."""
+    """Return the columns of the widest product in a user's kernel."""
     body = leaves(kernel.program.body) if isinstance(kernel, Traced) else ()
     return max((x.domain[1].count for x in body if isinstance(x, Gemm)), default=0)
 
@@ -99,7 +99,7 @@ def _start(design: Design, room: int) -> None:
         is_small = size <= _LARGEST_ROM and memories.brams(size) <= room
         is_rom = is_constant and (asked.weights == "rom" or (is_small and not asked.weights))
         room -= memories.brams(size) * is_rom
-        total = kernel.sink.out.shape[-1]
+        total = kernel.epilogue.out.shape[-1]
         block = _divisor(process, "block", asked.block or total, total)
         outputs = _divisor(process, "outputs", asked.outputs or 1, block)
         inputs = _divisor(process, "inputs", asked.inputs or 1, kernel.depth)
@@ -137,7 +137,7 @@ def _weight_bytes(kernel: Product) -> int:
 def _channel_bytes(kernel: Product, is_rom: bool) -> int:
     """What each channel of a block needs on the chip."""
     item = kernel.x.dtype.itemsize
-    sums = math.prod(kernel.sink.out.shape[kernel.batch_rank + 1 : -1]) * kernel.total.itemsize
+    sums = math.prod(kernel.epilogue.out.shape[kernel.batch_rank + 1 : -1]) * kernel.total.itemsize
     weights = math.prod(kernel.window) * kernel.depth * item * (not is_rom)
     return sums + weights + math.prod(kernel.lines) * item * kernel.is_depthwise
 
@@ -150,7 +150,7 @@ def _moves(design: Design, process: Process) -> Iterator[_Choice]:
     kernel, asked = process.kernel, process.schedule
     options: list[tuple[Kernel, int]] = []
     if isinstance(kernel, Product):
-        old, total = kernel.knobs, kernel.sink.out.shape[-1]
+        old, total = kernel.knobs, kernel.epilogue.out.shape[-1]
         outputs = _doubled(old.outputs, asked.block or total)
         changed = {
             "outputs": old._replace(outputs=outputs, block=math.lcm(outputs, old.block)),
@@ -174,7 +174,7 @@ def _moves(design: Design, process: Process) -> Iterator[_Choice]:
 
 
 def describe(process: Process) -> str:
-    """In the words of `LayerSchedule`."""
+    """Describe a process's schedule in the words of `LayerSchedule`."""
     kernel, slowest = (
         process.kernel,
         max(process.function.pipelines.values(), key=lambda x: x.cycles, default=None),

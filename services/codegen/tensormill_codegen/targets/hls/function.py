@@ -94,7 +94,7 @@ class Function:
         return total
 
     def _dsps(self) -> int:
-        """In a pipeline, an operator serves a use in each cycle of the interval."""
+        """Count the DSP slices. In a pipeline, an operator serves one use in each cycle."""
         uses: Tally[tuple[Loop | Store, int]] = Tally()
         for store, path in self.stores:
             place = next((x for x in path if x in self.pipelines), store)

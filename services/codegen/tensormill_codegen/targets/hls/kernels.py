@@ -10,7 +10,7 @@ from tensormill.tensors import DType, Ints
 from tensormill.tile import language, tracing
 from tensormill.tile.program import SHARED, Buffer
 from tensormill.tile.values import Tile, apply
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.traced.base import Arrays, Kernel
 from tensormill_codegen.views import View
 
@@ -54,16 +54,16 @@ def _named(name: str, counts: Sequence[int]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    sink: Sink
+    epilogue: Epilogue
 
     def body(self, arrays: Arrays) -> None:
         assert isinstance(arrays, Wiring)
-        with arrays.loops(_named("i", self.sink.out.shape)) as at:
-            arrays.write(self.sink, at)
+        with arrays.loops(_named("i", self.epilogue.out.shape)) as at:
+            arrays.write(self.epilogue, at)
 
 
 class Knobs(NamedTuple):
-    """As in `LayerSchedule`."""
+    """These are a layer's settings, as `LayerSchedule` documents them."""
 
     outputs: int = 1
     inputs: int = 1
@@ -76,14 +76,14 @@ class Knobs(NamedTuple):
 class Product(Kernel):
     """A convolution, a pool, or with a window of one cell, a matrix product.
 
-    All views start with the batch's axes. `x` and the sink then have positions and channels, and
-    the weights have output channels, the window's cells and input channels. In a depthwise one,
+    All views start with the batch's axes. `x` and the epilogue then have positions and channels.
+    The weights have output channels, the window's cells and input channels. In a depthwise one,
     each channel has only its own as input. A pool has no weights.
     """
 
     x: View
     weights: View | None
-    sink: Sink
+    epilogue: Epilogue
     batch_rank: int
     total: DType
     window: Ints = (1,)
@@ -103,12 +103,14 @@ class Product(Kernel):
     def lines(self) -> Ints:
         """The rows that the window sees at once, and their padded size on each other axis."""
         spans = [(n - 1) * step + 1 for n, step in zip(self.window, self.dilations)]
-        columns = zip(self.sink.out.shape[self.batch_rank + 1 : -1], self.strides[1:], spans[1:])
+        columns = zip(
+            self.epilogue.out.shape[self.batch_rank + 1 : -1], self.strides[1:], spans[1:]
+        )
         return max(spans[0], self.strides[0]), *((n - 1) * s + span for n, s, span in columns)
 
     def body(self, arrays: Arrays) -> None:
         assert isinstance(arrays, Wiring)
-        shape, knobs, stride = self.sink.out.shape, self.knobs, self.strides[0]
+        shape, knobs, stride = self.epilogue.out.shape, self.knobs, self.strides[0]
         (rows, *columns), (height, *widths) = shape[self.batch_rank : -1], self.lines
         x, held = arrays.padded(self.x, self.fill), knobs.block if self.is_depthwise else self.depth
         lines = arrays.local("lines", x.dtype, (height, *widths, held))
@@ -135,7 +137,9 @@ class Product(Kernel):
                     sums[*at] = top.identity(self.combine, self.total)
                 self._accumulate(arrays, lines, weights, sums, row)
                 with arrays.loops(results) as (*at, channel):
-                    arrays.write(self.sink, [*batch, row, *at, first + channel], sums[*at, channel])
+                    arrays.write(
+                        self.epilogue, [*batch, row, *at, first + channel], sums[*at, channel]
+                    )
 
     def _weights(self, arrays: Wiring, batch: list[Tile], first: Tile) -> Tile | None:
         """Those of this block, on the chip."""

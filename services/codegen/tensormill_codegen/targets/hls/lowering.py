@@ -14,7 +14,7 @@ from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Kernel
@@ -36,15 +36,15 @@ def without_attention(graph: Graph) -> Graph:
 
 
 class Lowering(Context):
-    def elementwise(self, sink: Sink) -> Kernel:
-        return Map(sink.merged())
+    def elementwise(self, epilogue: Epilogue) -> Kernel:
+        return Map(epilogue.merged())
 
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
         Function(kernel := Traced(program, views), lambda view: None)
         return kernel
 
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
-        """None, since the line buffer has it."""
+        """Return no padding, since the line buffer has it."""
         return (0,) * len(op.before), (0,) * len(op.after)
 
     def groups(self, graph: Graph) -> list[Group]:
@@ -82,7 +82,7 @@ class Lowering(Context):
         return lower_rest(self, group, op)
 
     def _matmul(self, group: Group, op: top.Matmul | top.IntMatmul) -> Kernel:
-        (x, y), batch, sink = op.operands, op.shape[:-2], self.sink(group, range(op.rank))
+        (x, y), batch, epilogue = op.operands, op.shape[:-2], self.epilogue(group, range(op.rank))
         turned = (*range(y.rank - 2), y.rank - 1, y.rank - 2)
         left, right = (
             self.view(x).broadcast(batch + x.shape[-2:]),
@@ -90,12 +90,16 @@ class Lowering(Context):
         )
         right = right.split(y.rank - 1, 1, x.shape[-1])
         if math.prod(y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
-            rows = [v.reshaped((op.size // op.shape[-1], v.shape[-1])) for v in (left, *sink.views)]
+            rows = [
+                v.reshaped((op.size // op.shape[-1], v.shape[-1])) for v in (left, *epilogue.views)
+            ]
             if len(found := [view for view in rows if view]) == len(rows):
                 return Product(
-                    found[0], right.axes((-3, -2, -1)), sink.with_views(found[1:]), 0, op.dtype
+                    found[0], right.axes((-3, -2, -1)), epilogue.with_views(found[1:]), 0, op.dtype
                 )
-        return Product(left, right.broadcast(batch + right.shape[-3:]), sink, len(batch), op.dtype)
+        return Product(
+            left, right.broadcast(batch + right.shape[-3:]), epilogue, len(batch), op.dtype
+        )
 
     def _window(self, group: Group, op: top.WindowOp) -> Kernel:
         """Groups are an axis of the batch, unless each channel has its own."""
@@ -116,7 +120,7 @@ class Lowering(Context):
             *(
                 by_group(self.view(op.x)),
                 weights,
-                self.sink(group, order).map(by_group),
+                self.epilogue(group, order).map(by_group),
                 2,
                 op.dtype,
             ),

@@ -72,7 +72,7 @@ def stores(body: Iterable[Statement], path: Path = ()) -> Iterator[tuple[Store, 
 
 
 def homes(nest: Nest) -> dict[Buffer, Path]:
-    """For each buffer on the chip, the loops that are around all of its uses."""
+    """Return for each buffer on the chip the loops that are around all of its uses."""
     found: dict[Buffer, Path] = {}
     for store, path in stores(nest):
         for buffer in (x.buffer for x in (*reads(store), store.target) if not x.buffer.is_global):

@@ -40,7 +40,7 @@ def cost(op: Value) -> tuple[int, int]:
 
 
 def longest_path(root: Value, ready: Callable[[Load], int | None]) -> int | None:
-    """When the value is ready, from the loads that have a time. None if it needs none of those."""
+    """Return when a value is ready, from the loads that have a time, or None if it reads none."""
     times: dict[Value, int | None] = {}
     for x in post_order([root]):
         known = [time for operand in x.operands if (time := times[operand]) is not None]

@@ -108,7 +108,7 @@ def _dependence(name: str, latency: int, rounds: int) -> Limit:
 
 
 def distance(body: Sequence[Unrolled], buffer: Buffer, counters: Sequence[Counter]) -> int | None:
-    """As in `Pipeline`. It is 1 where nothing better is certain."""
+    """Return the dependence distance for `Pipeline`. It is 1 where nothing better is certain."""
     written = [(store.target, lanes) for store, lanes in body if store.target.buffer is buffer]
     loads = [x for store, _ in body for x in reads(store) if x.buffer is buffer]
     loads = [x for x in loads if not all(indices.are_apart(x, target) for target, _ in written)]
@@ -125,7 +125,7 @@ def distance(body: Sequence[Unrolled], buffer: Buffer, counters: Sequence[Counte
 
 
 def _timed(body: Sequence[Unrolled], ready: dict[Buffer, int], waits: Mapping[Buffer, int]) -> int:
-    """When the last store is done. `ready` has the times of the buffers that count, and grows."""
+    """Return when the last store is done, and add the buffers' times to `ready`."""
     last = 0
     for store, lanes in body:
         buffer, used = store.target.buffer, counters_in(store.target)

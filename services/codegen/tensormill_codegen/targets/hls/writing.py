@@ -213,7 +213,7 @@ class Writer:
         return self._names[load.buffer] + "".join(f"[{self._index(x)}]" for x in every)
 
     def _index(self, index: Value) -> str:
-        """As a plain sum."""
+        """Spell an index as a plain sum."""
         form, parts = self._number.affine(index), []
         for n, times in sorted(form.terms.items(), key=lambda term: -abs(term[1])):
             term = self._text(self._number.values[n]).within(cpp.SUM - 1)

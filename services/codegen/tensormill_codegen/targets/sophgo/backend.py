@@ -43,7 +43,7 @@ def lower_graphs(
 
 
 def _passes(chip: str, precision: str) -> dict[str, list[str]]:
-    """By the file that each call writes. It reads that of the call before."""
+    """Return the vendor's passes, by the file that each call writes and the next one reads."""
     table = ["--import-calibration-table=file=table.txt asymmetric=False"] * (precision == "int8")
     return {
         "shaped": ["--shape-infer", "--canonicalize", "--extra-optimize"],

@@ -29,7 +29,7 @@ class Calibrated(Source):
 
 
 def attach_ranges(graph: Graph, ranges: Sequence[Range]) -> None:
-    """On the sources, they stay with their tensors through the split."""
+    """Put the ranges on the tensors' sources, where they survive the split."""
     for x, found in zip(graph.floats, ranges, strict=True):
         old = x.source or Source(x.layer, exact=False)
         if math.isfinite(found.high - found.low) and not _is_masked(found):

@@ -64,10 +64,11 @@ def cannot_hold(x: Value, memory: isa.Memory, taken: int) -> UnsupportedError:
 
 
 class Tiles:
-    """Of one core. A new tile goes after the last, into the place that has been free for longest.
+    """Places one core's tiles in its memories.
 
-    So a transfer into it need not wait for the units, and that is the double buffering. Without
-    it, a tile takes the place that was freed last.
+    A new tile goes after the last, into the place that has been free for longest. So a transfer
+    into it need not wait for the units, and that is the double buffering. Without it, a tile takes
+    the place that was freed last.
     """
 
     def __init__(self, resources: Resources) -> None:

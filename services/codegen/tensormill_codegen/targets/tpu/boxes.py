@@ -33,13 +33,13 @@ def with_axis(box: Box, axis: int, positions: range) -> Box:
 
 
 def cut(view: View, box: Box, held: Box | None = None) -> View:
-    """That part of a view, which holds all of its tensor or the part `held`."""
+    """Return that part of a view, which holds all of its tensor or the part `held`."""
     origin = [x.start for x in held] if held else [0] * len(box)
     return view.window(tuple(x.start - first for x, first in zip(box, origin)), shape_of(box))
 
 
 def pieces(positions: range, count: int, unit: int = 1) -> list[range]:
-    """At most `count` of them, as even as whole units allow."""
+    """Split the positions into at most `count` pieces, as even as whole units allow."""
     units = -(-len(positions) // unit)
     count = min(count, units)
     ends = [unit * -(-units * n // count) for n in range(count + 1)]
@@ -90,7 +90,7 @@ def reads(op: Value, box: Box) -> list[tuple[Value, Box]]:
 
 
 def needs(layers: Sequence[Group], box: Box) -> dict[Value, Box]:
-    """For that part of the last layer's result: the part of each tensor, with its halo."""
+    """Return the part of each tensor, with its halo, that this part of the last result needs."""
     found = {layers[-1].result: box}
     for layer in reversed(layers):
         for op in layer.ops if layer.result in found else ():

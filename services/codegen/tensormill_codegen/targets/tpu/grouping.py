@@ -16,7 +16,7 @@ _MOST_LAYERS = 12
 
 @dataclass(frozen=True)
 class LayerGroup:
-    """Only the last layer's result is stored."""
+    """These layers run slice by slice, and only the last one's result is stored."""
 
     layers: Sequence[Group]
     # Fastest first.
@@ -34,7 +34,10 @@ class LayerGroup:
 def group_layers(
     layers: Layers, resources: Resources, stored: Container[Value], may_join: bool
 ) -> list[LayerGroup]:
-    """From the end, each layer joins the group of its readers if that fits and is no slower."""
+    """Group the layers from the end.
+
+    Each joins its readers' group if that fits and is no slower.
+    """
     groups: list[LayerGroup] = []
     for layer in reversed(layers.all):
         slicer = Slicer(layers, resources, [layer])

@@ -36,7 +36,7 @@ class Layers:
         self.array = cache(constant_array)
 
     def view(self, value: Value) -> View:
-        """Of the whole tensor, away from the cores."""
+        """Return the view of the whole tensor, away from the cores."""
         if value not in self._views:
             if isinstance(value, top.ViewOp) and not value.is_constant:
                 found = self.view(value.x).through(value)

@@ -15,7 +15,10 @@ from tensormill_codegen.targets.tpu.resources import Resources
 def find_pins(
     parts: Sequence[Layers], pins: Mapping[str, str], resources: Resources
 ) -> list[dict[Value, int]]:
-    """For each part, memories by tensor. A float's name also stands for its quantized form."""
+    """Return each part's pinned memories by tensor.
+
+    A float's name also stands for its quantized form.
+    """
     reached = [x.name for x in resources.memories[isa.DRAM :] if resources.all_reach(x)]
     results = list(map(_by_name, parts))
     found: list[dict[Value, int]] = [{} for _ in parts]
@@ -40,7 +43,7 @@ def _by_name(part: Layers) -> dict[str, Value]:
 
 
 def reserved_for(pins: Mapping[Value, int], resources: Resources) -> dict[int, int]:
-    """In a memory that also holds tiles, a pinned tensor has its bytes for the whole run."""
+    """Return the bytes that pinned tensors take, for the whole run, in memories that hold tiles."""
     reserved: dict[int, int] = {}
     for x, number in pins.items():
         if number in resources.for_tiles:

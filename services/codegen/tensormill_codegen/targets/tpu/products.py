@@ -112,7 +112,7 @@ class _Product:
         return channels.start % self._outputs - panels.start * self._columns
 
     def _as_image(self, view: View) -> View:
-        """As batch, channels, rows and columns. A matrix's rows are an image's one row."""
+        """View it as batch, channels, rows and columns. A matrix's rows are an image's one row."""
         if self._conv:
             return windows.with_two_axes(view)
         view = view.broadcast((1, *view.shape)).axes([-3, -1, -2])

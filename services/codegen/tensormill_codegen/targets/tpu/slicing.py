@@ -147,7 +147,7 @@ def _typical(pieces: Sequence[range]) -> range:
 
 
 def tiles_in(steps: Sequence[Step], memory: int) -> list[list[Block]]:
-    """For each step, the tiles that it has in that memory."""
+    """Return for each step the tiles that it has in that memory."""
     every = (map(block_of, step.views) for step in steps)
     return [[x for x in blocks if x.is_tile and x.memory == memory] for blocks in every]
 
@@ -155,7 +155,7 @@ def tiles_in(steps: Sequence[Step], memory: int) -> list[list[Block]]:
 def _cycles(
     steps: Sequence[Step], costs: Sequence[Cost], cores: int, fetches: bool
 ) -> tuple[int, int]:
-    """From start to end of one slice, and from one slice to the next once they overlap."""
+    """Return the cycles of one slice, and those from one slice to the next once they overlap."""
     ready: dict[Block, int] = defaultdict(int)
     ports: Counter[int] = Counter()
     taken: Counter[int] = Counter()

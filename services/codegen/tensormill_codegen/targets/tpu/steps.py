@@ -12,7 +12,10 @@ from tensormill_codegen.views import Buffer, View
 
 @dataclass(eq=False)
 class Block(Buffer):
-    """As a rule, each element is written by one engine, before anything reads that element."""
+    """This is a block of a chip's memory.
+
+    As a rule, each element is written by one engine, before anything reads that element.
+    """
 
     memory: int
     name: str

@@ -14,7 +14,7 @@ MOVES = top.ViewOp | top.Concat | top.Pad
 
 
 def product_type(op: Value) -> str:
-    """As a chip's description names it, if it has a name there."""
+    """Return a product's type as a chip's description names it, if it has a name there."""
     dtype = operands_read(op)[0].dtype
     is_plain_integer = isinstance(op, top.Conv | top.Matmul) and not is_float(dtype)
     return f"wrapping {dtype}" if is_plain_integer else isa.MATRIX_TYPES.get(dtype.name, dtype.name)

@@ -12,7 +12,7 @@ def with_two_axes(view: View) -> View:
 
 
 def window(op: top.WindowOp, box: Box, read: Box) -> Window:
-    """For that part of the result, from that part of the operand."""
+    """Return the window's settings for that part of the result, from that part of the operand."""
 
     def two(settings: Ints, absent: int) -> Ints:
         return (absent, *settings)[-2:]

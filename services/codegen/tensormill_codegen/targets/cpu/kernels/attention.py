@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from tensormill_codegen.formula import Formula, Sink
+from tensormill_codegen.formula import Epilogue, Formula
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import rows, tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div
-from tensormill_codegen.targets.cpu.kernels.sinks import Row, compute
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row, compute
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.views import View
 
@@ -24,7 +24,7 @@ class Attention(Kernel):
     key: View
     value: View
     masking: Formula
-    sink: Sink
+    epilogue: Epilogue
     guarded: bool
 
     def emit(self, code: Code) -> None:
@@ -49,7 +49,7 @@ class Attention(Kernel):
                 for row in code.loop(height):
                     inverses.store(row, self._weigh(code, scores, row * pitch))
                 targets = [
-                    Row.at(code, self.sink, batch * queries).moved(-2, first + i)
+                    Row.at(code, self.epilogue, batch * queries).moved(-2, first + i)
                     for i in range(height)
                 ]
                 starts = [i * pitch for i in range(height)]

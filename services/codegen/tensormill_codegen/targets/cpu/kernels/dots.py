@@ -24,7 +24,7 @@ class Dot:
         return I32.itemsize // self.left.itemsize
 
     def needs_a_register(self, cpu: Cpu) -> bool:
-        """For the products, before they are added."""
+        """Tell whether the products need a register before they are added."""
         return not (cpu.has_dot and (cpu.x86_level or self.count == 4))
 
     def __call__(self, cpu: Cpu, x: Vector, y: Vector, total: Vector) -> Vector:

@@ -3,42 +3,46 @@
 import math
 from dataclasses import dataclass
 
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import smaller
 from tensormill_codegen.targets.cpu.kernels.base import TASK_WORK, Code, Kernel, ceil_div, unravel
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 
 _BAND = 16
 
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    sink: Sink
+    epilogue: Epilogue
     # A view runs along the second-last axis, so bands of rows go together and share its lines.
     transposing: bool = False
 
     @classmethod
-    def of(cls, sink: Sink) -> "Map":
+    def of(cls, epilogue: Epilogue) -> "Map":
         """Visit the elements in the order that they have in the result's memory."""
-        sink = sink.merged()
-        last = sink.out.rank - 1
-        for view in sink.views:
+        epilogue = epilogue.merged()
+        last = epilogue.out.rank - 1
+        for view in epilogue.views:
             if abs(view.strides[last]) > 1 and 1 in view.strides:
                 across = view.strides.index(1)
                 order = (*(axis for axis in range(last) if axis != across), across, last)
-                return cls(sink.with_views([each.axes(order) for each in sink.views]), True)
-        return cls(sink)
+                return cls(epilogue.with_views([each.axes(order) for each in epilogue.views]), True)
+        return cls(epilogue)
 
     def emit(self, code: Code) -> None:
-        sink, terms = self.sink, self.sink.formula.terms
-        length, lanes = sink.out.shape[-1], min(code.lanes(term.dtype) for term in terms)
-        height = sink.out.shape[-2] if self.transposing else 1
+        epilogue, terms = self.epilogue, self.epilogue.formula.terms
+        length, lanes = epilogue.out.shape[-1], min(code.lanes(term.dtype) for term in terms)
+        height = epilogue.out.shape[-2] if self.transposing else 1
         band = min(height, _BAND)
         piece = min(length, TASK_WORK // band)
-        counts = sink.out.size // (height * length), ceil_div(height, band), ceil_div(length, piece)
+        counts = (
+            epilogue.out.size // (height * length),
+            ceil_div(height, band),
+            ceil_div(length, piece),
+        )
         for unit in code.shared_loop(math.prod(counts), band * piece * len(terms)):
             outer, line, index = unravel(unit, counts)
-            first = Row.at(code, sink, outer * height + line * band).moved(-1, index * piece)
+            first = Row.at(code, epilogue, outer * height + line * band).moved(-1, index * piece)
             rows = smaller(band, height - line * band)
             for whole in code.branches(length % piece == 0 or index < counts[2] - 1):
                 for column, width in code.chunks(piece if whole else length % piece, lanes):

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import (
@@ -21,7 +21,7 @@ from tensormill_codegen.targets.cpu.kernels.base import (
     distance,
 )
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.views import View, merge_axes
 
@@ -40,32 +40,34 @@ def packed_like(right: View, batch_rank: int, shape: TileShape) -> View:
     return View.dense(right.dtype, (*outer[:batch_rank], panels, *outer[batch_rank:], shape.width))
 
 
-def pack(right: View, packed: View, batch_rank: int) -> Iterator[Sink]:
+def pack(right: View, packed: View, batch_rank: int) -> Iterator[Epilogue]:
     """Copy `right` into panels. The last is filled up with zeros."""
     last, width = right.rank - 1, packed.shape[-1]
     whole, rest = divmod(right.shape[last], width)
     order = (*range(batch_rank), last, *range(batch_rank, last), last + 1)
     if whole:
         source = right.split(last, whole, width).axes(order)
-        yield Sink.copying(source, packed.narrow(batch_rank, 0, whole))
+        yield Epilogue.copying(source, packed.narrow(batch_rank, 0, whole))
     if rest:
         tail = packed.narrow(batch_rank, whole, 1)
         source = right.narrow(last, whole * width, rest).split(last, 1, rest).axes(order)
-        yield Sink.copying(source, tail.narrow(last + 1, 0, rest))
+        yield Epilogue.copying(source, tail.narrow(last + 1, 0, rest))
         zero = np.zeros((), right.dtype)
-        yield Sink.filling(zero, tail.narrow(last + 1, rest, width - rest))
+        yield Epilogue.filling(zero, tail.narrow(last + 1, rest, width - rest))
 
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """`left` has batch, row and depth axes, and the sink the same batch and row axes, and columns.
+    """Multiplies matrices in register tiles.
+
+    `left` has batch, row and depth axes, and the epilogue the same batch and row axes, and columns.
 
     `packed` has the batch axes too, and then what `pack` gives it.
     """
 
     left: View
     packed: View
-    sink: Sink
+    epilogue: Epilogue
     batch_rank: int
     shape: TileShape
     dot: Dot | None = None
@@ -77,7 +79,7 @@ class Gemm(Kernel):
 class _Loops:
     def __init__(self, gemm: Gemm, code: Code) -> None:
         self.gemm, self.code, self.cpu = gemm, code, code.cpu
-        left, out = gemm.left, gemm.sink.out
+        left, out = gemm.left, gemm.epilogue.out
         self.batch_axes = range(gemm.batch_rank)
         row_axes = range(gemm.batch_rank, out.rank - 1)
         self.batch = math.prod(out.shape[: gemm.batch_rank])
@@ -87,7 +89,7 @@ class _Loops:
         self.panel_size = self.depth_size * gemm.shape.width
 
         # The rows are lines of equal length, and no tile crosses from one line to the next.
-        self.spacing = merge_axes([view.axes(row_axes) for view in (left, *gemm.sink.views)])
+        self.spacing = merge_axes([view.axes(row_axes) for view in (left, *gemm.epilogue.views)])
         self.rows, (*_, line) = self.spacing[0].size, self.spacing[0].shape or (1,)
         self.even = line == self.rows or line >= _TILES_IN_A_LINE * gemm.shape.height
         self.line = line if self.even else self.rows
@@ -130,8 +132,8 @@ class _Loops:
                     self._product(batch, rows, panel, columns, (tile - block * size, size))
 
     def _tile(self, batch: Position, tile: Position) -> Iterator[list[list[Position]]]:
-        """For each row of the tile, its address in the left operand and in the sink's views."""
-        views = (self.gemm.left, *self.gemm.sink.views)
+        """Yield each tile row's address in the left operand and in the epilogue's views."""
+        views = (self.gemm.left, *self.gemm.epilogue.views)
         origins = [address(view, batch, self.batch_axes) for view in views]
         line = tile // self.strips.count if self.line < self.rows else 0
         index = tile % self.strips.count if self.line < self.rows else tile
@@ -175,8 +177,11 @@ class _Loops:
         """One tile. `share` is its number among those that use the panel, and their count."""
         code, gemm, column = self.code, self.gemm, panel * self.gemm.shape.width
         start = address(gemm.packed, batch, self.batch_axes) + panel * self.panel_size
-        starts, targets = [row[0] for row in rows], [Row(code, gemm.sink, row[1:]) for row in rows]
-        for slot, view in enumerate(gemm.sink.views):
+        starts, targets = (
+            [row[0] for row in rows],
+            [Row(code, gemm.epilogue, row[1:]) for row in rows],
+        )
+        for slot, view in enumerate(gemm.epilogue.views):
             if view.strides[-1] == 1 and view.nbytes_spanned > self.cpu.l2_bytes:
                 for target in targets:  # these arrive while the tile is computed
                     code.fetch(view, target.starts[slot] + column, columns)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensormill.tensors import F32, I32, Ints
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.cook_toom import combination
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.rows import reader
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.views import View
 
 _EXPONENT, _SMALLEST_NORMAL = 0x7F800000, 2.0**-126
@@ -18,27 +18,27 @@ _EXPONENT, _SMALLEST_NORMAL = 0x7F800000, 2.0**-126
 
 @dataclass(frozen=True)
 class Mix(Kernel):
-    """Each sink gets the sources, times its own row of factors. All have one shape.
+    """Each epilogue gets the sources, times its own row of factors. All have one shape.
 
     In float, two rows are brought to one size before they are mixed, so that neither drowns the
     other. The sources are then each row's two halves, and `measured` gets what each line was
     divided by: a power of two, or NaN if it is not finite. Such a line counts as zeros. `restored`
-    has those numbers again, to multiply each pair of sinks by.
+    has those numbers again, to multiply each pair of epilogues by.
     """
 
     sources: tuple[View, ...]
-    sinks: tuple[Sink, ...]
+    epilogues: tuple[Epilogue, ...]
     factors: tuple[Ints, ...]
     measured: tuple[View, ...] = ()
     restored: tuple[View, ...] = ()
 
     def emit(self, code: Code) -> None:
         *outer, length = (first := self.sources[0]).shape
-        work = length * (len(self.sources) + len(self.sinks))
+        work = length * (len(self.sources) + len(self.epilogues))
         axes, width = range(len(outer)), code.cpu.vector_bits // 8 // first.dtype.itemsize
         for line in code.shared_loop(math.prod(outer), work):
             readers = [reader(code, x, address(x, line, axes)) for x in self.sources]
-            rows = [Row.at(code, sink, line) for sink in self.sinks]
+            rows = [Row.at(code, epilogue, line) for epilogue in self.epilogues]
             sizes = _sizes(code, readers, length) if self.measured else []
             for view, size in zip(self.measured, sizes[::2]):
                 code.memory(view).store(address(view, line, axes), size)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from tensormill.ir import top
 from tensormill.tensors import F32, F64, DType
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic, functions
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, distance
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.views import View
 
 # Gives some lanes of a row, from a column on.
@@ -66,14 +66,14 @@ def exponentiate(code: Code, read: Reader, length: int, out: Memory, start: Posi
 @dataclass(frozen=True)
 class Softmax(Kernel):
     x: View
-    sink: Sink
+    epilogue: Epilogue
 
     def emit(self, code: Code) -> None:
         x, length = self.x, self.x.shape[-1]
         numerators = code.scratch(x.dtype, length)
         for index, read in shared_rows(code, x, work=8):
             total = exponentiate(code, read, length, numerators, 0)
-            row, inverse = Row.at(code, self.sink, index), total.like(1) / total
+            row, inverse = Row.at(code, self.epilogue, index), total.like(1) / total
             for column, lanes in code.chunks(length, code.lanes(x.dtype)):
                 row.write(column, lanes, numerators.load(column, lanes) * inverse)
 
@@ -81,7 +81,7 @@ class Softmax(Kernel):
 @dataclass(frozen=True)
 class LayerNorm(Kernel):
     x: View
-    sink: Sink
+    epilogue: Epilogue
     epsilon: float
 
     def emit(self, code: Code) -> None:
@@ -99,21 +99,21 @@ class LayerNorm(Kernel):
         mean = average(lambda column, lanes: read(column, lanes) - first) + first
         variance = average(lambda column, lanes: (d := read(column, lanes) - mean) * d)
         spread = (variance.to(F64) + self.epsilon).apply("math.sqrt")
-        row, inverse = Row.at(code, self.sink, index), (spread.like(1) / spread).to(dtype)
+        row, inverse = Row.at(code, self.epilogue, index), (spread.like(1) / spread).to(dtype)
         for column, lanes in code.chunks(length, code.lanes(dtype)):
             row.write(column, lanes, (read(column, lanes) - mean) * inverse)
 
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """`x` has the sink's axes, and then those to combine."""
+    """`x` has the epilogue's axes, and then those to combine."""
 
     x: View
-    sink: Sink
+    epilogue: Epilogue
     combine: str
 
     def emit(self, code: Code) -> None:
-        x, kept = self.x, self.sink.out.rank
+        x, kept = self.x, self.epilogue.out.rank
         if 0 < abs(x.strides[kept - 1]) < abs(x.strides[-1]):
             self._results_in_lanes(code)
         else:
@@ -125,7 +125,7 @@ class Reduce(Kernel):
         return code.constant(top.identity(self.combine, dtype), wide, lanes)
 
     def _terms_in_lanes(self, code: Code) -> None:
-        x, out = self.x, self.sink.out
+        x, out = self.x, self.epilogue.out
         lines = range(out.rank, x.rank - 1)
         for index in code.shared_loop(out.size, x.size // out.size):
             total = [self._start(code, 1)]
@@ -135,11 +135,11 @@ class Reduce(Kernel):
                 )
                 part = fold_row(code, read, x.shape[-1], x.dtype, self.combine)
                 total[0] = arithmetic.OPS[self.combine](total[0], part.to(total[0].dtype))
-            row = Row.at(code, self.sink, index // out.shape[-1])
+            row = Row.at(code, self.epilogue, index // out.shape[-1])
             row.write(index % out.shape[-1], 1, total[0].to(x.dtype))
 
     def _results_in_lanes(self, code: Code) -> None:
-        x, out = self.x, self.sink.out
+        x, out = self.x, self.epilogue.out
         length, terms, stride = out.shape[-1], x.size // out.size, x.strides[out.rank - 1]
         size = min(2 * code.lanes(x.dtype), length)
         pieces = ceil_div(length, size)
@@ -153,4 +153,4 @@ class Reduce(Kernel):
                     at = start + distance(x, term, range(out.rank, x.rank))
                     value = code.memory(x).load(at, lanes, stride).to(total[0].dtype)
                     total[0] = arithmetic.OPS[self.combine](total[0], value)
-                Row.at(code, self.sink, index).write(column, lanes, total[0].to(x.dtype))
+                Row.at(code, self.epilogue, index).write(column, lanes, total[0].to(x.dtype))

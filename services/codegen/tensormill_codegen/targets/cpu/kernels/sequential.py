@@ -4,26 +4,26 @@ from dataclasses import dataclass
 
 from tensormill.ir import top
 from tensormill.tensors import F32, I64
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.rows import Reader, reader, shared_rows
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
 from tensormill_codegen.views import View
 
 
 @dataclass(frozen=True)
 class Scan(Kernel):
     x: View
-    sink: Sink
+    epilogue: Epilogue
     combine: str
 
     def emit(self, code: Code) -> None:
         x, length = self.x, self.x.shape[-1]
         for index, read in shared_rows(code, x, work=8):
-            row = Row.at(code, self.sink, index)
+            row = Row.at(code, self.epilogue, index)
             total = [code.constant(top.identity(self.combine, x.dtype), x.dtype)]
             for column in code.loop(length, carry=total):
                 total[0] = arithmetic.OPS[self.combine](total[0], read(column, 1))
@@ -35,24 +35,27 @@ class TopK(Kernel):
     """Keeps the positions of the best so far in a heap, with the worst of them on top."""
 
     x: View
-    sink: Sink
+    epilogue: Epilogue
     largest: bool
 
     def emit(self, code: Code) -> None:
-        x, length, k = self.x, self.x.shape[-1], self.sink.out.shape[-1]
+        x, length, k = self.x, self.x.shape[-1], self.epilogue.out.shape[-1]
         places = code.scratch(I64, k)
         for index, read in shared_rows(code, x, work=8):
-            heap, row = _Heap(code, places, read, self.largest, k), Row.at(code, self.sink, index)
+            heap, row = (
+                _Heap(code, places, read, self.largest, k),
+                Row.at(code, self.epilogue, index),
+            )
             for place in code.loop(k):
                 places.store(place, code.to_vector(place))
             for step in code.loop(k // 2):
-                heap.sink(places.load(k // 2 - 1 - step), k // 2 - 1 - step, k)
+                heap.epilogue(places.load(k // 2 - 1 - step), k // 2 - 1 - step, k)
             for column in code.loop(length, k):
                 for _ in code.when(heap.beats(read(column, 1), heap.value(places.load(0)))):
-                    heap.sink(code.to_vector(column), 0, k)
+                    heap.epilogue(code.to_vector(column), 0, k)
             for step in code.loop(k - 1):
                 row.write(k - 1 - step, 1, places.load(0))
-                heap.sink(places.load(k - 1 - step), 0, k - 1 - step)
+                heap.epilogue(places.load(k - 1 - step), 0, k - 1 - step)
             row.write(0, 1, places.load(0))
 
 
@@ -75,7 +78,7 @@ class _Heap:
         a, b = self.value(place), self.value(other)
         return self.beats(b, a) | (~self.beats(a, b) & (other < place))
 
-    def sink(self, place: Vector, start: Position, size: Position) -> None:
+    def epilogue(self, place: Vector, start: Position, size: Position) -> None:
         """Put `place` at slot `start`, and let it sink below every worse one."""
         code, places = self.code, self.places
         slot, last = [code.to_vector(start)], code.to_vector(size) - 1

@@ -10,7 +10,7 @@ from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 
 # Multiply-adds that must be independent to keep two units of latency four busy.
 _IN_FLIGHT = 8

@@ -10,12 +10,12 @@ from functools import reduce
 from itertools import product
 
 from tensormill.tensors import BOOL, F32, I32
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, unravel
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View
 
@@ -84,18 +84,18 @@ class RepairTiles(Kernel):
     image: View
     taps: View
     marks: View
-    sink: Sink
+    epilogue: Epilogue
     m: int
 
     def emit(self, code: Code) -> None:
-        (batch, height, width, outputs), image, m = self.sink.out.shape, self.image, self.m
+        (batch, height, width, outputs), image, m = self.epilogue.out.shape, self.image, self.m
         counts = batch, ceil_div(height, m), ceil_div(width, m)
         (line,) = code.parallel(batch * counts[1])
         for tile in code.loop(line * counts[2] + counts[2], line * counts[2]):
             for _ in code.when(code.memory(self.marks).load(address(self.marks, tile))):
                 n, y, x = unravel(tile, counts)
                 corner = address(image, n, range(1)) + self._offset(y * m, x * m)
-                origin = Row.at(code, self.sink, 0).moved(0, n)
+                origin = Row.at(code, self.epilogue, 0).moved(0, n)
                 for _ in code.when(self._holds_anything(code, corner)):
                     for column, columns in code.chunks(outputs, self.taps.shape[-1]):
                         for part in code.loop(m // _LINES):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from tensormill.ir import top
 from tensormill.tensors import I32
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips
 from tensormill_codegen.views import View
 
@@ -18,7 +18,7 @@ _MAX_UNROLLED_TAPS = 9
 
 @dataclass(frozen=True)
 class Window(Kernel):
-    """The sink has position axes and then channels. `x` has those, and then the window's axes.
+    """The epilogue has position axes and then channels. `x` has those, and then the window's axes.
 
     `weights`, if any, has the window's axes and then channels. With weights of another type than
     `x`, that holds 8-bit integers: they are summed in the weights' type, and given as int32.
@@ -26,16 +26,16 @@ class Window(Kernel):
 
     x: View
     weights: View | None
-    sink: Sink
+    epilogue: Epilogue
     combine: str
 
     def emit(self, code: Code) -> None:
-        x, sink = self.x, self.sink
-        *outer, length, channels = sink.out.shape
+        x, epilogue = self.x, self.epilogue
+        *outer, length, channels = epilogue.out.shape
         strips = Strips.of(length, code.cpu.vector_registers // 2)
         for line in code.shared_loop(math.prod(outer), x.size // math.prod(outer) // 2):
             first_row, origin = (
-                Row.at(code, sink, line * length),
+                Row.at(code, epilogue, line * length),
                 address(x, line, range(len(outer))),
             )
             for index in code.loop(strips.count):
@@ -52,7 +52,7 @@ class Window(Kernel):
         self, code: Code, start: Position, row: Row, count: int, channel: Position, lanes: int
     ) -> None:
         """A strip is visited channel by channel, an order that hardware does not fetch ahead."""
-        x, out, rank = self.x, self.sink.out, self.sink.out.rank
+        x, out, rank = self.x, self.epilogue.out, self.epilogue.out.rank
         last_line = start + distance(x, math.prod(x.shape[rank:-1]) - 1, range(rank, x.rank - 1))
         streams = [(x, last_line), (out, row.starts[-1])]
         if x.rank > rank + 1 and x.strides[rank - 3] > x.strides[-2] > 0:  # it skips lines
@@ -67,7 +67,7 @@ class Window(Kernel):
         self, code: Code, start: Position, count: int, channel: Position, lanes: int
     ) -> list[Vector]:
         """The results for `count` neighbouring positions. They share loads where they overlap."""
-        x, rank = self.x, self.sink.out.rank
+        x, rank = self.x, self.epilogue.out.rank
         pixel_stride, channel_stride = x.strides[rank - 2 : rank]
         dtype = (self.weights or x).dtype
         results = [code.constant(top.identity(self.combine, dtype), dtype, lanes)] * count

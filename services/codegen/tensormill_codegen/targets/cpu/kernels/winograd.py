@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tensormill.targets.cpus import Cpu
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
@@ -26,7 +26,7 @@ from tensormill_codegen.targets.cpu.kernels.cook_toom import (
     transform,
 )
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
-from tensormill_codegen.targets.cpu.kernels.sinks import Row
+from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
 from tensormill_codegen.targets.cpu.kernels.uneven_tiles import SpreadCheck
 from tensormill_codegen.views import View
@@ -68,7 +68,10 @@ def _to_planes(
     out: _Planes,
     start: Position,
 ) -> None:
-    """From a padded image of batch, height, width and channels. With `dot`, to its words."""
+    """Transform one tile of a padded image of batch, height, width and channels.
+
+    With `dot`, the result is in that product's words.
+    """
     (batch, height, width, channels), (_, down, across, channel) = image.shape, image.strides
     dtype, count = (dot.left, dot.count) if dot else (image.dtype, 1)
     n, y, x = unravel(tile, (batch, (height - 2) // m, (width - 2) // m))
@@ -92,13 +95,13 @@ def _to_planes(
 
 
 def _from_planes(
-    code: Code, planes: _Planes, start: Position, m: int, tile: Position, sink: Sink
+    code: Code, planes: _Planes, start: Position, m: int, tile: Position, epilogue: Epilogue
 ) -> None:
-    """To a sink of batch, height, width and channels."""
-    (batch, height, width, channels), dtype = sink.out.shape, planes.memory.dtype
+    """Transform one tile back, into an epilogue of batch, height, width and channels."""
+    (batch, height, width, channels), dtype = epilogue.out.shape, planes.memory.dtype
     down, across = ceil_div(height, m), ceil_div(width, m)
     n, y, x = unravel(tile, (batch, down, across))
-    corner = Row.at(code, sink, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
+    corner = Row.at(code, epilogue, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
     for c, lanes in code.chunks(channels, code.lanes(dtype)):
         cells, here = partial(planes.cell, start + c, m + 2, lanes), corner.moved(-1, c)
         for i, line in enumerate(transform(matrices(m, dtype)[2], cells)):
@@ -112,7 +115,7 @@ def _from_planes(
 
 @dataclass(frozen=True)
 class TransformWeights(Kernel):
-    """From 9 planes to (m + 2)², element by element."""
+    """Transforms the weights from 9 planes to (m + 2)², element by element."""
 
     source: View
     out: View
@@ -129,7 +132,7 @@ class TransformWeights(Kernel):
 
 @dataclass(frozen=True)
 class TransformInput(Kernel):
-    """To planes, tiles and channels."""
+    """Transforms an image to planes, tiles and channels."""
 
     image: View
     planes: View
@@ -146,29 +149,29 @@ class TransformInput(Kernel):
 
 @dataclass(frozen=True)
 class TransformOutput(Kernel):
-    """From planes, tiles and channels."""
+    """Transforms planes, tiles and channels back to an image."""
 
     planes: View
-    sink: Sink
+    epilogue: Epilogue
     m: int
 
     def emit(self, code: Code) -> None:
         count, total, channels = self.planes.shape
         for tile in code.shared_loop(total, 4 * count * channels):
             planes, start = _Planes.of(code, self.planes), address(self.planes, tile, range(1, 2))
-            _from_planes(code, planes, start, self.m, tile, self.sink)
+            _from_planes(code, planes, start, self.m, tile, self.epilogue)
 
 
 @dataclass(frozen=True)
 class FusedWinograd(Kernel):
-    """For small weights: a task takes a few tiles through all three steps, in its own cache.
+    """Takes a few tiles through all three steps in one task's cache, which suits small weights.
 
     `weights` has planes, panels, depth and the tile's width.
     """
 
     image: View
     weights: View
-    sink: Sink
+    epilogue: Epilogue
     m: int
     shape: TileShape
     dot: Dot | None
@@ -176,7 +179,10 @@ class FusedWinograd(Kernel):
 
     def emit(self, code: Code) -> None:
         weights, m, shape, dtype = self.weights, self.m, self.shape, self.weights.dtype
-        (count, _, depth, _), (batch, height, width, outputs) = weights.shape, self.sink.out.shape
+        (count, _, depth, _), (batch, height, width, outputs) = (
+            weights.shape,
+            self.epilogue.out.shape,
+        )
         strips = Strips.of(batch * ceil_div(height, m) * ceil_div(width, m), shape.height)
         size = ceil_div(_TILES_IN_A_TASK, strips.height)
         (task,) = code.parallel(ceil_div(strips.count, size))
@@ -201,7 +207,7 @@ class FusedWinograd(Kernel):
                             part = row[j].part(0, min(shape.lanes, columns - j * shape.lanes))
                             result.memory.store(target + (i * outputs + j * shape.lanes), part)
         for tile in code.loop(high, low):
-            _from_planes(code, result, (tile - low) * outputs, m, tile, self.sink)
+            _from_planes(code, result, (tile - low) * outputs, m, tile, self.epilogue)
 
 
 def can_use_taps(cpu: Cpu, m: int, count: int) -> bool:
@@ -211,8 +217,10 @@ def can_use_taps(cpu: Cpu, m: int, count: int) -> bool:
 
 @dataclass(frozen=True)
 class ProductOfTaps(Kernel):
-    """For few tiles, whose time is that of fetching the weights: those stay 3 x 3 in memory, and
-    are transformed in registers, a line of planes at a time.
+    """Multiplies by weights that stay 3 x 3 in memory.
+
+    They are transformed in registers, a line of planes at a time. That suits few tiles, whose time
+    is that of fetching the weights.
 
     `taps` has panels, channels, the window's two axes, and one vector.
     """

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensormill import tile
 from tensormill.tensors import DType
 from tensormill.tile.values import Tile
-from tensormill_codegen.formula import Formula, Sink
+from tensormill_codegen.formula import Epilogue, Formula
 from tensormill_codegen.traced.base import Arrays, Kernel, unravel
 from tensormill_codegen.views import View
 
@@ -31,14 +31,14 @@ class Attention(Kernel):
     key: View
     value: View
     masking: Formula
-    sink: Sink
+    epilogue: Epilogue
     guarded: bool
     factors: DType
     total: DType
     blocking: Blocking
 
     def body(self, arrays: Arrays) -> None:
-        *batches, height, width = self.sink.out.shape
+        *batches, height, width = self.epilogue.out.shape
         (depth, length), size = self.key.shape[-2:], self.blocking
         wide, deep = min(width, WIDEST), min(depth, WIDEST)
         number, i, j = tile.grid(
@@ -79,4 +79,4 @@ class Attention(Kernel):
             total *= scale
             tile.gemm(scores.to(self.factors), values, total)
         result = tile.where(mass > 0, total / mass, 0) if self.guarded else total / mass
-        arrays.write(self.sink, [*batch, rows, columns], result)
+        arrays.write(self.epilogue, [*batch, rows, columns], result)

@@ -8,7 +8,7 @@ from tensormill.ir import top
 from tensormill.tensors import DType, Ints
 from tensormill.tile import language
 from tensormill.tile.values import Tile, apply
-from tensormill_codegen.formula import Sink
+from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
 
@@ -78,14 +78,14 @@ class Windows:
 
 @dataclass(frozen=True)
 class Product(Kernel):
-    """The sink has the batch axes, the rows on any number of axes, and the columns.
+    """The epilogue has the batch axes, the rows on any number of axes, and the columns.
 
     With splits, it has an axis for them first.
     """
 
     left: Matrix | Windows
     right: Matrix
-    sink: Sink
+    epilogue: Epilogue
     batch_rank: int
     factors: DType
     total: DType
@@ -93,7 +93,7 @@ class Product(Kernel):
 
     def body(self, arrays: Arrays) -> None:
         tiling, depth = self.tiling, math.prod(self.left.depth)
-        *shape, width = self.sink.out.shape[tiling.splits > 1 :]
+        *shape, width = self.epilogue.out.shape[tiling.splits > 1 :]
         batches, heights = tuple(shape[: self.batch_rank]), tuple(shape[self.batch_rank :])
         split, number, i, j = tile.grid(
             tiling.splits,
@@ -117,23 +117,23 @@ class Product(Kernel):
             k = (split * steps + step) * tiling.depth + tile.arange(tiling.depth)
             left, right = staged(self.left, rows, k), staged(self.right, [columns[:, None]], k)
             tile.gemm(left, right.T, total)
-        arrays.write(self.sink, [*[split] * (tiling.splits > 1), *batch, *rows, columns], total)
+        arrays.write(self.epilogue, [*[split] * (tiling.splits > 1), *batch, *rows, columns], total)
 
 
 @dataclass(frozen=True)
 class Direct(Kernel):
-    """A thread for each result. With no right factor, it pools. The sink is as for `Product`."""
+    """Gives each result a thread, with axes as in `Product`. With no right factor, it pools."""
 
     left: Matrix | Windows
     right: Matrix | None
-    sink: Sink
+    epilogue: Epilogue
     batch_rank: int
     factors: DType
     total: DType
     combine: str = "add"
 
     def body(self, arrays: Arrays) -> None:
-        out = self.sink.out
+        out = self.epilogue.out
         found = unravel(spread(out.size), tuple(out.shape[axis] for axis in out.order))
         *at, column = (found[axis] for axis in top.inverse(out.order))
         batch, rows = at[: self.batch_rank], at[self.batch_rank :]
@@ -145,4 +145,4 @@ class Direct(Kernel):
                 weight = self.right.element(arrays, batch, [column], k)
                 term = term * weight.to(self.factors).to(self.total)
             total[...] = apply(language.COMBINERS[self.combine], total, term)
-        arrays.write(self.sink, [*at, column], total)
+        arrays.write(self.epilogue, [*at, column], total)

@@ -1,11 +1,11 @@
-"""Computes a sink's formula on vectors, and stores the result."""
+"""Emits a kernel's epilogue: the fused elementwise ops, applied in registers before the store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tensormill_codegen.formula import Formula, Sink, Term
+from tensormill_codegen.formula import Epilogue, Formula, Term
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, address
@@ -62,23 +62,27 @@ def _gather(
 @dataclass(frozen=True)
 class Row:
     code: Code
-    sink: Sink
-    # An address in each of the sink's views.
+    epilogue: Epilogue
+    # An address in each of the epilogue's views.
     starts: Sequence[Position]
 
     @classmethod
-    def at(cls, code: Code, sink: Sink, flat: Position) -> "Row":
+    def at(cls, code: Code, epilogue: Epilogue, flat: Position) -> "Row":
         """The row at a row-major position over all axes but the last."""
-        return cls(code, sink, [address(view, flat, range(view.rank - 1)) for view in sink.views])
+        return cls(
+            code, epilogue, [address(view, flat, range(view.rank - 1)) for view in epilogue.views]
+        )
 
     def moved(self, axis: int, steps: Position) -> "Row":
-        starts = [at + steps * view.strides[axis] for at, view in zip(self.starts, self.sink.views)]
-        return Row(self.code, self.sink, starts)
+        starts = [
+            at + steps * view.strides[axis] for at, view in zip(self.starts, self.epilogue.views)
+        ]
+        return Row(self.code, self.epilogue, starts)
 
     def write(self, column: Position, lanes: int, anchor: Vector | None = None) -> None:
         """A wider `anchor` is cut to `lanes`."""
-        where, out = self.moved(-1, column).starts, self.sink.out
+        where, out = self.moved(-1, column).starts, self.epilogue.out
         result = compute(
-            self.sink.formula, self.code, where, lanes, anchor and anchor.part(0, lanes)
+            self.epilogue.formula, self.code, where, lanes, anchor and anchor.part(0, lanes)
         )
         self.code.memory(out).store(where[-1], result, out.strides[-1])
