@@ -121,3 +121,8 @@ def _fit(array: Array, info: TensorInfo) -> Array:
             "reshape or pad the input, or compile for its shape with --shape",
         )
     return array
+
+
+def not_finite(arrays: Mapping[str, Array]) -> list[str]:
+    """Return the names of the arrays that hold NaN or an infinity."""
+    return [name for name, x in arrays.items() if not np.isfinite(x).all()]

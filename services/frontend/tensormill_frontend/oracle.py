@@ -9,7 +9,6 @@ import onnx
 
 from tensormill.checks import peer
 from tensormill.tensors import Array, Tensors
-from tensormill_frontend.structure import FunctionKey, local_functions
 
 
 def _plainly(options: Any) -> None:
@@ -39,12 +38,3 @@ def layers(
     except peer.PeerError:
         return {}
     return {name: x for name, x in found.items() if name in names and isinstance(x, np.ndarray)}
-
-
-def without(model: onnx.ModelProto, functions: Set[FunctionKey]) -> onnx.ModelProto:
-    """Return a copy that lacks these functions, so that only an operator of its own can serve."""
-    plain = onnx.ModelProto()
-    plain.CopyFrom(model)
-    del plain.functions[:]
-    plain.functions.extend(f for key, f in local_functions(model).items() if key not in functions)
-    return plain

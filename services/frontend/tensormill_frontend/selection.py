@@ -14,7 +14,7 @@ from tensormill_frontend.cutting import cut, inferred_types
 from tensormill_frontend.functions import type_proto
 from tensormill_frontend.importer import Importer
 from tensormill_frontend.reading import Weights
-from tensormill_frontend.structure import count_nodes
+from tensormill_frontend.structure import count_nodes, local_functions, without_functions
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,4 @@ def _safe_to_infer(model: onnx.ModelProto) -> onnx.ModelProto:
     with suppress(UnsupportedError):
         count_nodes(model)
         return model
-    plain = onnx.ModelProto()
-    plain.CopyFrom(model)
-    del plain.functions[:]
-    return plain
+    return without_functions(model, local_functions(model))

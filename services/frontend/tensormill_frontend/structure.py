@@ -1,6 +1,6 @@
 """The order, reach and size of an ONNX graph, before any node's meaning matters."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import onnx
 
@@ -126,3 +126,12 @@ def _check_nesting(depth: int) -> None:
             " or a function calls itself",
             "export the model with its functions inlined",
         )
+
+
+def without_functions(model: onnx.ModelProto, keys: Container[FunctionKey]) -> onnx.ModelProto:
+    """Return a copy of the model that lacks these functions."""
+    plain = onnx.ModelProto()
+    plain.CopyFrom(model)
+    del plain.functions[:]
+    plain.functions.extend(f for key, f in local_functions(model).items() if key not in keys)
+    return plain

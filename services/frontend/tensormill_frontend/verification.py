@@ -21,7 +21,7 @@ from tensormill.tensors import Array, Tensors, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison
 from tensormill_frontend import oracle
-from tensormill_frontend.structure import FunctionKey
+from tensormill_frontend.structure import FunctionKey, without_functions
 
 
 def not_made(reason: str) -> Comparison:
@@ -54,7 +54,7 @@ def verify(
     is_independent = True
     try:
         try:
-            judged = oracle.without(model, supplied) if supplied else model
+            judged = without_functions(model, supplied) if supplied else model
             expected = oracle.run(judged, blobs.folder, reference.inputs)
         except PeerError:
             if not supplied:

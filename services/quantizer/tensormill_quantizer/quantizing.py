@@ -3,8 +3,6 @@
 import difflib
 from collections.abc import Sequence
 
-import numpy as np
-
 from tensormill.checks.reference import recorded
 from tensormill.errors import InputError
 from tensormill.inputs.precision_table import BY_THE_SEARCH
@@ -14,7 +12,7 @@ from tensormill.runtime.statuses import WIDEN, PrecisionError
 from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import count_of, read_examples
-from tensormill.tensors import quoted
+from tensormill.tensors import not_finite, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill.v1.report_pb2 import Accuracy, LayerReport
@@ -100,9 +98,7 @@ def _add_module(reply: pb.QuantizeReply, signature: Signature, graph: Graph) -> 
     except top.Unrepresentable as error:
         real = next(signature.examples(1), None)
         if real is None or not given.seeded:
-            odd = [
-                n for n, x in get_arrays(blobs, given.inputs).items() if not np.isfinite(x).all()
-            ]
+            odd = not_finite(get_arrays(blobs, given.inputs))
             inputs = "made-up inputs" if given.seeded else "the inputs"
             inputs += f", of which {quoted(odd)} holds NaN or infinity" * bool(odd)
             raise PrecisionError(

@@ -37,9 +37,6 @@ class _Place(NamedTuple):
     kind: str
     name: str
 
-    def __str__(self) -> str:
-        return f"{self.kind} {self.name!r}"
-
 
 @dataclass
 class _Mismatch:

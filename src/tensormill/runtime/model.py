@@ -22,6 +22,7 @@ from tensormill.tensors import (
     as_array,
     fit_inputs,
     format_shapes,
+    not_finite,
     quoted,
 )
 
@@ -86,7 +87,7 @@ class Model:
         try:
             return self._engine.run(signature, arrays)
         except PrecisionError as error:
-            if bad := [name for name, x in arrays.items() if not np.isfinite(x).all()]:
+            if bad := not_finite(arrays):
                 cause = str(error).partition("\n")[0]
                 raise PrecisionError(
                     f"input {quoted(bad)} holds NaN or infinity, and the run stopped at {cause}",

@@ -101,11 +101,16 @@ class Exactness:
         return bool((2 * reads.sum(1) > reads.any(0).sum()).all())
 
 
+def channel_shares(weights: Array) -> Array:
+    """Return for each output each input channel's share of its weights' energy."""
+    energies = np.einsum("oic,oic->oi", weights, weights, dtype=F64)
+    return np.asarray(energies / energies.sum(1, keepdims=True).clip(1e-300))
+
+
 def _reads_evenly(weights: Array) -> bool:
     """Tell whether every output reads every tap, and every channel that the others do."""
-    channels = np.einsum("oic,oic->oi", weights, weights, dtype=F64)
+    channels = channel_shares(weights)
     taps = np.einsum("oic,oic->oc", weights, weights, dtype=F64)
-    channels /= channels.sum(1, keepdims=True)
     usual = channels.mean(0)
     is_read = usual > _DEAD**2
     has_taps = (taps >= _LEAST_TAP * taps.mean(1, keepdims=True)).all()

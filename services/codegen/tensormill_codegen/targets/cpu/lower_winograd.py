@@ -3,15 +3,13 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill.tensors import BOOL, F32, F64
+from tensormill.tensors import BOOL, F32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.context import CpuContext
-from tensormill_codegen.targets.cpu.exactness import by_output
+from tensormill_codegen.targets.cpu.exactness import by_output, channel_shares
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, plane_pitch
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
@@ -44,9 +42,7 @@ def convolve(
 
 def _gains(op: top.Conv) -> Value:
     """Return each input channel's share of the weights' energy, averaged over the outputs."""
-    weights = by_output(op, op.weight)
-    energies = np.einsum("oic,oic->oi", weights, weights, dtype=F64)
-    return top.constant((energies / energies.sum(1, keepdims=True).clip(1e-300)).mean(0), F32)
+    return top.constant(channel_shares(by_output(op, op.weight)).mean(0), F32)
 
 
 def _taps(context: CpuContext, op: top.Convolution, shape: TileShape) -> View:
