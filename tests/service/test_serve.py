@@ -31,8 +31,9 @@ def test_it_compiles_the_example_restarts_its_parts_and_stops_cleanly(cluster):
     second = cli("serve", "--port", 0, "--data-dir", cluster.folder / "data")
     assert (second.returncode, "another `tensormill serve`" in second.stderr) == (1, True)
 
-    for part in "optimizer", "worker":
-        child_of(gateway, part).kill()
+    # Both are found first, since one that is killed could vanish in the middle of a search.
+    for child in [child_of(gateway, part) for part in ("optimizer", "worker")]:
+        child.kill()
     assert verdicts(gateway.client.submit(new_net().model()).wait(120)) == ["passed"] * 3
 
     with cluster.processor_taken():
