@@ -1,88 +1,99 @@
-"""Race PyTorch on a GPU.
+"""Write a kit that checks and races tensormill on a GPU's machine, which needs no compiler.
 
-`build` needs the compiler and no GPU. It writes bundles, with inputs and the outputs to expect.
-`race` needs the GPU, the thin client and PyTorch. Both engines take an array on the host and give
-one back. It prints a Markdown table.
+The kit is a folder of bundles, the runtime and `run.py`. Building it needs no GPU.
 """
 
 import argparse
+import lzma
 import runpy
-from functools import partial
+import shutil
+import tempfile
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+import google.protobuf
 import numpy as np
 import torch
+import webencodings
+from onnx import helper
 
-import architectures
 import tensormill
-from tensormill.common import timing
+from gpu_kit import run, workloads
 
-EXAMPLES = Path(__file__).parent.parent / "examples" / "kernels.py"
-
-
-def save(build: tensormill.Build, stem: Path, inputs: dict[str, Any], output: Any) -> None:
-    build.save(stem.with_suffix(".mill"))
-    np.savez(stem.with_suffix(".npz"), expected=output, **inputs)
+HERE = Path(__file__).parent
+_ENTRY_POINTS = "[tensormill.targets]\n" + "".join(
+    f"{api} = tensormill.targets.gpus:{api.upper()}\n" for api in ("cuda", "rocm", "vulkan")
+)
 
 
-def build(folder: Path, target: str, precisions: list[str], names: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for precision in precisions:
-        for kernel, inputs, expected in runpy.run_path(str(EXAMPLES))["cases"](precision):
-            traced, stem = kernel.trace(*inputs), folder / f"{kernel.__name__}-{precision}"
-            named = dict(zip(traced.input_names, inputs))
-            save(tensormill.compile(traced, target, verify=False), stem, named, expected)
-        for name in names:
-            module, x = architectures.seeded(name)
-            built = tensormill.compile(module, target, precision, example_inputs=x, verify=False)
-            with torch.no_grad():
-                save(built, folder / f"{name}-{precision}", {"input": x.numpy()}, module(x).numpy())
+def copy_runtime(kit: Path) -> None:
+    no_bytecode = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(HERE / "gpu_kit", kit, ignore=no_bytecode, dirs_exist_ok=True)
+    for package in tensormill, google.protobuf, webencodings:
+        folder = kit.joinpath(*package.__name__.split("."))
+        shutil.copytree(package.__path__[0], folder, ignore=no_bytecode, dirs_exist_ok=True)
+    (metadata := kit / "tensormill_kit-0.dist-info").mkdir(exist_ok=True)
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tensormill-kit\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text(_ENTRY_POINTS)
 
 
-def run_in_torch(module: torch.nn.Module, x: torch.Tensor, device: str, dtype: torch.dtype) -> Any:
-    with torch.inference_mode():
-        return module(x.to(device, dtype)).float().cpu()
+def pack(bundle: bytes, stem: Path, case: dict[str, Any] | None = None) -> None:
+    """Put a bundle into the kit, with its case in the form that `run.faults` takes."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    Path(f"{stem}.mill.xz").write_bytes(lzma.compress(bundle, preset=1))
+    if case:
+        np.savez_compressed(f"{stem}.npz", **case)
 
 
-def race(folder: Path) -> None:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False  # which would not be float32
-    print(
-        f"| Model | Device | tensormill, ms | PyTorch on {device}, ms | Ratio |\n"
-        + "| --- " * 5
-        + "|"
+def save(build: tensormill.Build, stem: Path, case: dict[str, Any] | None = None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        build.save(bundle := Path(folder, "model.mill"))
+        pack(bundle.read_bytes(), stem, case)
+
+
+def add_examples(kit: Path, target: str, precision: str) -> None:
+    examples = runpy.run_path(str(HERE.parent / "examples" / "kernels.py"))
+    for kernel, inputs, expected in examples["cases"](precision):
+        traced = kernel.trace(*inputs)
+        named = dict(zip(traced.input_names, inputs))
+        build = tensormill.compile(traced, target, verify=False)
+        case = run.case_of(
+            named, {build.report["outputs"][0]["name"]: expected}, run.TOLERANCES[precision]
+        )
+        save(build, kit / "cases" / f"{kernel.__name__}-{precision}", case)
+
+
+def onnx_model(name: str, precision: str) -> Any:
+    module, inputs = workloads.seeded(name, precision)
+    if not (operator := workloads.WORKLOADS[name].operator):
+        tensors = tuple(map(torch.from_numpy, inputs.values()))
+        return torch.onnx.export(module, tensors, input_names=[*inputs], verbose=False).model_proto
+    infos = [
+        helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for key, x in inputs.items()
+    ]
+    node, output = (
+        helper.make_node(operator, inputs, ["y"]),
+        helper.make_empty_tensor_value_info("y"),
     )
-    for path in sorted(folder.glob("*.mill")):
-        name, _, precision = path.stem.partition("-")
-        if name not in architectures.NETWORKS:
-            continue
-        model, (module, x) = tensormill.load(path), architectures.seeded(name)
-        dtype = torch.float16 if precision == "f16" else torch.float32
-        engines = {
-            "ours": partial(model.run, {"input": x.numpy()}),
-            "theirs": partial(run_in_torch, module.to(device, dtype), x, device, dtype),
-        }
-        ours, theirs = timing.race(engines, 7).values()
-        figures = median(ours) * 1e3, median(theirs) * 1e3, timing.speedup(ours, theirs)
-        times = " | ".join(f"{x:.2f}" for x in figures)
-        print(f"| {path.stem} | {model._device.name} ({model._device.ran_on}) | {times} |")
+    graph = helper.make_graph([node], name, infos, [output])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=["build", "race"])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("kit", type=Path, help="the folder to write")
     parser.add_argument("--target", default="cuda")
-    parser.add_argument("--precisions", nargs="+", default=["f32", "f16"], choices=["f32", "f16"])
-    parser.add_argument("--models", nargs="*", default=["resnet18", "encoder"])
+    parser.add_argument("--precisions", nargs="+", default=["f16"], choices=["f32", "f16"])
+    parser.add_argument("--races", nargs="*", default=[*workloads.WORKLOADS])
     args = parser.parse_args()
-    if args.action == "build":
-        build(args.folder, args.target, args.precisions, args.models)
-    else:
-        race(args.folder)
+    copy_runtime(args.kit)
+    for precision in args.precisions:
+        add_examples(args.kit, args.target, precision)
+        for name in args.races:
+            model = onnx_model(name, precision)
+            build = tensormill.compile(model, args.target, precision, verify=False, records=False)
+            save(build, args.kit / "races" / f"{name}-{precision}")
 
 
 if __name__ == "__main__":

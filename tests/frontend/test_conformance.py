@@ -120,13 +120,18 @@ def test_every_case_passes_or_is_refused_as_recorded(cases, request):
 
 @pytest.mark.parametrize(
     ("target", "most"),
-    [("cpu", 2), ("vulkan", 1), pytest.param("vulkan", 2, marks=pytest.mark.thorough)],
+    [
+        ("cpu", 2),
+        ("vulkan", 1),
+        pytest.param("vulkan", 2, marks=pytest.mark.thorough),
+        pytest.param("cuda:sm_90", 2, marks=pytest.mark.thorough),
+    ],
 )
 def test_each_operators_cases_pass_as_binaries(cases, folder, target, most, monkeypatch):
     gpus.use(target, monkeypatch)
     by_operator = {}
     for case in cases:
-        lacked = target == "vulkan" and case.graph and F64 in {x.dtype for x in case.graph.values}
+        lacked = target != "cpu" and case.graph and F64 in {x.dtype for x in case.graph.values}
         if case.graph and "_expanded" not in case.name and not lacked:
             by_operator.setdefault(case.operator, []).append(case)
     spread = (each[:: -(-len(each) // most)] for each in by_operator.values())

@@ -1,18 +1,18 @@
 """What the vendors' own tools make of the code."""
 
-import os
 import re
 import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 
 import gpu as benchmark
 import gpus
 import tensormill
 from gpu_binaries import CUDA, MATRIX_INSTRUCTIONS, spills
-from support import DIGITS, ROOT, Net, i64
+from support import DIGITS, Net, i64
 from tensormill.runtime.gpu.modules import CALLS
 from tensormill.targets.gpus import GPUS
 
@@ -59,21 +59,14 @@ def test_the_drivers_calls_are_those_of_cudas_header():
             assert name == plain or re.search(rf"#define {plain} .*{name}", header), name
 
 
-def test_the_tests_for_hardware_pass_on_vulkan(tmp_path):
+def test_the_kit_runs_on_vulkan_and_notices_a_wrong_output(tmp_path):
     gpus.require_vulkan()
-    benchmark.build(tmp_path, "vulkan", ["f16"], [])
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "gpu",
-        "-p",
-        "no:cacheprovider",
-        ROOT / "tests" / "hardware",
-    ]
-    done = subprocess.run(
-        command, env=os.environ | {"GPU_BUNDLES": str(tmp_path)}, capture_output=True, text=True
-    )
-    assert "4 passed" in done.stdout, done.stdout
+    benchmark.copy_runtime(tmp_path)
+    benchmark.add_examples(tmp_path, "vulkan", "f16")
+    case = dict(np.load(spoilt := tmp_path / "cases" / "vector_add-f16.npz"))
+    next(x for name, x in case.items() if name.startswith("output/"))[500] += 1
+    np.savez(spoilt, **case)
+    command = [sys.executable, tmp_path / "run.py", tmp_path / "results.json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "3 of 4 bundles are right" in done.stdout, done.stderr
+    assert re.search("vector_add-f16: .* has 1 wrong", done.stdout)

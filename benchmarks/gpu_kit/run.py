@@ -1,0 +1,144 @@
+"""Check every bundle of this folder on this machine's GPU, and race PyTorch.
+
+It needs NumPy and PyTorch, and for Vulkan, wgpu. It writes every figure to a JSON file, prints the
+race as a Markdown table, and exits with 1 if a bundle is wrong.
+"""
+
+import argparse
+import json
+import lzma
+import multiprocessing
+import os
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+KIT = Path(__file__).parent
+# The kit's protobuf has no compiled part, and must not find another version's.
+os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"
+# Relative to an element's size plus the typical size of what is expected.
+TOLERANCES = {"f32": 2e-4, "f16": 2e-2}
+_LEAST_NORMAL = 1.2e-38
+_MOST_PROCESSES = 8
+
+
+def load(packed: Path) -> Any:
+    import tensormill
+
+    with lzma.open(packed) as source, tempfile.NamedTemporaryFile() as file:
+        shutil.copyfileobj(source, file)
+        file.flush()
+        return tensormill.load(file.name)
+
+
+def faults(model: Any, case: dict[str, np.ndarray]) -> list[str]:
+    """Run a case three times, and say what is wrong with its outputs.
+
+    The case has `input/NAME` for each input, and `output/`, `rtol/` and `atol/` for each output.
+    """
+    inputs = {x.name: case[f"input/{x.name}"] for x in model.inputs}
+    first, *later = model.run(inputs), model.run(inputs), model._profile(inputs)[0]
+    found = []
+    for name, actual in first.items():
+        expected, rtol, atol = (case[f"{part}/{name}"] for part in ("output", "rtol", "atol"))
+        if actual.shape != expected.shape:
+            found.append(f"{name} has shape {actual.shape}, not {expected.shape}")
+            continue
+        is_close = actual == expected
+        if expected.dtype.kind == "f":
+            is_close = np.isclose(actual.astype(float), expected, rtol, atol, equal_nan=True)
+        if not is_close.all():
+            wrong, right = actual[~is_close], expected[~is_close]
+            found.append(f"{name} has {wrong.size} wrong, such as {wrong[0]} for {right[0]}")
+        if any(run[name].tobytes() != actual.tobytes() for run in later):
+            found.append(f"{name} changes from run to run")
+    return found
+
+
+def case_of(inputs: dict[str, Any], outputs: dict[str, Any], tolerance: float) -> dict[str, Any]:
+    """Return a case in the form that `faults` takes."""
+    from tensormill.checks.compare import typical_size
+
+    case = {f"input/{name}": array for name, array in inputs.items()}
+    for name, array in outputs.items():
+        expected = array if array.dtype.kind in "biu" else array.astype(float)
+        case[f"output/{name}"], case[f"rtol/{name}"] = expected, tolerance
+        case[f"atol/{name}"] = max(tolerance * typical_size(array.astype(float)), _LEAST_NORMAL)
+    return case
+
+
+def check(packed: Path) -> dict[str, Any]:
+    model = load(packed)
+    case = dict(np.load(packed.with_name(packed.name.replace(".mill.xz", ".npz"))))
+    return {"device": model._device.name, "faults": faults(model, case)}
+
+
+def check_and_race(packed: Path, ready: Any, turn: Any, compiled: bool) -> dict[str, Any]:
+    """Check a workload. Once every process is ready, time it while the others wait."""
+    try:
+        import racing
+
+        model, (name, precision) = load(packed), packed.name.split(".")[0].split("-")
+        rivals = racing.Rivals(name, precision, compiled)
+        case = case_of(
+            rivals.inputs, {model.outputs[0].name: rivals.expected}, TOLERANCES[precision]
+        )
+        found = {"device": model._device.name, "faults": faults(model, case)}
+    finally:
+        ready.wait()
+    with turn:
+        return found | rivals.race(model)
+
+
+def outcome(future: Any) -> dict[str, Any]:
+    error = future.exception()
+    return {"faults": [f"{type(error).__name__}: {error}"]} if error else future.result()
+
+
+def print_table(results: dict[str, dict[str, Any]]) -> None:
+    print("| Workload | Measure | tensormill, ms | Eager, ms | torch.compile, ms | Ratio |")
+    print("| --- " * 6 + "|")
+    for name, result in results.items():
+        for measure, times in result.get("seconds", {}).items():
+            cells = [
+                f"{times[x] * 1e3:.3f}" if x in times else "" for x in ("ours", "eager", "compiled")
+            ]
+            best = min(taken for rival, taken in times.items() if rival != "ours")
+            print(f"| {name} | {measure} | {' | '.join(cells)} | {best / times['ours']:.2f} |")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="the JSON file to write")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    args, spawning = parser.parse_args(), multiprocessing.get_context("spawn")
+    cases, races = (sorted(KIT.glob(f"{folder}/*.mill.xz")) for folder in ("cases", "races"))
+    workers = min(os.cpu_count() or 1, _MOST_PROCESSES)
+    # A process for each bundle, since CUDA fails every call after a kernel's fault.
+    with (
+        spawning.Manager() as manager,
+        ProcessPoolExecutor(workers, spawning, max_tasks_per_child=1) as checkers,
+        ProcessPoolExecutor(len(races) + 1, spawning) as racers,
+    ):
+        ready, turn = manager.Barrier(len(races) + 1), manager.Lock()
+        racing = [racers.submit(check_and_race, x, ready, turn, not args.no_compile) for x in races]
+        outcomes = [*map(outcome, [checkers.submit(check, x) for x in cases])]
+        ready.wait()
+        outcomes += map(outcome, racing)
+    results = {x.name.split(".")[0]: found for x, found in zip(cases + races, outcomes)}
+    args.results.write_text(json.dumps(results, indent=1))
+    wrong = {name: result["faults"] for name, result in results.items() if result["faults"]}
+    for name, found in wrong.items():
+        print(f"{name}: {'; '.join(found)}"[:1000])
+    print_table(results)
+    print(f"{len(results) - len(wrong)} of {len(results)} bundles are right")
+    return int(bool(wrong) or not results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
