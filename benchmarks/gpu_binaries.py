@@ -20,6 +20,7 @@ from tensormill.targets.gpus import GPUS
 CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
 MATRIX_INSTRUCTIONS = {
     "mma": "mma.sync.aligned.m16n8k16",
+    "wgmma": "wgmma.mma_async.sync.aligned",
     "mfma": "v_mfma_f32_16x16x16",
     "wmma": "v_wmma_f32_16x16x16_f16",
 }
@@ -66,7 +67,7 @@ def main() -> int:
                 with tempfile.TemporaryDirectory() as folder:
                     build.save(path := Path(folder, "model.mill"))
                     found = spills(path)
-                    count = assembly(path).count(MATRIX_INSTRUCTIONS[gpu.matrix_unit])
+                    count = sum(map(assembly(path).count, MATRIX_INSTRUCTIONS.values()))
                 spilling = sum(map(bool, found.values()))
                 is_good &= bool(found) and not spilling and bool(count) == (precision == "f16")
                 print(

@@ -14,10 +14,10 @@ import pytest
 
 from lane_model import Launch, functions_in
 from tensormill import targets
-from tensormill.runtime.gpu import engine, modules
+from tensormill.runtime.gpu import cuda, engine, modules
 
 # One target for each matrix instruction.
-MODELLED = ["cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100"]
+MODELLED = ["cuda:sm_80", "cuda:sm_90a", "rocm:gfx90a", "rocm:gfx1100"]
 
 
 def require_vulkan():
@@ -28,8 +28,11 @@ def require_vulkan():
 class StandIn:
     """Its methods have the product's names for the calls. A fault of a kernel is in `faults`."""
 
+    driver_version = 12030
+
     def __init__(self, target, listing, faults):
         self.chip, self.faults = target.partition(":")[2], faults
+        self.captured, self.allowed = None, {}
         self.module, self.kernels = functions_in(listing)
         self.memories, self.handles, self.depth, self.numbers = {}, {}, 0, itertools.count(1)
 
@@ -60,7 +63,7 @@ class StandIn:
         assert flags == 0
 
     def version(self, out):
-        out[0] = 12000
+        out[0] = self.driver_version
 
     def count(self, out):
         out[0] = 1
@@ -92,7 +95,10 @@ class StandIn:
     def select(self, device):
         self.depth = int(device == 0)
 
-    def wait(self):
+    def stream(self, out, flags):
+        self.new(out)
+
+    def wait(self, stream):
         """Each launch has ended already."""
 
     def allocate(self, out, size):
@@ -109,11 +115,11 @@ class StandIn:
         assert 0 <= address - start < self.memories[start].size, "an address is not allocated"
         return start + self.memories[start].size - address
 
-    def write(self, to, source, size):
+    def write(self, to, source, size, stream):
         assert size <= self.room(to)
         ctypes.memmove(to, source, size)
 
-    def read(self, to, source, size):
+    def read(self, to, source, size, stream):
         assert size <= self.room(source)
         ctypes.memmove(to, source, size)
 
@@ -124,19 +130,70 @@ class StandIn:
     def function(self, out, module, name):
         self.new(out, self.kernels[ctypes.string_at(name).decode()])
 
-    def launch(self, function, blocks, y, z, threads, high, deep, shared, stream, pointers, extra):
-        assert (y, z, high, deep, shared) == (1, 1, 1, 1, 0) and not extra
+    def allow(self, function, which, size):
+        assert which == 8
+        self.allowed[function] = size
 
-        def addresses(count):
-            return [ctypes.c_void_p.from_address(pointers[n]).value for n in range(count)]
+    def enqueue(self, work):
+        self.captured.append(work) if self.captured is not None else work()
 
-        Launch(self.handles[function], blocks, threads, addresses, self.room)
+    def launch(
+        self,
+        function,
+        blocks,
+        y,
+        z,
+        threads,
+        high,
+        deep,
+        shared,
+        stream,
+        pointers,
+        extra,
+        unready=(),
+    ):
+        assert (y, z, high, deep) == (1, 1, 1, 1) and stream in self.handles and not extra
+        assert shared <= self.allowed.get(function, 48 << 10)
+        kernel = self.handles[function]
+        count = len(kernel.regions[0].blocks[0].arguments)
+        addresses = [ctypes.c_void_p.from_address(pointers[n]).value for n in range(count)]
+        self.enqueue(lambda: Launch(kernel, blocks, threads, shared, addresses, self.room, unready))
+
+    def launch_with(self, config, function, pointers, extra):
+        config = cuda.LaunchConfig.from_address(config)
+        arena, memory = next(iter(self.memories.items()))
+        sizes = *config.grid, *config.block, config.shared_bytes
+        self.launch(
+            function,
+            *sizes,
+            config.stream,
+            pointers,
+            extra,
+            range(arena, arena + memory.size * config.count),
+        )
+
+    def capture(self, stream, mode):
+        self.captured = []
+
+    def end_capture(self, stream, out):
+        self.new(out, self.captured)
+        self.captured = None
+
+    def instantiate(self, out, graph, flags):
+        self.new(out, self.handles[graph])
+
+    def launch_graph(self, graph, stream):
+        for work in self.handles[graph]:
+            work()
 
     def event(self, out, flags):
         self.new(out)
 
-    def record(self, event, stream):
-        self.handles[event] = time.perf_counter()
+    def record(self, event, stream, flags=0):
+        assert flags == (self.captured is not None)
+        self.enqueue(lambda: self.handles.update({event: time.perf_counter()}))
+
+    record_in_graph = record
 
     def elapsed(self, out, start, end):
         out[0] = (self.handles[end] - self.handles[start]) * 1000
@@ -144,7 +201,7 @@ class StandIn:
     def forget(self, handle):
         del self.handles[handle]
 
-    unload = forget
+    unload = forget_event = forget_stream = forget_graph = forget_runnable = forget
 
 
 WITHOUT_CONTEXT = [
@@ -185,7 +242,7 @@ def use(target, monkeypatch):
         made.append(StandIn(target, bundle.read("stages/kernels.mlir").decode(), faults))
         start(self, bundle, threads)
 
-    def call(self, *arguments, real=modules._Modules._call):
+    def call(self, *arguments, real=modules.Modules._call):
         try:
             real(self, *arguments)
         finally:
@@ -193,6 +250,6 @@ def use(target, monkeypatch):
                 raise faults.pop()
 
     monkeypatch.setattr(engine.GpuEngine, "__init__", with_stand_in)
-    monkeypatch.setattr(modules._Modules, "_library", lambda self: made[-1].library())
-    monkeypatch.setattr(modules._Modules, "_call", call)
+    monkeypatch.setattr(modules.Modules, "_library", lambda self: made[-1].library())
+    monkeypatch.setattr(modules.Modules, "_call", call)
     return made

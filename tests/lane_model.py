@@ -1,7 +1,7 @@
 """A model of a GPU, lane by lane. It runs the `gpu` dialect that becomes PTX or AMD code.
 
-It fails on an access out of bounds, and on a race in shared memory. What it cannot check is LLVM's
-translation, and the chip.
+It fails on an access that is out of bounds or not aligned, and on a race in shared memory. What it
+cannot check is LLVM's translation, and the chip.
 """
 
 import ctypes
@@ -11,9 +11,11 @@ from itertools import chain
 import numpy as np
 from mlir import ir
 
+from lane_memory import Memory, Pointer
+from lane_ptx import Ptx
+
 TYPES = {"i1": bool, "index": np.int64} | {f"i{n}": f"u{n // 8}" for n in (8, 16, 32, 64)}
 TYPES |= {f"f{n}": f"f{n // 8}" for n in (16, 32, 64)}
-NOBODY, SEVERAL = -1, -2
 
 
 def mma(lane, i):
@@ -97,53 +99,39 @@ OPS = {
     "ceil": np.ceil,
     "roundeven": np.rint,
     "fptosi": lambda x: x.astype(np.int64),
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "nvvm.div.approx.f": np.divide,
+    "nvvm.ex2.approx.ftz.f32": lambda x: np.where(x < -126, 0, np.exp2(x)),
     "fma": lambda a, b, c: a.astype(np.float64) * b + c,
 }
 
 
-class Memory:
-    """`rows` has a row for each owner: the device, a block or a thread."""
-
-    def __init__(self, rows, owners, thread=None):
-        self.rows, self.owners, self.thread = rows, owners, thread
-        self.barrier()
-
-    def barrier(self):
-        if self.thread is not None:
-            self.reader, self.writer = np.full((2, *self.rows.shape), NOBODY)
-
-    def touch(self, index, active, writes):
-        key = self.owners[active], index[active]
-        assert ((key[1] >= 0) & (key[1] < self.rows.shape[1])).all(), "an access is out of bounds"
-        if self.thread is not None:
-            thread = self.thread[active]
-            for others in [self.writer, self.reader][: 1 + writes]:
-                assert ((others[key] == NOBODY) | (others[key] == thread)).all(), "a race"
-            marks = self.writer if writes else self.reader
-            marks[key] = np.where(
-                np.isin(marks[key], NOBODY) | (marks[key] == thread), thread, SEVERAL
-            )
-            clash = marks[key] != thread
-            marks[key[0][clash], key[1][clash]] = SEVERAL
-        return key
+def dtype_of(kind):
+    return np.dtype(TYPES[str(kind.element_type if isinstance(kind, ir.VectorType) else kind)])
 
 
 class Launch:
-    """All threads of all blocks go in step, as the elements of arrays."""
+    """All threads of all blocks go in step, as the elements of arrays. A vector is a list."""
 
-    def __init__(self, function, blocks, threads, addresses, room):
+    def __init__(self, function, blocks, threads, shared_bytes, addresses, room, unready):
+        """`unready` has the addresses that an earlier kernel may still be using."""
         self.block, self.thread = np.divmod(np.arange(blocks * threads), threads)
-        self.values, self.shared, self.blocks = {}, {}, blocks
-        body = function.regions[0].blocks[0]
+        self.values, self.shared, self.blocks = {}, None, blocks
+        self.shared_bytes, self.ptx = shared_bytes, Ptx(self)
+        body, zero = function.regions[0].blocks[0], 0 * self.block
         assert list(function.attributes["known_block_size"]) == [threads, 1, 1]
-        for argument, address in zip(body.arguments, addresses(len(body.arguments))):
-            dtype, length = np.dtype(TYPES[str(argument.type.element_type)]), argument.type.shape[0]
-            assert address % dtype.itemsize == 0
-            size = min(length * dtype.itemsize, room(address))
+        for n, (argument, address) in enumerate(zip(body.arguments, addresses)):
+            size = function.attributes["arg_attrs"][n]["llvm.dereferenceable"].value
+            assert size <= room(address)
             flat = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-            self.values[argument] = Memory(flat.view(dtype)[None], 0 * self.block)
+            self.values[argument] = Pointer(Memory(flat[None], zero, address), zero)
+            self.values[argument].memory.is_ready = address not in unready
+        self.arguments = [self.values[argument].memory for argument in body.arguments]
+        self.module = function.parent
         with np.errstate(all="ignore"):
             self.run(body, np.ones(len(self.block), bool))
+        self.ptx.finish()
 
     def run(self, block, active):
         for op in block.operations:
@@ -154,10 +142,12 @@ class Launch:
             self.values.update(zip(op.results, self.apply(op, given, active)))
         raise AssertionError("a block has no end")
 
-    def fresh(self, op, owners):
-        dtype = np.dtype(TYPES[str(op.result.type.element_type)])
-        junk = np.full((owners, op.result.type.shape[0] * dtype.itemsize), 0xFF, np.uint8)
-        return junk.view(dtype)
+    def shared_memory(self, name):
+        declared = ir.SymbolTable(self.module)[name].attributes["global_type"].value
+        size = int(str(declared).split("<")[1].split()[0]) or self.shared_bytes
+        junk = np.full((self.blocks, size), 0xFF, np.uint8)
+        self.shared = self.shared or Memory(junk, self.block, thread=self.thread)
+        return Pointer(self.shared, 0 * self.block)
 
     def apply(self, op, given, active):
         def attribute(name):
@@ -179,23 +169,48 @@ class Launch:
                 return []
             case "gpu.barrier":
                 assert active.all(), "a barrier is in a branch"
-                for memory in self.shared.values():
-                    memory.barrier()
+                if self.shared:
+                    self.shared.barrier()
                 return []
+            case "gpu.shuffle":
+                assert active.all(), "only a part of a warp shuffles"
+                return [given[0][np.arange(len(active)) ^ given[1]], active]
             case "gpu.thread_id" | "gpu.block_id":
                 return [self.thread if "thread" in op.name else self.block]
             case "memref.alloca":
-                return [Memory(self.fresh(op, len(self.block)), np.arange(len(self.block)))]
-            case "memref.get_global":
-                memory = Memory(self.fresh(op, self.blocks), self.block, self.thread)
-                return [self.shared.setdefault(str(attribute("name")), memory)]
+                dtype = dtype_of(op.result.type.element_type)
+                junk = np.full((op.result.type.shape[0], len(active) * dtype.itemsize), 0xFF, "u1")
+                return [junk.view(dtype)]
             case "memref.load":
-                found = np.zeros(len(active), given[0].rows.dtype)
-                found[active] = given[0].rows[given[0].touch(given[1], active, False)]
-                return [found]
+                return [given[0][np.where(active, given[1], 0), np.arange(len(active))]]
             case "memref.store":
-                given[1].rows[given[1].touch(given[2], active, True)] = given[0][active]
+                given[1][given[2][active], active] = given[0][active]
                 return []
+            case "llvm.mlir.addressof":
+                return [self.shared_memory(attribute("global_name").value)]
+            case "llvm.getelementptr":
+                step = dtype_of(attribute("elem_type").value).itemsize
+                index = (
+                    signed(given[1]).astype(int)
+                    if given[1:]
+                    else attribute("rawConstantIndices")[0]
+                )
+                return [given[0]._replace(at=given[0].at + index * step)]
+            case "llvm.ptrtoint":
+                assert given[0].memory is self.shared
+                return [given[0].at.astype(np.uint32)]
+            case "llvm.load":
+                dtype, size = dtype_of(op.result.type), attribute("alignment").value
+                found = list(given[0].read(size, active).view(dtype).T.copy())
+                return [found if isinstance(op.result.type, ir.VectorType) else found[0]]
+            case "llvm.store":
+                parts = given[0] if isinstance(given[0], list) else [given[0]]
+                given[1].write(np.column_stack(parts).view(np.uint8), active)
+                return []
+            case "llvm.inline_asm":
+                return self.ptx.run(op, given, active)
+            case "arith.select" if isinstance(op.result.type, ir.VectorType):
+                return [[np.where(given[0], a, b) for a, b in zip(*given[1:])]]
             case "vector.from_elements":
                 return [given]
             case "vector.broadcast":
@@ -205,7 +220,8 @@ class Launch:
                     given[0][attribute("static_position" if "vector" in op.name else "position")[0]]
                 ]
             case "llvm.call_intrinsic" if attribute("intrin").value not in UNITS:
-                return [OPS[attribute("intrin").value.split(".")[1]](*given).astype(given[0].dtype)]
+                name = attribute("intrin").value.removeprefix("llvm.")
+                return [OPS[name](*given).astype(given[0].dtype)]
             case "llvm.call_intrinsic":
                 assert active.all(), "only a part of a warp multiplies"
                 return [multiply(attribute("intrin").value, given)]

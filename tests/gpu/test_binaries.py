@@ -38,7 +38,10 @@ def test_the_code_is_accepted_with_no_spills_and_uses_the_matrix_unit(gpu, tmp_p
     assert not any(found.values()), found
     with zipfile.ZipFile(path) as archive:
         (listing,) = (name for name in archive.namelist() if "assembly" in name)
-        assert MATRIX_INSTRUCTIONS[gpu.matrix_unit] in archive.read(listing).decode()
+        assert (
+            MATRIX_INSTRUCTIONS["wgmma" if gpu.has_warpgroups else gpu.matrix_unit]
+            in archive.read(listing).decode()
+        )
 
 
 def test_a_build_reproduces(cache, tmp_path, monkeypatch):
@@ -53,8 +56,8 @@ def test_the_drivers_calls_are_those_of_cudas_header():
     header = (CUDA / "include" / "cuda.h").read_text()
     for name, _, arguments in CALLS.values():
         if name:
-            plain = name.removesuffix("_v2")
-            (declared, *_) = re.findall(rf"CUresult CUDAAPI {plain}\((.*?)\);", header, re.S)
+            plain = name.removesuffix("_v2").replace("InstantiateWithFlags", "Instantiate")
+            (declared, *_) = re.findall(rf"CUresult CUDAAPI {plain} ?\((.*?)\);", header, re.S)
             assert len(arguments) == (declared != "void") + declared.count(","), name
             assert name == plain or re.search(rf"#define {plain} .*{name}", header), name
 

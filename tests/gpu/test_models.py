@@ -17,7 +17,7 @@ from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import TensorType
 from tensormill.tensors import F32
-from tensormill_codegen.targets.gpu import emitting, matrix_units, tilings
+from tensormill_codegen.targets.gpu import emitting, mapping, matrix_units, tilings
 
 BOTH = ["vulkan", "cuda:sm_80"]
 
@@ -62,13 +62,14 @@ def test_a_network_in_f16(check, target):
     assert methods >= {f"gemm on {unit}" if unit else "gemm", "direct", "window", "rows"}
 
 
-@pytest.mark.parametrize("target", gpus.MODELLED)
+@pytest.mark.parametrize("target", ["cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100"])
 @pytest.mark.parametrize("operand", ["left", "total"])
 def test_the_lane_model_notices_a_wrong_layout(check, target, operand, monkeypatch):
     unit = matrix_units.BY_NAME[tensormill.targets.resolve(target).matrix_unit]
     right = getattr(unit, operand)
-    wrong = replace(right, offsets=[*right.offsets[1::-1], *right.offsets[2:]])
+    wrong = replace(right, offsets=[*right.offsets[2:4], *right.offsets[:2], *right.offsets[4:]])
     monkeypatch.setitem(vars(unit), operand, wrong)
+    monkeypatch.setattr(mapping.Mapping, "swizzled", lambda *_: None)  # so no ldmatrix reads it
     net = Net()
     net.op("MatMul", net.random(20, 40), net.normal(40, 24))
     with pytest.raises(tensormill.MismatchError):
@@ -76,10 +77,10 @@ def test_the_lane_model_notices_a_wrong_layout(check, target, operand, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("target", "error"), [("vulkan", tensormill.MismatchError), ("cuda:sm_80", AssertionError)]
+    ("target", "error"), [("vulkan", tensormill.MismatchError), ("rocm:gfx90a", AssertionError)]
 )
 def test_a_missing_barrier_is_noticed(check, target, error, monkeypatch):
-    monkeypatch.setattr(emitting, "barriers", lambda body, shared: set())
+    monkeypatch.setattr(emitting, "barriers", lambda program, shared: set())
     net = Net()
     net.op("MatMul", net.random(20, 40), net.normal(40, 24))
     with pytest.raises(error, match=r"a race|binary disagrees"):

@@ -190,7 +190,7 @@ def test_a_fault_is_refused_at_its_line(function):
 
 def much_shared_memory(x):
     out = tile.output(x.shape, "f32")
-    out[...] = tile.shared(x)  # 65536 bytes of shared memory, and cuda:sm_80 has 49152
+    out[...] = tile.shared(x)  # 102400 bytes of shared memory, and cuda:sm_80 has 101376
     return out
 
 
@@ -200,7 +200,7 @@ def many_registers(x):
     return out
 
 
-@pytest.mark.parametrize(("function", "size"), [(much_shared_memory, 128), (many_registers, 256)])
+@pytest.mark.parametrize(("function", "size"), [(much_shared_memory, 160), (many_registers, 256)])
 def test_overflowing_a_memory_is_refused_at_its_line(function, size):
     traced = tile.kernel(function).trace(tile.Tensor((size, size)))
     with pytest.raises(tensormill.InputError, match=marked(function)):

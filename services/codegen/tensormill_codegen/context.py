@@ -117,7 +117,9 @@ class Context(ABC):
         terms = x.restrided(kept.shape + summed.shape, kept.strides + summed.strides)
         return terms, epilogue.with_views(views)
 
-    def attention(self, group: Group, op: top.Attention) -> tuple[Formula, Epilogue]:
+    def attention(
+        self, group: Group, op: top.Attention, order: Iterable[int] | None = None
+    ) -> tuple[Formula, Epilogue]:
         """What makes the scores of the first product, and the epilogue."""
         product = top.Input("product", TensorType(op.dtype, (*op.shape[:-1], op.key.shape[-1])))
         score = product if op.scale == 1 else product * op.scale
@@ -127,7 +129,7 @@ class Context(ABC):
             score = score + op.bias
         ops = post_order([score], skip=lambda x: x in op.operands or isinstance(x, top.Constant))
         # With the heads inside the rows, the usual merging of heads afterwards is no copy.
-        order = (0, 2, 1, 3) if op.rank == 4 else range(op.rank)
+        order = order or ((0, 2, 1, 3) if op.rank == 4 else range(op.rank))
         return self.formula(Group(ops, product)), self.epilogue(group, order)
 
     def formula(self, group: Group) -> Formula:

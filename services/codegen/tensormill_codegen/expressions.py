@@ -45,6 +45,21 @@ class Expressions:
             )
         return self._counters[root]
 
+    def is_harmless(self, root: Value) -> bool:
+        """Tell whether the value reads no memory and cannot fail."""
+        self.counters_of(root)
+        return self._is_harmless[root]
+
+    def _key(self, x: Value, counters: Counters) -> Hashable:
+        return x, *[counters[counter] for counter in self.counters_of(x)]
+
+    def knows(self, x: Value, counters: Counters) -> bool:
+        return self._key(x, counters) in self._known
+
+    def define(self, x: Value, counters: Counters, result: Vector) -> None:
+        """Take a result that was emitted elsewhere, such as one lane of a wide load."""
+        self._known[self._key(x, counters)] = result
+
     def ahead(self, root: Value, counters: Counters) -> None:
         """Emit the parts that are safe outside a branch, so that later branches share them."""
         self.counters_of(root)

@@ -1,15 +1,57 @@
 """Rounds the operands of products to half precision, for chips that multiply halves."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from tensormill.ir import top
 from tensormill.ir.decompose import decomposed
-from tensormill.ir.graph import Graph, rebuilt
+from tensormill.ir.graph import Graph, label, post_order, rebuilt
 from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32, DType
 
 
 def rounded_to(x: Value, half: DType, is_guarded: bool) -> Value:
     """Return `x` rounded to the type, as float32. Only f16 has less range than that."""
-    return top.cast(top.cast(top.RequireHalf(x) if is_guarded and half == F16 else x, half), F32)
+    result = top.cast(top.cast(top.RequireHalf(x) if is_guarded and half == F16 else x, half), F32)
+    if x.source:
+        label(result, replace(x.source, exact=False))
+    return result
+
+
+def half_readers(graph: Graph, products: Mapping[Value, Value]) -> dict[Value, list[Value]]:
+    """Return the other ops that take operands as f16, given the f16 products and their inputs.
+
+    A residual sum takes what only products and such sums read. An attention takes its queries, keys
+    and values if only f16 products make them, so that a table can keep it in f32.
+    """
+    found: dict[Value, list[Value]] = {}
+    outputs = set(graph.outputs.values())
+    for x in dict.fromkeys(products.values()):
+        others = [reader for reader in graph.readers[x] if products.get(reader) is not x]
+        if not isinstance(x, top.Input) and x not in outputs and all(map(_is_residual, others)):
+            for reader in others:
+                found.setdefault(reader, []).append(x)
+    for op in graph.values:
+        if isinstance(op, top.Attention) and op.dtype == F32:
+            makers = [_nearest_products(x) for x in op.operands[:3]]
+            if all(each and each <= products.keys() for each in makers):
+                found[op] = [*op.operands[:3]]
+    return found
+
+
+def _is_residual(op: Value) -> bool:
+    return isinstance(op, top.Add) and all(
+        x.shape == op.shape and not x.is_constant for x in op.operands
+    )
+
+
+def _nearest_products(x: Value) -> set[Value]:
+    def is_product(op: Value) -> bool:
+        return isinstance(op, top.Matmul | top.Conv | top.IntMatmul | top.IntConv | top.Attention)
+
+    between = post_order([x], skip=is_product)
+    reached = (x, *(operand for op in between for operand in op.operands))
+    return {op for op in reached if is_product(op) and not op.is_constant}
 
 
 def round_other_products(graph: Graph, half: DType, is_guarded: bool) -> Graph:

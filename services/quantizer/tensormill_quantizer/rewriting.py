@@ -15,7 +15,7 @@ from tensormill.tensors import F16, F32, I8, I32, U8, Array, DType
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill_quantizer import scales
 from tensormill_quantizer.fixed_point import to_fixed_point
-from tensormill_quantizer.halves import round_other_products, rounded_to
+from tensormill_quantizer.halves import half_readers, round_other_products, rounded_to
 from tensormill_quantizer.layers import LONGEST_SUM, Layers, Product
 from tensormill_quantizer.propagation import propagate_scales
 from tensormill_quantizer.ranges import LEVELS
@@ -105,6 +105,8 @@ class Quantizer:
         levels: dict[Activation, Value] = {}
         rounded: dict[tuple[Value, DType], Value] = {}
         shared = self._shared(whole)
+        in_f16 = {op: product.x for op, product in products.items() if chosen.get(op) == "f16"}
+        readers = half_readers(source, in_f16) if self._options.keep_halves else {}
         names = {value.layer for value in source.values}
 
         def quantized(product: Product, x: Value) -> Value:
@@ -124,15 +126,21 @@ class Quantizer:
             zero = self._lowest + grid.zero
             return (steps - zero if zero else steps) * product.along_channels(grid.steps, x)
 
+        def as_half(x: Value, half: DType) -> Value:
+            return rounded.setdefault((x, half), rounded_to(x, half, is_guarded))
+
         def change(old: Value, operands: list[Value]) -> Value:
+            for at, was in enumerate(old.operands[:3]):
+                if was in readers.get(old, ()):
+                    operands[at] = as_half(operands[at], F16)
             if product := whole.get(old):
                 return self._integer_product(
                     product, quantized(product, operands[product.is_flipped])
                 )
             if (precision := chosen.get(old, "f32")) != "f32":
                 if self._options.round_activations and old in products:
-                    x, half = operands[at := products[old].is_flipped], HALVES[precision]
-                    operands[at] = rounded.setdefault((x, half), rounded_to(x, half, is_guarded))
+                    at = products[old].is_flipped
+                    operands[at] = as_half(operands[at], HALVES[precision])
                 return self._stored_small(old, operands, precision)
             return rebuilt(
                 old,

@@ -177,6 +177,7 @@ class Plan:
             equalize=self._is_on("equalize") and rules.equalize,
             bias_correction=self._is_on("bias_correction"),
             round_activations=target.multiplies_halves,
+            keep_halves=target.keeps_halves,
             promoted=target.promotes_to.removeprefix("f32"),
             multiplier_bits=rules.multiplier_bits,
             signed_levels=rules.signed,

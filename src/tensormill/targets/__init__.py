@@ -45,6 +45,8 @@ class Target:
     int8: Int8Rules = Int8Rules()
     # Whether a product of halves needs its activations so too, and not only its weights.
     multiplies_halves: bool = False
+    # Whether such activations stay halves between layers, for residual sums and for attention.
+    keeps_halves: bool = False
     # The precision of the products that an int8 build leaves in float.
     promotes_to: str = "f32"
     # Whether its back end takes the float module, with each tensor's range.

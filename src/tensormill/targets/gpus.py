@@ -15,13 +15,23 @@ _DISCOVERY_SECONDS = 60
 class Gpu(Target):
     api: str
     chip: str
-    # The most that a block can have without asking the driver for more.
+    # The most that a block can have, on every chip that runs this target's code.
     shared_bytes: int
     warp: int
     # Its instruction for products of f16 matrices, if it has one.
     matrix_unit: str
     # Multiprocessors or compute units in a typical chip, to judge if a grid fills it.
     units: int
+
+    @property
+    def has_warpgroups(self) -> bool:
+        """Tell whether it has wgmma, which no later chip does."""
+        return self.chip == "sm_90a"
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Tell whether a kernel can start before the one before it has ended."""
+        return self.chip.startswith("sm_90")
 
 
 def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: int) -> Gpu:
@@ -40,13 +50,15 @@ def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: 
         matrix_unit=matrix_unit,
         units=units,
         multiplies_halves=bool(matrix_unit),
+        keeps_halves=bool(matrix_unit),
     )
 
 
 GPUS = (
-    _gpu("cuda:sm_80", "NVIDIA Ampere or later", 48, 32, "mma", 108),
-    _gpu("cuda:sm_89", "NVIDIA Ada or later", 48, 32, "mma", 76),
-    _gpu("cuda:sm_90", "NVIDIA Hopper or later", 48, 32, "mma", 132),
+    _gpu("cuda:sm_80", "NVIDIA Ampere or later", 99, 32, "mma", 108),
+    _gpu("cuda:sm_89", "NVIDIA Ada or later", 99, 32, "mma", 76),
+    _gpu("cuda:sm_90", "NVIDIA Hopper or later", 99, 32, "mma", 132),
+    _gpu("cuda:sm_90a", "NVIDIA Hopper only, with wgmma", 227, 32, "mma", 132),
     _gpu("rocm:gfx908", "AMD Instinct MI100", 64, 64, "mfma", 120),
     _gpu("rocm:gfx90a", "AMD Instinct MI200", 64, 64, "mfma", 104),
     _gpu("rocm:gfx942", "AMD Instinct MI300", 64, 64, "mfma", 304),

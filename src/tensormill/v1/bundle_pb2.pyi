@@ -165,20 +165,24 @@ class Listing(_message.Message):
 class Launches(_message.Message):
     __slots__ = ("functions", "allocations", "preparing", "entries")
     class Function(_message.Message):
-        __slots__ = ("name", "member", "blocks", "threads", "rounds", "can_fail")
+        __slots__ = ("name", "member", "blocks", "threads", "rounds", "can_fail", "shared_bytes", "awaits_inputs")
         NAME_FIELD_NUMBER: _ClassVar[int]
         MEMBER_FIELD_NUMBER: _ClassVar[int]
         BLOCKS_FIELD_NUMBER: _ClassVar[int]
         THREADS_FIELD_NUMBER: _ClassVar[int]
         ROUNDS_FIELD_NUMBER: _ClassVar[int]
         CAN_FAIL_FIELD_NUMBER: _ClassVar[int]
+        SHARED_BYTES_FIELD_NUMBER: _ClassVar[int]
+        AWAITS_INPUTS_FIELD_NUMBER: _ClassVar[int]
         name: str
         member: str
         blocks: int
         threads: int
         rounds: int
         can_fail: bool
-        def __init__(self, name: _Optional[str] = ..., member: _Optional[str] = ..., blocks: _Optional[int] = ..., threads: _Optional[int] = ..., rounds: _Optional[int] = ..., can_fail: bool = ...) -> None: ...
+        shared_bytes: int
+        awaits_inputs: bool
+        def __init__(self, name: _Optional[str] = ..., member: _Optional[str] = ..., blocks: _Optional[int] = ..., threads: _Optional[int] = ..., rounds: _Optional[int] = ..., can_fail: bool = ..., shared_bytes: _Optional[int] = ..., awaits_inputs: bool = ...) -> None: ...
     class Allocation(_message.Message):
         __slots__ = ("bytes", "weights_offset", "temporary")
         BYTES_FIELD_NUMBER: _ClassVar[int]

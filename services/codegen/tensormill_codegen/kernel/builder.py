@@ -102,6 +102,14 @@ class KernelBuilder:
         """The type of a vector of such values. Halves are their bits, which any chip can hold."""
         return np.dtype(np.uint16) if dtype in HALVES else dtype
 
+    def quick(self, name: str, *operands: Vector) -> Vector | None:
+        """Use the target's one instruction for an op on floats, if it has one.
+
+        `max` and `min` keep NaN. `div` and `exp2` are within two units of the last place. A divisor
+        must be below 2^126, and `exp2` gives 0 for a denormal result.
+        """
+        return None
+
     def fail_if(self, condition: Vector, status: int) -> None:
         """Make the run end with this status. The kernel goes on, so it must still be safe."""
         raise NotImplementedError

@@ -16,11 +16,11 @@ from tensormill_codegen.numerics.stand_ins import STAND_INS
 
 
 def maximum(x: Vector, y: Vector) -> Vector:
-    return y.is_nan().select(y, x.at_least(y))
+    return x.kb.quick("max", x, y) or y.is_nan().select(y, x.at_least(y))
 
 
 def minimum(x: Vector, y: Vector) -> Vector:
-    return y.is_nan().select(y, x.at_most(y))
+    return x.kb.quick("min", x, y) or y.is_nan().select(y, x.at_most(y))
 
 
 def _safe_divisor(y: Vector) -> tuple[Vector, Vector]:
@@ -113,6 +113,7 @@ OPS: dict[str, Callable[..., Vector]] = {
     "ceil": _math("ceil"),
     "round": _math("roundeven"),
     "sqrt": _math("sqrt"),
+    "exp_of_negative": functions.exp_of_negative,
     "sigmoid": sigmoid,
     "gelu": gelu,
     "gelu_tanh": gelu_tanh,

@@ -71,6 +71,8 @@ def expm1(x: Vector) -> Vector:
 
 def exp_of_negative(x: Vector) -> Vector:
     """A quicker `exp` for softmax: `x` is not above 0, and denormal results become 0."""
+    if x.kb.has_scalars and (found := x.kb.quick("exp2", x * (1 / math.log(2)))):
+        return found
     # At the bound the exponent's field is 0, so the power of two is 0.
     mantissa, rounded = _split_exp(x.at_least(-88))
     return mantissa * _power_of_two(rounded.bits_as(I32))
@@ -79,7 +81,8 @@ def exp_of_negative(x: Vector) -> Vector:
 def _saturating(x: Vector, fit: tuple[Sequence[float], Sequence[float], float]) -> Vector:
     numerator, denominator, limit = fit
     square = x * x
-    ratio = x * polynomial(square, numerator) / polynomial(square, denominator)
+    above, below = x * polynomial(square, numerator), polynomial(square, denominator)
+    ratio = x.kb.quick("div", above, below) or above / below
     return (square > limit**2).select(x, ratio).at_least(-1).at_most(1)
 
 

@@ -1,6 +1,7 @@
 """Elementwise formulas, and ops along rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensormill import tile
@@ -12,9 +13,15 @@ from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, spread, unra
 from tensormill_codegen.views import View
 
 # From this size there are blocks enough, and a thread takes several elements.
-_LARGE = 1 << 18
+_LARGE = 1 << 16
 # How many threads' reads of neighbours merge into one.
 _MERGED = 32
+# It combines each row of a matrix, by "add" or "max", into a column.
+Reducer = Callable[[Tile, str], Tile]
+
+
+def reduce_in_shared_memory(x: Tile, combine: str) -> Tile:
+    return language.reduce(x, combine, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -51,23 +58,23 @@ class Reduce(Kernel):
         shape, summed = self.epilogue.out.shape, self.x.shape[self.epilogue.out.rank :]
         at = unravel(_rows(self.x, len(shape)), shape)
         terms = arrays(self.x)[*at, *unravel(tile.arange(math.prod(summed)), summed)]
-        arrays.write(self.epilogue, at, language.reduce(terms, self.combine, keepdims=True))
+        arrays.write(self.epilogue, at, reduce_in_shared_memory(terms, self.combine))
 
 
 @dataclass(frozen=True)
-class _RowOp(Kernel):
+class RowKernel(Kernel):
     """This is an op along rows. The input and the epilogue both have an axis before the last."""
 
     x: View
     epilogue: Epilogue
 
-    def result(self, x: Tile) -> Tile:
+    def result(self, x: Tile, reduce: Reducer) -> Tile:
         raise NotImplementedError
 
     def body(self, arrays: Arrays) -> None:
         *outer, length = self.x.shape
         at = unravel(rows := _rows(self.x, len(outer)), tuple(outer))
-        result = self.result(arrays(self.x)[*at, tile.arange(length)])
+        result = self.result(arrays(self.x)[*at, tile.arange(length)], reduce_in_shared_memory)
         width = min(max(THREADS // rows.shape[0], 1), power_of_two(length))
         for step in tile.loop(tile.ceil_div(length, width)):
             columns = step * width + tile.arange(width)
@@ -76,18 +83,19 @@ class _RowOp(Kernel):
             )
 
 
-class Softmax(_RowOp):
-    def result(self, x: Tile) -> Tile:
-        weights: Tile = tile.exp(x - tile.max(x, keepdims=True))
-        return weights / tile.sum(weights, keepdims=True)
+class Softmax(RowKernel):
+    def result(self, x: Tile, reduce: Reducer) -> Tile:
+        weights: Tile = tile.exp(x - reduce(x, "max"))
+        return weights * (1 / reduce(weights, "add"))
 
 
 @dataclass(frozen=True)
-class LayerNorm(_RowOp):
+class LayerNorm(RowKernel):
     epsilon: float
 
-    def result(self, x: Tile) -> Tile:
+    def result(self, x: Tile, reduce: Reducer) -> Tile:
         """The mean is found twice, since a float32 sum loses what a large one leaves."""
+        length = self.x.shape[-1]
         for _ in range(2):
-            x = x - tile.sum(x, keepdims=True) / x.shape[1]
-        return x / tile.sqrt(tile.sum(x * x, keepdims=True) / x.shape[1] + self.epsilon)
+            x = x - reduce(x, "add") / length
+        return x * tile.rsqrt(reduce(x * x, "add") / length + self.epsilon)

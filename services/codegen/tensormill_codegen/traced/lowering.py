@@ -16,7 +16,7 @@ def lower_rest(context: Context, group: Group, op: Value) -> str:
             context.run(general.Reduce(*context.reduction(group, op), op.combine), op)
             return "reduction"
         case top.RowOp():
-            context.run(_row_kernel(context, group, op), op)
+            context.run(row_kernel(context, group, op), op)
             return "rows"
         case top.Scatter():
             context.copy(context.view(op.x), out := context.placement.allocate(op, range(2)), op)
@@ -31,7 +31,7 @@ def lower_rest(context: Context, group: Group, op: Value) -> str:
     return "suppression"
 
 
-def _row_kernel(context: Context, group: Group, op: top.RowOp) -> Kernel:
+def row_kernel(context: Context, group: Group, op: top.RowOp) -> Kernel:
     x = context.view(op.x)
     epilogue = context.epilogue(group, order_ending_in(x, op.rank - 1))
     x, epilogue = (

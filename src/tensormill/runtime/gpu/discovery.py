@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
-from tensormill.runtime.gpu import modules, vulkan
+from tensormill.errors import Error
+from tensormill.runtime.gpu import cuda, hip, vulkan
 from tensormill.runtime.gpu.drivers import Driver, Unavailable
 from tensormill.targets.gpus import GPUS
 
 _DRIVERS: dict[str, Callable[[str], Driver]] = {
-    "cuda": modules.Cuda,
-    "rocm": modules.Hip,
+    "cuda": cuda.Cuda,
+    "rocm": hip.Hip,
     "vulkan": vulkan.Vulkan,
 }
 
@@ -24,7 +25,7 @@ def open_driver(target: str) -> Driver:
 def main() -> None:
     covered: set[str] = set()
     for gpu in GPUS:
-        with suppress(Unavailable):
+        with suppress(Unavailable, Error):  # one vendor's fault must not hide another's devices
             if gpu.name not in covered:
                 device = open_driver(gpu.name).device
                 own = [name for name in device.targets if name not in covered]

@@ -1,6 +1,6 @@
 """What a GPU's driver must do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,9 @@ class Driver(Protocol):
         """A launch, which can be started any number of times."""
 
     def start(self, launches: Sequence[Any]) -> None: ...
+
+    def record(self, launches: Sequence[Any]) -> Callable[[], None]:
+        """Return a function that starts them, as cheaply as the driver can."""
 
     def time(self, launches: Sequence[Any]) -> list[float]:
         """Run them, and give each one's seconds on the device."""

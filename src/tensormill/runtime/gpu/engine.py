@@ -78,6 +78,7 @@ class GpuEngine:
         )
         preparing, *self._launches = (self._bind(steps, load) for steps in every)
         driver.start(preparing)
+        self._starts = [driver.record(launches) for launches in self._launches]
         self._check(self._fallible.pop(0), ["a constant"])
         for memory, each in zip(self._memories, plan.allocations):
             if each.temporary:
@@ -135,7 +136,7 @@ class GpuEngine:
         return outputs
 
     def run(self, signature: int, inputs: Tensors) -> Tensors:
-        return self._call(signature, inputs, self._driver.start)
+        return self._call(signature, inputs, lambda _: self._starts[signature]())
 
     def profile(
         self, signature: int, inputs: Tensors, observe: LayerObserver | None

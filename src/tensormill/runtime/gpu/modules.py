@@ -1,23 +1,23 @@
-"""The CUDA driver API and HIP, which differ in little but their names."""
+"""What the CUDA driver API and HIP have in common, which is nearly all but their names."""
 
 import ctypes
 import itertools
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from tensormill.errors import Error
 from tensormill.runtime.gpu.drivers import Span, Unavailable
 from tensormill.targets import Device
-from tensormill.targets.gpus import GPUS
 from tensormill.tensors import U8, Array
 from tensormill.v1.bundle_pb2 import Launches
 
 _INT, _HANDLE = POINTER(c_int), POINTER(c_void_p)
+_COPY = [c_void_p, c_void_p, c_size_t, c_void_p]
 # By our name: CUDA's, HIP's, and the arguments. A device's address is as wide as the host's.
 CALLS: dict[str, tuple[str, str, list[Any]]] = {
     "init": ("cuInit", "hipInit", [c_uint]),
@@ -32,53 +32,72 @@ CALLS: dict[str, tuple[str, str, list[Any]]] = {
     "pop": ("cuCtxPopCurrent_v2", "", [_HANDLE]),
     "current": ("", "hipGetDevice", [_INT]),
     "select": ("", "hipSetDevice", [c_int]),
-    "wait": ("cuCtxSynchronize", "hipDeviceSynchronize", []),
+    "stream": ("cuStreamCreate", "hipStreamCreateWithFlags", [_HANDLE, c_uint]),
+    "forget_stream": ("cuStreamDestroy_v2", "hipStreamDestroy", [c_void_p]),
+    "wait": ("cuStreamSynchronize", "hipStreamSynchronize", [c_void_p]),
     "allocate": ("cuMemAlloc_v2", "hipMalloc", [_HANDLE, c_size_t]),
     "free": ("cuMemFree_v2", "hipFree", [c_void_p]),
-    "write": ("cuMemcpyHtoD_v2", "hipMemcpyHtoD", [c_void_p, c_void_p, c_size_t]),
-    "read": ("cuMemcpyDtoH_v2", "hipMemcpyDtoH", [c_void_p, c_void_p, c_size_t]),
+    "write": ("cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync", _COPY),
+    "read": ("cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync", _COPY),
     "load": ("cuModuleLoadData", "hipModuleLoadData", [_HANDLE, c_void_p]),
     "unload": ("cuModuleUnload", "hipModuleUnload", [c_void_p]),
     "function": ("cuModuleGetFunction", "hipModuleGetFunction", [_HANDLE, c_void_p, c_char_p]),
-    "launch": (
-        "cuLaunchKernel",
-        "hipModuleLaunchKernel",
-        [c_void_p, *[c_uint] * 7, c_void_p, _HANDLE, _HANDLE],
-    ),
+    "allow": ("cuFuncSetAttribute", "", [c_void_p, c_int, c_int]),
+    "launch": ("", "hipModuleLaunchKernel", [c_void_p, *[c_uint] * 7, c_void_p, _HANDLE, _HANDLE]),
+    "launch_with": ("cuLaunchKernelEx", "", [c_void_p, c_void_p, _HANDLE, _HANDLE]),
+    "capture": ("cuStreamBeginCapture_v2", "", [c_void_p, c_int]),
+    "end_capture": ("cuStreamEndCapture", "", [c_void_p, _HANDLE]),
+    "instantiate": ("cuGraphInstantiateWithFlags", "", [_HANDLE, c_void_p, c_ulonglong]),
+    "launch_graph": ("cuGraphLaunch", "", [c_void_p, c_void_p]),
+    "forget_graph": ("cuGraphDestroy", "", [c_void_p]),
+    "forget_runnable": ("cuGraphExecDestroy", "", [c_void_p]),
     "event": ("cuEventCreate", "hipEventCreateWithFlags", [_HANDLE, c_uint]),
-    "record": ("cuEventRecord", "hipEventRecord", [c_void_p, c_void_p]),
+    "record": ("", "hipEventRecord", [c_void_p, c_void_p]),
+    "record_in_graph": ("cuEventRecordWithFlags", "", [c_void_p, c_void_p, c_uint]),
     "elapsed": (
         "cuEventElapsedTime",
         "hipEventElapsedTime",
         [POINTER(c_float), c_void_p, c_void_p],
     ),
-    "forget": ("cuEventDestroy_v2", "hipEventDestroy", [c_void_p]),
+    "forget_event": ("cuEventDestroy_v2", "hipEventDestroy", [c_void_p]),
 }
 _OUT_OF_MEMORY = 2
-_MAJOR, _MINOR = 75, 76
-_NAME_BYTES = 256
+_NON_BLOCKING = 1
+NAME_BYTES = 256
 
 
-class _Modules:
+class Launch(NamedTuple):
+    handle: int
+    function: Launches.Function
+    # The driver takes the address of each argument, so those must stay alive.
+    pointers: Any
+    arguments: list[c_void_p]
+
+
+class Modules:
+    """This is a `Driver` whose work goes, in order, through a stream of its own."""
+
     libraries: ClassVar[tuple[str, ...]]
     column: ClassVar[int]
 
     def __init__(self, target: str) -> None:
         library = self._library()
         self._names = {key: (cuda, hip)[self.column] for key, (cuda, hip, _) in CALLS.items()}
-        self._calls = {key: getattr(library, name) for key, name in self._names.items() if name}
+        # An old driver lacks some, and is refused by its version before they are needed.
+        found = ((key, getattr(library, name, None)) for key, name in self._names.items() if name)
+        self._calls = {key: call for key, call in found if call}
         for key, call in self._calls.items():
             call.restype, call.argtypes = c_int, CALLS[key][2]
         if status := self._calls["init"](0):
             raise Unavailable(f"the driver finds no device (its error {status})")
+        self._version: int = self._get("version", c_int)
         others = []
         for ordinal in range(self._get("count", c_int)):
             self._number = self._get("device", c_int, ordinal)
-            text = ctypes.create_string_buffer(_NAME_BYTES)
+            text = ctypes.create_string_buffer(NAME_BYTES)
             self._call("name", text, len(text), self._number)
-            version = str(self._get("version", c_int))
             self.device = Device(
-                text.value.decode(errors="replace"), self._targets(), driver=version
+                text.value.decode(errors="replace"), self._targets(), driver=str(self._version)
             )
             if target in self.device.targets:
                 break
@@ -86,8 +105,10 @@ class _Modules:
         else:
             raise Unavailable(f"it is not for any GPU here: {', '.join(others) or 'there is none'}")
         self._modules: dict[str, int] = {}
-        self._memories: set[int] = set()
-        self._events: list[int] = []
+        # The arrays that copies may still be reading.
+        self._sources: list[Array] = []
+        # Each handle, with the call that releases it, in the order in which they were made.
+        self._owned: list[tuple[str, int]] = []
 
     def _library(self) -> Any:
         for name in self.libraries:
@@ -97,6 +118,17 @@ class _Modules:
 
     def _targets(self) -> list[str]:
         raise NotImplementedError
+
+    def _launch(self, launch: Launch, follows_a_kernel: bool) -> None:
+        raise NotImplementedError
+
+    def _mark(self, event: int) -> None:
+        """Have the event note when all that is before it has ended."""
+        raise NotImplementedError
+
+    def _replay(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Return a function that starts what `enqueue` does."""
+        return enqueue
 
     def _call(self, name: str, *arguments: object) -> None:
         if (status := self._calls[name](*arguments)) == _OUT_OF_MEMORY:
@@ -111,98 +143,83 @@ class _Modules:
         self._call(name, byref(result := kind()), *arguments)
         return result.value
 
+    def _own(self, release: str, handle: int) -> int:
+        self._owned.append((release, handle))
+        return handle
+
+    def _release(self, kept: int) -> None:
+        """Release all but the first so many handles. After a fault, those calls may fail too."""
+        while len(self._owned) > kept:
+            release, handle = self._owned.pop()
+            self._calls[release](handle)
+
+    @cached_property
+    def _stream(self) -> int:
+        """It does not wait for the default stream, which other libraries use."""
+        stream = self._get("stream", c_void_p, _NON_BLOCKING)
+        self._owned.insert(0, ("forget_stream", stream))
+        return int(stream)
+
+    def _wait(self) -> None:
+        self._call("wait", self._stream)
+        self._sources.clear()
+
     def allocate(self, size: int) -> int:
-        self._memories.add(address := self._get("allocate", c_void_p, size))
-        return int(address)
+        return self._own("free", self._get("allocate", c_void_p, size))
 
     def free(self, memory: int) -> None:
-        self._call("wait")
-        self._memories.remove(memory)
+        self._wait()
+        self._owned.remove(("free", memory))
         self._call("free", memory)
 
     def write(self, span: Span, data: Array) -> None:
-        self._call("write", span.memory + span.offset, data.ctypes.data, data.size)
+        self._call("write", span.memory + span.offset, data.ctypes.data, data.size, self._stream)
+        self._sources.append(data)
 
     def read(self, span: Span) -> Array:
         data = np.empty(span.size, U8)
-        self._call("read", data.ctypes.data, span.memory + span.offset, span.size)
+        self._call("read", data.ctypes.data, span.memory + span.offset, span.size, self._stream)
+        self._wait()
         return data
 
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any:
         if function.member not in self._modules:  # bytes end in a NUL, as PTX must
-            self._modules[function.member] = self._get("load", c_void_p, code)
-        handle = self._get(
-            "function", c_void_p, self._modules[function.member], function.name.encode()
-        )
-        return handle, function.blocks, 1, 1, function.threads, 1, 1, 0, None
+            self._modules[function.member] = self._own("unload", self._get("load", c_void_p, code))
+        module = self._modules[function.member]
+        return self._get("function", c_void_p, module, function.name.encode()), function
 
-    def bind(self, function: Any, arguments: Sequence[Span]) -> Any:
-        """The driver takes the address of each argument, so those must stay alive."""
-        values = [c_void_p(span.memory + span.offset) for span in arguments]
-        return (*function, (c_void_p * len(values))(*map(ctypes.addressof, values)), None), values
+    def bind(self, function: Any, arguments: Sequence[Span]) -> Launch:
+        (handle, described), values = function, [c_void_p(x.memory + x.offset) for x in arguments]
+        pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        return Launch(handle, described, pointers, values)
 
-    def start(self, launches: Sequence[Any]) -> None:
-        for arguments, _ in launches:
-            self._call("launch", *arguments)
+    def start(self, launches: Sequence[Launch]) -> None:
+        for launch in launches:
+            self._launch(launch, follows_a_kernel=False)
 
-    def time(self, launches: Sequence[Any]) -> list[float]:
-        while len(self._events) <= len(launches):
-            self._events.append(self._get("event", c_void_p, 0))
-        self._call("record", self._events[0], None)
-        for launch, event in zip(launches, self._events[1:]):
-            self.start([launch])
-            self._call("record", event, None)
-        self._call("wait")
-        pairs = itertools.pairwise(self._events[: len(launches) + 1])
-        return [self._get("elapsed", c_float, *pair) / 1000 for pair in pairs]
+    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        def enqueue() -> None:
+            for number, launch in enumerate(launches):
+                self._launch(launch, follows_a_kernel=number > 0)
+
+        return self._replay(enqueue)
+
+    def time(self, launches: Sequence[Launch]) -> list[float]:
+        def enqueue() -> None:
+            self._mark(events[0])
+            for launch, event in zip(launches, events[1:]):
+                self.start([launch])
+                self._mark(event)
+
+        kept = len(self._owned)
+        try:
+            made = (self._get("event", c_void_p, 0) for _ in range(len(launches) + 1))
+            events = [self._own("forget_event", event) for event in made]
+            self._replay(enqueue)()
+            self._wait()
+            return [self._get("elapsed", c_float, *x) / 1000 for x in itertools.pairwise(events)]
+        finally:
+            self._release(kept)
 
     def close(self) -> None:
-        handles = {"free": self._memories, "unload": self._modules.values(), "forget": self._events}
-        for name, each in handles.items():
-            for handle in each:
-                self._calls[name](handle)
-
-
-class Cuda(_Modules):
-    libraries, column = ("libcuda.so.1",), 0
-    _context: int | None = None
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """The caller's thread gets its own context back, and the device's is never released."""
-        self._context = self._context or self._get("retain", c_void_p, self._number)
-        self._call("push", self._context)
-        try:
-            yield
-        finally:
-            self._calls["pop"](byref(c_void_p()))
-
-    def _targets(self) -> list[str]:
-        """The driver compiles PTX for any later chip."""
-        major, minor = (self._get("attribute", c_int, n, self._number) for n in (_MAJOR, _MINOR))
-        return [x.name for x in GPUS if x.api == "cuda" and int(x.chip[3:]) <= 10 * major + minor]
-
-
-class Hip(_Modules):
-    libraries = (
-        "libamdhip64.so",
-        "libamdhip64.so.7",
-        "libamdhip64.so.6",
-        "/opt/rocm/lib/libamdhip64.so",
-    )
-    column = 1
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        earlier = self._get("current", c_int)
-        self._call("select", self._number)
-        try:
-            yield
-        finally:
-            self._calls["select"](earlier)
-
-    def _targets(self) -> list[str]:
-        """The record's layout changes between releases, but it always holds the chip's name."""
-        self._call("properties", record := ctypes.create_string_buffer(1 << 14), self._number)
-        found = re.search(rb"gfx[0-9a-f]+", record.raw[_NAME_BYTES:])
-        return [x.name for x in GPUS if found and x.chip == found[0].decode()]
+        self._release(kept=0)

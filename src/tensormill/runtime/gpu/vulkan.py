@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -160,6 +160,9 @@ class Vulkan:
             recording.dispatch_workgroups(*grid)
         recording.end()
         self._device.queue.submit([encoder.finish()])
+
+    def record(self, launches: Sequence[Any]) -> Callable[[], None]:
+        return partial(self.start, launches)
 
     def _wait(self) -> None:
         self._device.queue.on_submitted_work_done_sync()

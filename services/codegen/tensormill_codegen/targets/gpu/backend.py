@@ -24,26 +24,33 @@ from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.targets.gpu import emitting, toolchains
 from tensormill_codegen.targets.gpu.code import Code
-from tensormill_codegen.targets.gpu.launches import Planner, weights_file
+from tensormill_codegen.targets.gpu.cuda import CudaCode
+from tensormill_codegen.targets.gpu.half_precision import with_fusible_casts
+from tensormill_codegen.targets.gpu.launches import Planner, constant_arguments, weights_file
+from tensormill_codegen.targets.gpu.llvm_code import RocmCode
 from tensormill_codegen.targets.gpu.lowering import Lowering
 from tensormill_codegen.targets.gpu.mapping import Mapping
+from tensormill_codegen.targets.gpu.merging import with_merged_products
 from tensormill_codegen.targets.gpu.vulkan import VulkanCode
 from tensormill_codegen.tools import Zig, compilers, run_passes
 from tensormill_codegen.traced.base import Arrays, Kernel
 from tensormill_codegen.tuning import Tuning
 
 _FUNCTIONS_IN_A_UNIT = 8
+_BUILDERS: dict[str, type[Code]] = {"cuda": CudaCode, "rocm": RocmCode, "vulkan": VulkanCode}
 
 
 def lower_graphs(
     graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
 ) -> Callable[[], Compiled]:
     assert isinstance(target, Gpu)
+    graphs = [with_merged_products(with_fusible_casts(graph)) for graph in graphs]
     return partial(_compile, lower(share_constants(graphs), Lowering(target, tuning)), target)
 
 
 def _compile(program: Program, gpu: Gpu) -> Compiled:
     functions, described = list(program.functions.values()), dict[str, Launches.Function]()
+    constants = constant_arguments(program)
     # A SPIR-V module has one entry point.
     size, texts, units = 1 if gpu.api == "vulkan" else _FUNCTIONS_IN_A_UNIT, [], []
     with tempfile.TemporaryDirectory() as folder, compilers() as pool:
@@ -51,7 +58,8 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
             with dialect.context(), ir.Location.unknown():
                 module, inner = toolchains.new_module(gpu)
                 inside = [
-                    _emit(function, inner, gpu) for function in functions[start : start + size]
+                    _emit(function, inner, gpu, constants[function.name])
+                    for function in functions[start : start + size]
                 ]
                 module.operation.verify()
                 run_passes(module, "canonicalize", "cse")
@@ -81,18 +89,18 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
     )
 
 
-def _emit(function: Function, module: Any, gpu: Gpu) -> Launches.Function:
+def _emit(function: Function, module: Any, gpu: Gpu, constants: set[int]) -> Launches.Function:
     assert isinstance(function.kernel, Kernel)
     program, bound = function.kernel.trace(Arrays())
-    code = (VulkanCode if gpu.api == "vulkan" else Code)(
-        module, function.name, gpu, program.threads
-    )
+    code = _BUILDERS[gpu.api](module, function.name, gpu, program.threads)
     with code.body():
-        emitting.emit(code, Mapping.of(program, gpu), function.arguments, bound)
+        emitting.emit(code, Mapping(program, gpu, bound), function.arguments, constants)
     return Launches.Function(
         name=function.name,
         blocks=program.blocks,
         threads=program.threads,
         rounds=min(code.rounds, 2**62),
         can_fail=code.can_fail,
+        shared_bytes=code.dynamic_shared_bytes,
+        awaits_inputs=gpu.overlaps_launches,
     )

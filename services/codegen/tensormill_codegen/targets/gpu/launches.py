@@ -23,6 +23,17 @@ def _buffers(steps: Sequence[Step]) -> list[list[Buffer]]:
     return [[buffer for buffer, _ in step.arguments] for step in steps]
 
 
+def constant_arguments(program: Program) -> dict[str, set[int]]:
+    """Return by function the numbers of the arguments that are constants in every call."""
+    constants = {*program.weights, *(x for step in _buffers(program.preparing) for x in step)}
+    found = {x.name: set(range(len(x.arguments))) for x in program.functions.values()}
+    for entry in program.entries:
+        for step in entry.running:
+            varying = (n for n, (x, _) in enumerate(step.arguments) if x not in constants)
+            found[step.function.name].difference_update(varying)
+    return found
+
+
 class Planner:
     """Each constant has an allocation of its own, so that those which only loading needs can go."""
 

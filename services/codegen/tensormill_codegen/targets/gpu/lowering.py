@@ -17,12 +17,15 @@ from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Kernel, Program
 from tensormill_codegen.targets.gpu import tilings
+from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
+from tensormill_codegen.targets.gpu.half_precision import is_factor
 from tensormill_codegen.targets.gpu.kernels.attention import Attention
 from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
+from tensormill_codegen.targets.gpu.kernels.rows import MOST_IN_A_LANE, WarpRows
 from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
 from tensormill_codegen.traced import general
-from tensormill_codegen.traced.base import Traced
-from tensormill_codegen.traced.lowering import lower_rest
+from tensormill_codegen.traced.base import Arrays, Traced
+from tensormill_codegen.traced.lowering import lower_rest, row_kernel
 from tensormill_codegen.tuning import Tuning
 from tensormill_codegen.views import View
 
@@ -36,8 +39,10 @@ _MAX_ELEMENTS = 1 << 30
 
 class Lowering(Context):
     def __init__(self, gpu: Gpu, tuning: Tuning) -> None:
-        super().__init__(Program(alignment=ALIGNMENT if gpu.api == "vulkan" else 1), tuning)
-        self.gpu = gpu
+        super().__init__(
+            Program(alignment=ALIGNMENT if gpu.api == "vulkan" else WIDEST_BYTES), tuning
+        )
+        self.gpu, self._has_shuffles = gpu, gpu.api != "vulkan"
         # The casts that products do as they read.
         self._skipped: set[Value] = set()
 
@@ -45,8 +50,8 @@ class Lowering(Context):
         return general.Map(epilogue.merged())
 
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
-        Mapping.of(program, self.gpu)
-        return Traced(program, views)
+        Mapping(program, self.gpu, (kernel := Traced(program, views)).trace(Arrays())[1])
+        return kernel
 
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
         """Return no padding, since a tile program can read past an edge."""
@@ -62,7 +67,7 @@ class Lowering(Context):
             ):
                 continue
             if x.dtype == F32 and x.x.dtype in HALVES:
-                self._skipped |= {x} if all(_is_factor(x, reader) for reader in readers) else set()
+                self._skipped |= {x} if all(is_factor(x, reader) for reader in readers) else set()
             elif x.dtype == F16 and x.x.dtype == F32 and self._skipped.issuperset(readers):
                 # If only this reads it, it is better stored as halves.
                 is_stored = graph.uses[x.x] > 1 or isinstance(x.x, top.Input | top.ViewOp)
@@ -112,6 +117,12 @@ class Lowering(Context):
             case top.Attention():
                 self._attention(group, op)
                 return "attention"
+            case top.Softmax() | top.LayerNorm() if self._has_shuffles and op.dtype == F32:
+                rows = row_kernel(self, group, op)
+                assert isinstance(rows, general.RowKernel)
+                fits = rows.x.strides[-1] == 1 and op.shape[-1] <= MOST_IN_A_LANE * self.gpu.warp
+                self.run(WarpRows(rows, self.gpu.warp) if fits else rows, op)
+                return "rows"
         return lower_rest(self, group, op)
 
     def _attention(self, group: Group, op: top.Attention) -> None:
@@ -119,12 +130,23 @@ class Lowering(Context):
         query, key, value = (
             self._factor(x, factors).broadcast(batch + x.shape[-2:]) for x in op.operands[:3]
         )
-        found = tilings.attention(self.gpu, query.shape[-2], query.shape[-1], op.shape[-1], factors)
+        found = tilings.attention(
+            self.gpu, math.prod(batch), *query.shape[-2:], *value.shape[-2:], factors
+        )
         blocking = self.tuning.choose(op, {str(x): x for x in found}, factors.name)
-        masking, epilogue = self.attention(group, op)
+        masking, epilogue = self.attention(group, op, self.placement.wanted_order(group.result))
         self.run(
             Attention(
-                query, key, value, masking, epilogue, op.guarded, factors, op.dtype, blocking
+                query,
+                key,
+                value,
+                masking,
+                epilogue,
+                op.guarded,
+                factors,
+                op.dtype,
+                blocking,
+                self._has_shuffles,
             ),
             op,
         )
@@ -159,17 +181,22 @@ class Lowering(Context):
             return split.axes((1, 0, *range(3, split.rank), 2))
 
         image = by_group(self._factor(op.x, factors))
-        left = Windows(image, op.window, op.strides, op.dilations, op.before, op.fill)
+        channels_first = image.shape[-1] > 1 and image.strides[-2] == 1
+        left = Windows(
+            image, op.window, op.strides, op.dilations, op.before, op.fill, channels_first
+        )
         epilogue = self.epilogue(group, channels_last(op.rank)).map(by_group)
         if isinstance(op, top.Pool):
             self.run(Direct(left, None, epilogue, 1, op.dtype, op.dtype, op.combine), op)
             return "window"
         assert isinstance(op, top.Convolution)
-        order = channels_last(op.rank)
+        order = tuple(range(op.rank)) if channels_first else channels_last(op.rank)
         # Where neighbouring threads have neighbouring groups, so should the weights.
         stored = (*order[1:], 0) if groups == op.shape[1] > 1 else order
         weight = self._arranged(op.weight, factors, stored).axes(order)
-        right = Matrix(weight.split(0, groups, op.shape[1] // groups), op.rank - 1)
+        weight = weight.split(0, groups, op.shape[1] // groups)
+        flat = weight.reshaped((*weight.shape[:2], math.prod(weight.shape[2:])))
+        right = Matrix(flat) if flat else Matrix(weight, op.rank - 1)
         return self._product(op, left, right, epilogue, 1, factors)
 
     def _product(
@@ -204,9 +231,3 @@ class Lowering(Context):
         epilogue = epilogue.map(lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
         self.run(Direct(terms, None, epilogue, 0, op.dtype, op.dtype), op)
         return f"split {method}"
-
-
-def _is_factor(x: Value, reader: Value) -> bool:
-    if isinstance(reader, top.Attention):
-        return x is not reader.bias
-    return isinstance(reader, top.Matmul | top.Conv)

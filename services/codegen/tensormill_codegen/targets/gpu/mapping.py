@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cache
 
 from tensormill.ir.graph import post_order
+from tensormill.ir.value import Value
 from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, F64, Ints
 from tensormill.tile import indices
@@ -14,22 +15,30 @@ from tensormill.tile.program import (
     Counter,
     Gemm,
     KernelError,
+    Load,
     Program,
+    Store,
     counters_in,
     counts,
     leaves,
+    loads_in,
     reads,
 )
+from tensormill_codegen.expressions import can_fail
 from tensormill_codegen.initializing import initialized
-from tensormill_codegen.targets.gpu import layouts, matrix_units
-from tensormill_codegen.targets.gpu.code import stored_bytes
+from tensormill_codegen.targets.gpu import contiguity, layouts, matrix_units, shared_memory
 from tensormill_codegen.targets.gpu.layouts import Layout
-from tensormill_codegen.targets.gpu.pipelining import pipelined
+from tensormill_codegen.targets.gpu.matrix_units import MatrixUnit
+from tensormill_codegen.targets.gpu.pipelining import copied, pipelined
+from tensormill_codegen.targets.gpu.shared_memory import SharedLayout
+from tensormill_codegen.targets.gpu.shuffles import RowReduction
 from tensormill_codegen.views import View
 
 # Of 32 bits: what a thread can address, and what a block has in all.
 _THREAD_REGISTERS, _BLOCK_REGISTERS = 256, 65536
-_BANK_BYTES, _BANKS = 4, 32
+_LEAST_ASYNC_BYTES = 4
+# How many lanes share a row that is both multiplied, without a matrix unit, and reduced.
+_ACROSS_A_PRODUCT = 16
 # A GPU has an instruction for these in float64. The other functions would need a library.
 _DOUBLE_OPS = (
     "constant load cast bitcast select neg abs add sub mul div max min sqrt floor ceil round"
@@ -43,94 +52,199 @@ def lacked_double(gpu: Gpu, op: str) -> str | None:
     return None if op in _DOUBLE_OPS.split() else f"{op} in float64"
 
 
-@dataclass(frozen=True)
 class Mapping:
-    program: Program
-    thread: Counter
-    # The accumulators' layouts. Fragments of those shapes have them too, so that they line up.
-    accumulators: dict[Ints, Layout]
-    # The fragments in registers, with the shape that is spread over the threads. Any axes before
-    # that are each thread's own.
-    private: dict[Buffer, Ints]
-    shared: dict[Buffer, View]
+    """This says where each element of a program lies: in whose registers, or at what address."""
 
-    @classmethod
-    def of(cls, program: Program, gpu: Gpu) -> "Mapping":
-        program, thread = pipelined(initialized(program)), Counter(program.threads)
-        accumulators: dict[Ints, Layout] = {}
-        for each in leaves(program.body):
+    def __init__(self, program: Program, gpu: Gpu, bound: dict[Buffer, View]) -> None:
+        self.gpu, self.bound, self.thread = gpu, bound, Counter(program.threads)
+        self.address, self.inside = cache(self._address), cache(self._inside)
+        self.width, self.layout = cache(self._width), cache(self._layout)
+        self.program = pipelined(initialized(program), self._async_width)
+        self._statements = list(leaves(self.program.body))
+        for each in self._statements:
             for x in post_order([each.target, *each.operands]):
                 if x.dtype == F64 and (lacked := lacked_double(gpu, x.op)):
                     raise KernelError(f"{each.where}: {gpu.name} has no {lacked}", "use float32")
-            shape = counts(each.domain)
-            if isinstance(each, Gemm) and each.left.dtype == F16 and gpu.matrix_unit:
-                unit = matrix_units.BY_NAME[gpu.matrix_unit]
-                accumulators[shape] = layouts.for_unit(shape, thread, unit, gpu.warp)
-            elif isinstance(each, Gemm):
-                accumulators.setdefault(shape, layouts.for_products(shape, thread))
-        private = dict(_in_registers(program))
-        shared = _shared([x for x in program.locals if x not in private], gpu)
-        mapping = cls(program, thread, accumulators, private, shared)
-        mapping._check_registers(gpu)
-        return mapping
+        self._gemms = [x for x in self._statements if isinstance(x, Gemm)]
+        # By their number of rows, the shape of the tiles that are reduced by shuffles.
+        self._reduced = {
+            x.domain[0].count: counts(x.domain)
+            for x in self._statements
+            if isinstance(x, RowReduction)
+        }
+        # The fragments in registers, with the shape that is spread over the threads. Any axes
+        # before that are each thread's own.
+        self.private = dict(self._in_registers())
+        others = dict.fromkeys(x for x in self.program.locals if x not in self.private)
+        self.shared = shared_memory.lay_out(self.program, others, gpu)
+        self._check_registers()
 
-    def layout(self, shape: Ints) -> Layout:
-        return self.accumulators.get(shape) or layouts.row_major(shape or (1,), self.thread)
+    def _address(self, load: Load) -> Value:
+        """Return the offset of an element that is not in registers, within its buffer."""
+        if not load.buffer.is_global:
+            return self.shared[load.buffer].address(load.indices)
+        view = self.bound[load.buffer]
+        return indices.dot(load.indices, view.strides, view.offset)
+
+    def _inside(self, load: Load) -> Value:
+        return indices.is_inside(load) if load.buffer.is_global else indices.all_of([])
+
+    def _width(self, load: Load, counter: Counter) -> int:
+        """Return how many neighbours along the counter one instruction can load or store."""
+        if self.gpu.api == "vulkan" or load.buffer in self.private:
+            return 1
+        return contiguity.widest(
+            self.address(load), self.inside(load), counter, load.dtype.itemsize
+        )
+
+    def _async_width(self, copy: Store) -> int:
+        if self.gpu.api != "cuda" or not copy.domain or not (found := copied(copy.value)):
+            return 0
+        (source, condition), size = found, copy.value.dtype.itemsize
+        width = contiguity.widest(self.address(source), condition, copy.domain[-1], size)
+        is_safe = not any(map(can_fail, post_order([copy.value])))
+        return width if is_safe and width * size >= _LEAST_ASYNC_BYTES else 0
+
+    def run_length(self, stores: list[Store], threads: int) -> int:
+        """Return the longest run that their accesses can use, with work for so many threads."""
+        accesses = [(x, each.domain[-1]) for each in stores for x in (each.target, *reads(each))]
+        deciding = [pair for pair in accesses if pair[0].buffer.is_global] or accesses
+        run = max((self.width(*pair) for pair in deciding), default=1)
+        while run > 1 and math.prod(counts(stores[0].domain)) < run * threads:
+            run //= 2
+        return run
+
+    def has_registers(self, store: Store) -> bool:
+        return any(x.buffer in self.private for x in (store.target, *reads(store)))
+
+    def is_column(self, shape: Ints) -> bool:
+        """Tell whether the shape is that of a reduction by shuffles."""
+        return len(shape) == 2 and shape[1] == 1 and shape[0] in self._reduced
+
+    def _layout(self, shape: Ints) -> Layout:
+        """Return the layout of the fragments of that shape, so that they all line up."""
+        if self.is_column(shape):
+            return self.layout(self._reduced[shape[0]]).column()
+        has_whole_rows = len(shape) == 2 and shape[0] in self._reduced
+        gemms = [x for x in self._gemms if counts(x.domain) == shape]
+        if any(map(self.is_on_unit, gemms)):
+            unit = self._unit(gemms, has_whole_rows)
+            return layouts.for_unit(shape, self.thread, unit, has_whole_rows)
+        threads = self.thread.count
+        if gemms and has_whole_rows:
+            spread = threads // _ACROSS_A_PRODUCT, _ACROSS_A_PRODUCT
+            return layouts.interleaved(shape, self.thread, spread)
+        if gemms:
+            return layouts.for_products(shape, self.thread)
+        stores = [
+            x
+            for x in self._statements
+            if isinstance(x, Store)
+            and shape
+            and counts(x.domain) == shape
+            and self.has_registers(x)
+        ]
+        run = self.run_length(stores, threads)
+        if not has_whole_rows:
+            return layouts.row_major(shape or (1,), self.thread, run)
+        across = threads // shape[0]
+        run = math.gcd(run, shape[1] // across)
+        return layouts.interleaved(shape, self.thread, (shape[0], across), run)
+
+    def is_on_unit(self, gemm: Gemm) -> bool:
+        return gemm.left.dtype == F16 and bool(self.gpu.matrix_unit)
+
+    def swizzled(self, gemm: Gemm, side: int) -> tuple[Load, SharedLayout, bool] | None:
+        """If a factor is a whole swizzled matrix, return it, and whether its rows are the depth."""
+        factor, axes = (gemm.left, gemm.right)[side], (gemm.domain[side], gemm.depth)
+        if not isinstance(factor, Load) or factor.buffer not in self.shared:
+            return None
+        layout, (*outer, row, column) = self.shared[factor.buffer], (None, None, *factor.indices)
+        is_whole = {row, column} == set(axes) and all(x.count % 16 == 0 for x in axes)
+        if layout.panel and is_whole and counters_in(*outer[2:]).isdisjoint(axes):
+            return factor, layout, row is gemm.depth
+        return None
+
+    def _unit(self, gemms: list[Gemm], has_whole_rows: bool) -> MatrixUnit:
+        """Choose wgmma if it can do all of these products, and else the unit of one warp."""
+        (rows, columns), threads = counts(gemms[0].domain), self.thread.count
+        groups = threads // matrix_units.WARPGROUP_LANES
+        down = math.gcd(groups, rows // matrix_units.WARPGROUP_ROWS) or 1
+        width, rest = divmod(columns, groups // down or 1)
+
+        def fits(gemm: Gemm) -> bool:
+            right = self.swizzled(gemm, 1)
+            is_held = isinstance(gemm.left, Load) and gemm.left.buffer in self.private
+            return (
+                right is not None
+                and width % (right[1].panel if right[2] else 16) == 0
+                and (is_held or self.swizzled(gemm, 0) is not None)
+                and gemm.target.buffer in self.private
+            )
+
+        is_possible = (
+            self.gpu.has_warpgroups
+            and groups > 0
+            and rows % matrix_units.WARPGROUP_ROWS == rest == 0
+            and width <= matrix_units.WARPGROUP_COLUMNS
+            and (down == groups or not has_whole_rows)
+        )
+        if is_possible and all(map(fits, gemms)):
+            return matrix_units.wgmma(width)
+        return matrix_units.BY_NAME[self.gpu.matrix_unit]
 
     def slots(self, buffer: Buffer) -> int:
         shape = self.private[buffer]
         return buffer.size // math.prod(shape) * len(self.layout(shape).offsets)
 
-    def _check_registers(self, gpu: Gpu) -> None:
+    def _check_registers(self) -> None:
         most, total = min(_THREAD_REGISTERS, _BLOCK_REGISTERS // self.thread.count), 0
         for buffer in self.private:
-            if (total := total + self.slots(buffer) * max(buffer.dtype.itemsize // 4, 1)) > most:
+            size = (
+                buffer.dtype.itemsize / 4
+                if buffer.dtype == F16
+                else max(buffer.dtype.itemsize // 4, 1)
+            )
+            if (total := total + math.ceil(self.slots(buffer) * size)) > most:
                 raise KernelError(
                     f"{buffer.where}: with this buffer a thread needs {total} registers, and"
-                    f" {gpu.name} has {most} for each of {self.thread.count} threads",
+                    f" {self.gpu.name} has {most} for each of {self.thread.count} threads",
                     "use smaller tiles, or more threads",
                 )
 
+    def _in_registers(self) -> Iterator[tuple[Buffer, Ints]]:
+        """A fragment can stay there if each use of an element is by the thread that holds it."""
+        shapes: dict[Buffer, set[Ints | None]] = {}
+        for each in self._statements:
+            for load in dict.fromkeys([each.target, *reads(each)]):
+                shapes.setdefault(load.buffer, set()).add(self._spread_shape(each, load))
+        for buffer, (shape, *others) in shapes.items():
+            if buffer.space == FRAGMENT and shape is not None and not others:
+                yield buffer, shape
 
-def _in_registers(program: Program) -> Iterator[tuple[Buffer, Ints]]:
-    """A fragment can stay there if each use of an element is by the thread that holds it."""
-    shapes: dict[Buffer, set[Ints | None]] = {}
-    for each in leaves(program.body):
-        for load in dict.fromkeys([each.target, *reads(each)]):
-            own = max(len(load.indices) - len(each.domain), 0)
-            lines_up = (
-                indices.are_positions(load.indices[own:], each.domain)
-                and load.buffer.shape[own:] == counts(each.domain)
-                and counters_in(*load.indices[:own]).isdisjoint(each.domain)
-                and (load is each.target or not isinstance(each, Gemm))
+    def _spread_shape(self, statement: Store | Gemm, load: Load) -> Ints | None:
+        """Return the shape over which the statement's threads would hold what they access."""
+        domain = statement.domain
+        if isinstance(statement, Gemm) and load is not statement.target:
+            # On NVIDIA's units, one product's total lies as the next one's left factor does.
+            domain = domain[0], statement.depth
+            is_chained = domain[0].count in self._reduced and any(
+                counts(x.domain) == counts(domain) for x in self._gemms
             )
-            shapes.setdefault(load.buffer, set()).add(counts(each.domain) if lines_up else None)
-    for buffer, (shape, *others) in shapes.items():
-        if buffer.space == FRAGMENT and shape is not None and not others:
-            yield buffer, shape
-
-
-def _shared(buffers: list[Buffer], gpu: Gpu) -> dict[Buffer, View]:
-    """Lay out shared memory. If it fits, rows are padded so that a column lies in many banks."""
-    total = 0
-    for is_padded in True, False:
-        views, total = {}, 0
-        for buffer in buffers:
-            size, (*rows, length) = stored_bytes(gpu, buffer.dtype), buffer.shape or (1,)
-            if (
-                is_padded
-                and math.prod(rows) > 1
-                and length * size % (_BANK_BYTES * _BANKS // 4) == 0
-            ):
-                length += 8 if size == F16.itemsize else max(_BANK_BYTES // size, 1)
-            padded = View.dense(buffer.dtype, (*rows, length))
-            views[buffer] = padded.restrided(buffer.shape, padded.strides[: len(buffer.shape)])
-            if (total := total + math.ceil(padded.size * size / 16) * 16) > gpu.shared_bytes:
-                break
-        else:
-            return views
-    raise KernelError(
-        f"{buffer.where}: with this buffer a block needs {total} bytes of shared memory, and"
-        f" {gpu.name} has {gpu.shared_bytes}",
-        "use smaller tiles or fewer stages. A fragment counts if threads read each other's parts",
-    )
+            is_mma = self.gpu.matrix_unit == "mma" and self.is_on_unit(statement)
+            if not (is_chained and is_mma and load not in loads_in(statement.right)):
+                return None
+        elif self.is_column(load.buffer.shape) and len(domain) == 2:
+            is_own = domain[0].count == load.buffer.shape[0]
+            return (
+                load.buffer.shape
+                if is_own and indices.is_position(load.indices[0], domain[0])
+                else None
+            )
+        own = max(len(load.indices) - len(domain), 0)
+        lines_up = (
+            indices.are_positions(load.indices[own:], domain)
+            and load.buffer.shape[own:] == counts(domain)
+            and counters_in(*load.indices[:own]).isdisjoint(domain)
+        )
+        return counts(domain) if lines_up else None

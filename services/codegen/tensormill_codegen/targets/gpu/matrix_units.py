@@ -2,18 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-
-import numpy as np
-from mlir import ir
+from functools import cache
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill.tensors import F16, F32
-from tensormill_codegen.kernel.values import Vector
-from tensormill_codegen.targets.gpu.code import Code
 
-_U16 = np.dtype(np.uint16)
+DEPTH = 16
+WARPGROUP_LANES, WARPGROUP_ROWS, WARPGROUP_COLUMNS = 128, 64, 256
 
 
 @dataclass(frozen=True)
@@ -29,41 +24,16 @@ class Operand:
 
 @dataclass(frozen=True)
 class MatrixUnit:
-    intrinsic: str
-    rows: int
-    columns: int
+    name: str
     left: Operand
     right: Operand
     total: Operand
-    depth: int = 16
-
-    def multiply(
-        self, code: Code, left: list[Vector], right: list[Vector], sums: list[Vector]
-    ) -> list[Vector]:
-        call = partial(code.llvm_intrinsic, self.intrinsic)
-        if self is MMA:
-            halves = [*left, *right]
-            pairs = [_packed(halves[n : n + 2]) for n in range(0, len(halves), 2)]
-            both = call(
-                ir.Type.parse("!llvm.struct<(f32, f32, f32, f32)>"),
-                [*pairs, *(x.value for x in sums)],
-            )
-            places = (ir.DenseI64ArrayAttr.get([n]) for n in range(len(sums)))
-            results = [
-                code.emit("llvm.extractvalue", sums[0].value.type, [both], position=n)
-                for n in places
-            ]
-        else:
-            total = code.from_scalars([x.value for x in sums], F32)
-            # MFMA's three controls, for broadcasts between lanes, are off.
-            controls = [code.constant(0, np.dtype(np.int32)).value] * 3 * (self is MFMA)
-            found = call(total.value.type, [_packed(left), _packed(right), total.value, *controls])
-            results = [Vector(code, found, F32, total.lanes).scalar(n) for n in range(total.lanes)]
-        return [Vector(code, x, F32, 1) for x in results]
-
-
-def _packed(bits: Sequence[Vector]) -> ir.Value:
-    return bits[0].kb.from_scalars([x.to(_U16).bits_as(F16).value for x in bits], F16).value
+    lanes: int = 32
+    rows: int = 16
+    columns: int = 16
+    # Of the total: how many neighbours a lane has, and how many lanes share a row.
+    run: int = 1
+    across: int = 16
 
 
 def _rem(lane: Value, count: int) -> Value:
@@ -74,25 +44,32 @@ def _quads(lane: Value) -> tuple[Value, Value]:
     return lane / 4, _rem(lane, 4) * 2
 
 
-# mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
-MMA = MatrixUnit(
-    "nvvm.mma.m16n8k16.row.col.f32.f32",
-    *(16, 8),
-    left=Operand(_quads, [(row, k + n) for k in (0, 8) for row in (0, 8) for n in (0, 1)]),
-    right=Operand(_quads, [(0, k + n) for k in (0, 8) for n in (0, 1)]),
-    total=Operand(_quads, [(row, n) for row in (0, 8) for n in (0, 1)]),
-)
+def _in_quads(columns: int) -> list[tuple[int, int]]:
+    return [(row, at + n) for at in range(0, columns, 8) for row in (0, 8) for n in (0, 1)]
+
+
+# Two of mma.sync.aligned.m16n8k16, side by side. A total then lies as a left factor does.
+_SQUARE = Operand(_quads, _in_quads(16))
+_PAIR = Operand(_quads, [(outer, k + n) for outer in (0, 8) for k in (0, 8) for n in (0, 1)])
+MMA = MatrixUnit("mma", _SQUARE, _PAIR, _SQUARE, run=2, across=4)
 _FOUR_DEEP = Operand(lambda lane: (_rem(lane, 16), lane / 16 * 4), [(0, k) for k in range(4)])
-MFMA = MatrixUnit(
-    "amdgcn.mfma.f32.16x16x16f16",
-    *(16, 16, _FOUR_DEEP, _FOUR_DEEP),
-    total=Operand(lambda lane: (lane / 16 * 4, _rem(lane, 16)), [(row, 0) for row in range(4)]),
-)
+_FOUR_HIGH = Operand(lambda lane: (lane / 16 * 4, _rem(lane, 16)), [(row, 0) for row in range(4)])
+MFMA = MatrixUnit("mfma", _FOUR_DEEP, _FOUR_DEEP, _FOUR_HIGH, lanes=64)
 # Both halves of a wave hold the same factors.
 _ALL_DEEP = Operand(lambda lane: (_rem(lane, 16), lane.lift(0)), [(0, k) for k in range(16)])
-WMMA = MatrixUnit(
-    "amdgcn.wmma.f32.16x16x16.f16",
-    *(16, 16, _ALL_DEEP, _ALL_DEEP),
-    total=Operand(lambda lane: (lane / 16, _rem(lane, 16)), [(2 * row, 0) for row in range(8)]),
-)
-BY_NAME = {"mma": MMA, "mfma": MFMA, "wmma": WMMA}
+_ALTERNATE = Operand(lambda lane: (lane / 16, _rem(lane, 16)), [(2 * row, 0) for row in range(8)])
+WMMA = MatrixUnit("wmma", _ALL_DEEP, _ALL_DEEP, _ALTERNATE)
+BY_NAME = {unit.name: unit for unit in (MMA, MFMA, WMMA)}
+
+
+@cache
+def wgmma(columns: int) -> MatrixUnit:
+    """Return Hopper's instruction for four warps. It reads its right factor in shared memory."""
+
+    def start(lane: Value) -> tuple[Value, Value]:
+        row, column = _quads(_rem(lane, 32))
+        return lane / 32 * 16 + row, column
+
+    left, total = Operand(start, _SQUARE.offsets), Operand(start, _in_quads(columns))
+    sizes = WARPGROUP_LANES, WARPGROUP_ROWS, columns
+    return MatrixUnit("wgmma", left, Operand(start, []), total, *sizes, run=2, across=4)

@@ -1,10 +1,11 @@
 """Starts a loop's copies from global to shared memory some rounds before they are needed.
 
-Each buffer becomes a ring. A round first reads a later round's part into registers, then computes,
-and only then stores that part, so the computing hides the wait for memory.
+Each buffer becomes a ring. Where the GPU can, a copy is asynchronous and uses no registers. Else a
+round first reads a later round's part into registers, then computes, and only then stores that
+part, so the computing hides the wait for memory.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tensormill.ir import top
@@ -31,7 +32,44 @@ class Refill(Store):
     """It writes a slot of a ring that this round does not read."""
 
 
-def pipelined(program: Program) -> Program:
+@dataclass(frozen=True, eq=False)
+class AsyncCopy(Store):
+    """It fills the slot of a ring for its loop's round, in runs of `width` elements."""
+
+    width: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline(Loop):
+    """This is a loop whose asynchronous copies start so many rounds `ahead` of the rest."""
+
+    ahead: int = 1
+
+    @property
+    def copies(self) -> list[AsyncCopy]:
+        return [x for x in self.body if isinstance(x, AsyncCopy)]
+
+    @property
+    def rest(self) -> list[Statement]:
+        return [x for x in self.body if not isinstance(x, AsyncCopy)]
+
+
+def copied(value: Value) -> tuple[Load, Value] | None:
+    """If the value is an element or else zero, return that element and where it is taken."""
+    conditions = []
+    while isinstance(value, top.Select):
+        condition, value, otherwise = value.operands
+        if not isinstance(otherwise, top.Constant) or any(otherwise.array.tobytes()):
+            return None
+        conditions.append(condition)
+    if not isinstance(value, Load):
+        return None
+    return value, indices.all_of([*conditions, indices.is_inside(value)])
+
+
+def pipelined(program: Program, async_width: Callable[[Store], int]) -> Program:
+    """Pipeline the loops that have stages. A copy that cannot be asynchronous has width 0."""
+
     def is_read_only_in(loop: Loop, copy: Store) -> bool:
         buffer, later = copy.target.buffer, set(leaves(loop.body[loop.body.index(copy) + 1 :]))
         return all(
@@ -46,14 +84,13 @@ def pipelined(program: Program) -> Program:
             if not isinstance(each, Loop):
                 yield each
                 continue
-            is_staged = min(each.stages, each.counter.count) > 1
-            copies = [
-                x
-                for x in each.body
-                if is_staged and isinstance(x, Store) and _is_copy(x) and is_read_only_in(each, x)
-            ]
+            widths = {
+                x: async_width(x)
+                for x in (each.body if each.stages > 1 else ())
+                if isinstance(x, Store) and _is_copy(x) and is_read_only_in(each, x)
+            }
             loop = replace(each, body=tuple(convert(each.body)))
-            yield from _staged(loop, copies) if copies else [loop]
+            yield from _staged(loop, widths) if widths else [loop]
 
     return replace(program, body=tuple(convert(program.body)))
 
@@ -63,23 +100,32 @@ def _is_copy(store: Store) -> bool:
     return store.target.buffer.space == SHARED and overwrites(store) and sources == {INPUT}
 
 
-def _staged(loop: Loop, copies: list[Store]) -> Iterator[Statement]:
+def _staged(loop: Loop, widths: dict[Store, int]) -> Iterator[Statement]:
     counter, stages = loop.counter, min(loop.stages, loop.counter.count)
+    # A ring with a slot for every round is filled before the loop.
+    ahead = stages - (stages < counter.count)
     rings = {
         x.target.buffer: replace(x.target.buffer, shape=(stages, *x.target.buffer.shape))
-        for x in copies
+        for x in widths
     }
 
     def in_ring(load: Load, number: Value) -> Load:
         slot = indices.simplified(top.Rem(number, number.lift(stages)))
         return Load(rings[load.buffer], (slot, *load.indices))
 
-    later = counter + (stages - 1)
-    fetches, refills = [], []
-    for copy in copies:
-        for number in map(indices.index, range(stages - 1)):
+    later = counter + ahead
+    fetches: list[Statement] = []
+    refills: list[Statement] = []
+    for copy, width in widths.items():
+        if width:
+            target = in_ring(copy.target, counter)
+            fetches.append(AsyncCopy(copy.domain, target, copy.value, copy.where, width))
+            continue
+        for number in map(indices.index, range(ahead)):
             value = indices.substituted(copy.value, {counter: number})
             yield replace(copy, target=in_ring(copy.target, number), value=value)
+        if ahead == counter.count:
+            continue
         buffer = copy.target.buffer
         held = Load(Buffer(FRAGMENT, buffer.dtype, buffer.shape, buffer.where), copy.target.indices)
         # Past the end, the last round is fetched again, for nobody.
@@ -89,5 +135,6 @@ def _staged(loop: Loop, copies: list[Store]) -> Iterator[Statement]:
     redirect = indices.rewriter(
         lambda x: in_ring(x, counter) if isinstance(x, Load) and x.buffer in rings else None
     )
-    rest = (each.map(redirect) for each in loop.body if each not in copies)
-    yield replace(loop, body=(*fetches, *rest, *refills))
+    rest = (each.map(redirect) for each in loop.body if each not in widths)
+    staged = replace(loop, body=(*fetches, *rest, *refills))
+    yield Pipeline(**vars(staged), ahead=ahead) if any(widths.values()) else staged

@@ -6,9 +6,9 @@ import math
 from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, DType
 from tensormill.tile.language import ceil_div
-from tensormill_codegen.targets.gpu.code import stored_bytes
-from tensormill_codegen.targets.gpu.kernels.attention import WIDEST, Blocking
+from tensormill_codegen.targets.gpu.kernels.attention import Blocking, head_part
 from tensormill_codegen.targets.gpu.kernels.products import Tiling
+from tensormill_codegen.targets.gpu.shared_memory import stored_bytes
 
 # Rows, columns and threads. No thread has more than 64 sums.
 _TILES = (
@@ -36,6 +36,23 @@ def products(
 ) -> list[Tiling | None]:
     """Rank the tilings of a product. None stands for a thread for each result."""
     on_unit = factors == F16 and bool(gpu.matrix_unit)
+    if on_unit and gpu.api == "cuda":
+        tiles = [(128,256,256),(256,128,256),(128,128,256),(128,128,128),(128,96,256),(128,64,256),(128,48,256),(128,32,256),(64,128,128),(64,128,256),(64,96,128),(64,64,128),(64,64,256),(64,48,128),(64,32,128),(64,16,128),(32,64,128),(32,32,128),(32,16,64),(16,64,128),(16,32,64),(16,16,32)]
+        every = {}
+        for (m,n,t),k,st,s in itertools.product(tiles,(32,64,128),(2,3,4,6),(1,2,3,4,6,8)):
+            steps = ceil_div(depth, k*s)
+            smem = max((m+n)*k*2*min(st,steps), m*(n+4)*4)
+            if smem+1024 <= gpu.shared_bytes and (s == 1 or (steps >= 2 and steps*k*(s-1) < depth)) and (m+n)*k <= 128*t and (st > 2 or steps<=2 or m*n>=128*128):
+                every.setdefault((m,n,t,k,min(st,steps),s), Tiling(m,n,k,st,s,t))
+        def cost(t):
+            blocks = batch * ceil_div(rows, t.rows) * ceil_div(columns, t.columns) * t.splits
+            steps = ceil_div(depth, t.depth*t.splits)
+            work = t.depth*max(t.rows*t.columns/2048*(1 if t.rows >= 64 and gpu.has_warpgroups else 2), (t.rows+t.columns)*2/45)
+            each = ceil_div(blocks, gpu.units)
+            resident = max(min(gpu.shared_bytes // ((t.rows+t.columns)*t.depth*2*min(t.stages,steps)), 65536//(t.rows*t.columns+64*t.threads)), 1)
+            alone = max(work + 100, 800/(t.stages-1) if steps > t.stages else 0)
+            return max(each*steps*work, ceil_div(each, resident)*(steps*alone+1000)) + each*t.rows*t.columns/8 + (2500+batch*rows*columns*t.splits/800)*(t.splits>1)
+        return [None]*(depth < _SHALLOW or columns < _NARROW) + sorted(every.values(), key=cost)
 
     def fits(t: Tiling) -> bool:
         staged = (t.rows + t.columns) * (t.depth + 8) * stored_bytes(gpu, factors) * t.stages
@@ -77,15 +94,26 @@ def products(
     return ranked
 
 
-def attention(gpu: Gpu, height: int, depth: int, width: int, factors: DType) -> list[Blocking]:
+def attention(
+    gpu: Gpu, heads: int, height: int, depth: int, length: int, width: int, factors: DType
+) -> list[Blocking]:
+    """Rank the blockings for `height` queries of that depth, and `length` values of that width."""
+    deep, wide = head_part(depth, factors), head_part(width, factors)
+
     def fits(b: Blocking) -> bool:
-        deep, wide = min(depth, WIDEST), min(width, WIDEST)
-        parts = b.queries * deep + b.keys * (deep + wide) * b.stages
+        parts = b.queries * deep + b.keys * (deep + wide) * min(b.stages, ceil_div(length, b.keys))
         parts += (b.queries + b.keys) * deep * (depth > deep)
         scores = b.queries * (b.keys + 8) + 2 * b.threads
-        total = parts * stored_bytes(gpu, factors) + scores * max(factors.itemsize, 4)
-        return total <= gpu.shared_bytes
+        scores *= 0 if factors == F16 and gpu.matrix_unit == "mma" else max(factors.itemsize, 4)
+        return parts * stored_bytes(gpu, factors) + scores + 4096 <= gpu.shared_bytes
 
-    sides = (32, 32), (16, 32), (32, 16), (16, 16), (64, 32), (32, 64), (8, 8)
-    every = (Blocking(*side, stages, 128) for stages in (1, 2) for side in sides)
+    if factors == F16:
+        whole = [-(-length // 16) * 16] * (length <= 256)
+        every = [Blocking(q, keys, s, gpu.warp * w) for keys in dict.fromkeys([*whole, 64, 128, 32]) for q, w in ((64, 4), (128, 8), (128, 4), (32, 2), (16, 1)) for s in (2, 3, 4) if (s == 2 or length > keys * (s-1)) and q // w * (keys + wide) <= 16 * 336]
+    elif gpu.api == "vulkan":
+        sides = (32, 32), (16, 32), (32, 16), (16, 16), (64, 32), (32, 64), (8, 8)
+        every = [Blocking(*side, stages, 128) for stages in (1, 2) for side in sides]
+    else:
+        sides = (32, 64), (32, 32), (16, 64), (16, 32), (64, 64), (64, 32), (16, 16)
+        every = [Blocking(*side, stages, 128) for stages in (2, 1) for side in sides]
     return sorted(filter(fits, every), key=lambda b: b.queries >= 2 * max(height, 16))

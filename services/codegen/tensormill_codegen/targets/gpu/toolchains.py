@@ -17,8 +17,6 @@ _SPIRV_NEEDS = (
     " #spirv.resource_limits<>>"
 )
 _BARE = "use-bare-ptr-memref-call-conv index-bitwidth=32"
-# The oldest that has sm_89 and sm_90, so that any driver from CUDA 11.8 on takes it.
-_PTX_VERSION = "+ptx78"
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,9 @@ def translate(module: Any, gpu: Gpu, zig: Zig, name: str) -> Callable[[], Binary
 
 
 def _ptx(gpu: Gpu, zig: Zig, name: str) -> Binary:
-    chip = "--target=nvptx64-nvidia-cuda", f"-march={gpu.chip}", f"--cuda-feature={_PTX_VERSION}"
+    # The oldest PTX that has the chip, so that old drivers take it.
+    version = "+ptx80" if gpu.has_warpgroups else "+ptx78"
+    chip = "--target=nvptx64-nvidia-cuda", f"-march={gpu.chip}", f"--cuda-feature={version}"
     zig.run(
         "clang", *chip, "-w", "-O2", "-fno-unroll-loops", "-S", f"{name}.ll", "-o", f"{name}.ptx"
     )

@@ -16,7 +16,8 @@ from tensormill.runtime.gpu.vulkan import GRID_WIDTH
 from tensormill.tensors import BOOL, F32, I32, DType
 from tensormill_codegen.expressions import wrapped
 from tensormill_codegen.kernel.values import Vector
-from tensormill_codegen.targets.gpu.code import GLOBAL, SHARED, U32, Cells, Code
+from tensormill_codegen.targets.gpu.code import U32, Cells, Code
+from tensormill_codegen.targets.gpu.shared_memory import SharedLayout
 
 _TYPES: dict[str, DType] = {"i32": U32, "i64": np.dtype(np.uint64), "f32": F32}
 
@@ -48,20 +49,19 @@ _UNSIGNED: dict[str, Callable[..., Vector]] = {
 class _Packed(Cells):
     """Narrow elements, several to a word. Other threads may write a word's other parts."""
 
-    def _part(self, address: Vector | int) -> tuple[Vector, Vector]:
-        assert isinstance(address, Vector)
+    def _part(self, address: Vector) -> tuple[Vector, Vector]:
         byte = address.bits_as(U32) * self.dtype.itemsize
         return byte >> 2, (byte & 3) * 8
 
-    def load(self, address: Vector | int) -> Vector:
+    def load(self, address: Vector, width: int = 1) -> list[Vector]:
         word, shift = self._part(address)
         bits = self._read(word) >> shift
         if self.dtype == BOOL:
-            return (bits & 0xFF).to(BOOL)
-        return wrapped(bits.to(self.code.held(self.dtype)), self.dtype)
+            return [(bits & 0xFF).to(BOOL)]
+        return [wrapped(bits.to(self.code.held(self.dtype)), self.dtype)]
 
-    def store(self, address: Vector | int, x: Vector) -> None:
-        word, shift = self._part(address)
+    def store(self, address: Vector, values: Sequence[Vector]) -> None:
+        (x,), (word, shift) = values, self._part(address)
         mask = shift.like((1 << 8 * self.dtype.itemsize) - 1) << shift
         for kind, bits in (
             (AtomicRMWKind.andi, ~mask),
@@ -74,7 +74,8 @@ class _Packed(Cells):
 
 
 class VulkanCode(Code):
-    may_reorder_sums, has_f16 = True, False
+    may_reorder_sums = True
+    _PRIVATE_SPACE = "#spirv.storage_class<Function>"
 
     def _kernel_attributes(self) -> dict[str, Any]:
         abi = f"#spirv.entry_point_abi<workgroup_size = [{self.threads}, 1, 1]>"
@@ -97,7 +98,8 @@ class VulkanCode(Code):
 
     def argument(self, dtype: DType, length: int) -> Cells:
         size = max(dtype.itemsize, U32.itemsize)
-        kind, cell = self._memref(dtype, math.ceil(length * dtype.itemsize / size), GLOBAL, size)
+        space = "#spirv.storage_class<StorageBuffer>"
+        kind, cell = self._memref(dtype, math.ceil(length * dtype.itemsize / size), space)
         memref = self._entry.add_argument(kind, ir.Location.unknown())
         return (
             _Packed(self, memref, dtype, U32)
@@ -105,9 +107,12 @@ class VulkanCode(Code):
             else Cells(self, memref, dtype, cell)
         )
 
-    def shared(self, dtype: DType, length: int) -> Cells:
-        kind, cell = self._memref(dtype, length, SHARED, max(dtype.itemsize, U32.itemsize))
-        return Cells(self, self._allocated("memref.alloc", kind), dtype, cell)
+    def shared(self, layouts: Sequence[SharedLayout]) -> list[Cells]:
+        found = []
+        for x in layouts:
+            kind, cell = self._memref(x.view.dtype, x.length, "#spirv.storage_class<Workgroup>")
+            found.append(Cells(self, self._allocated("memref.alloc", kind), x.view.dtype, cell))
+        return found
 
     def block(self, blocks: int) -> Iterator[Vector]:
         if blocks <= GRID_WIDTH:

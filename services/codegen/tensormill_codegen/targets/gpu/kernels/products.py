@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from tensormill import tile
 from tensormill.ir import top
-from tensormill.tensors import DType, Ints
+from tensormill.tensors import F16, F32, DType, Ints
 from tensormill.tile import language
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
+
+# With more, there are blocks enough even if a thread takes several.
+_MANY_RESULTS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Matrix:
 class Windows:
     """What a window sees of an image, which is groups, batch, positions and channels.
 
-    The rows are batch and positions, and the depth is the window's cells and the channels.
+    The rows are batch and positions. The depth is the window's cells and the channels, in the
+    order that they have in memory.
     """
 
     view: View
@@ -60,14 +64,17 @@ class Windows:
     dilations: Ints
     before: Ints
     fill: float
+    channels_first: bool
     runs_along_the_depth = True
 
     @property
     def depth(self) -> Ints:
-        return (*self.window, self.view.shape[-1])
+        channels = self.view.shape[-1]
+        return (channels, *self.window) if self.channels_first else (*self.window, channels)
 
     def element(self, arrays: Arrays, batch: list[Tile], outer: list[Tile], k: Tile) -> Tile:
-        *cells, channel = unravel(k, self.depth)
+        cells = unravel(k, self.depth)
+        channel = cells.pop(0 if self.channels_first else -1)
         settings = zip(outer[1:], cells, self.strides, self.dilations, self.before)
         places = [at * stride + cell * step - before for at, cell, stride, step, before in settings]
         x = arrays(self.view)[*batch, outer[0], *places, channel]
@@ -115,8 +122,11 @@ class Product(Kernel):
         total = tile.fragment((tiling.rows, tiling.columns), self.total)
         for step in tile.loop(steps, stages=tiling.stages):
             k = (split * steps + step) * tiling.depth + tile.arange(tiling.depth)
-            left, right = staged(self.left, rows, k), staged(self.right, [columns[:, None]], k)
+            right, left = staged(self.right, [columns[:, None]], k), staged(self.left, rows, k)
             tile.gemm(left, right.T, total)
+        out = self.epilogue.out
+        if self.factors == F16 and out.dtype.itemsize < F32.itemsize and out.strides[-1] == 1:
+            total = tile.shared(total)  # so that a thread's stores are 16 bytes, and not 4
         arrays.write(self.epilogue, [*[split] * (tiling.splits > 1), *batch, *rows, columns], total)
 
 
@@ -134,12 +144,13 @@ class Direct(Kernel):
 
     def body(self, arrays: Arrays) -> None:
         out = self.epilogue.out
-        found = unravel(spread(out.size), tuple(out.shape[axis] for axis in out.order))
+        positions = spread(out.size, 4 if out.size > _MANY_RESULTS else 1)
+        found = unravel(positions, tuple(out.shape[axis] for axis in out.order))
         *at, column = (found[axis] for axis in top.inverse(out.order))
         batch, rows = at[: self.batch_rank], at[self.batch_rank :]
         total = tile.fragment(column.shape, self.total, top.identity(self.combine, self.total))
         depth = math.prod(self.left.depth)
-        for k in tile.loop(depth, unroll=depth <= 9):
+        for k in tile.loop(depth, unroll=depth <= 16):
             term = self.left.element(arrays, batch, rows, k).to(self.factors).to(self.total)
             if self.right:
                 weight = self.right.element(arrays, batch, [column], k)

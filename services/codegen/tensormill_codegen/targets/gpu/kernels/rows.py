@@ -1,0 +1,40 @@
+"""Softmax and layer norm for rows that a warp can hold, so that it reads each element once."""
+
+import math
+from dataclasses import dataclass
+
+from tensormill import tile
+from tensormill.ir import top
+from tensormill.tile.values import Tile
+from tensormill_codegen.memory import aligned, power_of_two
+from tensormill_codegen.targets.gpu.shuffles import reduce_rows
+from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, unravel
+from tensormill_codegen.traced.general import RowKernel
+
+# The most elements that a lane holds, and how many it would like to load at once.
+MOST_IN_A_LANE, _RUN = 64, 4
+# With fewer lanes in all, a block is one warp, so that the rows spread over more units.
+_FEW_LANES = 1 << 14
+
+
+@dataclass(frozen=True)
+class WarpRows(Kernel):
+    rows: RowKernel
+    warp: int
+
+    def body(self, arrays: Arrays) -> None:
+        *outer, length = self.rows.x.shape
+        count, lanes = math.prod(outer), min(power_of_two(tile.ceil_div(length, _RUN)), self.warp)
+        threads = self.warp if count * lanes < _FEW_LANES else THREADS
+        height = threads // lanes
+        block = tile.grid(tile.ceil_div(count, height), threads=threads)
+        at = unravel(block * height + tile.arange(height)[:, None], tuple(outer))
+        columns = tile.arange(aligned(length, lanes * _RUN))
+
+        def reduce(x: Tile, combine: str) -> Tile:
+            return reduce_rows(
+                tile.where(columns < length, x, top.identity(combine, x.dtype)), combine
+            )
+
+        x = tile.fragment(arrays(self.rows.x)[*at, columns])
+        arrays.write(self.rows.epilogue, [*at, columns], self.rows.result(x, reduce))
