@@ -174,7 +174,9 @@ class Launch:
                 return []
             case "gpu.shuffle":
                 assert active.all(), "only a part of a warp shuffles"
-                return [given[0][np.arange(len(active)) ^ given[1]], active]
+                own, (x, lane, width) = np.arange(len(active)), given
+                is_xor = "xor" in str(attribute("mode"))
+                return [x[own ^ lane if is_xor else own - own % width + lane], active]
             case "gpu.thread_id" | "gpu.block_id":
                 return [self.thread if "thread" in op.name else self.block]
             case "memref.alloca":

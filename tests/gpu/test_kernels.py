@@ -109,7 +109,8 @@ def test_ops_along_rows(make, target, tmp_path):
 def two_products(folder):
     make = Maker(0, F16)
     first, second = (
-        top.Matmul(make.factor(512, 512), make.factor(512, 512, is_constant=True)) for _ in range(2)
+        top.Matmul(make.factor(512, 256), make.factor(256, 1024, is_constant=True))
+        for _ in range(2)
     )
     return make.run(first + second, "cuda:sm_90a", folder)
 

@@ -62,6 +62,74 @@ def test_a_network_in_f16(check, target):
     assert methods >= {f"gemm on {unit}" if unit else "gemm", "direct", "window", "rows"}
 
 
+def encoder_layer(packed):
+    """Its projections are three products, or with `packed`, slices of one."""
+    net = Net()
+
+    def linear(x, width):
+        product = net.op("MatMul", x, net.normal(x.shape[-1], width, scale=x.shape[-1] ** -0.5))
+        return net.op("Add", product, net.normal(width, scale=0.1))
+
+    x = net.op("LayerNormalization", net.random(1, 70, 64), net.normal(64), name="normed")
+    parts = (
+        net.op("Split", linear(x, 192), axis=2, outputs=3)
+        if packed
+        else [linear(x, 64) for _ in "qkv"]
+    )
+    heads = (net.op("Reshape", part, i64([1, 70, 2, 32])) for part in parts)
+    orders = [0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]
+    q, k, v = (net.op("Transpose", head, perm=order) for head, order in zip(heads, orders))
+    scores = net.op("Softmax", net.op("Mul", net.op("MatMul", q, k), f32(0.1)))
+    mixed = net.op("Transpose", net.op("MatMul", scores, v), perm=orders[0])
+    net.op("Add", x, linear(net.op("Reshape", mixed, i64([1, 70, 64])), 64))
+    return net
+
+
+@pytest.mark.parametrize(("target", "packed"), [("cuda:sm_90a", False), ("rocm:gfx90a", True)])
+def test_an_encoder_layer_in_f16_is_four_kernels(check, target, packed):
+    report = check(encoder_layer(packed), target, tolerance=4e-3, precision="f16")
+    run = [layer for layer in report["layers"] if layer["kernel"]]
+    assert [x["kernel"].split()[0] for x in run] == ["rows", "gemm", "attention", "gemm"]
+    assert all(x["fused"][-1] == "cast" for x in run[:3])
+
+
+def test_a_table_keeps_an_attention_in_f32_with_its_projection(check):
+    net = encoder_layer(packed=False)
+    layers = dict.fromkeys(
+        [node.output[0] for node in net.nodes if node.op_type == "MatMul"][:1], "f32"
+    )
+    report = check(net, "cuda:sm_80", tolerance=4e-3, precision="f16", layer_precisions=layers)
+    assert any(key.startswith("attention") and key.endswith("float32") for key in report["choices"])
+
+
+def test_an_overflow_names_its_layer_and_one_that_no_product_reads_is_none(tmp_path, monkeypatch):
+    gpus.use("cuda:sm_80", monkeypatch)
+    net = Net()
+    doubled = net.op("Mul", net.random(2, 32), f32(2), name="doubled")
+    net.op("MatMul", net.op("Slice", doubled, i64([0]), i64([1])), net.normal(32, 16))
+    model = tensormill.load(build_here(net, tmp_path, "cuda:sm_80", precision="f16")[1])
+    net.assert_gives(
+        model.run({"input0": net.inputs["input0"] * f32([[1], [1e6]])}), tolerance=4e-3
+    )
+    with pytest.raises(tensormill.InputError, match=r"layer 'Slice.*too large for f16"):
+        model.run({"input0": net.inputs["input0"] * 1e6})
+
+
+@pytest.mark.parametrize(
+    ("version", "target", "words"),
+    [
+        (11070, "cuda:sm_80", "11.7, and 11.8 is the oldest"),
+        (11080, "cuda:sm_90a", "not for any GPU"),
+    ],
+)
+def test_an_old_driver_is_refused(version, target, words, tmp_path, monkeypatch):
+    gpus.use(target, monkeypatch)
+    monkeypatch.setattr(gpus.StandIn, "driver_version", version)
+    x = top.Input("x", TensorType(F32, (3,)))
+    with pytest.raises(tensormill.InputError, match=words):
+        tensormill.load(bundle_of_graph(Graph([x], {"y": -x}), tmp_path, target))
+
+
 @pytest.mark.parametrize("target", ["cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100"])
 @pytest.mark.parametrize("operand", ["left", "total"])
 def test_the_lane_model_notices_a_wrong_layout(check, target, operand, monkeypatch):

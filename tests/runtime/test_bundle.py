@@ -58,7 +58,7 @@ def test_a_repacked_bundle_with_fields_from_a_later_release_still_runs(bundle):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (with_manifest(format_version=2), "format 2.*\n  upgrade tensormill"),
+        (with_manifest(format_version=3), "format 3.*\n  upgrade tensormill"),
         (with_manifest(format_version="1"), "no format_version"),
         (with_manifest(partitions=[]), "lists no model"),
         (with_manifest(partitions=[{"machine": platform.machine()}] * 2), "several partitions"),

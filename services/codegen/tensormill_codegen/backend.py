@@ -24,6 +24,8 @@ class Compiled:
     # For an accelerator: the CPU's, and what each signature says of the split.
     more_partitions: Sequence[Partition] = ()
     signatures: Sequence[Signature] = ()
+    # The earliest format of bundle whose runtime can run it.
+    format_version: int = 1
 
 
 # It takes a graph for each signature. They are optimized, so no op has an empty operand or result.

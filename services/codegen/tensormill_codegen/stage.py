@@ -39,6 +39,7 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
     for signature, more in zip(signatures, compiled.signatures):
         signature.MergeFrom(more)
     manifest = Manifest(
+        format_version=compiled.format_version,
         target=target.name,
         precision=request.precision,
         signatures=signatures,

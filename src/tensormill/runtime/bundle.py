@@ -16,7 +16,8 @@ from tensormill.common.messages import to_dict
 from tensormill.errors import InputError
 from tensormill.v1.bundle_pb2 import Manifest
 
-FORMAT_VERSION = 1
+# The latest. A bundle has the earliest that can describe it, so that older releases can run it.
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 # The limit for a member that is read into memory. Weights are mapped instead.
 _MAX_MEMBER_BYTES = 1 << 30
@@ -47,7 +48,7 @@ def write_bundle(file: BinaryIO, manifest: Manifest, members: Mapping[str, Conte
                 member.write(chunk)
         return digest.hexdigest()
 
-    manifest.format_version = FORMAT_VERSION
+    manifest.format_version = manifest.format_version or 1
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in members.items():
             manifest.members[name] = add(name, content)

@@ -62,7 +62,7 @@ class Cuda(Modules):
         def runs(gpu: Gpu) -> bool:
             if gpu.has_warpgroups:
                 return (major, minor) == (9, 0) and self._version >= _OLDEST_FOR_WARPGROUPS
-            return int(gpu.chip[3:]) <= 10 * major + minor
+            return bool(int(gpu.chip[3:]) <= 10 * major + minor)
 
         return [x.name for x in GPUS if x.api == "cuda" and runs(x)]
 

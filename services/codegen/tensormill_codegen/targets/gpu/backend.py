@@ -81,6 +81,7 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
         listing.layers(program),
         planner.arena_bytes,
         planner.constants_bytes,
+        format_version=1 + any(function.shared_bytes for function in described.values()),
         listings=[
             ("schedule", "txt", listing.schedule(program)),
             ("kernels", "mlir", "".join(texts)),

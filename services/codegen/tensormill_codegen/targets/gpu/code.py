@@ -127,6 +127,9 @@ class Code(KernelBuilder):
         kind, cell = self._memref(dtype, length, self._PRIVATE_SPACE)
         return Cells(self, self._allocated("memref.alloca", kind), dtype, cell)
 
+    def spend_registers(self) -> None:
+        """Tell the vendor's compiler not to spill registers for the sake of more blocks."""
+
     def await_inputs(self) -> None:
         """Wait until earlier kernels' results can be read. Unless launches overlap, they can."""
 

@@ -1,6 +1,7 @@
 """The kernel builder for NVIDIA's GPUs, with the instructions that only they have."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from mlir import ir
 from tensormill.tensors import F16, F32, I32, I64
 from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu.code import U32
-from tensormill_codegen.targets.gpu.llvm_code import LlvmCode
+from tensormill_codegen.targets.gpu.llvm_code import LlvmCode, integer
+from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ROWS
 
 # A descriptor's code for each swizzle, by the bytes in a row.
 _SWIZZLES = {128: 1, 64: 2, 32: 3}
@@ -19,10 +21,11 @@ _U64 = np.dtype(np.uint64)
 class Descriptor(NamedTuple):
     """This is a tile of a swizzled matrix in shared memory, as wgmma takes it."""
 
+    # It starts at the sum of these two.
     address: Vector
+    offset: int
     row_bytes: int
     panel_bytes: int
-    eight_rows_bytes: int
     # Whether the matrix's rows are the product's depth.
     is_turned: bool
 
@@ -72,6 +75,15 @@ class CudaCode(LlvmCode):
         values = [x.value for x in operands]
         return Vector(self, self.llvm_intrinsic(intrinsics[name], values[0].type, values), F32, 1)
 
+    def spend_registers(self) -> None:
+        self._function.attributes["nvvm.minctasm"] = integer(1, 32)
+
+    @cached_property
+    def first_in_warp(self) -> Vector:
+        """Return the number of the warp's first thread, which ptxas knows all its lanes share."""
+        with ir.InsertionPoint(self._start):
+            return self._shuffle(self.thread(), "idx", 0)
+
     def await_inputs(self) -> None:
         """Wait for the kernel before this one to end, and let the next one start."""
         if self.gpu.overlaps_launches:
@@ -119,10 +131,10 @@ class CudaCode(LlvmCode):
         self._ptx("fence.proxy.async.shared::cta;")
 
     def _encoded(self, tile: Descriptor) -> Any:
-        fields = (tile.panel_bytes >> 4) << 16 | (tile.eight_rows_bytes >> 4) << 32
+        fields = (tile.panel_bytes >> 4) << 16 | (SWIZZLE_ROWS * tile.row_bytes >> 4) << 32
         fields |= _SWIZZLES[tile.row_bytes] << 62
         low = ((tile.address.bits_as(U32) & 0x3FFFF) >> 4) | fields & 0xFFFFFFFF
-        return (low.to(_U64) | fields >> 32 << 32).bits_as(I64).value
+        return ((low + (tile.offset >> 4)).to(_U64) | fields >> 32 << 32).bits_as(I64).value
 
     def _on_sums(
         self, text: str, sums: list[Vector], constraints: str = "", operands: Sequence[Any] = ()

@@ -151,7 +151,9 @@ class _Thread:
         """Run a loop in which a round's copies are one group, which may be empty."""
         code, counter = self._code, loop.counter
         assert isinstance(code, CudaCode)
-        first = [{**counters, counter: code.constant(n, I32)} for n in range(loop.ahead)]
+        first: list[Counters] = [
+            {**counters, counter: code.constant(n, I32)} for n in range(loop.ahead)
+        ]
         varying = [x for x in loop.copies if self._is_varying(x)]
         self._synchronize(loop)
         for known in first:

@@ -17,7 +17,7 @@ from tensormill_codegen.targets.gpu.cuda import CudaCode, Descriptor
 from tensormill_codegen.targets.gpu.layouts import MatrixLayout
 from tensormill_codegen.targets.gpu.llvm_code import LlvmCode, Pointer
 from tensormill_codegen.targets.gpu.matrix_units import DEPTH
-from tensormill_codegen.targets.gpu.shared_memory import CHUNK, SWIZZLE_ROWS
+from tensormill_codegen.targets.gpu.shared_memory import CHUNK
 
 # Steps of a sum of products in one round of its loop.
 _UNROLL = 4
@@ -66,6 +66,7 @@ class GemmEmitter:
         )
 
     def _by_products(self) -> None:
+        self._code.spend_registers()
         gemm, layout, accesses, sums = self._gemm, self._layout, self._accesses, self._sums
         factors = [top.cast(x, gemm.target.dtype) for x in (gemm.left, gemm.right)]
         places = [
@@ -191,13 +192,22 @@ class GemmEmitter:
     def _descriptors(self, layout: MatrixLayout, side: int) -> Callable[[int, int], Any]:
         if not (found := self._mapped.swizzled(self._gemm, side)):
             return lambda corner, step: self._elements(layout, side, corner, step, self._outside)
-        load, shared, is_turned = found
-        address = self._addresses(side, layout.origin[side], indices.index(0))
+        (load, shared, is_turned), cells = found, self._accesses.cells[found[0].buffer]
+        assert isinstance(cells, Pointer) and isinstance(self._code, CudaCode)
+        place = [layout.origin[side], indices.index(0)]
+        at = shared.address([*load.indices[:-2], *(place[::-1] if is_turned else place)])
+        uniform = Slot({**self._outside.counters, self._mapped.thread: self._code.first_in_warp})
+        start = cells.byte_address(self._accesses.value(at, uniform))
         row_bytes = shared.panel * F16.itemsize
-        strides = load.buffer.shape[-2] * row_bytes, SWIZZLE_ROWS * row_bytes
-        return lambda corner, step: Descriptor(
-            address(corner, step * DEPTH), row_bytes, *strides, is_turned
-        )
+        panel_bytes = load.buffer.shape[-2] * row_bytes
+
+        def descriptor(corner: int, step: int) -> Descriptor:
+            down, across = (step * DEPTH, corner) if is_turned else (corner, step * DEPTH)
+            panels, within = divmod(across * F16.itemsize, row_bytes)
+            offset = panels * panel_bytes + down * row_bytes + within
+            return Descriptor(start, offset, row_bytes, panel_bytes, is_turned)
+
+        return descriptor
 
     def _on_warpgroups(self, layout: MatrixLayout) -> None:
         assert isinstance(self._code, CudaCode)

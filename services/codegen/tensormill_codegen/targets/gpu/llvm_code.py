@@ -129,9 +129,12 @@ class LlvmCode(Code):
 
     def exchange(self, x: Vector, distance: int) -> Vector:
         """Return the value of the lane whose number differs from this one's in that bit."""
-        numbers = (self.constant(n, I32).value for n in (distance, self.gpu.warp))
+        return self._shuffle(x, "xor", distance)
+
+    def _shuffle(self, x: Vector, how: str, lane: int) -> Vector:
+        numbers = (self.constant(n, I32).value for n in (lane, self.gpu.warp))
         results = [x.value.type, ir.IntegerType.get_signless(1)]
-        mode = {"mode": ir.Attribute.parse("#gpu<shuffle_mode xor>")}
+        mode = {"mode": ir.Attribute.parse(f"#gpu<shuffle_mode {how}>")}
         op = ir.Operation.create("gpu.shuffle", results, [x.value, *numbers], mode)
         return Vector(self, op.results[0], x.dtype, 1)
 

@@ -1,6 +1,7 @@
 """Chooses the GPU's kernel for each op."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tensormill.errors import UnsupportedError
@@ -27,7 +28,7 @@ from tensormill_codegen.traced import general
 from tensormill_codegen.traced.base import Arrays, Traced
 from tensormill_codegen.traced.lowering import lower_rest, row_kernel
 from tensormill_codegen.tuning import Tuning
-from tensormill_codegen.views import View
+from tensormill_codegen.views import View, merge_axes
 
 # Vulkan binds a buffer only at such offsets.
 ALIGNMENT = 256
@@ -130,9 +131,9 @@ class Lowering(Context):
         query, key, value = (
             self._factor(x, factors).broadcast(batch + x.shape[-2:]) for x in op.operands[:3]
         )
-        found = tilings.attention(
-            self.gpu, math.prod(batch), *query.shape[-2:], *value.shape[-2:], factors
-        )
+        (height, depth), (length, width) = query.shape[-2:], value.shape[-2:]
+        heads = tilings.Heads(math.prod(batch), height, depth, length, width, factors)
+        found = tilings.attention(self.gpu, heads)
         blocking = self.tuning.choose(op, {str(x): x for x in found}, factors.name)
         masking, epilogue = self.attention(group, op, self.placement.wanted_order(group.result))
         self.run(
@@ -197,7 +198,10 @@ class Lowering(Context):
         weight = weight.split(0, groups, op.shape[1] // groups)
         flat = weight.reshaped((*weight.shape[:2], math.prod(weight.shape[2:])))
         right = Matrix(flat) if flat else Matrix(weight, op.rank - 1)
-        return self._product(op, left, right, epilogue, 1, factors)
+        is_pointwise = {*op.window, *op.strides} == {1} and not any(op.before + op.after)
+        return self._product(
+            op, Matrix(image) if is_pointwise else left, right, epilogue, 1, factors
+        )
 
     def _product(
         self,
@@ -214,20 +218,40 @@ class Lowering(Context):
             math.prod(out.shape[batch_rank:-1]),
             out.shape[-1],
         )
-        found = tilings.products(self.gpu, *sizes, math.prod(left.depth), factors)
+        is_aligned = all(x.view.dtype == factors and x.is_aligned for x in (left, right))
+        problem = tilings.Problem(*sizes, math.prod(left.depth), factors, is_aligned)
+        found = tilings.products(self.gpu, problem)
         tiling = self.tuning.choose(op, {str(x or "direct"): x for x in found}, factors.name)
         if tiling is None:
             self.run(Direct(left, right, epilogue, batch_rank, factors, op.dtype), op)
             return "direct"
-        product = Product(left, right, epilogue, batch_rank, factors, op.dtype, tiling)
-        method = f"gemm on {self.gpu.matrix_unit}" if factors == F16 else "gemm"
+        left_rows = out.shape[batch_rank:-1]
+        if isinstance(left, Matrix):
+            (view,) = _with_merged_rows([left.view], batch_rank)
+            left, left_rows = Matrix(view), view.shape[batch_rank:-1]
+        epilogue = epilogue.with_views(_with_merged_rows(epilogue.views, batch_rank))
+        product = Product(left, left_rows, right, epilogue, batch_rank, factors, op.dtype, tiling)
+        unit = "wgmma" if tilings.is_on_warpgroups(self.gpu, tiling) else self.gpu.matrix_unit
+        method = f"gemm on {unit}" if factors == F16 else "gemm"
         if tiling.splits == 1:
             self.run(product, op)
             return method
-        parts = View.dense(op.dtype, (tiling.splits, *out.shape))
+        parts = View.dense(op.dtype, (tiling.splits, *epilogue.out.shape))
         self.run(replace(product, epilogue=Epilogue.plain(parts)), op)
         terms = Matrix(parts.axes((*range(1, parts.rank), 0)))
         # The columns count as more rows, so that each result has its own terms.
         epilogue = epilogue.map(lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
         self.run(Direct(terms, None, epilogue, 0, op.dtype, op.dtype), op)
         return f"split {method}"
+
+
+def _with_merged_rows(views: Sequence[View], batch_rank: int) -> list[View]:
+    """Merge the axes between the batch and the last as far as can be, to save divisions."""
+    merged = merge_axes([view.axes(range(batch_rank, view.rank - 1)) for view in views])
+    return [
+        view.restrided(
+            (*view.shape[:batch_rank], *(rows.shape or (1,)), view.shape[-1]),
+            (*view.strides[:batch_rank], *(rows.strides or (0,)), view.strides[-1]),
+        )
+        for view, rows in zip(views, merged)
+    ]

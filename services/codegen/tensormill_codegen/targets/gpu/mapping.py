@@ -28,7 +28,7 @@ from tensormill_codegen.expressions import can_fail
 from tensormill_codegen.initializing import initialized
 from tensormill_codegen.targets.gpu import contiguity, layouts, matrix_units, shared_memory
 from tensormill_codegen.targets.gpu.layouts import Layout
-from tensormill_codegen.targets.gpu.matrix_units import MatrixUnit
+from tensormill_codegen.targets.gpu.matrix_units import DEPTH, MatrixUnit
 from tensormill_codegen.targets.gpu.pipelining import copied, pipelined
 from tensormill_codegen.targets.gpu.shared_memory import SharedLayout
 from tensormill_codegen.targets.gpu.shuffles import RowReduction
@@ -159,11 +159,12 @@ class Mapping:
         factor, axes = (gemm.left, gemm.right)[side], (gemm.domain[side], gemm.depth)
         if not isinstance(factor, Load) or factor.buffer not in self.shared:
             return None
-        layout, (*outer, row, column) = self.shared[factor.buffer], (None, None, *factor.indices)
-        is_whole = {row, column} == set(axes) and all(x.count % 16 == 0 for x in axes)
-        if layout.panel and is_whole and counters_in(*outer[2:]).isdisjoint(axes):
-            return factor, layout, row is gemm.depth
-        return None
+        if not (layout := self.shared[factor.buffer]).panel:
+            return None
+        *outer, row, column = factor.indices
+        is_whole = {row, column} == set(axes) and all(x.count % DEPTH == 0 for x in axes)
+        is_one_matrix = counters_in(*outer).isdisjoint(axes)
+        return (factor, layout, row is gemm.depth) if is_whole and is_one_matrix else None
 
     def _unit(self, gemms: list[Gemm], has_whole_rows: bool) -> MatrixUnit:
         """Choose wgmma if it can do all of these products, and else the unit of one warp."""
@@ -177,7 +178,7 @@ class Mapping:
             is_held = isinstance(gemm.left, Load) and gemm.left.buffer in self.private
             return (
                 right is not None
-                and width % (right[1].panel if right[2] else 16) == 0
+                and width % (right[1].panel if right[2] else DEPTH) == 0
                 and (is_held or self.swizzled(gemm, 0) is not None)
                 and gemm.target.buffer in self.private
             )

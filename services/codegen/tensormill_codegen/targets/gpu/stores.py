@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from tensormill.ir.value import Value
 from tensormill.tile import indices
 from tensormill.tile.language import ceil_div
 from tensormill.tile.program import Counter, Load, Store, counts, reads
@@ -99,7 +100,8 @@ class StoreEmitter:
                 for _ in self._accesses.when(run[0].is_in_tile, run[0], *self._shared_parts(run)):
                     (self._copy if is_async else self._write)(run)
 
-    def _shared_parts(self, run: Run) -> list:
+    def _shared_parts(self, run: Run) -> list[Value]:
+        """Return what to compute outside a branch. A longer run has branches too few to matter."""
         return [self._store.value] * (len(run) == 1)
 
     def _write(self, run: Run) -> None:
@@ -124,16 +126,15 @@ class StoreEmitter:
         accesses, target, found = self._accesses, self._store.target, copied(self._store.value)
         assert found and isinstance(accesses.code, CudaCode)
         (source, condition), slot = found, run[0]
-        ends = [(accesses.cells[x.buffer], accesses.mapped.address(x)) for x in (source, target)]
-        accesses.code.copy_async(
-            *(
-                cells.at(accesses.value(at, slot))
-                for cells, at in ends
-                if isinstance(cells, Pointer)
-            ),
-            size=len(run) * source.dtype.itemsize,
-            is_taken=None if indices.only_value(condition) else accesses.value(condition, slot),
-        )
+
+        def pointer(x: Load) -> object:
+            cells = accesses.cells[x.buffer]
+            assert isinstance(cells, Pointer)
+            return cells.at(accesses.value(accesses.mapped.address(x), slot))
+
+        is_taken = None if indices.only_value(condition) else accesses.value(condition, slot)
+        size = len(run) * source.dtype.itemsize
+        accesses.code.copy_async(pointer(source), pointer(target), size, is_taken)
 
     def _reduce(self, store: RowReduction) -> None:
         accesses, combine = self._accesses, arithmetic.OPS[store.combine]

@@ -2,118 +2,200 @@
 
 import itertools
 import math
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
 
 from tensormill.targets.gpus import Gpu
-from tensormill.tensors import F16, DType
+from tensormill.tensors import F16, F32, DType
 from tensormill.tile.language import ceil_div
+from tensormill_codegen.memory import aligned
 from tensormill_codegen.targets.gpu.kernels.attention import Blocking, head_part
 from tensormill_codegen.targets.gpu.kernels.products import Tiling
-from tensormill_codegen.targets.gpu.shared_memory import stored_bytes
+from tensormill_codegen.targets.gpu.matrix_units import DEPTH, WARPGROUP_LANES, WARPGROUP_ROWS
+from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ALIGNMENT, stored_bytes
 
 # Rows, columns and threads. No thread has more than 64 sums.
 _TILES = (
-    (128, 128, 256),
-    (128, 64, 256),
-    (64, 128, 256),
-    (64, 64, 128),
-    (64, 32, 128),
-    (32, 64, 128),
-    (32, 32, 64),
-    (16, 64, 64),
-    (64, 16, 64),
+    *((128, 128, 256), (128, 64, 256), (64, 128, 256), (64, 64, 128), (64, 32, 128)),
+    *((32, 64, 128), (32, 32, 64), (16, 64, 64), (64, 16, 64)),
 )
-# Rough figures for one of a GPU's units: in a cycle, and in cycles.
-_PRODUCTS, _HALF_PRODUCTS, _SHARED_READS, _COPIES = 64, 512, 32, 12
-_WAIT, _LAUNCH = 400, 4000
-# Threads that hide each other's waits.
-_RESIDENT = 512
+# For f16 factors that are copied asynchronously, and so leave the registers to the sums.
+_ASYNC_TILES = (
+    *((128, 256, 256), (256, 128, 256), (128, 128, 128), (128, 128, 256), (128, 96, 256)),
+    *((128, 64, 256), (128, 48, 256), (128, 32, 256), (64, 128, 128), (64, 128, 256)),
+    *((64, 96, 128), (64, 64, 128), (64, 64, 256), (64, 48, 128), (64, 32, 128), (64, 16, 128)),
+    *((32, 64, 128), (32, 32, 128), (32, 16, 64), (16, 64, 128), (16, 32, 64), (16, 16, 32)),
+)
+_MOST_CANDIDATES = 256
 # With fewer products for each result or in all, tiles do not pay.
 _SHALLOW, _NARROW = 8, 4
+_UNIT_REGISTERS, _UNIT_THREADS = 65536, 2048
 
 
-def products(
-    gpu: Gpu, batch: int, rows: int, columns: int, depth: int, factors: DType
-) -> list[Tiling | None]:
+class Costs(NamedTuple):
+    """These are figures for one of a GPU's units: rates for a cycle, and then cycles."""
+
+    products: float
+    # Of the root of a tile's sums times its threads, which is how its reads of factors grow.
+    shared_reads: float
+    copied_bytes: float
+    results: float = 8
+    barrier: float = 100
+    memory_wait: float = 800
+    first_round: float = 1000
+    # For a split sum: the second kernel, and its rate of terms for the whole chip.
+    launch: float = 2500
+    terms: float = 800
+
+
+# Estimates from the vendors' figures.
+_BY_MULTIPLY_ADDS = Costs(64, 16, 48, launch=4000)
+_ON_WARPS = Costs(1024, 180, 45)
+_ON_WARPGROUPS = Costs(2048, 400, 45)
+
+
+class Problem(NamedTuple):
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    factors: DType
+    # Whether both factors lie in aligned runs of 16 bytes, in the type to multiply in.
+    is_aligned: bool
+
+
+def _steps(p: Problem, t: Tiling) -> int:
+    return ceil_div(p.depth, t.depth * t.splits)
+
+
+def _is_async(gpu: Gpu, p: Problem) -> bool:
+    return gpu.api == "cuda" and p.factors == F16 and p.is_aligned
+
+
+def _shared_bytes(gpu: Gpu, p: Problem, t: Tiling) -> int:
+    """Return the most that the factors' rings take, or the f16 results on their way out."""
+    row = t.depth + 8 * (not _is_async(gpu, p))
+    rings = (t.rows + t.columns) * row * stored_bytes(gpu, p.factors) * min(t.stages, _steps(p, t))
+    results = t.rows * (t.columns + 4) * F32.itemsize * (p.factors == F16)
+    return max(rings, results) + 2 * SWIZZLE_ALIGNMENT * (gpu.api == "cuda")
+
+
+def _held(gpu: Gpu, p: Problem, t: Tiling) -> int:
+    """Return the registers of a block's sums, and of the factors that it reads ahead."""
+    staged = (t.rows + t.columns) * t.depth * 2 * (t.stages > 1 and not _is_async(gpu, p))
+    return (t.rows * t.columns + staged) * max(p.factors.itemsize // 4, 1)
+
+
+def _fits(gpu: Gpu, p: Problem, t: Tiling) -> bool:
+    steps, is_async = _steps(p, t), _is_async(gpu, p)
+    return (
+        _shared_bytes(gpu, p, t) <= gpu.shared_bytes
+        and _held(gpu, p, t) <= (128 if is_async else 96) * t.threads
+        and (t.rows + t.columns) * t.depth <= 128 * t.threads
+        and t.stages <= max(steps + is_async, 2)
+        and (t.splits == 1 or (steps > 1 and steps * t.depth * (t.splits - 1) < p.depth))
+    )
+
+
+def is_on_warpgroups(gpu: Gpu, t: Tiling) -> bool:
+    return gpu.has_warpgroups and not (t.rows % WARPGROUP_ROWS or t.threads % WARPGROUP_LANES)
+
+
+def _costs(gpu: Gpu, p: Problem, t: Tiling) -> Costs:
+    if p.factors != F16:
+        return _BY_MULTIPLY_ADDS
+    return _ON_WARPGROUPS if is_on_warpgroups(gpu, t) else _ON_WARPS
+
+
+def cycles(gpu: Gpu, p: Problem, t: Tiling, costs: Costs) -> float:
+    """Estimate the time: a unit's work if its blocks hide each other's waits, or else one's."""
+    blocks = p.batch * ceil_div(p.rows, t.rows) * ceil_div(p.columns, t.columns) * t.splits
+    each, steps, sums = ceil_div(blocks, gpu.units), _steps(p, t), t.rows * t.columns
+    resident = min(
+        gpu.shared_bytes // _shared_bytes(gpu, p, t),
+        _UNIT_REGISTERS // (_held(gpu, p, t) + 64 * t.threads),
+        _UNIT_THREADS // t.threads,
+    )
+    computing = t.depth * max(
+        sums / costs.products, math.sqrt(sums * t.threads) / costs.shared_reads
+    )
+    element = p.factors.itemsize if p.is_aligned else max(p.factors.itemsize, 8)
+    copying = t.depth * (t.rows + t.columns) * element / costs.copied_bytes
+    work = max(computing, copying) if _is_async(gpu, p) else computing + copying
+    alone = work + costs.barrier
+    if t.stages == 1:
+        alone += costs.memory_wait
+    elif steps > t.stages:
+        alone = max(alone, costs.memory_wait / (t.stages - 1 if gpu.api == "cuda" else 1))
+    waves = ceil_div(each, max(resident, 1))
+    total = max(each * steps * work, waves * steps * alone) + waves * costs.first_round
+    summing = costs.launch + p.batch * p.rows * p.columns * t.splits / costs.terms
+    return total + each * sums / costs.results + summing * (t.splits > 1)
+
+
+@cache
+def products(gpu: Gpu, p: Problem) -> list[Tiling | None]:
     """Rank the tilings of a product. None stands for a thread for each result."""
-    on_unit = factors == F16 and bool(gpu.matrix_unit)
-    if on_unit and gpu.api == "cuda":
-        tiles = [(128,256,256),(256,128,256),(128,128,256),(128,128,128),(128,96,256),(128,64,256),(128,48,256),(128,32,256),(64,128,128),(64,128,256),(64,96,128),(64,64,128),(64,64,256),(64,48,128),(64,32,128),(64,16,128),(32,64,128),(32,32,128),(32,16,64),(16,64,128),(16,32,64),(16,16,32)]
-        every = {}
-        for (m,n,t),k,st,s in itertools.product(tiles,(32,64,128),(2,3,4,6),(1,2,3,4,6,8)):
-            steps = ceil_div(depth, k*s)
-            smem = max((m+n)*k*2*min(st,steps), m*(n+4)*4)
-            if smem+1024 <= gpu.shared_bytes and (s == 1 or (steps >= 2 and steps*k*(s-1) < depth)) and (m+n)*k <= 128*t and (st > 2 or steps<=2 or m*n>=128*128):
-                every.setdefault((m,n,t,k,min(st,steps),s), Tiling(m,n,k,st,s,t))
-        def cost(t):
-            blocks = batch * ceil_div(rows, t.rows) * ceil_div(columns, t.columns) * t.splits
-            steps = ceil_div(depth, t.depth*t.splits)
-            work = t.depth*max(t.rows*t.columns/2048*(1 if t.rows >= 64 and gpu.has_warpgroups else 2), (t.rows+t.columns)*2/45)
-            each = ceil_div(blocks, gpu.units)
-            resident = max(min(gpu.shared_bytes // ((t.rows+t.columns)*t.depth*2*min(t.stages,steps)), 65536//(t.rows*t.columns+64*t.threads)), 1)
-            alone = max(work + 100, 800/(t.stages-1) if steps > t.stages else 0)
-            return max(each*steps*work, ceil_div(each, resident)*(steps*alone+1000)) + each*t.rows*t.columns/8 + (2500+batch*rows*columns*t.splits/800)*(t.splits>1)
-        return [None]*(depth < _SHALLOW or columns < _NARROW) + sorted(every.values(), key=cost)
-
-    def fits(t: Tiling) -> bool:
-        staged = (t.rows + t.columns) * (t.depth + 8) * stored_bytes(gpu, factors) * t.stages
-        # A sum or a staged element of 64 bits takes two registers.
-        held = t.rows * t.columns + (t.rows + t.columns) * t.depth * 2 * (t.stages > 1)
-        return (
-            staged <= gpu.shared_bytes
-            and held * max(factors.itemsize // 4, 1) <= 96 * t.threads
-            and depth > t.depth * (t.stages - 1)
-            and (t.splits == 1 or depth >= 4 * t.depth * t.splits)
-        )
-
-    def cycles(t: Tiling) -> float:
-        blocks = batch * ceil_div(rows, t.rows) * ceil_div(columns, t.columns) * t.splits
-        sums = t.rows * t.columns
-        reads = 2 * math.sqrt(sums * t.threads / (64 if on_unit else 1))
-        rate = _HALF_PRODUCTS if on_unit else _PRODUCTS
-        work = t.depth * (max(sums / rate, reads / _SHARED_READS) + (t.rows + t.columns) / _COPIES)
-        alone = max(work, _WAIT) if t.stages > 1 else work + _WAIT
-        each = ceil_div(blocks, gpu.units)
-        step = max(each * work, ceil_div(each * t.threads, _RESIDENT) * alone) + t.stages
-        stores = each * sums / _COPIES * (1 + (t.splits > 1)) + _LAUNCH * (t.splits > 1)
-        return ceil_div(depth, t.depth * t.splits) * step + stores
-
-    settings = itertools.product(_TILES, (16, 32), (1, 2, 3), (1, 2, 4, 8, 16))
+    settings = (
+        itertools.product(_ASYNC_TILES, (32, 64, 128), (2, 3, 4, 6), (1, 2, 3, 4, 6, 8))
+        if _is_async(gpu, p)
+        else itertools.product(_TILES, (16, 32), (1, 2, 3), (1, 2, 4, 8, 16))
+    )
     every = (
         Tiling(m, n, k, stages, splits, threads) for (m, n, threads), k, stages, splits in settings
     )
-    ranked: list[Tiling | None] = [*sorted(filter(fits, every), key=cycles)]
+    fitting = (t for t in every if _fits(gpu, p, t))
+    best = sorted(fitting, key=lambda t: cycles(gpu, p, t, _costs(gpu, p, t)))[:_MOST_CANDIDATES]
     # The estimate hardly tells some apart, so a tile's best goes before any tile's second best.
-    seen: list[object] = []
+    seen: Counter[tuple[int, int]] = Counter()
 
-    def turn(t: Tiling | None) -> int:
-        seen.append(t and (t.rows, t.columns))
-        return seen.count(seen[-1])
+    def turn(t: Tiling) -> int:
+        seen[t.rows, t.columns] += 1
+        return seen[t.rows, t.columns]
 
-    ranked.sort(key=turn)
-    ranked.insert(0 if depth < _SHALLOW or columns < _NARROW else len(_TILES), None)
+    ranked: list[Tiling | None] = [*sorted(best, key=turn)]
+    ranked.insert(0 if p.depth < _SHALLOW or p.columns < _NARROW else len(seen), None)
     return ranked
 
 
-def attention(
-    gpu: Gpu, heads: int, height: int, depth: int, length: int, width: int, factors: DType
-) -> list[Blocking]:
-    """Rank the blockings for `height` queries of that depth, and `length` values of that width."""
-    deep, wide = head_part(depth, factors), head_part(width, factors)
+class Heads(NamedTuple):
+    """These are an attention's sizes: the queries' height and depth, and the values' two."""
 
-    def fits(b: Blocking) -> bool:
-        parts = b.queries * deep + b.keys * (deep + wide) * min(b.stages, ceil_div(length, b.keys))
-        parts += (b.queries + b.keys) * deep * (depth > deep)
-        scores = b.queries * (b.keys + 8) + 2 * b.threads
-        scores *= 0 if factors == F16 and gpu.matrix_unit == "mma" else max(factors.itemsize, 4)
-        return parts * stored_bytes(gpu, factors) + scores + 4096 <= gpu.shared_bytes
+    number: int
+    height: int
+    depth: int
+    length: int
+    width: int
+    factors: DType
 
-    if factors == F16:
-        whole = [-(-length // 16) * 16] * (length <= 256)
-        every = [Blocking(q, keys, s, gpu.warp * w) for keys in dict.fromkeys([*whole, 64, 128, 32]) for q, w in ((64, 4), (128, 8), (128, 4), (32, 2), (16, 1)) for s in (2, 3, 4) if (s == 2 or length > keys * (s-1)) and q // w * (keys + wide) <= 16 * 336]
-    elif gpu.api == "vulkan":
-        sides = (32, 32), (16, 32), (32, 16), (16, 16), (64, 32), (32, 64), (8, 8)
-        every = [Blocking(*side, stages, 128) for stages in (1, 2) for side in sides]
+
+def _blocking_fits(gpu: Gpu, h: Heads, b: Blocking) -> bool:
+    deep, wide = head_part(h.depth, h.factors), head_part(h.width, h.factors)
+    steps, size = ceil_div(h.length, b.keys), stored_bytes(gpu, h.factors)
+    sides = b.queries * (deep + 8), (b.keys + 8) * (deep + wide + 16)
+    shared = (sides[0] + sides[1] * min(b.stages, steps)) * size
+    shared += (sides[0] + (b.keys + 8) * (deep + 8)) * size * (h.depth > deep)
+    if h.factors != F16 or gpu.matrix_unit != "mma":  # the scores pass through shared memory
+        shared += (b.queries * (b.keys + 8) + 2 * b.threads) * max(size, 4)
+    staged = b.keys * (deep + wide) * size // 4 * (1 < b.stages < steps)
+    registers = (b.queries * (3 * b.keys // 2 + wide) + staged) / b.threads
+    most = 200 if gpu.api == "cuda" else 128
+    return shared <= gpu.shared_bytes and registers <= most and b.stages <= max(steps, 2)
+
+
+def attention(gpu: Gpu, h: Heads) -> list[Blocking]:
+    """Rank an attention's blockings. With a matrix unit, each warp has whole rows of the scores."""
+    if h.factors == F16:
+        # A short sequence's keys are one tile, which needs no rescaling.
+        tiles = dict.fromkeys([aligned(h.length, DEPTH)] * (h.length <= 256) + [64, 128, 32, 16])
+        sides = (64, 4), (128, 8), (128, 4), (32, 2), (16, 1)
+        every = [
+            Blocking(queries, keys, stages, warps * gpu.warp)
+            for keys, (queries, warps), stages in itertools.product(tiles, sides, (2, 3, 1))
+        ]
     else:
-        sides = (32, 64), (32, 32), (16, 64), (16, 32), (64, 64), (64, 32), (16, 16)
-        every = [Blocking(*side, stages, 128) for stages in (2, 1) for side in sides]
-    return sorted(filter(fits, every), key=lambda b: b.queries >= 2 * max(height, 16))
+        shapes = (32, 32), (16, 32), (32, 16), (16, 16), (64, 32), (32, 64), (8, 16)
+        every = [Blocking(*shape, stages, 128) for stages in (1, 2) for shape in shapes]
+    fitting = (b for b in every if _blocking_fits(gpu, h, b))
+    return sorted(fitting, key=lambda b: b.queries >= 2 * max(h.height, 16))

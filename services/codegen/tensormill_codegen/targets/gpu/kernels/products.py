@@ -9,6 +9,7 @@ from tensormill.tensors import F16, F32, DType, Ints
 from tensormill.tile import language
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen.formula import Epilogue
+from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
 
@@ -31,6 +32,13 @@ class Tiling:
         return f"tile={sides} stages={self.stages} splits={self.splits} threads={self.threads}"
 
 
+def _is_aligned(view: View, *steps: int) -> bool:
+    """Tell whether the view, and such steps along it, come in whole runs of the widest load."""
+    spans = (size if stride == 1 else stride for size, stride in zip(view.shape, view.strides))
+    every = math.gcd(view.offset, *spans, *steps)
+    return 1 in view.strides and every * view.dtype.itemsize % WIDEST_BYTES == 0
+
+
 @dataclass(frozen=True)
 class Matrix:
     """Batch axes, then rows or columns, and last the depth, on any number of axes."""
@@ -45,6 +53,10 @@ class Matrix:
     @property
     def runs_along_the_depth(self) -> bool:
         return 1 in self.view.strides[-self.depth_rank :] or 1 not in self.view.strides
+
+    @property
+    def is_aligned(self) -> bool:
+        return _is_aligned(self.view)
 
     def element(self, arrays: Arrays, batch: list[Tile], outer: list[Tile], k: Tile) -> Tile:
         return arrays(self.view)[*batch, *outer, *unravel(k, self.depth)]
@@ -72,6 +84,13 @@ class Windows:
         channels = self.view.shape[-1]
         return (channels, *self.window) if self.channels_first else (*self.window, channels)
 
+    @property
+    def is_aligned(self) -> bool:
+        if not self.channels_first:
+            return self.view.strides[-1] == 1 and _is_aligned(self.view)
+        steps = self.window[-1], self.strides[-1], self.before[-1]
+        return self.dilations[-1] == 1 and _is_aligned(self.view, *steps)
+
     def element(self, arrays: Arrays, batch: list[Tile], outer: list[Tile], k: Tile) -> Tile:
         cells = unravel(k, self.depth)
         channel = cells.pop(0 if self.channels_first else -1)
@@ -87,10 +106,11 @@ class Windows:
 class Product(Kernel):
     """The epilogue has the batch axes, the rows on any number of axes, and the columns.
 
-    With splits, it has an axis for them first.
+    With splits, it has an axis for them first. The left factor has the rows on axes of its own.
     """
 
     left: Matrix | Windows
+    left_rows: Ints
     right: Matrix
     epilogue: Epilogue
     batch_rank: int
@@ -110,7 +130,7 @@ class Product(Kernel):
             threads=tiling.threads,
         )
         batch, steps = unravel(number, batches), tile.ceil_div(depth, tiling.depth * tiling.splits)
-        rows = unravel(i * tiling.rows + tile.arange(tiling.rows)[:, None], heights)
+        row = i * tiling.rows + tile.arange(tiling.rows)[:, None]
         columns = j * tiling.columns + tile.arange(tiling.columns)
 
         def staged(x: Matrix | Windows, outer: list[Tile], k: Tile) -> Tile:
@@ -122,12 +142,14 @@ class Product(Kernel):
         total = tile.fragment((tiling.rows, tiling.columns), self.total)
         for step in tile.loop(steps, stages=tiling.stages):
             k = (split * steps + step) * tiling.depth + tile.arange(tiling.depth)
-            right, left = staged(self.right, [columns[:, None]], k), staged(self.left, rows, k)
+            right = staged(self.right, [columns[:, None]], k)
+            left = staged(self.left, unravel(row, self.left_rows), k)
             tile.gemm(left, right.T, total)
         out = self.epilogue.out
         if self.factors == F16 and out.dtype.itemsize < F32.itemsize and out.strides[-1] == 1:
             total = tile.shared(total)  # so that a thread's stores are 16 bytes, and not 4
-        arrays.write(self.epilogue, [*[split] * (tiling.splits > 1), *batch, *rows, columns], total)
+        at = [*[split] * (tiling.splits > 1), *batch, *unravel(row, heights), columns]
+        arrays.write(self.epilogue, at, total)
 
 
 @dataclass(frozen=True)
