@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 
+from tensormill.ir import dialect
 from tensormill.ir.value import OPS, Value
 from tensormill_frontend import control_flow
 from tensormill_frontend.functions import has_body
@@ -64,7 +65,8 @@ second factor must have at most two axes.
 
 ## The `top` dialect
 
-Every op has one result, with a static shape. Elementwise ops broadcast as in NumPy.
+Every value has a static shape. An op with several results stands once for each.
+Elementwise ops broadcast as in NumPy.
 
 | Op | Operands | Attributes | Notes |
 | --- | --- | --- | --- |
@@ -84,6 +86,7 @@ def listed(names: list[str]) -> str:
 
 
 def write_operators(out: Path) -> None:
+    dialect.context()  # which loads every op
     record = json.loads(RECORD.read_text())
     passed, reasons = record["passed"], {}
     for operator, reason in record["refused"].values():

@@ -3,10 +3,10 @@
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 from tensormill import targets
 from tensormill.common.files import PathLike, output_file
@@ -16,8 +16,6 @@ from tensormill.errors import Error
 from tensormill.inputs import specs
 from tensormill.inputs.conversion import as_onnx
 from tensormill.inputs.precision_table import write_table
-from tensormill.inputs.sources import store_model
-from tensormill.inputs.specs import MoreOptions, Samples, Shapes
 from tensormill.pipeline import stages
 from tensormill.pipeline.cached import Cached
 from tensormill.pipeline.flow import Pipeline, Progress
@@ -28,7 +26,6 @@ from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS, LocalCache, cache_folder
 from tensormill.store.records import RecordFiles
 from tensormill.v1 import stages_pb2 as pb
-from tensormill.v1.jobs_pb2 import JobSpec
 
 if TYPE_CHECKING:
     import onnx
@@ -76,22 +73,9 @@ def compile(
     target: str = "cpu",
     precision: str = "f32",
     *,
-    shapes: Shapes | None = None,
     example_inputs: Any = None,
-    inputs: Samples | None = None,
-    expected: Samples | None = None,
-    functions: Any = None,
-    kernels: Any = None,
-    input_names: Sequence[str] = (),
-    output_names: Sequence[str] = (),
-    verify: bool = True,
-    winograd: bool = True,
-    race: bool = False,
-    tune: float = 0,
-    choices: Mapping[str, str] | PathLike | None = None,
-    records: bool = True,
     _progress: Progress = lambda name, timing: None,
-    **more: Unpack[MoreOptions],
+    **options: Any,
 ) -> Build:
     """Compile an ONNX or PyTorch model, and check the result against ONNX Runtime.
 
@@ -118,8 +102,8 @@ def compile(
         tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
         choices: A report's `choices`, or a JSON file of the report, to build the same kernels.
         records: False neither reads nor writes the tuning records.
-        more: `calibration`, `validation`, the gates `min_cosine`, `min_agreement` and
-            `max_drop`, and the other options in docs/quantization.md and docs/npus.md.
+        calibration, validation, min_cosine, min_agreement, max_drop: The data and the gates.
+            docs/quantization.md has these and more, and each target's page has its own.
 
     Raises:
         InputError: The model, data or options are not valid.
@@ -128,32 +112,18 @@ def compile(
         AccuracyError: A gate was missed.
     """
     require_compiler("compile on this machine", "give the address of a service with --server")
-    specs.require_known(more, list(MoreOptions.__annotations__))
-    options = {
-        "shapes": shapes,
-        "inputs": inputs,
-        "expected": expected,
-        "functions": functions,
-        "input_names": input_names,
-        "output_names": output_names,
-        "verify": verify,
-        "winograd": winograd,
-        "race": race,
-        "kernels": kernels,
-        "tune": tune or None,
-        "choices": choices,
-        "records": records,
-        **more,
-    }
+    specs.require_known(options, specs.option_names("name", "wait_for_device"))
     resolved = targets.resolve(targets.read_described(target)[0], precision).name
-    options |= {
+    options = {
+        "race": False,
+        **options,
         "target": target if targets.is_custom(resolved) else resolved,
         "precision": precision,
     }
     specs.check_precisions(specs.spec_of(options))
 
     def build(execute: Executor, blobs: BlobStore) -> Build:
-        spec = _spec(source, options, blobs)
+        spec = specs.stored(source, options, blobs)
         pipeline = Pipeline(execute, _progress, RecordFiles(cache_folder() / "tuning"))
         bundle = pipeline.build(Plan(spec, blobs.describe))
         return Build(blobs.path(bundle.sha256), to_dict(pipeline.report))
@@ -168,20 +138,13 @@ def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckR
     resolved = targets.resolve(targets.read_described(target)[0]).name
 
     def ask(execute: Executor, blobs: BlobStore) -> pb.CheckReply:
-        first = Plan(_spec(source, options, blobs), blobs.describe).importing()
+        first = Plan(specs.stored(source, options, blobs), blobs.describe).importing()
         return execute(
             stages.CHECK, pb.CheckRequest(model=first.model, options=first.options)
         ).reply
 
     with as_onnx(model, None, options) as source:
         return _locally(ask, resolved)
-
-
-def _spec(model: object, options: dict[str, Any], blobs: BlobStore) -> JobSpec:
-    spec = specs.spec_of(options)
-    specs.name_model(spec, store_model(model, blobs))
-    specs.add_files(spec, options, blobs)
-    return spec
 
 
 def _locally(work: Callable[[Executor, BlobStore], T], target: str) -> T:

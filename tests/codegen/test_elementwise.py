@@ -69,5 +69,5 @@ def test_vector_functions_are_within_a_millionth_everywhere(op, tmp_path):
     x = graph_input("x", every)
     actual = run_graph(Graph([x], {"y": op(x)}), {"x": every}, tmp_path)["y"]
     with np.errstate(all="ignore"):
-        exact = op.meaning[0](every.astype(float)).astype(np.float32)
+        exact = op(graph_input("x", wide := every.astype(float))).evaluate(wide).astype(np.float32)
         assert_same(actual, exact, op.op, rtol=1e-6, atol=3e-39 if op is top.Sigmoid else 3e-45)

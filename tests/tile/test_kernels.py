@@ -12,9 +12,9 @@ from compiling import run_graph
 from edges import graph_input
 from support import assert_close
 from tensormill import tile
-from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
+from tensormill.tile.op import Kernel
 
 RNG = np.random.default_rng(0)
 
@@ -39,7 +39,7 @@ def check(target, tmp_path, monkeypatch):
             [graph_input(*x) for x in arrays.items()],
             str(kernel.trace(*inputs, **settings)),
         )
-        graph = Graph(given, {str(n): top.Kernel.of(given, text, n) for n in range(len(expected))})
+        graph = Graph(given, {str(n): Kernel(n, tuple(given), text) for n in range(len(expected))})
         for results in evaluate(graph, arrays), run_graph(graph, arrays, tmp_path, target):
             for found, wanted in zip(results.values(), expected):
                 assert_close(found, np.asarray(wanted), tolerance)

@@ -18,6 +18,7 @@ from tensormill_codegen.backend import Compiled
 from tensormill_codegen.npu.backend import compile_split
 from tensormill_codegen.npu.vendors import gathered
 from tensormill_codegen.tuning import Tuning
+from tensormill_toy import WIDEST
 from tensormill_toy.engine import FORMAT_VERSION
 
 _OPCODES = {top.Matmul: "MUL", top.Add: "ADD", top.Max: "MAX"}
@@ -26,13 +27,16 @@ _OPCODES = {top.Matmul: "MUL", top.Add: "ADD", top.Max: "MAX"}
 def lower_graphs(
     graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
 ) -> Callable[[], Compiled]:
-    return partial(compile_split, graphs, options, _obstacle, partial(_compile, target))
+    obstacle = partial(_obstacle, WIDEST.of(options))
+    return partial(compile_split, graphs, options, obstacle, partial(_compile, target))
 
 
-def _obstacle(op: Value) -> str | None:
+def _obstacle(widest: int, op: Value) -> str | None:
     """The report gives this as the reason why the op runs on the CPU."""
     if type(op) not in _OPCODES:
         return f"the toy has no {op.op}"
+    if max(op.shape[-1:], default=1) > widest:
+        return f"its rows are longer than {widest}"
     return None if op.dtype == F32 else "the toy has only float32"
 
 

@@ -1,11 +1,12 @@
 """What the codegen stage asks of a target's back end."""
 
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensormill.ir.graph import Graph
 from tensormill.runtime.bundle import Content
-from tensormill.targets import Target
+from tensormill.targets import Target, family_of
 from tensormill.v1.bundle_pb2 import Layer, Partition, Signature
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.tuning import Tuning
@@ -31,3 +32,8 @@ class Compiled:
 # It takes a graph for each signature. They are optimized, so no op has an empty operand or result.
 # It makes its choices at once, and leaves the slow work to the function that it returns.
 Backend = Callable[[Sequence[Graph], Target, CodegenOptions, Tuning], Callable[[], Compiled]]
+
+
+def backend_for(target: Target) -> Backend:
+    backend: Backend = pkgutil.resolve_name(family_of(target).backend)
+    return backend

@@ -10,7 +10,7 @@ from tensormill.ir.graph import Graph, post_order
 from tensormill.ir.value import TensorType, Value
 from tensormill.tensors import DType, Ints
 from tensormill.tile.program import Program as TileProgram
-from tensormill_codegen.formula import Epilogue, Formula, Term, number
+from tensormill_codegen.formula import Anchor, Element, Epilogue, Expression, Formula, Gathered
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import Placement
 from tensormill_codegen.program import Kernel, Program
@@ -133,46 +133,36 @@ class Context(ABC):
         return self.formula(Group(ops, product)), self.epilogue(group, order)
 
     def formula(self, group: Group) -> Formula:
-        shape = group.result.shape
-        terms: list[Term] = []
-        views: list[View] = []
-        known: dict[Value, int] = {}
+        """Return the group's ops as scalar ops, which read their other operands through views."""
+        shape, views = group.result.shape, list[View]()
+        scalars: dict[object, Value] = {}
 
-        def add(term: Term) -> int:
-            terms.append(term)
-            return len(terms) - 1
-
-        def slot(view: View) -> int:
+        def number(view: View) -> int:
             views.append(view)
             return len(views) - 1
 
-        def load(view: View) -> int:
-            return add(Term("load", view.dtype, setting=(slot(view.broadcast(shape)),)))
-
-        def operand(value: Value) -> int:
-            if value not in known:
-                if isinstance(value, top.Constant) and value.size == 1:
-                    known[value] = add(number(value.array))
-                else:
-                    known[value] = load(self.view(value))
-            return known[value]
+        def operand(x: Value) -> Value:
+            if x not in scalars and isinstance(x, top.Constant) and x.size == 1:
+                scalars[x] = top.Constant(x.array.reshape(()))
+            elif x not in scalars:
+                scalars[x] = Element(x.dtype, number(self.view(x).broadcast(shape)))
+            return scalars[x]
 
         for op in group.ops:
             if op is group.anchor:
-                term = Term("anchor", op.dtype)
+                scalars[op] = Anchor(op.dtype)
             elif isinstance(op, top.Gather):
                 table, indices = self.view(op.x), self.view(op.indices)
                 picked = (0,) * op.axis + indices.strides + (0,) * (op.x.rank - op.axis - 1)
                 rest = top.replaced(table.strides, op.axis, *[0] * indices.rank)
                 extent, stride = op.x.shape[op.axis], table.strides[op.axis]
                 rows = replace(table.restrided(shape, rest), reach=(extent - 1) * stride)
-                index = load(indices.restrided(shape, picked))
-                term = Term("gather", op.dtype, (index,), (slot(rows), extent, stride))
+                index = Element(indices.dtype, number(indices.restrided(shape, picked)))
+                scalars[index] = index
+                scalars[op] = Gathered(op.dtype, number(rows), index, extent, stride)
             else:
-                setting = tuple(x for x in op.attributes.values() if isinstance(x, int))
-                term = Term(op.op, op.dtype, tuple(map(operand, op.operands)), setting)
-            known[op] = add(term)
-        return Formula(tuple(terms), tuple(views))
+                scalars[op] = op.with_operands([*map(operand, op.operands)])
+        return Formula(Expression(*scalars.values()), tuple(views))
 
 
 def order_ending_in(view: View, axis: int) -> Ints:

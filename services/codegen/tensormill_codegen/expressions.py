@@ -1,4 +1,4 @@
-"""Emits the expressions of one statement of a tile program."""
+"""Emits scalar expressions: those of an epilogue, or of one statement of a tile program."""
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -23,7 +23,9 @@ Counters = Mapping[Counter, Vector]
 class Expressions:
     """A value is emitted once for each combination of the counters that it depends on."""
 
-    def __init__(self, code: KernelBuilder, load: Callable[[Load, Counters], Vector]) -> None:
+    def __init__(
+        self, code: KernelBuilder, load: Callable[[Load, Counters], Vector] | None = None
+    ) -> None:
         self._code, self._load = code, load
         self._known: ChainMap[Hashable, Vector] = ChainMap()
         self._counters: dict[Value, tuple[Counter, ...]] = {}
@@ -75,7 +77,7 @@ class Expressions:
         for x in post_order([root], skip=lambda x: key(x) in self._known):
             if isinstance(x, Counter):
                 result = counters[x]
-            elif isinstance(x, Load):
+            elif isinstance(x, Load) and self._load:
                 result = self._load(x, counters)
             else:
                 result = self._op(x, [self._known[key(operand)] for operand in x.operands])
@@ -91,8 +93,9 @@ class Expressions:
         if _divides_integers(x) and not can_fail(x):
             sign = "u" if indices.bounds(x.operands[0])[0] >= 0 else "s"
             return operands[0].apply(f"arith.{x.op}{sign}i", operands[1])
-        setting = tuple(n for n in x.attributes.values() if isinstance(n, int))
-        result = arithmetic.apply(x.op, operands, x.operands[0].dtype, x.dtype, setting)
+        if isinstance(x, top.Composite) and x.op not in arithmetic.OPS:
+            return x.expand(operands, self._op)
+        result = arithmetic.apply(x, operands)
         is_new = x.dtype.kind in "iu" or isinstance(x, top.Bitcast)
         return wrapped(result, x.dtype) if is_new else result
 

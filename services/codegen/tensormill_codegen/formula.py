@@ -1,38 +1,70 @@
-"""Fused elementwise ops, which every kernel that computes a tensor applies before it stores."""
+"""Fused elementwise ops, which every kernel that computes a tensor applies before it stores.
+
+They are scalar `top` ops, as a tile kernel's expressions are, with three more kinds of leaf.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from tensormill.tensors import Array, DType, Ints
+from tensormill.ir import top
+from tensormill.ir.value import TensorType, Value
+from tensormill.tensors import Array, DType
 from tensormill_codegen.views import View, merge_axes
 
 
-class Term(NamedTuple):
-    """An elementwise `top` op on earlier terms, or one of these:
+class Anchor(Value, abstract=True):
+    """This is what the kernel itself has computed, such as one sum of a product."""
 
-    - `anchor`: what the kernel itself has computed;
-    - `number`: a constant, with its bytes as the setting;
-    - `load`: the setting is a view's number;
-    - `gather`: an element of the view, moved by the operand times a stride.
-    """
+    element: DType
+    op = "anchor"
 
-    op: str
-    dtype: DType
-    operands: Ints = ()
-    setting: Ints = ()
+    def infer(self) -> TensorType:
+        return TensorType(self.element, ())
 
 
-def number(value: Array) -> Term:
-    return Term("number", value.dtype, setting=tuple(value.tobytes()))
+class Element(Anchor, abstract=True):
+    """This is the element at the same position in one of the formula's views."""
+
+    view: int
+    op = "element"
+
+
+class Gathered(Element, abstract=True):
+    """This is an element that lies `index` strides further, along an axis of that extent."""
+
+    index: Value
+    extent: int
+    stride: int
+    op = "gathered"
+
+
+class Expression:
+    """These are scalar ops with their operands first. Those that are written alike are equal."""
+
+    def __init__(self, *steps: Value) -> None:
+        self.steps, numbers = steps, {x: n for n, x in enumerate(steps)}
+        self._key = tuple(
+            (x.op, x.dtype, x.array.tobytes())
+            if isinstance(x, top.Constant)
+            else (x.op, *x.attributes.values(), *map(numbers.__getitem__, x.operands))
+            for x in steps
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
 
 @dataclass(frozen=True)
 class Formula:
-    """The last term is the result. All views have the shape of the loop nest."""
+    """The last step is the result. All views have the shape of the loop nest."""
 
-    terms: tuple[Term, ...]
-    views: tuple[View, ...]
+    expression: Expression
+    views: tuple[View, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,31 +75,30 @@ class Epilogue:
     out: View
 
     @classmethod
-    def plain(cls, out: View) -> "Epilogue":
-        return cls(Formula((Term("anchor", out.dtype),), ()), out)
+    def plain(cls, out: View) -> Epilogue:
+        return cls(Formula(Expression(Anchor(out.dtype))), out)
 
     @classmethod
-    def copying(cls, source: View, out: View) -> "Epilogue":
+    def copying(cls, source: View, out: View) -> Epilogue:
         """It converts, if the types differ."""
-        terms = [Term("load", source.dtype, setting=(0,))]
-        terms += [Term("cast", out.dtype, (0,))] * (source.dtype != out.dtype)
-        return cls(Formula(tuple(terms), (source,)), out)
+        steps = dict.fromkeys([x := Element(source.dtype, 0), top.cast(x, out.dtype)])
+        return cls(Formula(Expression(*steps), (source,)), out)
 
     @classmethod
-    def filling(cls, value: Array, out: View) -> "Epilogue":
-        return cls(Formula((number(value),), ()), out)
+    def filling(cls, value: Array, out: View) -> Epilogue:
+        return cls(Formula(Expression(top.Constant(value.reshape(())))), out)
 
     @property
     def views(self) -> tuple[View, ...]:
         return (*self.formula.views, self.out)
 
-    def with_views(self, views: Sequence[View]) -> "Epilogue":
-        return Epilogue(Formula(self.formula.terms, tuple(views[:-1])), views[-1])
+    def with_views(self, views: Sequence[View]) -> Epilogue:
+        return Epilogue(Formula(self.formula.expression, tuple(views[:-1])), views[-1])
 
-    def map(self, change: Callable[[View], View]) -> "Epilogue":
+    def map(self, change: Callable[[View], View]) -> Epilogue:
         return self.with_views([change(view) for view in self.views])
 
-    def merged(self) -> "Epilogue":
+    def merged(self) -> Epilogue:
         """Return it with few axes, but at least one, in the result's memory order."""
         views = merge_axes([view.axes(self.out.order) for view in self.views])
         return self.with_views([view.broadcast(view.shape or (1,)) for view in views])

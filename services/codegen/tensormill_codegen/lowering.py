@@ -10,6 +10,7 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.value import Source, Value
 from tensormill.tensors import I64
 from tensormill.tile.indices import covers
+from tensormill.tile.op import Kernel
 from tensormill.tile.program import Buffer as TileBuffer
 from tensormill.tile.program import KernelError, leaves
 from tensormill.tile.program import Program as TileProgram
@@ -71,7 +72,7 @@ def _lower_group(context: Context, group: Group) -> str:
         case None:
             _elementwise(context, group)
             return "elementwise"
-        case top.Kernel():
+        case Kernel():
             _users_kernel(context, op)
             return f"kernel {op.candidates[0].name}"
         case top.Trim():
@@ -136,7 +137,7 @@ def _fill(context: Context, value: Value, out: View) -> Epilogue:
     return Epilogue.copying(context.view(value).broadcast(out.shape), out)
 
 
-def _users_kernel(context: Context, op: top.Kernel) -> None:
+def _users_kernel(context: Context, op: Kernel) -> None:
     """It runs once, however many of its results are used."""
     results = op.candidates[0].outputs
 
@@ -146,9 +147,7 @@ def _users_kernel(context: Context, op: top.Kernel) -> None:
             return context.placement.allocate(op, range(op.rank))
         return View.dense(x.dtype, x.shape)
 
-    outs = [
-        context.once((op.text, op.operands, n), partial(room, x)) for n, x in enumerate(results)
-    ]
+    outs = [context.once((op.call, n), partial(room, x)) for n, x in enumerate(results)]
 
     def run() -> View:
         views = (*map(context.view, op.inputs), *outs)
@@ -166,7 +165,7 @@ def _users_kernel(context: Context, op: top.Kernel) -> None:
         context.run(context.tuning.choose(op, fitting), op)
         return outs[0]
 
-    context.once((op.text, op.operands), run)
+    context.once(op.call, run)
     context.placement.views[op] = outs[op.result]
 
 

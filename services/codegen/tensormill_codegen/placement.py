@@ -10,6 +10,7 @@ from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
+from tensormill.tile.op import Kernel
 from tensormill_codegen.views import Buffer, View
 
 # With fewer channels, as in a photograph, a window op reads the tensor as it comes.
@@ -67,7 +68,7 @@ class Placement:
                         self._homes.setdefault(part, (whole, start))
 
     def _can_move(self, part: Value, whole: Value) -> bool:
-        computed = bool(part.operands) and not isinstance(part, top.ViewOp | top.Kernel)
+        computed = bool(part.operands) and not isinstance(part, top.ViewOp | Kernel)
         return computed and part.is_constant == whole.is_constant and part not in self._outputs
 
     def wanted_order(self, value: Value) -> Iterable[int] | None:

@@ -1,7 +1,5 @@
 """The `codegen` stage."""
 
-import pkgutil
-
 from tensormill import targets
 from tensormill.checks.input_ranges import input_specs
 from tensormill.common.versions import toolchain
@@ -11,16 +9,17 @@ from tensormill.runtime.bundle import write_bundle
 from tensormill.store.blobs import BlobStore
 from tensormill.v1.bundle_pb2 import Manifest, Signature, TensorSpec
 from tensormill.v1.stages_pb2 import CodegenReply, CodegenRequest
-from tensormill_codegen.backend import Backend
+from tensormill_codegen.backend import backend_for
 from tensormill_codegen.tuning import Tuning
 
 
 def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
     target = targets.resolve(request.target, request.precision, request.chip)
-    backend: Backend = pkgutil.resolve_name(targets.family_of(target).backend)
     last = {entry.signature: entry.module for entry in request.modules}
     graphs = [serial.load(module, blobs) for module in last.values()]
-    finish = backend(graphs, target, request.options, tuning := Tuning(request.options.choices))
+    finish = backend_for(target)(
+        graphs, target, request.options, tuning := Tuning(request.options.choices)
+    )
     if request.only_tunables:
         return CodegenReply(tunables=tuning.tunables.values())
     compiled = finish()

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Mapping
 from typing import TypeVar
 
-from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.tensors import format_shape
+from tensormill.tile.op import Kernel
 from tensormill.v1.stages_pb2 import Tunable
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Tuning:
 
 
 def _describe(op: Value) -> str:
-    if isinstance(op, top.Kernel):
+    if isinstance(op, Kernel):
         digest = hashlib.sha256(op.text.encode()).hexdigest()[:12]
         return f"kernel {op.candidates[0].name} {digest}"
     settings = (

@@ -9,11 +9,11 @@ import onnx
 from tensormill.common.files import refuse_lfs_pointer
 from tensormill.common.text_files import decode
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.store.blobs import BlobStore
 from tensormill.tile.binding import exact_operator, operator, settings_of
 from tensormill.tile.kernels import MAX_CANDIDATES, setting_text
+from tensormill.tile.op import Kernel
 from tensormill.tile.parsing import parse
 from tensormill.tile.printing import to_text
 from tensormill.tile.program import Program
@@ -67,4 +67,4 @@ class Kernels:
             len(node.output) <= len(fitting[0].outputs), "a node with more outputs than its kernel"
         )
         text = to_text(fitting)
-        return [top.Kernel.of(inputs, text, result) for result in range(len(node.output))]
+        return [Kernel(result, tuple(inputs), text) for result in range(len(node.output))]

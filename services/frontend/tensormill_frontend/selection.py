@@ -21,8 +21,6 @@ from tensormill_frontend.structure import count_nodes, local_functions, without_
 class Selection:
     # Every axis is fixed that can be.
     model: onnx.ModelProto
-    # The given arrays, without those for inputs that were cut away.
-    given: Tensors
     notes: list[str]
 
 
@@ -50,8 +48,7 @@ def select(
     if guessed_upstream and not batched:
         batched = kept
     note = f"the dynamic batch axis of {quoted(batched)} was set to 1; use --shape for another size"
-    arrays = {name: array for name, array in given.items() if name in kept}
-    return Selection(model, arrays, [note] if batched else [])
+    return Selection(model, [note] if batched else [])
 
 
 def _wanted_shapes(options: ModelOptions, given: Tensors) -> dict[str, Ints]:

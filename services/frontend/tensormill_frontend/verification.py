@@ -1,10 +1,8 @@
-"""The first comparison: the imported graph against ONNX Runtime."""
+"""The first comparison: the imported graph against the source model in its own engine."""
 
-from collections.abc import Set
 from contextlib import suppress
 
 import numpy as np
-import onnx
 
 from tensormill.checks import compare
 from tensormill.checks.input_ranges import input_specs
@@ -20,8 +18,7 @@ from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison
-from tensormill_frontend import oracle
-from tensormill_frontend.structure import FunctionKey, without_functions
+from tensormill_frontend.reader import Imported
 
 
 def not_made(reason: str) -> Comparison:
@@ -30,14 +27,13 @@ def not_made(reason: str) -> Comparison:
 
 def verify(
     reply: pb.ModuleReply,
-    model: onnx.ModelProto,
-    supplied: Set[FunctionKey],
-    graph: Graph,
+    imported: Imported,
     given: Tensors | None,
     from_framework: Tensors | None,
     blobs: BlobStore,
 ) -> None:
-    """Fill in the reply's sample and comparisons. `supplied` are the user's functions."""
+    """Fill in the reply's sample and comparisons."""
+    graph = imported.graph
     try:
         reference = _seeded_reference(graph) if given is None else Reference.of(graph, given)
     except EvaluationError as error:
@@ -50,35 +46,22 @@ def verify(
     reply.sample.CopyFrom(reference.record(sample, blobs))
     if from_framework is not None:
         reply.export_comparison.CopyFrom(_against_framework(reference, from_framework))
-    # Given the user's functions, ONNX Runtime would only compute those too.
-    is_independent = True
     try:
-        try:
-            judged = without_functions(model, supplied) if supplied else model
-            expected = oracle.run(judged, blobs.folder, reference.inputs)
-        except PeerError:
-            if not supplied:
-                raise
-            judged, is_independent = model, False
-            expected = oracle.run(model, blobs.folder, reference.inputs)
+        expected, layers, doubt = imported.oracle(dict(reference.inputs))
     except PeerError as error:
-        reply.comparison.CopyFrom(not_made(f"ONNX Runtime cannot run the model: {error}"))
+        reply.comparison.CopyFrom(not_made(str(error)))
         return
     reply.sample.source_outputs.CopyFrom(put_arrays(blobs, expected))
     comparison = settle(
         compare.compare("import", reference.outputs, expected, reference.tolerances),
         reference,
         expected,
-        lambda: oracle.layers(judged, blobs.folder, reference.inputs, reference.layer_names),
+        lambda: layers(reference.layer_names),
     )
     checked = {output.name for output in reply.export_comparison.outputs}
     is_confirmed = reply.export_comparison.verdict == compare.PASSED and checked >= expected.keys()
-    if comparison.verdict != compare.FAILED and not (is_independent or is_confirmed):
-        comparison = not_made(
-            "ONNX Runtime lacks an operator that a function stands in for, so that function was"
-            " compared only with itself; check it against your framework with --inputs and"
-            " --expected"
-        )
+    if comparison.verdict != compare.FAILED and doubt and not is_confirmed:
+        comparison = not_made(doubt)
     reply.comparison.CopyFrom(comparison)
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tensormill.errors import InputError
 from tensormill.serving.network import is_loopback
 from tensormill_gateway.local import LocalParts
-from tensormill_gateway.metrics import Metrics
 from tensormill_gateway.running.attempt import Means
 from tensormill_gateway.running.checks import Checks
 from tensormill_gateway.running.keeper import Keeper
@@ -21,6 +20,7 @@ from tensormill_gateway.stores.blobs import Blobs
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.entries import FolderEntries, RedisEntries
 from tensormill_gateway.stores.jobs import Jobs
+from tensormill_gateway.stores.metrics import Metrics
 from tensormill_gateway.stores.objects import Folder, open_objects
 from tensormill_gateway.stores.tokens import Role, Tokens
 from tensormill_gateway.stores.workers import Workers

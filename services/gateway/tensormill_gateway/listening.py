@@ -20,8 +20,8 @@ from tensormill.serving.logs import log
 from tensormill.serving.network import Certificate, address
 from tensormill_gateway import grpc_api, welcome
 from tensormill_gateway.assembly import Gateway
+from tensormill_gateway.http_apps import public_app, workers_app
 from tensormill_gateway.local import LocalParts
-from tensormill_gateway.rest.app import public_app, workers_app
 from tensormill_gateway.settings import Settings
 from tensormill_gateway.sockets import bound
 

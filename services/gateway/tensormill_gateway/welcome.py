@@ -10,7 +10,7 @@ from tensormill import targets
 from tensormill.cli import display
 from tensormill.errors import Error
 from tensormill.inputs import specs
-from tensormill.inputs.sources import model_name, store_model
+from tensormill.inputs.sources import model_name
 from tensormill.inputs.specs import ENDED
 from tensormill.serving.logs import log
 from tensormill.serving.network import address, is_loopback
@@ -63,7 +63,7 @@ async def submit(service: Service, model: str, url: str) -> None:
     try:
         name = model_name(model)
         spec = JobSpec(name=name, target=targets.resolve("cpu").name)
-        specs.name_model(spec, await to_thread(store_model, model, _Sink(service.jobs.blobs)))
+        spec.MergeFrom(await to_thread(specs.stored, model, {}, _Sink(service.jobs.blobs)))
         job = await to_thread(service.submit, DEFAULT_TEAM, spec, "")
         while job.state not in ENDED:
             job = await service.get(DEFAULT_TEAM, job.id, 60)

@@ -21,7 +21,7 @@ def import_onnxruntime() -> Any:
 
 
 class PeerError(Exception):
-    """ONNX Runtime cannot run the model."""
+    """The engine that a build is compared with cannot run the model."""
 
 
 def start(

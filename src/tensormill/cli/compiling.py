@@ -19,7 +19,8 @@ from tensormill.cli.options import (
 )
 from tensormill.common.text_files import read_toml
 from tensormill.errors import InputError, one_value_each
-from tensormill.inputs import specs
+from tensormill.inputs import specs, target_options
+from tensormill.targets.options import Option
 from tensormill.v1.jobs_pb2 import JobSpec
 
 Options = dict[str, Any]
@@ -58,10 +59,6 @@ def _options(
     input_name: InputNameOption = None,
     output_name: OutputNameOption = None,
     verify: Annotated[bool | None, _switch("verify", "Run the comparisons and the timing.")] = None,
-    winograd: Annotated[
-        bool | None,
-        _switch("winograd", "Use Winograd's and Strassen's methods where they are quicker."),
-    ] = None,
     race: Annotated[
         bool | None,
         _switch("race", "Time ONNX Runtime too. It is on for a service, and with --report."),
@@ -73,40 +70,6 @@ def _options(
         Path | None, _path("A report in JSON, whose kernels to build again.")
     ] = None,
     records: Annotated[bool | None, _switch("records", "Read and write tuning records.")] = None,
-    host: Annotated[
-        str | None, typer.Option(help="The CPU target for what an accelerator does not run.")
-    ] = None,
-    on_cpu: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LAYER", help="Keep a layer, pattern or operator off the NPU."),
-    ] = None,
-    fallback: Annotated[
-        bool | None, _switch("fallback", "Let the CPU run the nodes that an NPU cannot.")
-    ] = None,
-    pin: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LAYER=MEMORY", help="Keep a layer's result in a tpu's memory."),
-    ] = None,
-    memory_share: Annotated[
-        float | None, typer.Option(help="How much of a tpu's memory a group of layers may need.")
-    ] = None,
-    grouping: Annotated[
-        bool | None, _switch("grouping", "Keep the results between layers on a tpu's core.")
-    ] = None,
-    double_buffering: Annotated[
-        bool | None, _switch("double-buffering", "Move a tpu's next tile while it computes.")
-    ] = None,
-    part: Annotated[str | None, typer.Option(help="The FPGA, as Vitis names it.")] = None,
-    clock_mhz: Annotated[float | None, typer.Option(help="The FPGA's clock.")] = None,
-    dsps: Annotated[int | None, typer.Option(help="The FPGA's budget of DSP slices.")] = None,
-    brams: Annotated[int | None, typer.Option(help="Its budget of 18-kilobit block RAMs.")] = None,
-    dataflow: Annotated[
-        bool | None, _switch("dataflow", "Stream between an FPGA's layers.")
-    ] = None,
-    schedule: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LAYER:KEY=VALUE,...", help="Fix a layer's schedule on an FPGA."),
-    ] = None,
     wait_for_device: Annotated[
         bool | None,
         _switch("wait-for-device", "If the service has no worker for the target, wait."),
@@ -158,15 +121,14 @@ def _options(
     min_int8_share: Annotated[
         float | None, typer.Option(help="The share of integer work that the search must keep.")
     ] = None,
+    **of_targets: Any,
 ) -> Options:
     """Return the options that were given, by the names that `tensormill.compile` has for them."""
-    given = {name: value for name, value in locals().items() if name in specs.OPTIONS}
+    given = {name: value for name, value in locals().items() if name in specs.option_names()}
     given |= {
         "shapes": parse_shapes(shape) or None,
         "input_names": input_name or None,
         "output_names": output_name or None,
-        "on_cpu": on_cpu or None,
-        "pins": one_value_each("--pin", map(_parse_pin, pin)) if pin else None,
     }
     images = {
         "resize": resize,
@@ -178,46 +140,30 @@ def _options(
         "fuse": fuse,
     }
     options = read_config(config) if config else {}
-    fpga: Options = {
-        "part": part,
-        "clock_mhz": clock_mhz,
-        "dsps": dsps,
-        "brams": brams,
-        "dataflow": dataflow,
-    }
-    if schedule:
-        fpga["schedules"] = _parse_schedules(schedule, options.get("fpga", {}).get("schedules", {}))
-    for table, flags in ("preprocess", images), ("fpga", fpga):
-        if set_flags := {name: value for name, value in flags.items() if value is not None}:
-            given[table] = options.get(table, {}) | set_flags
+    if set_flags := {name: value for name, value in images.items() if value is not None}:
+        given["preprocess"] = options.get("preprocess", {}) | set_flags
+    for option in target_options.declared().values():
+        if (value := of_targets[_parameter(option).name]) not in (None, []):
+            table, _, key = option.name.rpartition(".")
+            holder = options.setdefault(table, {}) if table else options
+            holder[key] = (
+                option.parse(value, holder.get(key, option.default)) if option.parse else value
+            )
     return options | {name: value for name, value in given.items() if value is not None}
+
+
+def _parameter(option: Option[Any]) -> inspect.Parameter:
+    kind: Any = list[str] if option.parse else type(option.default)
+    flag = typer.Option(f"--{option.flag}", metavar=option.metavar or None, help=option.help)
+    annotation = Annotated[kind | None, _switch(option.flag, option.help) if kind is bool else flag]
+    name = option.name.replace(".", "_")
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
 
 
 def _underscored(where: str, table: Options) -> Options:
     return one_value_each(where, ((name.replace("-", "_"), value) for name, value in table.items()))
-
-
-def _parse_pin(flag: str) -> tuple[str, str]:
-    layer, _, memory = flag.rpartition("=")
-    if not (layer and memory):
-        raise InputError(f"--pin is {flag!r}", "write a layer and a memory, as in relu1=dram")
-    return layer, memory.strip()
-
-
-def _parse_schedules(flags: list[str], found: Options) -> Options:
-    given: dict[str, list[tuple[str, Any]]] = {}
-    for flag in flags:
-        layer, _, settings = flag.rpartition(":")
-        pairs = [[word.strip() for word in each.split("=")] for each in settings.split(",")]
-        if not layer or any(len(pair) != 2 for pair in pairs):
-            raise InputError(f"--schedule is {flag!r}", "write it as in conv1:outputs=8,ii=2")
-        given.setdefault(layer, []).extend(
-            (key, int(x) if x.isdecimal() and len(x) < 10 else x) for key, x in pairs
-        )
-    return found | {
-        layer: found.get(layer, {}) | one_value_each(f"--schedule for {layer!r}", each)
-        for layer, each in given.items()
-    }
 
 
 def read_config(path: Path) -> Options:
@@ -239,10 +185,10 @@ def read_config(path: Path) -> Options:
         elif name not in ("layer_precisions", "choices") or not isinstance(options[name], dict):
             raise InputError(f"{label}: {name} is {options[name]!r}", "give a path, in quotes")
     try:
-        specs.require_known(options, [name for name in specs.OPTIONS if name != "name"])
+        specs.require_known(options, specs.option_names("name"))
         for name, value in options.items():
-            field = JobSpec.DESCRIPTOR.fields_by_name[name]
-            if field.type == field.TYPE_BOOL and not isinstance(value, bool):
+            field = JobSpec.DESCRIPTOR.fields_by_name.get(name)
+            if field and field.type == field.TYPE_BOOL and not isinstance(value, bool):
                 raise InputError(f"{name} is {value!r}", "write true or false, with no quotes")
         specs.spec_of(options)
     except InputError as error:
@@ -256,7 +202,8 @@ def _beside(config: Path, name: str) -> Path:
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command all these flags, which reach it as its parameter `options`."""
-    shared = inspect.signature(_options).parameters
+    *common, _ = inspect.signature(_options).parameters.values()
+    shared = {p.name: p for p in (*common, *map(_parameter, target_options.declared().values()))}
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
 
     @wraps(command)

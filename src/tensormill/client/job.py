@@ -89,7 +89,14 @@ class Job:
             specs.add_files(spec, options, uploads)
             given = to_dict(spec)
             implied = [key for key in ("file_names", "more_shapes", "chip") if given.get(key)]
-            body = {key: given.get(key) for key in (*options, *implied)}
+            body = {
+                key: given.get(key)
+                for key in (*options, *implied)
+                if key not in spec.target_options
+            }
+            if spec.target_options:
+                earlier = self.status()["spec"].get("target_options", {})
+                body["target_options"] = earlier | given["target_options"]
             job = uploads.submit(f"{self._path}:rerun", body, idempotency_key)
         return Job(self._connection, job.id)
 

@@ -1,8 +1,8 @@
 """`tensormill.Client`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tensormill.api import ModelSource
 from tensormill.client.job import Job, target_for_service
@@ -11,8 +11,7 @@ from tensormill.common.files import PathLike
 from tensormill.common.messages import to_dict
 from tensormill.inputs import specs
 from tensormill.inputs.conversion import as_onnx
-from tensormill.inputs.sources import model_name, store_model
-from tensormill.inputs.specs import MoreOptions, Samples, Shapes
+from tensormill.inputs.sources import model_name
 from tensormill.v1 import jobs_pb2 as pb
 
 DEFAULT_URL = "http://localhost:8470"
@@ -51,24 +50,10 @@ class Client:
         target: str = "cpu",
         precision: str = "f32",
         *,
-        shapes: Shapes | None = None,
         example_inputs: Any = None,
-        inputs: Samples | None = None,
-        expected: Samples | None = None,
-        functions: Any = None,
-        kernels: Any = None,
-        input_names: Sequence[str] = (),
-        output_names: Sequence[str] = (),
-        verify: bool = True,
-        winograd: bool = True,
-        race: bool = True,
-        tune: float = 0,
-        choices: Mapping[str, str] | PathLike | None = None,
-        records: bool = True,
-        wait_for_device: bool = False,
         name: str | None = None,
         idempotency_key: str | None = None,
-        **more: Unpack[MoreOptions],
+        **options: Any,
     ) -> Job:
         """Start a compile job. It returns once the job is durable.
 
@@ -80,34 +65,17 @@ class Client:
             name: For people. By default, the model's file name.
             idempotency_key: A second submit with the same key gives the first one's job.
         """
-        specs.require_known(more, list(MoreOptions.__annotations__))
-        options = {
+        options |= {
             "target": target_for_service(target),
             "precision": precision,
-            "shapes": shapes,
-            "inputs": inputs,
-            "expected": expected,
-            "functions": functions,
-            "input_names": input_names,
-            "output_names": output_names,
-            "kernels": kernels,
-            "tune": tune or None,
-            "choices": choices,
-            **({} if records else {"records": False}),
-            "verify": verify,
-            "winograd": winograd,
-            "wait_for_device": wait_for_device,
             "name": model_name(model) if name is None else name,
-            **more,
         }
         specs.spec_of(options)  # so that a bad option costs no export
         with (
             as_onnx(model, example_inputs, options) as source,
             uploading(self._connection) as uploads,
         ):
-            spec = specs.spec_of(options if race else options | {"race": False})
-            specs.name_model(spec, store_model(source, uploads))
-            specs.add_files(spec, options, uploads)
+            spec = specs.stored(source, options, uploads)
             spec.file_names["model"] = model_name(model)
             # Only what is asked for is sent, so that an older service takes what it can.
             plain = to_dict(spec)

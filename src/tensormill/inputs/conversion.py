@@ -20,12 +20,12 @@ def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator
     is_kernel = type(model).__module__.startswith("tensormill.tile")
     with _exported(model, example, options) as source:
         if is_kernel or not isinstance(options.get("kernels"), str | os.PathLike | None):
-            from tensormill.tile import binding
+            from tensormill.inputs import kernels
 
             if is_kernel:
-                source, options["kernels"] = binding.as_model(model)
+                source, options["kernels"] = kernels.as_model(model)
             else:
-                options["kernels"] = binding.for_model(source, options)
+                options["kernels"] = kernels.for_model(source, options)
         yield source
 
 

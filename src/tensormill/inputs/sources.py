@@ -13,6 +13,7 @@ from tensormill.common import limits
 from tensormill.common.files import PathLike, open_file, refuse_lfs_pointer
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.inputs import external_data, hub
+from tensormill.inputs.frontends import HEAD_BYTES, ONNX, front_end_for
 from tensormill.store.blobs import Sink
 from tensormill.v1.stages_pb2 import SourceModel
 
@@ -68,6 +69,9 @@ def model_files(model: PathLike) -> tuple[Path, dict[str, Path]]:
     else:
         path, neighbour = Path(model), partial(_beside, Path(model))
     with open_file(path, "model") as file:
+        if front_end_for(file.read(HEAD_BYTES)) is not ONNX:
+            return path, {}
+        file.seek(0)
         check_format(file, repr(str(model)))
         locations = _external_locations(file)
     return path, {name: neighbour(external_data.relative_path(name)) for name in locations}

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from tensormill.common.files import PathLike, open_file, read_npz
 from tensormill.common.messages import from_dict
 from tensormill.common.text_files import read_text
 from tensormill.errors import InputError
-from tensormill.inputs.datasets import Dataset, store_dataset
+from tensormill.inputs import target_options
+from tensormill.inputs.datasets import store_dataset
 from tensormill.inputs.precision_table import read_table
+from tensormill.inputs.sources import store_model
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
-from tensormill.targets import cpus, fpgas
+from tensormill.targets import fpgas
 from tensormill.tensors import Ints, Tensors, numeric_arrays
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.fpga_pb2 import FpgaOptions
@@ -50,39 +52,12 @@ Inputs = PathLike | Mapping[str, Any]
 Samples = Inputs | list[Any]
 
 
-class MoreOptions(TypedDict, total=False):
-    """The options that docs/quantization.md, docs/npus.md and docs/fpgas.md describe."""
-
-    calibration: Dataset | None
-    validation: Dataset | None
-    labels: PathLike | None
-    tokenizer: PathLike | None
-    preprocess: Mapping[str, Any] | None
-    method: str
-    symmetric: bool
-    per_channel: bool
-    equalize: bool
-    bias_correction: bool
-    layer_precisions: Mapping[str, str] | PathLike | None
-    min_cosine: float | None
-    min_agreement: float | None
-    max_drop: float | None
-    min_int8_share: float | None
-    host: str
-    on_cpu: Sequence[str]
-    fallback: bool
-    pins: Mapping[str, str] | None
-    memory_share: float | None
-    grouping: bool
-    double_buffering: bool
-    fpga: Mapping[str, Any] | None
+_NOT_OPTIONS = ("model", "external_data", "file_names", "more_shapes", "chip", "target_options")
 
 
-OPTIONS = [
-    name
-    for name in JobSpec.DESCRIPTOR.fields_by_name
-    if name not in ("model", "external_data", "file_names", "more_shapes", "chip")
-]
+def option_names(*but: str) -> list[str]:
+    names = *JobSpec.DESCRIPTOR.fields_by_name, *target_options.without_fields()
+    return [name for name in names if name not in (*_NOT_OPTIONS, *but)]
 
 
 def require_known(options: Mapping[str, Any], known: Sequence[str]) -> None:
@@ -92,11 +67,15 @@ def require_known(options: Mapping[str, Any], known: Sequence[str]) -> None:
 
 def spec_of(options: Mapping[str, Any]) -> JobSpec:
     """Return a spec with every option but the files. None counts as absent, but for a switch."""
-    require_known(options, OPTIONS)
+    require_known(options, option_names())
     spec = JobSpec()
     for name, value in options.items():
-        field = JobSpec.DESCRIPTOR.fields_by_name[name]
-        if field.type == field.TYPE_BOOL:
+        if not (field := JobSpec.DESCRIPTOR.fields_by_name.get(name)):
+            if value is not None:
+                spec.target_options[name] = target_options.as_text(
+                    target_options.declared()[name], value
+                )
+        elif field.type == field.TYPE_BOOL:
             setattr(spec, name, bool(value))
         elif value is None or name in FILES:
             continue
@@ -186,9 +165,13 @@ def _holding(functions: Any) -> bytes:
     return onnx.ModelProto(functions=protos).SerializeToString(deterministic=True)
 
 
-def name_model(spec: JobSpec, model: pb.SourceModel) -> None:
-    spec.model = model.onnx.sha256
-    spec.external_data.update({name: blob.sha256 for name, blob in model.external_data.items()})
+def stored(model: object, options: Mapping[str, Any], blobs: Sink) -> JobSpec:
+    """Store the model and the options' files, and return the spec that names them all."""
+    spec, source = spec_of(options), store_model(model, blobs)
+    spec.model = source.onnx.sha256
+    spec.external_data.update({name: blob.sha256 for name, blob in source.external_data.items()})
+    add_files(spec, options, blobs)
+    return spec
 
 
 def signatures(spec: JobSpec) -> list[Mapping[str, pb.Shape]]:
@@ -197,15 +180,12 @@ def signatures(spec: JobSpec) -> list[Mapping[str, pb.Shape]]:
 
 
 def check_values(spec: JobSpec) -> None:
-    if spec.HasField("memory_share") and not 0.05 <= spec.memory_share <= 1:
-        raise InputError(f"memory_share is {spec.memory_share:g}", "give a share from 0.05 to 1")
+    target_options.given_in(spec)
     for name in SHARES:
         if not 0 <= (value := getattr(spec, name)) <= 1:
             raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
     if not 0 <= spec.tune <= limits.MAX_TUNING_SECONDS:
         raise InputError(f"tune is {spec.tune:g}", f"give 0 to {limits.MAX_TUNING_SECONDS} seconds")
-    if spec.host:
-        cpus.host_named(spec.host)
     fpgas.completed(spec.fpga)
     images = spec.preprocess
     for name, value, choices in (

@@ -1,6 +1,5 @@
 """Ops in terms of simpler ones, for targets that lack them."""
 
-import math
 from collections.abc import Callable
 
 from tensormill.ir import top
@@ -40,12 +39,8 @@ def one_step(op: Value) -> Value | None:
         case top.LayerNorm(x, epsilon):
             centred = x - top.mean(x, [x.rank - 1])
             return centred / top.Sqrt(top.mean(centred * centred, [x.rank - 1]) + epsilon)
-        case top.Gelu(x):
-            return x * (top.Erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
-        case top.GeluTanh(x):
-            return x * top.Sigmoid((x * x * op.cubic + 1) * x * (2 * op.scale))
-        case top.Sigmoid(x):
-            return 1 / (top.Exp(x * -1) + 1)
+        case top.Composite():
+            return op.definition()
         case top.Expm1(x):
             return top.Tanh(x * 0.5) * (top.Exp(x) + 1)
         case top.Pow(x, power) if x.shape == op.shape and is_always(power, 2):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from importlib.metadata import entry_points
 from typing import Any
 
 import numpy as np
@@ -70,15 +71,19 @@ def read_dense_attribute(dense: Any) -> Array:
     return np.array(dense, declared.dtype).reshape(declared.shape)
 
 
-def _declare(name: str, operands: list[str], attributes: dict[str, str]) -> None:
-    def tensors(names: list[str]) -> tuple[Any, ...]:
-        # A constraint binds to one type, so each tensor has its own.
-        constraints = [irdl.base(base_name="!builtin.tensor") for _ in names]
+def _declare(
+    name: str, operands: list[str], attributes: dict[str, str], is_variadic: bool = False
+) -> None:
+    def tensors(names: list[str], last: str = "tensor") -> tuple[Any, ...]:
+        # A constraint binds to one type. So each tensor has its own, and variadic operands, which
+        # would share theirs, are packed into one tuple.
+        kinds = ["tensor"] * (len(names) - 1) + [last] * bool(names)
+        constraints = [irdl.base(base_name=f"!builtin.{kind}") for kind in kinds]
         singles = ", ".join("single" for _ in names)
         return constraints, names, ir.Attribute.parse(f"#irdl<variadicity_array[{singles}]>")
 
     with ir.InsertionPoint(irdl.operation_(name).body):
-        irdl.operands_(*tensors(operands))
+        irdl.operands_(*tensors(operands, "tuple" if is_variadic else "tensor"))
         irdl.results_(*tensors(["result"]))
         kinds = [irdl.base(base_name=f"#builtin.{kind}") for kind in attributes.values()]
         irdl.attributes_(kinds, list(attributes))
@@ -86,7 +91,9 @@ def _declare(name: str, operands: list[str], attributes: dict[str, str]) -> None
 
 @cache
 def context() -> Any:
-    """The process's one MLIR context, with `top` loaded."""
+    """Return the process's one MLIR context, with `top` loaded."""
+    for point in entry_points(group="tensormill.ops"):  # those that are built on this package
+        point.load()
     # The bindings look for a module named like an op's dialect, again for each op until they
     # find one.
     _mlir.globals.append_dialect_search_prefix(__package__)
@@ -100,6 +107,6 @@ def context() -> Any:
             for name, op in OPS.items():
                 if op not in (top.Input, top.Constant):
                     kinds = {n: ATTRIBUTES[kind][0] for n, kind in op.attribute_fields.items()}
-                    _declare(name, op.operand_fields, kinds)
+                    _declare(name, op.operand_fields, kinds, op.is_variadic)
         irdl.load_dialects(module)
     return result

@@ -1,13 +1,13 @@
 """Runs `top` with NumPy. This defines what a graph means, for folding and for every comparison."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.graph import Graph, post_order
-from tensormill.ir.value import EvaluationError, Value
+from tensormill.ir.value import EvaluationError, OneOfSeveral, Value
 from tensormill.tensors import Array, Tensors
 
 # Sees each op with its operands and its result, and returns what its readers get.
@@ -31,10 +31,11 @@ def _compute(
     order = post_order(roots, skip=known.__contains__)
     pending = Counter([*roots, *(operand for value in order for operand in value.operands)])
     arrays = {value: known[value] for value in pending if value in known}
+    calls: dict[Hashable, Sequence[Array]] = {}
     with np.errstate(all="ignore"):
         for value in order:
             operands = [arrays[operand] for operand in value.operands]
-            result = _apply(value, operands)
+            result = _apply(value, operands, calls)
             arrays[value] = observe(value, operands, result) if observe else result
             for operand in value.operands:
                 pending[operand] -= 1
@@ -43,11 +44,15 @@ def _compute(
     return [arrays[root] for root in roots]
 
 
-def _apply(value: Value, operands: list[Array]) -> Array:
+def _apply(value: Value, operands: list[Array], calls: dict[Hashable, Sequence[Array]]) -> Array:
     if not value.size and not isinstance(value, top.Trim):
         return np.empty(value.shape, value.dtype)
     try:
-        result = np.asarray(value.evaluate(*operands))
+        if not isinstance(value, OneOfSeveral):
+            result = np.asarray(value.evaluate(*operands))
+        else:
+            calls[value.call] = calls.get(value.call) or value.evaluate_all(*operands)
+            result = calls[value.call][value.result]
     except EvaluationError as error:
         raise type(error)(f"layer {value.layer!r}: {error}") from None
     if (result.dtype, result.shape) != (value.dtype, value.shape) and not isinstance(

@@ -21,6 +21,7 @@ from tensormill.v1.stages_pb2 import Module
 # Larger constants stay out of the IR.
 MAX_INLINE_ELEMENTS = 16
 _NAME = "top.name"
+_PACK = "builtin.unrealized_conversion_cast"
 _STEP = "~"  # before the source op, on a location that is not exact
 
 Stored = tuple[str, str]
@@ -64,13 +65,16 @@ def parse(code: str | bytes, weight: Callable[[str, str], Array]) -> Graph:
         main = module.body.operations[0]
         block = main.regions[0].blocks[0]
         inputs = []
-        values: dict[Any, Value] = {}
+        values: dict[Any, Any] = {}
         for name, argument in zip(_names(main, "arg_attrs"), block.arguments, strict=True):
             inputs.append(top.Input(name, dialect.read_tensor_type(argument.type)))
             inputs[-1].source = Source(name)
             values[argument] = inputs[-1]
         *body, terminator = block.operations
         for op in body:
+            if op.name == _PACK:
+                values[op.result] = tuple(values[operand] for operand in op.operands)
+                continue
             value = _read_op(op, [values[operand] for operand in op.operands], weight)
             declared = read_tensor_type(op.result.type)
             if value.type != declared:
@@ -108,13 +112,21 @@ def _to_mlir(graph: Graph, stored: Mapping[Any, Stored]) -> Any:
                     results[value] = ir.Operation.create(
                         f"top.{name}",
                         [tensor_type(value.type)],
-                        [results[operand] for operand in value.operands],
+                        [*map(_packed, value.by_field([results[x] for x in value.operands]))],
                         attributes,
                         loc=_location(value.source),
                     ).result
             func.ReturnOp([results[value] for value in graph.outputs.values()])
         module.operation.verify()
         return module
+
+
+def _packed(operand: Any) -> Any:
+    if not isinstance(operand, tuple):
+        return operand
+    return ir.Operation.create(
+        _PACK, [ir.TupleType.get_tuple([x.type for x in operand])], operand
+    ).result
 
 
 def _describe(value: Value, stored: Mapping[Any, Stored]) -> tuple[str, dict[str, Any]]:
@@ -129,7 +141,7 @@ def _describe(value: Value, stored: Mapping[Any, Stored]) -> tuple[str, dict[str
     }
 
 
-def _read_op(op: Any, operands: list[Value], weight: Callable[[str, str], Array]) -> Value:
+def _read_op(op: Any, operands: list[Any], weight: Callable[[str, str], Array]) -> Value:
     name = op.name.removeprefix("top.")
     if name == "weight":
         stored = op.attributes["digest"].value, op.attributes["key"].value

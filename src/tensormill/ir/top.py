@@ -5,7 +5,6 @@ from tensormill.ir.build import *
 from tensormill.ir.ops.bounded import *
 from tensormill.ir.ops.elementwise import *
 from tensormill.ir.ops.guards import *
-from tensormill.ir.ops.kernels import *
 from tensormill.ir.ops.leaves import *
 from tensormill.ir.ops.linear import *
 from tensormill.ir.ops.movement import *

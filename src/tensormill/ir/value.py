@@ -6,9 +6,9 @@ import copy
 import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tensormill.tensors import Array, DType, Ints, format_shape
 
 _SUPPORTED = frozenset(DTYPES.values())
 OPS: dict[str, type[Value]] = {}
+T = TypeVar("T")
 
 
 class InvalidOp(ValueError):
@@ -69,13 +70,14 @@ class Source:
 class Value:
     """A subclass declares an op: its fields, `infer` for the type and `evaluate` for the meaning.
 
-    Fields of type `Value` are operands, and the rest are attributes. The IRDL
-    definition and the MLIR form are derived from that. Nothing changes after construction
-    but `source`.
+    Fields of type `Value` are operands, and so is a last one of type `Values`, which holds any
+    number. The rest are attributes. The IRDL definition and the MLIR form are derived from that.
+    Nothing changes after construction but `source`.
     """
 
     op: ClassVar[str]
     operand_fields: ClassVar[list[str]]
+    is_variadic: ClassVar[bool]
     attribute_fields: ClassVar[dict[str, str]]
 
     type: TensorType
@@ -86,14 +88,17 @@ class Value:
     def __init_subclass__(cls, abstract: bool = False) -> None:
         fields = dataclasses.fields(dataclass(cls, eq=False, repr=False))  # type: ignore[arg-type]
         kinds = {field.name: str(field.type) for field in fields}
-        cls.operand_fields = [name for name, kind in kinds.items() if kind == "Value"]
-        cls.attribute_fields = {n: kind for n, kind in kinds.items() if kind != "Value"}
+        cls.operand_fields = [name for name, kind in kinds.items() if kind in ("Value", "Values")]
+        cls.is_variadic = "Values" in kinds.values()
+        cls.attribute_fields = {n: kind for n, kind in kinds.items() if n not in cls.operand_fields}
         if not abstract:
             cls.op = re.sub("(?<=.)([A-Z])", r"_\1", cls.__name__).lower()
             OPS[cls.op] = cls
 
     def __post_init__(self) -> None:
         self.operands = tuple(getattr(self, name) for name in self.operand_fields)
+        if self.is_variadic:
+            self.operands = (*self.operands[:-1], *getattr(self, self.operand_fields[-1]))
         self.is_constant = self.op != "input" and all(x.is_constant for x in self.operands)
         self.source = None
         self.type = self.infer()
@@ -105,10 +110,16 @@ class Value:
     def evaluate(self, *operands: Any, **unused: Any) -> Array:
         raise NotImplementedError
 
+    @classmethod
+    def by_field(cls, operands: Sequence[T]) -> Sequence[T | tuple[T, ...]]:
+        """Return an item for each operand field: a variadic one's is a tuple."""
+        last = len(cls.operand_fields) - 1
+        return [*operands[:last], tuple(operands[last:])] if cls.is_variadic else operands
+
     def with_operands(self, operands: Sequence[Value]) -> Self:
         """The same op and source on other operands."""
         clone = copy.copy(self)
-        vars(clone).update(zip(self.operand_fields, operands, strict=True))
+        vars(clone).update(zip(self.operand_fields, self.by_field(operands), strict=True))
         clone.__post_init__()
         clone.source = self.source
         return clone
@@ -198,6 +209,36 @@ class Value:
 
     def __ge__(self, other: Value | float) -> Value:
         return self.lift(other) <= self
+
+
+Values = tuple[Value, ...]
+
+
+class OneOfSeveral(Value, abstract=True):
+    """This is one result of an op that has several. Those with the same `call` are computed once.
+
+    A subclass gives all their types in `infer_all`, and all their values in `evaluate_all`.
+    """
+
+    result: int
+
+    @property
+    def call(self) -> Hashable:
+        others = (x for name, x in self.attributes.items() if name != "result")
+        return self.op, self.operands, *others
+
+    def infer_all(self) -> Sequence[TensorType]:
+        raise NotImplementedError
+
+    def evaluate_all(self, *operands: Array) -> Sequence[Array]:
+        raise NotImplementedError
+
+    def infer(self) -> TensorType:
+        require(0 <= self.result < len(types := self.infer_all()), "there is no such result")
+        return types[self.result]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.evaluate_all(*operands)[self.result]
 
 
 def _make(op: str, *fields: object) -> Value:

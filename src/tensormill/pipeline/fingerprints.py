@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tensormill.common.versions import installed, toolchain
+from tensormill.inputs import frontends
 from tensormill.targets import families
 
 # These shape what a stage finds.
@@ -23,6 +24,7 @@ def stage_version(stage: str) -> str:
     modules = [point.module for point in entry_points(group="tensormill.stages", name=stage)]
     modules += [point.module for point in entry_points(group="tensormill.targets")]
     modules += [x.backend if stage == "codegen" else x.engine for x in families().values()]
+    modules += [x.reader for x in frontends.installed().values() if stage in ("check", "import")]
     packages = sorted({"tensormill", *(re.split("[.:]", module)[0] for module in modules)})
     parts = (toolchain(), [*map(installed, _READERS)], [_source_digest(p) for p in packages])
     return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,15 +1,18 @@
 """What each stage is asked, as far as the spec decides it."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 from tensormill import targets
 from tensormill.common import limits
 from tensormill.errors import InputError
-from tensormill.inputs import specs
+from tensormill.inputs import specs, target_options
 from tensormill.targets import cpus
+from tensormill.targets.options import Option
 from tensormill.tensors import quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.jobs_pb2 import JobSpec
@@ -204,24 +207,24 @@ class Plan:
         )
 
     def _codegen_options(self, choices: Mapping[str, str]) -> pb.CodegenOptions:
-        spec = self.spec
-        options = pb.CodegenOptions(no_winograd=not self._is_on("winograd"), choices=choices)
-        if self.target.vendor_quantizes:
-            options.vendor_precision = spec.precision
-        if "fpga" in self.target.options:
-            options.fpga.CopyFrom(spec.fpga)
-        if "host" in self.target.options:
-            options.host, options.memory_share = cpus.host_named(spec.host), spec.memory_share
-            options.on_cpu.extend(spec.on_cpu)
-            options.pins.update(spec.pins)
-            for switch in "fallback", "grouping", "double_buffering":
-                setattr(options, f"no_{switch}", not self._is_on(switch))
-        return options
+        given = {x: value for x, value in self._target_options.items() if x in self.target.options}
+        if cpus.HOST in self.target.options:  # the default is this machine's to decide
+            given[cpus.HOST] = cpus.host_named(self.spec.host)
+        return pb.CodegenOptions(
+            choices=choices,
+            target_options={
+                x.name: json.dumps(value, sort_keys=True) for x, value in given.items()
+            },
+            vendor_precision=self.spec.precision * self.target.vendor_quantizes,
+        )
+
+    @cached_property
+    def _target_options(self) -> dict[Option[Any], Any]:
+        """Return those that are not a switch's default, so that spelling one out changes no key."""
+        given = target_options.given_in(self.spec).items()
+        return {option: value for option, value in given if value is not option.default}
 
     def unused_options(self) -> list[str]:
-        """Those that were given, and mean nothing to this target."""
-        unused = {x for each in targets.all_targets() for x in each.options} - {
-            *self.target.options
-        }
-        given = (field.name for field, value in self.spec.ListFields() if value is not True)
-        return [name for name in given if name in unused]
+        """Return the names of those that were given, and mean nothing to this target."""
+        unused = (x.name for x in self._target_options if x not in self.target.options)
+        return list(dict.fromkeys(name.partition(".")[0] for name in unused))

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.targets import chips
+from tensormill.targets.options import Option
 from tensormill.v1.npu_pb2 import Chip
 
 # How far a target is tested, if the project has had no device for it.
@@ -57,8 +59,7 @@ class Target:
     unchecked: str = ""
     # Whether all that runs its binaries is a simulator, whose time is no peer's to compare with.
     is_simulated: bool = False
-    # The fields of `JobSpec` that it has a use for, and most targets do not.
-    options: tuple[str, ...] = ()
+    options: tuple[Option[Any], ...] = ()
 
 
 @dataclass(frozen=True)

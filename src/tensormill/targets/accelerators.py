@@ -3,12 +3,45 @@
 from collections.abc import Sequence
 from functools import partial
 
+from tensormill.errors import InputError, one_value_each
 from tensormill.npus import SPLITTING_OPTIONS, Npu
 from tensormill.targets import Device, Family, Int8Rules, chips, toolchains
+from tensormill.targets.options import Option
 from tensormill.v1.npu_pb2 import Chip
 
 _EVERY_PRECISION = ("f32", "f16", "bf16", "int8")
-_PLANNING = (*SPLITTING_OPTIONS, "pins", "memory_share", "grouping", "double_buffering")
+
+
+def _parse_pins(flags: list[str], earlier: dict[str, str]) -> dict[str, str]:
+    def pin(flag: str) -> tuple[str, str]:
+        layer, _, memory = flag.rpartition("=")
+        if not (layer and memory):
+            raise InputError(f"--pin is {flag!r}", "write a layer and a memory, as in relu1=dram")
+        return layer, memory.strip()
+
+    return one_value_each("--pin", map(pin, flags))
+
+
+def _check_share(share: float) -> None:
+    if not 0.05 <= float(share) <= 1:
+        raise InputError(f"memory_share is {float(share):g}", "give a share from 0.05 to 1")
+
+
+PINS: Option[dict[str, str]] = Option(
+    "pins",
+    {},
+    "Keep a layer's result in a tpu's memory.",
+    repeated_flag="pin",
+    metavar="LAYER=MEMORY",
+    parse=_parse_pins,
+    spell=lambda pins: map("=".join, sorted(pins.items())),
+)
+MEMORY_SHARE = Option(
+    "memory_share", 0.7, "How much of a tpu's memory a group of layers may need.", _check_share
+)
+GROUPING = Option("grouping", True, "Keep the results between layers on a tpu's core.")
+DOUBLE_BUFFERING = Option("double_buffering", True, "Move a tpu's next tile while it computes.")
+_PLANNING = (*SPLITTING_OPTIONS, PINS, MEMORY_SHARE, GROUPING, DOUBLE_BUFFERING)
 
 
 def tpu(name: str, chip: Chip) -> Npu:

@@ -1,9 +1,13 @@
 """The processors that the CPU target compiles for."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tensormill.errors import UnsupportedError
 from tensormill.targets import Device, Family, Target, host
+from tensormill.targets.options import Option
+
+WINOGRAD = Option("winograd", True, "Use Winograd's and Strassen's methods where they are quicker.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,7 @@ class Cpu(Target):
     winograd: bool = True
     # Whether one instruction adds four products of bytes to a 32-bit sum.
     has_dot: bool = False
+    options: tuple[Option[Any], ...] = (WINOGRAD,)
 
 
 _PRECISIONS = ("f32", "f16", "bf16", "int8")
@@ -131,3 +136,6 @@ def host_named(name: str) -> str:
     if name not in (names := [cpu.name for cpu in CPUS]):
         raise UnsupportedError(f"there is no host {name[:80]!r}", f"choose from {', '.join(names)}")
     return name
+
+
+HOST = Option("host", "", "The CPU target for what an accelerator does not run.", host_named)

@@ -1,10 +1,16 @@
 """The `hls` target, and the parts that it knows."""
 
 import re
+from collections.abc import Iterator
+from typing import Any
 
-from tensormill.errors import InputError
+from tensormill.common.messages import from_dict
+from tensormill.errors import InputError, one_value_each
 from tensormill.targets import Device, Family, Int8Rules, Target
+from tensormill.targets.cpus import HOST
+from tensormill.targets.options import Option
 from tensormill.v1.fpga_pb2 import FpgaOptions
+from tensormill.v1.stages_pb2 import CodegenOptions
 
 # By the start of a part's name: its DSP slices and its 18-kilobit block RAMs.
 PARTS = {
@@ -50,6 +56,53 @@ def completed(given: FpgaOptions) -> FpgaOptions:
     return options
 
 
+def _parse_schedules(flags: list[str], earlier: dict[str, Any]) -> dict[str, Any]:
+    given: dict[str, list[tuple[str, Any]]] = {}
+    for flag in flags:
+        layer, _, settings = flag.rpartition(":")
+        pairs = [[word.strip() for word in each.split("=")] for each in settings.split(",")]
+        if not layer or any(len(pair) != 2 for pair in pairs):
+            raise InputError(f"--schedule is {flag!r}", "write it as in conv1:outputs=8,ii=2")
+        given.setdefault(layer, []).extend(
+            (key, int(x) if x.isdecimal() and len(x) < 10 else x) for key, x in pairs
+        )
+    return earlier | {
+        layer: earlier.get(layer, {}) | one_value_each(f"--schedule for {layer!r}", each)
+        for layer, each in given.items()
+    }
+
+
+def _spell_schedules(schedules: dict[str, Any]) -> Iterator[str]:
+    for layer, settings in sorted(schedules.items()):
+        if given := ",".join(f"{key}={value}" for key, value in settings.items() if value):
+            yield f"{layer}:{given}"
+
+
+_OPTIONS: tuple[Option[Any], ...] = (
+    Option("fpga.part", _DEFAULT_PART, "The FPGA, as Vitis names it."),
+    Option("fpga.clock_mhz", float(_DEFAULT_MHZ), "The FPGA's clock."),
+    Option("fpga.dsps", 0, "The FPGA's budget of DSP slices."),
+    Option("fpga.brams", 0, "The FPGA's budget of 18-kilobit block RAMs."),
+    Option("fpga.dataflow", True, "Stream between an FPGA's layers."),
+    Option(
+        "fpga.schedules",
+        {},
+        "Fix a layer's schedule on an FPGA.",
+        repeated_flag="schedule",
+        metavar="LAYER:KEY=VALUE,...",
+        parse=_parse_schedules,
+        spell=_spell_schedules,
+    ),
+)
+
+
+def options_in(given: CodegenOptions) -> FpgaOptions:
+    """Return the design's options for the back end, with the defaults filled in."""
+    named = (x for x in _OPTIONS if x.name in given.target_options)
+    fields = {x.name.removeprefix("fpga."): x.of(given) for x in named}
+    return completed(from_dict(FpgaOptions, fields, "fpga"))
+
+
 HLS = Target(
     name="hls:vitis",
     summary="Vitis HLS C++ for an FPGA",
@@ -59,7 +112,7 @@ HLS = Target(
     caveat="C simulation checks this design's values only. It has not been synthesized, and its"
     " cycles and resources are estimates",
     is_simulated=True,
-    options=("host", "fpga"),
+    options=(HOST, *_OPTIONS),
 )
 C_SIMULATION = Device("C simulation", [HLS.name], "simulator", has_clock=False)
 FAMILY = Family(

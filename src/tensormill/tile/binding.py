@@ -1,22 +1,16 @@
-"""Puts kernels in the place of ONNX operators."""
+"""Names the ONNX operators that kernels stand in for, and saves kernels by those names."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper
 
 from tensormill.common.files import PathLike, output_file
 from tensormill.errors import InputError
-from tensormill.inputs.sources import model_files
-from tensormill.inputs.specs import input_arrays, shape_lists
-from tensormill.tensors import Ints, quoted
-from tensormill.tile.kernels import Tensor, Traceable, Traced, setting_text
+from tensormill.tile.kernels import Traceable, Traced, setting_text
 from tensormill.tile.printing import to_text
 
-_DOMAIN, _OP = "tensormill", "Kernel"
 _FORM = 'write {"domain::Name": kernel}'
 
 
@@ -39,7 +33,7 @@ def exact_operator(node: onnx.NodeProto) -> str:
     return f"{operator(node)}({', '.join(settings)})"
 
 
-def _entries(kernels: Any) -> Iterator[tuple[str, Traceable | Traced]]:
+def entries(kernels: Any) -> Iterator[tuple[str, Traceable | Traced]]:
     if not isinstance(kernels, Mapping):
         raise InputError("kernels must map operators to kernels", _FORM)
     for op, given in kernels.items():
@@ -52,118 +46,9 @@ def _entries(kernels: Any) -> Iterator[tuple[str, Traceable | Traced]]:
 def save(path: PathLike, kernels: Mapping[str, Traced | Sequence[Traced]]) -> None:
     """Write traced kernels by their operators' names, for `--kernels`."""
     texts = []
-    for op, each in _entries(kernels):
+    for op, each in entries(kernels):
         if not isinstance(each, Traced):
             raise InputError(f"the kernel for {op!r} is not traced", "give kernel.trace(...)")
         texts.append(to_text(each.candidates, op))
     with output_file(path) as file:
         file.write("".join(texts).encode())
-
-
-def as_model(kernel: object) -> tuple[onnx.ModelProto, bytes]:
-    """A model of one node, and the kernel for it."""
-    if not isinstance(kernel, Traced):
-        raise InputError("a kernel needs its inputs' types", "compile kernel.trace(...)")
-    program = kernel.candidates[0]
-    outputs = (
-        [f"output_{n}" for n in range(len(program.outputs))] if program.outputs[1:] else ["output"]
-    )
-    sides = (
-        [_declared(name, x) for name, x in zip(names, buffers)]
-        for names, buffers in ((kernel.input_names, program.inputs), (outputs, program.outputs))
-    )
-    node = helper.make_node(_OP, kernel.input_names, outputs, program.name, domain=_DOMAIN)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_DOMAIN, 1)]
-    graph = helper.make_graph([node], program.name, next(sides), next(sides))
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    return model, to_text(kernel.candidates, operator(node)).encode()
-
-
-def _declared(name: str, x: Any) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-
-
-def for_model(model: object, options: Mapping[str, Any]) -> bytes:
-    """The option `kernels` as text. Those not yet traced are, for each node that they stand for."""
-    entries = list(_entries(options["kernels"]))
-    texts = [to_text(x.candidates, op) for op, x in entries if isinstance(x, Traced)]
-    if untraced := {op: x for op, x in entries if isinstance(x, Traceable)}:
-        if isinstance(model, str | os.PathLike):
-            try:
-                model = onnx.ModelProto.FromString(model_files(model)[0].read_bytes())
-            except DecodeError:
-                model = None  # the import stage says what is wrong with the file
-        if isinstance(model, onnx.ModelProto):
-            bodies = model.graph.node, *(each.node for each in model.functions)
-            present = {operator(node) for body in bodies for node in _nodes(body)}
-            if unused := untraced.keys() - present:
-                raise InputError(
-                    f"the model has no operator {min(unused)!r}",
-                    f"it has {quoted(sorted(present))}",
-                )
-            for shapes in _signatures(options):
-                texts += _trace_nodes(_outline(model, shapes), untraced)
-    return "".join(dict.fromkeys(texts)).encode()
-
-
-def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        yield from _nodes(inner for attribute in node.attribute for inner in attribute.g.node)
-
-
-def _signatures(options: Mapping[str, Any]) -> Iterator[dict[str, Ints]]:
-    lists, inputs = shape_lists(options.get("shapes") or {}), options.get("inputs")
-    sample = {} if inputs is None or isinstance(inputs, list) else input_arrays(inputs)
-    for n in range(max(map(len, lists.values()), default=1)):
-        yield {name: x.shape for name, x in sample.items()} | {
-            name: x[n % len(x)] for name, x in lists.items()
-        }
-
-
-def _outline(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> onnx.ModelProto:
-    """A copy with these shapes for its inputs, and with inputs in place of its large weights."""
-    graph, weights = model.graph, {x.name: x for x in model.graph.initializer}
-    small = {n: x for n, x in weights.items() if not x.external_data and x.ByteSize() < 4096}
-    inputs = [
-        helper.make_tensor_value_info(x.name, x.type.tensor_type.elem_type, shapes[x.name])
-        if x.name in shapes
-        else x
-        for x in graph.input
-        if x.name not in weights
-    ]
-    inputs += [helper.make_tensor_value_info(n, x.data_type, x.dims) for n, x in weights.items()]
-    outline = helper.make_graph(graph.node, "outline", inputs, [], list(small.values()))
-    return onnx.ModelProto(
-        ir_version=model.ir_version,
-        opset_import=model.opset_import,
-        functions=model.functions,
-        graph=outline,
-    )
-
-
-def _trace_nodes(model: onnx.ModelProto, kernels: Mapping[str, Traceable]) -> Iterator[str]:
-    """Each kernel's outputs let ONNX's shape inference go further."""
-    for node in model.graph.node:
-        if operator(node) not in kernels:
-            continue
-        try:
-            graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-        except onnx.shape_inference.InferenceError:
-            return
-        types = {x.name: x.type.tensor_type for x in (*graph.value_info, *graph.input)}
-        found = [
-            types[name] for name in node.input if name in types and types[name].HasField("shape")
-        ]
-        if len(found) == len(node.input) and all(
-            size.dim_value for x in found for size in x.shape.dim
-        ):
-            inputs = (
-                Tensor(
-                    [n.dim_value for n in x.shape.dim], helper.tensor_dtype_to_np_dtype(x.elem_type)
-                )
-                for x in found
-            )
-            traced = kernels[operator(node)].trace(*inputs, **settings_of(node))
-            model.graph.value_info.extend(map(_declared, node.output, traced.candidates[0].outputs))
-            yield to_text(traced.candidates, exact_operator(node))

@@ -31,7 +31,7 @@ from tensormill.tile.program import (
 )
 
 THREADS = (64, 128, 256, 512, 1024)
-MAX_ARRAYS = top.Kernel.ARITY
+MAX_ARRAYS = 8
 MAX_STAGES, MAX_NESTING, MAX_II = 4, 16, 1 << 16
 # Indices are 32-bit.
 MAX_ELEMENTS = 2**31 - 1

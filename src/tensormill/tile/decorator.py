@@ -6,8 +6,7 @@ from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
-from tensormill import api
-from tensormill.runtime.model import load
+import tensormill
 from tensormill.tensors import Array
 from tensormill.tile.kernels import Traceable
 
@@ -22,8 +21,10 @@ class Kernel(Traceable):
         traced = self.trace(*inputs, **settings)
         arrays = dict(zip(traced.input_names, inputs))
         with tempfile.TemporaryDirectory() as folder:
-            api.compile(traced, target, inputs=arrays).save(path := Path(folder, "kernel.mill"))
-            outputs: list[Array] = list(load(path).run(arrays).values())
+            tensormill.compile(traced, target, inputs=arrays).save(
+                path := Path(folder, "kernel.mill")
+            )
+            outputs: list[Array] = list(tensormill.load(path).run(arrays).values())
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

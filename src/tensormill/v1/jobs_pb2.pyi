@@ -19,7 +19,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSpec(_message.Message):
-    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race", "more_shapes", "functions", "expected", "kernels", "tune", "choices", "records", "chip", "host", "on_cpu", "fallback", "pins", "memory_share", "grouping", "double_buffering", "fpga")
+    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race", "more_shapes", "functions", "expected", "kernels", "tune", "choices", "records", "chip", "host", "on_cpu", "fallback", "pins", "memory_share", "grouping", "double_buffering", "fpga", "target_options")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,13 @@ class JobSpec(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class PinsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class TargetOptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +114,7 @@ class JobSpec(_message.Message):
     GROUPING_FIELD_NUMBER: _ClassVar[int]
     DOUBLE_BUFFERING_FIELD_NUMBER: _ClassVar[int]
     FPGA_FIELD_NUMBER: _ClassVar[int]
+    TARGET_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     model: str
     external_data: _containers.ScalarMap[str, str]
     inputs: str
@@ -152,7 +160,8 @@ class JobSpec(_message.Message):
     grouping: bool
     double_buffering: bool
     fpga: _fpga_pb2.FpgaOptions
-    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ..., more_shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., functions: _Optional[str] = ..., expected: _Optional[str] = ..., kernels: _Optional[str] = ..., tune: _Optional[float] = ..., choices: _Optional[_Mapping[str, str]] = ..., records: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., grouping: bool = ..., double_buffering: bool = ..., fpga: _Optional[_Union[_fpga_pb2.FpgaOptions, _Mapping]] = ...) -> None: ...
+    target_options: _containers.ScalarMap[str, str]
+    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ..., more_shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., functions: _Optional[str] = ..., expected: _Optional[str] = ..., kernels: _Optional[str] = ..., tune: _Optional[float] = ..., choices: _Optional[_Mapping[str, str]] = ..., records: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., grouping: bool = ..., double_buffering: bool = ..., fpga: _Optional[_Union[_fpga_pb2.FpgaOptions, _Mapping]] = ..., target_options: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ShapeSet(_message.Message):
     __slots__ = ("shapes", "inputs", "expected")

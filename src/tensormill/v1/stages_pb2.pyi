@@ -1,5 +1,4 @@
 from tensormill.v1 import bundle_pb2 as _bundle_pb2
-from tensormill.v1 import fpga_pb2 as _fpga_pb2
 from tensormill.v1 import npu_pb2 as _npu_pb2
 from tensormill.v1 import quantization_pb2 as _quantization_pb2
 from tensormill.v1 import report_pb2 as _report_pb2
@@ -353,7 +352,7 @@ class CodegenRequest(_message.Message):
     def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ...) -> None: ...
 
 class CodegenOptions(_message.Message):
-    __slots__ = ("no_winograd", "choices", "host", "on_cpu", "no_fallback", "pins", "memory_share", "no_grouping", "no_double_buffering", "fpga", "vendor_precision", "ranges")
+    __slots__ = ("choices", "target_options", "vendor_precision", "ranges")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -361,38 +360,22 @@ class CodegenOptions(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    class PinsEntry(_message.Message):
+    class TargetOptionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    NO_WINOGRAD_FIELD_NUMBER: _ClassVar[int]
     CHOICES_FIELD_NUMBER: _ClassVar[int]
-    HOST_FIELD_NUMBER: _ClassVar[int]
-    ON_CPU_FIELD_NUMBER: _ClassVar[int]
-    NO_FALLBACK_FIELD_NUMBER: _ClassVar[int]
-    PINS_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_SHARE_FIELD_NUMBER: _ClassVar[int]
-    NO_GROUPING_FIELD_NUMBER: _ClassVar[int]
-    NO_DOUBLE_BUFFERING_FIELD_NUMBER: _ClassVar[int]
-    FPGA_FIELD_NUMBER: _ClassVar[int]
+    TARGET_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     VENDOR_PRECISION_FIELD_NUMBER: _ClassVar[int]
     RANGES_FIELD_NUMBER: _ClassVar[int]
-    no_winograd: bool
     choices: _containers.ScalarMap[str, str]
-    host: str
-    on_cpu: _containers.RepeatedScalarFieldContainer[str]
-    no_fallback: bool
-    pins: _containers.ScalarMap[str, str]
-    memory_share: float
-    no_grouping: bool
-    no_double_buffering: bool
-    fpga: _fpga_pb2.FpgaOptions
+    target_options: _containers.ScalarMap[str, str]
     vendor_precision: str
     ranges: _containers.RepeatedCompositeFieldContainer[_quantization_pb2.Range]
-    def __init__(self, no_winograd: bool = ..., choices: _Optional[_Mapping[str, str]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., no_fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., no_grouping: bool = ..., no_double_buffering: bool = ..., fpga: _Optional[_Union[_fpga_pb2.FpgaOptions, _Mapping]] = ..., vendor_precision: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
+    def __init__(self, choices: _Optional[_Mapping[str, str]] = ..., target_options: _Optional[_Mapping[str, str]] = ..., vendor_precision: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[_quantization_pb2.Range, _Mapping]]] = ...) -> None: ...
 
 class Tunable(_message.Message):
     __slots__ = ("key", "candidates", "chosen")

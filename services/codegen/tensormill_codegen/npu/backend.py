@@ -10,14 +10,15 @@ from tensormill.ir import top
 from tensormill.ir.decompose import one_step
 from tensormill.ir.graph import Graph, rebuilt
 from tensormill.ir.value import Value
+from tensormill.npus import FALLBACK, ON_CPU
+from tensormill.targets.cpus import HOST, host_named
 from tensormill.tensors import format_shape
 from tensormill.v1.bundle_pb2 import Layer, Signature, TensorSpec
 from tensormill.v1.npu_pb2 import Fallback, Simulation
 from tensormill.v1.stages_pb2 import CodegenOptions
-from tensormill_codegen.backend import Compiled
+from tensormill_codegen.backend import Compiled, backend_for
 from tensormill_codegen.npu import partition
 from tensormill_codegen.npu.partition import Obstacle, Split
-from tensormill_codegen.targets.cpu import backend as cpu
 from tensormill_codegen.tuning import Tuning
 
 _LISTED = 5
@@ -31,15 +32,16 @@ def compile_split(
     compile_parts: Callable[[list[Graph]], Compiled],
 ) -> Compiled:
     """`compile_parts` takes the accelerator's graphs as if each were a signature."""
-    partition.check_patterns(graphs, options.on_cpu)
-    splits = [partition.split(graph, obstacle, options.on_cpu) for graph in graphs]
-    if options.no_fallback:
+    partition.check_patterns(graphs, ON_CPU.of(options))
+    splits = [partition.split(graph, obstacle, ON_CPU.of(options)) for graph in graphs]
+    if not FALLBACK.of(options):
         allowed = partition.AS_ASKED, partition.CONVERTS
         _refuse([x for each in splits for x in each.fallbacks if not x.reason.startswith(allowed)])
     parts = [part for each in splits for part in each.parts]
     built = [compile_parts([part.graph for part in parts if not part.on_cpu])]
     if on_cpu := [_for_cpu(part.graph) for part in parts if part.on_cpu]:
-        built.append(cpu.lower_graphs(on_cpu, targets.resolve(options.host), options, Tuning({}))())
+        host = targets.resolve(host_named(HOST.of(options)))
+        built.append(backend_for(host)(on_cpu, host, options, Tuning({}))())
 
     entries, signatures, layers, arenas = (count(), count()), [], [], []
     for each in splits:

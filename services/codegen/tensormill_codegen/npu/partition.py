@@ -10,6 +10,7 @@ from tensormill.ir import top, work
 from tensormill.ir.decompose import decomposed, one_step
 from tensormill.ir.graph import Graph, post_order, rebuilt
 from tensormill.ir.value import Value
+from tensormill.tile.op import Kernel
 from tensormill.v1.npu_pb2 import Fallback
 from tensormill_codegen.npu.halves import operands_read, own_widenings
 
@@ -142,7 +143,7 @@ def _islands(ops: list[Value]) -> list[Value]:
         for x in filter(neighbours.__contains__, operands_read(op)):
             neighbours[op].append(x)
             neighbours[x].append(op)
-    pending = [op for op in ops if work.macs(op) or isinstance(op, top.Kernel)]
+    pending = [op for op in ops if work.macs(op) or isinstance(op, Kernel)]
     while pending:
         pending += neighbours.pop(pending.pop(), ())
     return list(neighbours)

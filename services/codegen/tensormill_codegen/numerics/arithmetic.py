@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from tensormill.ir import top
+from tensormill.ir.value import Value
 from tensormill.runtime.statuses import BAD_INDEX, ZERO_DIVISOR
-from tensormill.tensors import F32, I32, DType, Ints
+from tensormill.tensors import F32, I32
 from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.numerics import casts, functions
 from tensormill_codegen.numerics.stand_ins import STAND_INS
@@ -102,7 +103,8 @@ _C_LIBRARY = (
     "exp expm1 log log1p erf pow sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 )
 
-# `cast`, `bitcast`, `quantize` and `wrap_index` take attributes, and are not here.
+# `cast`, `bitcast`, `quantize` and `wrap_index` take attributes, and are not here. A composite op
+# is here only if this is quicker than its definition.
 OPS: dict[str, Callable[..., Vector]] = {
     **{name: partial(call, name) for name in _C_LIBRARY.split()},
     **{op.op: partial(_guard, op) for op in top.Guard.__subclasses__()},
@@ -136,16 +138,16 @@ OPS: dict[str, Callable[..., Vector]] = {
 }
 
 
-def apply(op: str, operands: Sequence[Vector], source: DType, to: DType, setting: Ints) -> Vector:
-    """`source` is the first operand's type, which may be held as another."""
-    x = operands[0]
-    if op == "cast":
-        return casts.cast(x, source, to)
-    if op == "bitcast":
-        return x.bits_as(x.kb.held(to))
-    if op == "quantize":
-        zero, low, high = setting
-        return casts.quantize(x, zero, low, high, x.kb.held(to))
-    if op == "wrap_index":
-        return wrap_index(x, *setting)
-    return OPS[op](*operands)
+def apply(op: Value, operands: Sequence[Vector]) -> Vector:
+    """Emit an op. Its operands' vectors may hold their values in other types than the op's own."""
+    x, held = operands[0], operands[0].kb.held(op.dtype)
+    match op:
+        case top.Cast():
+            return casts.cast(x, op.x.dtype, op.to)
+        case top.Bitcast():
+            return x.bits_as(held)
+        case top.Quantize():
+            return casts.quantize(x, op.zero, op.low, op.high, held)
+        case top.WrapIndex():
+            return wrap_index(x, op.extent)
+    return OPS[op.op](*operands)

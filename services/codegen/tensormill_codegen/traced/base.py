@@ -4,16 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from tensormill.ir import top
-from tensormill.ir.value import OPS
+from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill.tile import language, tracing
 from tensormill.tile.program import INPUT, OUTPUT, Buffer, Counter, Program
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen import program
-from tensormill_codegen.formula import Epilogue, Formula
+from tensormill_codegen.formula import Anchor, Element, Epilogue, Formula, Gathered
 from tensormill_codegen.views import View
 
 THREADS = 128
@@ -33,28 +31,24 @@ class Arrays:
         return language.view_of(buffer)
 
     def compute(self, formula: Formula, at: Sequence[Tile], anchor: Tile | None = None) -> Tile:
-        values: list[Tile] = []
-        for term in formula.terms:
-            operands = [values[index] for index in term.operands]
-            if term.op == "anchor":
-                assert anchor is not None
-                value = anchor
-            elif term.op == "number":
-                number = np.frombuffer(bytes(term.setting), term.dtype).reshape(())
-                value = language.scalar(top.Constant(number))
-            elif term.op == "load":
-                value = self(formula.views[term.setting[0]], name="operand")[*at]
-            elif term.op == "gather":
-                slot, extent, stride = term.setting
-                rows = formula.views[slot]
-                table = rows.restrided((*rows.shape, extent), (*rows.strides, stride))
-                value = self(table, name="table")[*at, wrap_index(operands[0], extent)]
-            else:
-                op = OPS[term.op]
-                settings = *term.setting, *[term.dtype] * ("to" in op.attribute_fields)
-                value = apply(lambda *xs, op=op, rest=settings: op(*xs, *rest), *operands)
-            values.append(value)
-        return values[-1]
+        tiles: dict[Value, Tile] = {}
+        for x in formula.expression.steps:
+            match x:
+                case Gathered():
+                    rows = formula.views[x.view]
+                    table = rows.restrided((*rows.shape, x.extent), (*rows.strides, x.stride))
+                    tiles[x] = self(table, name="table")[*at, wrap_index(tiles[x.index], x.extent)]
+                case Element():
+                    tiles[x] = self(formula.views[x.view], name="operand")[*at]
+                case Anchor():
+                    assert anchor is not None
+                    tiles[x] = anchor
+                case top.Constant():
+                    tiles[x] = language.scalar(x)
+                case _:
+                    operands = map(tiles.__getitem__, x.operands)
+                    tiles[x] = apply(lambda *xs, op=x: op.with_operands(xs), *operands)
+        return tiles[x]
 
     def write(self, epilogue: Epilogue, at: Sequence[Tile], anchor: Tile | None = None) -> None:
         self(epilogue.out, OUTPUT)[*at] = self.compute(epilogue.formula, at, anchor)

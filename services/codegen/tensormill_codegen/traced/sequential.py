@@ -108,7 +108,7 @@ class TopK(Kernel):
 
 @dataclass(frozen=True)
 class Suppress(Kernel):
-    """A block for each image and class. `left` starts as the scores, and NaN drops a box."""
+    """A block for each image and class. `left` is scratch for the scores, where NaN drops a box."""
 
     boxes: View
     scores: View
@@ -120,7 +120,10 @@ class Suppress(Kernel):
         images, classes, count = self.scores.shape
         image, kind = tile.grid(images, classes, threads=THREADS)
         boxes, left = arrays(self.boxes)[image], arrays(self.left, OUTPUT)[image, kind]
-        precedes = _order(arrays(self.scores)[image, kind], largest=True)
+        precedes = _order(scores := arrays(self.scores)[image, kind], largest=True)
+        for step in tile.loop(tile.ceil_div(count, THREADS)):
+            at = step * THREADS + tile.arange(THREADS)
+            left[at] = scores[at]
         for place in tile.loop(self.out.shape[-1]):
             best = _best(count, lambda i: left[i] == left[i], precedes)
             arrays(self.out, OUTPUT)[image, kind, place] = best.to("int64")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from tensormill.inputs import specs
+from tensormill.inputs import specs, target_options
 from tensormill.tensors import format_shape
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 
@@ -49,8 +49,12 @@ def _flags(spec: JobSpec) -> Iterator[str]:
     yield from (f"--shape {quoted(flag)}" for flag in shape_flags(spec))
     yield from (f"--input-name {quoted(name)}" for name in spec.input_names)
     yield from (f"--output-name {quoted(name)}" for name in spec.output_names)
-    yield from (f"--on-cpu {quoted(name)}" for name in spec.on_cpu)
-    yield from (f"--pin {quoted('='.join(pin))}" for pin in sorted(spec.pins.items()))
+    for option, value in target_options.given_in(spec).items():
+        if not isinstance(value, bool):
+            words = option.spell(value) if option.spell else [str(value)]
+            yield from (f"--{option.flag} {quoted(word)}" for word in words)
+        elif value != option.default:
+            yield f"--{option.flag}" if value else f"--no-{option.flag}"
     for role in specs.FILES:
         if getattr(spec, role):
             yield f"--{role} {_path(spec.file_names.get(role) or _FILE_NAMES.get(role, role))}"
@@ -58,7 +62,9 @@ def _flags(spec: JobSpec) -> Iterator[str]:
         yield f"--table {TABLE_FILE}"
     if spec.choices:
         yield "--choices report.json"
-    yield from _plain_flags(spec, {"model", "name", "target", "precision", "on_cpu", *specs.FILES})
+    yield from _plain_flags(
+        spec, {"model", "name", "target", "precision", *specs.FILES, *target_options.declared()}
+    )
     yield from _plain_flags(spec.preprocess, set())
 
 

@@ -17,7 +17,7 @@ from tensormill.cli.options import parse_numbers, parse_shapes
 from tensormill.common import limits
 from tensormill.common.messages import from_dict
 from tensormill.errors import InputError, printable
-from tensormill.inputs import specs
+from tensormill.inputs import specs, target_options
 from tensormill.tensors import Ints
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.stages_pb2 import DeclaredInput, Shape
@@ -61,7 +61,26 @@ def _value(name: str, field: Any, text: str) -> object:
 
 
 def values_of(spec: JobSpec) -> dict[str, str]:
-    return {name: _text(message, field) for name, message, field in _fields(spec)}
+    values = {name: _text(message, field) for name, message, field in _fields(spec)}
+    given = target_options.given_in(spec)
+    for option in target_options.declared().values():
+        if isinstance(option.default, bool | dict):  # a table can only be kept or dropped
+            values[option.name] = "on" * bool(given.get(option, option.default))
+        values.setdefault(option.name, printable(given.get(option, "")))
+    return values
+
+
+def _take_target_options(spec: JobSpec, form: FormData, shown: Mapping[str, str]) -> None:
+    for name, option in target_options.declared().items():
+        if (text := str(form.get(name, "")).strip()) == shown[name]:
+            continue
+        if isinstance(option.default, dict):
+            table, _, key = name.rpartition(".")
+            (getattr(spec, table) if table else spec).ClearField(key)
+        elif not target_options.has_field(option):
+            spec.target_options.pop(name, None)
+            if text := str(bool(text)).lower() if isinstance(option.default, bool) else text:
+                spec.target_options[name] = text
 
 
 def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
@@ -83,11 +102,9 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
             spec.file_names[role] = limits.fitted_name(str(form.get(f"{role}.name", "")))
     if spec.model != earlier.model:
         spec.name = spec.name or spec.file_names["model"]
-    for table in "layer_precisions", "pins":
-        if not form.get(table):
-            spec.ClearField(table)
-    if not form.get("fpga.schedules") and spec.fpga.schedules:
-        spec.fpga.ClearField("schedules")
+    if not form.get("layer_precisions"):
+        spec.ClearField("layer_precisions")
+    _take_target_options(spec, form, shown)
     if (spec.model, spec.target, spec.precision) != (
         earlier.model,
         earlier.target,

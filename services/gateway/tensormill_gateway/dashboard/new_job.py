@@ -6,7 +6,7 @@ from asyncio import to_thread
 from fastapi import Request, Response
 
 from tensormill import targets
-from tensormill.inputs import specs
+from tensormill.inputs import specs, target_options
 from tensormill.v1.jobs_pb2 import Job, JobSpec, TargetList
 from tensormill_gateway import validation
 from tensormill_gateway.dashboard import job_form
@@ -52,6 +52,7 @@ def new_job_page(request: Request, service: TheService, team: Team, like: str = 
         targets=[
             x for x in offered.targets if x.name == spec.target or not targets.is_custom(x.name)
         ],
+        target_options=target_options.declared().values(),
         methods=specs.METHODS,
         max_bytes=service.max_upload_bytes,
         key=secrets.token_hex(8),

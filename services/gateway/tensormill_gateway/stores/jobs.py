@@ -18,7 +18,6 @@ from tensormill.serving import logs
 from tensormill.serving.logs import log
 from tensormill.v1.jobs_pb2 import Job, JobEvent, JobList, ListJobsRequest
 from tensormill.v1.report_pb2 import Report
-from tensormill_gateway.metrics import Metrics
 from tensormill_gateway.refusals import (
     KeyReused,
     MissingBlob,
@@ -30,6 +29,7 @@ from tensormill_gateway.refusals import (
 from tensormill_gateway.signals import Signals
 from tensormill_gateway.stores.blobs import Blobs
 from tensormill_gateway.stores.database import Database
+from tensormill_gateway.stores.metrics import Metrics
 from tensormill_gateway.stores.tables import Now, events, holds, jobs, tasks
 
 UNFINISHED = jobs.c.state.in_([Job.QUEUED, Job.RUNNING])

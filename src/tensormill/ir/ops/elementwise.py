@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from tensormill.tensors import BOOL, F32, I32, I64, Array, DType, is_float
 FLOATS, NUMBERS, BITS, INTEGERS, ANY = "f", "fiu", "iub", "iu", "fiub"
 # The op's function and the kinds that it accepts.
 Meaning = tuple[Callable[..., Array], str]
+T = TypeVar("T")
 
 
 def require_kind(op: Value, dtype: DType, kinds: str) -> None:
@@ -60,6 +61,31 @@ class Comparison(Binary, abstract=True):
     def result_dtype(self) -> DType:
         super().result_dtype()
         return BOOL
+
+
+class Composite(Elementwise, abstract=True):
+    """This is an op on floats that simpler ones define, so no target needs code for it."""
+
+    def definition(self) -> Value:
+        raise NotImplementedError
+
+    def result_dtype(self) -> DType:
+        require_kind(self, dtype := common_dtype(*self.operands), FLOATS)
+        return dtype
+
+    def expand(self, operands: Sequence[T], apply: Callable[[Value, list[T]], T]) -> T:
+        """Compute the definition from the operands' results, with `apply` for each of its ops."""
+        known = dict(zip(self.operands, operands))
+
+        def result(op: Value) -> T:
+            if op not in known:
+                known[op] = apply(op, [*map(result, op.operands)])
+            return known[op]
+
+        return result(self.definition())
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.expand(operands, lambda op, arrays: np.asarray(op.evaluate(*arrays)))
 
 
 def _erf(x: Array) -> Array:
@@ -134,25 +160,25 @@ class Erf(Unary):
     meaning = _erf, FLOATS
 
 
-class Sigmoid(Unary):
-    meaning = (lambda x: 1 / (1 + np.exp(-x))), FLOATS
+class Sigmoid(Unary, Composite):
+    def definition(self) -> Value:
+        return 1 / (Exp(self.x * -1) + 1)
 
 
-class Gelu(Unary):
-    meaning = (lambda x: 0.5 * x * (1 + _erf(x * math.sqrt(0.5)))), FLOATS
+class Gelu(Unary, Composite):
+    def definition(self) -> Value:
+        return self.x * (Erf(self.x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
-class GeluTanh(Unary):
-    """The tanh approximation of GELU."""
+class GeluTanh(Unary, Composite):
+    """This is the tanh approximation of GELU."""
 
     scale: ClassVar[float] = math.sqrt(2 / math.pi)
     cubic: ClassVar[float] = 0.044715
-    meaning = np.tanh, FLOATS
 
-    def evaluate(self, *operands: Array) -> Array:
-        (x,) = operands
-        gate = super().evaluate(self.scale * (x + self.cubic * x * x * x))
-        return np.asarray(0.5 * x * (1 + gate))
+    def definition(self) -> Value:
+        x = self.x
+        return x * Sigmoid((x * x * self.cubic + 1) * x * (2 * self.scale))
 
 
 class Sin(Unary):

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
@@ -16,6 +15,7 @@ from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.targets import Target
 from tensormill.tensors import format_shape
+from tensormill.tile.op import Kernel
 from tensormill.tile.program import Buffer, KernelError, Loop, Program, Statement
 from tensormill.v1.bundle_pb2 import Layer, Partition, Signature
 from tensormill.v1.npu_pb2 import Chip, TpuHeader
@@ -48,7 +48,7 @@ def lower_graphs(
 
 
 def _obstacle(op: Value) -> str | None:
-    return None if isinstance(op, top.Kernel) else "only tile kernels are compiled for this chip"
+    return None if isinstance(op, Kernel) else "only tile kernels are compiled for this chip"
 
 
 def _with_notes(graphs: Sequence[Graph], target: Npu, options: CodegenOptions) -> Compiled:
@@ -101,11 +101,11 @@ class _Part:
         for view in views.values():
             self.stream.hold(block_of(view))
         results: dict[Hashable, list[View]] = {}
-        for op in (x for x in graph.values if isinstance(x, top.Kernel) and not x.is_constant):
-            if (key := (op.text, op.operands)) not in results:
+        for op in (x for x in graph.values if isinstance(x, Kernel) and not x.is_constant):
+            if op.call not in results:
                 inputs = [views.get(x) or constant(constant_array(x)) for x in op.inputs]
-                results[key] = self._kernel(op, inputs)
-            views[op] = results[key][op.result]
+                results[op.call] = self._kernel(op, inputs)
+            views[op] = results[op.call][op.result]
         self.entry.inputs.extend(tensor_of(views[x]) for x in graph.inputs)
         self.entry.outputs.extend(tensor_of(views[x]) for x in graph.outputs.values())
 
@@ -118,9 +118,7 @@ class _Part:
         block_of(view).address = self._room(block_of(view).nbytes)
         return view
 
-    def _fitting(
-        self, op: top.Kernel
-    ) -> tuple[Program, Legalized, dict[Buffer, planning.Place], int]:
+    def _fitting(self, op: Kernel) -> tuple[Program, Legalized, dict[Buffer, planning.Place], int]:
         faults = []
         for program in map(initialized, op.candidates):
             try:
@@ -137,7 +135,7 @@ class _Part:
                 faults.append(fault)
         raise faults[0]
 
-    def _kernel(self, op: top.Kernel, inputs: list[View]) -> list[View]:
+    def _kernel(self, op: Kernel, inputs: list[View]) -> list[View]:
         program, legal, places, workspace = self._fitting(op)
         outputs, cores, number = (
             [*map(self._array, program.outputs)],

@@ -11,7 +11,7 @@ from mlir import ir
 from tensormill.ir import dialect
 from tensormill.ir.graph import Graph
 from tensormill.targets import Target
-from tensormill.targets.cpus import Cpu
+from tensormill.targets.cpus import WINOGRAD, Cpu
 from tensormill.v1 import bundle_pb2
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen import listing
@@ -36,7 +36,7 @@ def lower_graphs(
     graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
 ) -> Callable[[], Compiled]:
     assert isinstance(target, Cpu)
-    target = replace(target, winograd=not options.no_winograd)
+    target = replace(target, winograd=WINOGRAD.of(options))
     fitted = share_constants([integer_types.fit_to(graph, target) for graph in graphs])
     fitted, flushing = (
         without_slow_weights(fitted) if target.x86_level else (fitted, Flushing(set(), set()))

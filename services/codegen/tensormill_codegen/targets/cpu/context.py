@@ -36,13 +36,11 @@ class CpuContext(Context):
         return Traced.of(program, views)
 
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
-        """Winograd's method reads whole tiles, also where the result ends inside one."""
-        if not isinstance(op, top.Convolution) or conv_methods.is_depthwise(op):
-            return op.before, op.after
-        m = self.conv_method(op)[0] or 1
-        return op.before, tuple(after + -size % m for after, size in zip(op.after, op.shape[2:]))
+        if isinstance(op, top.Convolution):
+            return conv_methods.padding(op, self.conv_method(op))
+        return op.before, op.after
 
-    def conv_method(self, op: top.Convolution) -> tuple[int | None, TileShape]:
+    def conv_method(self, op: top.Convolution) -> conv_methods.Method:
         return conv_methods.choose(op, self.cpu, self.tuning, self.exactness)
 
     def run(self, kernel: Kernel, result: Value | None) -> None:

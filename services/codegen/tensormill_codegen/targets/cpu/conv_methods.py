@@ -2,6 +2,7 @@
 
 import math
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32, I32
+from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
@@ -40,31 +41,49 @@ def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
     return math.pow(computing**4 + (words * F32.itemsize / _BYTES_PER_CYCLE) ** 4, 1 / 4)
 
 
-def is_depthwise(conv: top.Convolution) -> bool:
+class Method(NamedTuple):
+    """This is how a convolution is computed. With no register tile, it is depthwise."""
+
+    shape: TileShape | None = None
+    # The side of Winograd's output tile, or None for a direct product.
+    side: int | None = None
+
+
+def _is_depthwise(conv: top.Convolution) -> bool:
     return 1 < conv.groups == conv.x.shape[1] == conv.shape[1]
 
 
-def choose(
-    op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness
-) -> tuple[int | None, TileShape]:
-    """The side of Winograd's output tile, if that is used, and the product's register tile."""
+def takes_words(op: top.IntConv, cpu: Cpu) -> bool:
+    """Tell whether `choose` gives a direct product, which reads several channels as one word."""
+    return not (_is_depthwise(op) or _sides(op, cpu)[0])
+
+
+def padding(op: top.Convolution, method: Method) -> tuple[Ints, Ints]:
+    """Return the margins that it reads. Winograd's tiles are whole, also at the result's edge."""
+    side = method.side or 1
+    return op.before, tuple(after + -size % side for after, size in zip(op.after, op.shape[2:]))
+
+
+def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) -> Method:
+    """Choose the method: the one that tuning gives, or else the quickest by the estimates here."""
+    if _is_depthwise(op):
+        return Method()
     is_integer, outputs = isinstance(op, top.IntConv), op.shape[1] // op.groups
 
-    def with_shapes(m: int | None) -> list[tuple[int | None, TileShape]]:
+    def with_shapes(m: int | None) -> list[Method]:
         rows, dot, depth = op.size // op.shape[1], best_dot(cpu), op.weight.size // op.shape[1]
         if m:
             rows, dot = math.prod(band(op, m)) * ceil_div(op.shape[3], m), PAIRS
             depth = op.x.shape[1]
         shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot if is_integer else None, depth)
-        return [(m, shape) for shape in shapes]
+        return [Method(shape, m) for shape in shapes]
 
-    sides, variant = methods(op, cpu), ""
+    sides, variant = _sides(op, cpu), ""
     if any(sides) and isinstance(op, top.Conv) and not exactness.may_mix(op):
         sides, variant = [None], "direct"
     # Each method's best tile, then each one's second best, and so on.
     ranked = filter(None, chain(*zip_longest(*map(with_shapes, sides))))
-    candidates = {f"winograd={m or 0} {shape}": (m, shape) for m, shape in ranked}
-    return tuning.choose(op, candidates, variant)
+    return tuning.choose(op, {f"winograd={x.side or 0} {x.shape}": x for x in ranked}, variant)
 
 
 def band(op: top.Convolution, m: int) -> tuple[int, int]:
@@ -93,7 +112,7 @@ def uses_taps(op: top.Convolution, m: int, cpu: Cpu) -> bool:
     return is_plain and not is_fused(op, m) and winograd.can_use_taps(cpu, m, _tiles(op, m))
 
 
-def methods(op: top.Convolution, cpu: Cpu) -> list[int | None]:
+def _sides(op: top.Convolution, cpu: Cpu) -> list[int | None]:
     """The sides that Winograd's tile can have, and None for direct. The quickest come first."""
     if not op.weight.is_constant:
         return [None]

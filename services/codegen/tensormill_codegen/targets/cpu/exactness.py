@@ -15,6 +15,7 @@ from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph, post_order
 from tensormill.ir.value import Value
 from tensormill.tensors import F64, Array, is_float
+from tensormill.tile.op import Kernel
 
 _PRODUCTS = top.Conv | top.Matmul | top.Attention
 _STEPS = top.Floor | top.Ceil | top.Round | top.Rem | top.TopK | top.Suppress | top.Bitcast
@@ -34,7 +35,7 @@ def is_step(graph: Graph, op: Value) -> bool:
     if isinstance(op, top.Comparison):
         readers = graph.readers[op]
         return graph.uses[op] > len(readers) or not all(_is_seamless(op, x) for x in readers)
-    return isinstance(op, _STEPS | top.Kernel) or (isinstance(op, top.Cast) and op.to.kind in "iub")
+    return isinstance(op, _STEPS | Kernel) or (isinstance(op, top.Cast) and op.to.kind in "iub")
 
 
 def _is_seamless(comparison: top.Comparison, reader: Value) -> bool:

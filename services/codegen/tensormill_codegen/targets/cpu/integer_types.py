@@ -27,7 +27,7 @@ def fit_to(graph: Graph, cpu: Cpu) -> Graph:
 
     def takes_words(op: Value) -> bool:
         if isinstance(op, top.IntConv):
-            return not (conv_methods.is_depthwise(op) or conv_methods.methods(op, cpu)[0])
+            return conv_methods.takes_words(op, cpu)
         return isinstance(op, top.IntMatmul)
 
     def is_best_stored_wide(value: Value) -> bool:

@@ -8,7 +8,7 @@ from tensormill.tensors import F32, I32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
-from tensormill_codegen.targets.cpu import conv_methods, lower_winograd, strassen
+from tensormill_codegen.targets.cpu import lower_winograd, strassen
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
 from tensormill_codegen.targets.cpu.kernels.dots import Dot, best_dot
@@ -125,7 +125,8 @@ def pool(context: CpuContext, group: Group, op: top.Pool) -> str:
 def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
     epilogue, is_integer = _pixels(context, group), isinstance(op, top.IntConv)
     kind = "int8 " * is_integer
-    if conv_methods.is_depthwise(op):
+    shape, m = context.conv_method(op)
+    if shape is None:
         order = (*range(1, op.rank), 0)
         # x86 multiplies floats faster than 32-bit integers, and a short sum of them is exact.
         exact = F32 if context.cpu.x86_level and math.prod(op.window) <= top.EXACT_IN_FLOAT else I32
@@ -139,7 +140,6 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
         )
         return f"{kind}depthwise"
 
-    m, shape = context.conv_method(op)
     if m:
         image = _image(context, op).axes(channels_last(4))
         lower_winograd.convolve(context, op, image, epilogue, m, shape)

@@ -3,12 +3,22 @@
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
-from tensormill_codegen.context import Context, order_ending_in
 from tensormill_codegen.fusion import Group
-from tensormill_codegen.program import Kernel
+from tensormill_codegen.general import Kernels, lower_general
 from tensormill_codegen.targets.cpu import lower_linear, magnitudes
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import rows, sequential
+
+_TUNED = Kernels(
+    reduce=rows.Reduce,
+    softmax=rows.Softmax,
+    layer_norm=rows.LayerNorm,
+    scan=sequential.Scan,
+    top_k=sequential.TopK,
+    scatter=sequential.Scatter,
+    suppress=sequential.Suppress,
+    copies_rows=True,
+)
 
 
 class Lowering(CpuContext):
@@ -28,34 +38,4 @@ class Lowering(CpuContext):
                 return lower_linear.conv(self, group, op)
             case top.Pool():
                 return lower_linear.pool(self, group, op)
-            case top.Reduce():
-                self.run(rows.Reduce(*self.reduction(group, op), op.combine), op)
-                return "reduction"
-            case top.RowOp():
-                self.run(_row_kernel(self, group, op), op)
-                return "rows"
-            case top.Scatter():
-                self.copy(self.view(op.x), out := self.placement.allocate(op, range(2)), op)
-                indices, updates = self.view(op.indices), self.view(op.updates)
-                self.run(sequential.Scatter(indices, updates, out, op.combine), op)
-                return "scatter"
-        assert isinstance(op, top.Suppress), f"{op!r} has no lowering"
-        boxes, scores, overlap = map(self.view, op.operands)
-        out = self.placement.allocate(op, range(3))
-        self.run(sequential.Suppress(boxes, scores, overlap, out), op)
-        return "suppression"
-
-
-def _row_kernel(context: Context, group: Group, op: top.RowOp) -> Kernel:
-    vectorized = isinstance(op, top.Softmax | top.LayerNorm)
-    x = context.innermost(op.x, -1) if vectorized else context.view(op.x)
-    epilogue = context.epilogue(group, order_ending_in(x, op.rank - 1))
-    match op:
-        case top.LayerNorm():
-            return rows.LayerNorm(x, epilogue, op.epsilon)
-        case top.Scan():
-            return sequential.Scan(x, epilogue, op.combine)
-        case top.TopK():
-            return sequential.TopK(x, epilogue, op.largest)
-    assert isinstance(op, top.Softmax), f"{op!r} has no lowering"
-    return rows.Softmax(x, epilogue)
+        return lower_general(self, group, op, _TUNED)

@@ -15,18 +15,18 @@ from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group, fuse
+from tensormill_codegen.general import Kernels, lower_general
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Kernel, Program
 from tensormill_codegen.targets.gpu import tilings
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 from tensormill_codegen.targets.gpu.half_precision import is_factor
 from tensormill_codegen.targets.gpu.kernels.attention import Attention
+from tensormill_codegen.targets.gpu.kernels.elementwise import Map
 from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
-from tensormill_codegen.targets.gpu.kernels.rows import MOST_IN_A_LANE, WarpRows
+from tensormill_codegen.targets.gpu.kernels.rows import warp_kernels
 from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
-from tensormill_codegen.traced import general
 from tensormill_codegen.traced.base import Arrays, Traced
-from tensormill_codegen.traced.lowering import lower_rest, row_kernel
 from tensormill_codegen.tuning import Tuning
 from tensormill_codegen.views import View, merge_axes
 
@@ -48,7 +48,7 @@ class Lowering(Context):
         self._skipped: set[Value] = set()
 
     def elementwise(self, epilogue: Epilogue) -> Kernel:
-        return general.Map(epilogue.merged())
+        return Map(epilogue.merged())
 
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
         Mapping(program, self.gpu, (kernel := Traced(program, views)).trace(Arrays())[1])
@@ -118,13 +118,9 @@ class Lowering(Context):
             case top.Attention():
                 self._attention(group, op)
                 return "attention"
-            case top.Softmax() | top.LayerNorm() if self._has_shuffles and op.dtype == F32:
-                rows = row_kernel(self, group, op)
-                assert isinstance(rows, general.RowKernel)
-                fits = rows.x.strides[-1] == 1 and op.shape[-1] <= MOST_IN_A_LANE * self.gpu.warp
-                self.run(WarpRows(rows, self.gpu.warp) if fits else rows, op)
-                return "rows"
-        return lower_rest(self, group, op)
+        return lower_general(
+            self, group, op, warp_kernels(self.gpu.warp) if self._has_shuffles else Kernels()
+        )
 
     def _attention(self, group: Group, op: top.Attention) -> None:
         factors, batch = self._factors(op, *op.operands[:3]), op.shape[:-2]

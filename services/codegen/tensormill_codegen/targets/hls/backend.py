@@ -13,7 +13,7 @@ from tensormill.ir.graph import Graph
 from tensormill.runtime.bundle import Content
 from tensormill.runtime.hls import PORTS
 from tensormill.targets import Target, fpgas
-from tensormill.targets.cpus import Cpu, host_named
+from tensormill.targets.cpus import HOST, Cpu, host_named
 from tensormill.tensors import dtype_named
 from tensormill.v1.bundle_pb2 import Partition, Signature
 from tensormill.v1.fpga_pb2 import FpgaEstimate, FpgaOptions
@@ -43,7 +43,7 @@ def lower_graphs(
 
 
 def _compile(program: Program, graph: Graph, target: Target, given: CodegenOptions) -> Compiled:
-    options, host = fpgas.completed(given.fpga), targets.resolve(host_named(given.host))
+    options, host = fpgas.options_in(given), targets.resolve(host_named(HOST.of(given)))
     assert isinstance(host, Cpu)
     fitting.fit(design := Design(program, graph), options)
     if options.dataflow:

@@ -86,7 +86,7 @@ def choice(condition: Text, x: Text, y: Text) -> Text:
 
 def operation(op: Value, operands: list[Text], first_fault: int) -> Text:
     """`first_fault` is the layer's first code for the variable `fault`."""
-    kind, name = op.operands[-1].dtype, type_name(op.dtype)
+    kind, name = (op, *op.operands)[-1].dtype, type_name(op.dtype)
     match op:
         case top.Select():
             return choice(*operands)
@@ -102,6 +102,10 @@ def operation(op: Value, operands: list[Text], first_fault: int) -> Text:
             return _call("mill::guard", *operands, *map(hex, op.refused), "fault", -first_fault)
         case top.Div() | top.Rem() if can_fail(op):
             return _call(f"mill::{op.op}<{name}>", *operands, "fault", first_fault + 1)
+        case top.Constant():
+            return literal(op.array)
+        case top.Composite() if op.op not in _IN_HEADER:
+            return op.expand(operands, lambda part, given: operation(part, given, first_fault))
         case top.Neg() | top.Not():
             symbol = "-" if isinstance(op, top.Neg) else "!" if kind == BOOL else "~"
             found = Text(symbol + operands[0].within(ATOM), UNARY)

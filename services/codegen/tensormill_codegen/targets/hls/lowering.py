@@ -16,12 +16,12 @@ from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group, fuse
+from tensormill_codegen.general import Kernels, lower_general
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Kernel
 from tensormill_codegen.targets.hls.function import Function
 from tensormill_codegen.targets.hls.kernels import Map, Product
 from tensormill_codegen.traced.base import Traced
-from tensormill_codegen.traced.lowering import lower_rest
 from tensormill_codegen.views import View
 
 _MAX_ELEMENTS = 1 << 30
@@ -79,7 +79,7 @@ class Lowering(Context):
             case top.WindowOp():
                 self.run(self._window(group, op), op)
                 return "line buffer"
-        return lower_rest(self, group, op)
+        return lower_general(self, group, op, Kernels())
 
     def _matmul(self, group: Group, op: top.Matmul | top.IntMatmul) -> Kernel:
         (x, y), batch, epilogue = op.operands, op.shape[:-2], self.epilogue(group, range(op.rank))

@@ -11,6 +11,7 @@ from tensormill.npus import Npu
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import Binary
 from tensormill.targets import Target
+from tensormill.targets.accelerators import DOUBLE_BUFFERING, GROUPING, MEMORY_SHARE, PINS
 from tensormill.v1.bundle_pb2 import Partition
 from tensormill.v1.npu_pb2 import TpuHeader
 from tensormill.v1.stages_pb2 import CodegenOptions
@@ -20,7 +21,7 @@ from tensormill_codegen.targets.tpu import dialect, support
 from tensormill_codegen.targets.tpu.layers import Layers
 from tensormill_codegen.targets.tpu.lowering import Constants, lower
 from tensormill_codegen.targets.tpu.pins import find_pins, reserved_for
-from tensormill_codegen.targets.tpu.resources import DEFAULT_SHARE, Resources
+from tensormill_codegen.targets.tpu.resources import Resources
 from tensormill_codegen.tuning import Tuning
 
 
@@ -35,8 +36,7 @@ def lower_graphs(
 def _compile(target: Npu, options: CodegenOptions, graphs: list[Graph]) -> Compiled:
     chip = target.chip
     assert chip
-    share = options.memory_share or DEFAULT_SHARE
-    resources = Resources(chip, share, not options.no_double_buffering, {})
+    resources = Resources(chip, MEMORY_SHARE.of(options), DOUBLE_BUFFERING.of(options), {})
 
     def likely_memory(x: Value) -> int:
         roomy = (n for n in resources.for_tensors if 2 * x.nbytes <= resources.memories[n].size)
@@ -44,9 +44,9 @@ def _compile(target: Npu, options: CodegenOptions, graphs: list[Graph]) -> Compi
 
     parts = [Layers(graph, likely_memory) for graph in graphs]
     constants, lowered = Constants(resources.memories[isa.CONSTANTS].alignment), []
-    for layers, pins in zip(parts, find_pins(parts, options.pins, resources)):
+    for layers, pins in zip(parts, find_pins(parts, PINS.of(options), resources)):
         own = replace(resources, reserved=reserved_for(pins, resources))
-        lowered.append(lower(layers, own, pins, not options.no_grouping, constants))
+        lowered.append(lower(layers, own, pins, GROUPING.of(options), constants))
     arenas = [each.entry.dram_bytes for each in lowered]
     if constants.size + max(arenas, default=0) > chip.dram.mib << 20:
         raise UnsupportedError(

@@ -7,8 +7,6 @@ from functools import cached_property
 from tensormill.runtime.tpu import isa
 from tensormill.v1.npu_pb2 import Chip
 
-DEFAULT_SHARE = 0.7
-
 
 @dataclass(frozen=True)
 class Resources:

@@ -30,8 +30,8 @@ class Map(Kernel):
         return cls(epilogue)
 
     def emit(self, code: Code) -> None:
-        epilogue, terms = self.epilogue, self.epilogue.formula.terms
-        length, lanes = epilogue.out.shape[-1], min(code.lanes(term.dtype) for term in terms)
+        epilogue, steps = self.epilogue, self.epilogue.formula.expression.steps
+        length, lanes = epilogue.out.shape[-1], min(code.lanes(x.dtype) for x in steps)
         height = epilogue.out.shape[-2] if self.transposing else 1
         band = min(height, _BAND)
         piece = min(length, TASK_WORK // band)
@@ -40,7 +40,7 @@ class Map(Kernel):
             ceil_div(height, band),
             ceil_div(length, piece),
         )
-        for unit in code.shared_loop(math.prod(counts), band * piece * len(terms)):
+        for unit in code.shared_loop(math.prod(counts), band * piece * len(steps)):
             outer, line, index = unravel(unit, counts)
             first = Row.at(code, epilogue, outer * height + line * band).moved(-1, index * piece)
             rows = smaller(band, height - line * band)

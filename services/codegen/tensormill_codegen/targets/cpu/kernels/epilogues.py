@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from tensormill_codegen.formula import Epilogue, Formula, Term
+from tensormill_codegen.expressions import Expressions
+from tensormill_codegen.formula import Anchor, Element, Epilogue, Formula, Gathered
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, address
@@ -19,44 +18,33 @@ def compute(
     anchor: Vector | None = None,
 ) -> Vector:
     """The result for `lanes` elements along the last axis, from an address in each view."""
-    values: list[Vector] = []
-    for term in formula.terms:
-        operands = [values[index] for index in term.operands]
-        if term.op == "anchor":
-            assert anchor is not None
-            value = anchor
-        elif term.op == "number":
-            exact = np.frombuffer(bytes(term.setting), code.held(term.dtype))[0]
-            value = code.constant(exact, exact.dtype, lanes)
-        elif term.op == "load":
-            view = formula.views[term.setting[0]]
-            value = code.memory(view).load(where[term.setting[0]], lanes, view.strides[-1])
-        elif term.op == "gather":
-            value = _gather(formula, code, term, where, operands[0])
-        else:
-            source = formula.terms[term.operands[0]].dtype
-            value = arithmetic.apply(term.op, operands, source, term.dtype, term.setting)
-        values.append(value)
-    return values[-1]
+    emitted = Expressions(code)
+    for x in formula.expression.steps:
+        match x:
+            case Gathered():
+                emitted.define(x, {}, _gather(formula, code, x, where, emitted(x.index, {})))
+            case Element():
+                view = formula.views[x.view]
+                emitted.define(
+                    x, {}, code.memory(view).load(where[x.view], lanes, view.strides[-1])
+                )
+            case Anchor():
+                assert anchor is not None
+                emitted.define(x, {}, anchor)
+        result = emitted(x, {})
+    return result.broadcast(lanes)
 
 
 def _gather(
-    formula: Formula, code: Code, term: Term, where: Sequence[Position], indices: Vector
+    formula: Formula, code: Code, x: Gathered, where: Sequence[Position], indices: Vector
 ) -> Vector:
-    slot, extent, stride = term.setting
-    memory, step, lanes = (
-        code.memory(formula.views[slot]),
-        formula.views[slot].strides[-1],
-        indices.lanes,
-    )
-    source = formula.terms[term.operands[0]]
-    if source.op == "load" and not formula.views[source.setting[0]].strides[-1]:
-        index = arithmetic.wrap_index(indices.part(0, 1), extent)
-        return memory.load(where[slot] + index.to_index() * stride, lanes, step)
-    safe = arithmetic.wrap_index(indices, extent)
-    return memory.collect(
-        [where[slot] + safe.to_index(i) * stride + i * step for i in range(lanes)]
-    )
+    view, start, lanes = formula.views[x.view], where[x.view], indices.lanes
+    memory, step = code.memory(view), view.strides[-1]
+    if isinstance(x.index, Element) and not formula.views[x.index.view].strides[-1]:
+        index = arithmetic.wrap_index(indices.part(0, 1), x.extent)
+        return memory.load(start + index.to_index() * x.stride, lanes, step)
+    safe = arithmetic.wrap_index(indices, x.extent)
+    return memory.collect([start + safe.to_index(i) * x.stride + i * step for i in range(lanes)])
 
 
 @dataclass(frozen=True)

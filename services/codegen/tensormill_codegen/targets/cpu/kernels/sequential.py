@@ -49,13 +49,13 @@ class TopK(Kernel):
             for place in code.loop(k):
                 places.store(place, code.to_vector(place))
             for step in code.loop(k // 2):
-                heap.epilogue(places.load(k // 2 - 1 - step), k // 2 - 1 - step, k)
+                heap.sift_down(places.load(k // 2 - 1 - step), k // 2 - 1 - step, k)
             for column in code.loop(length, k):
                 for _ in code.when(heap.beats(read(column, 1), heap.value(places.load(0)))):
-                    heap.epilogue(code.to_vector(column), 0, k)
+                    heap.sift_down(code.to_vector(column), 0, k)
             for step in code.loop(k - 1):
                 row.write(k - 1 - step, 1, places.load(0))
-                heap.epilogue(places.load(k - 1 - step), 0, k - 1 - step)
+                heap.sift_down(places.load(k - 1 - step), 0, k - 1 - step)
             row.write(0, 1, places.load(0))
 
 
@@ -78,7 +78,7 @@ class _Heap:
         a, b = self.value(place), self.value(other)
         return self.beats(b, a) | (~self.beats(a, b) & (other < place))
 
-    def epilogue(self, place: Vector, start: Position, size: Position) -> None:
+    def sift_down(self, place: Vector, start: Position, size: Position) -> None:
         """Put `place` at slot `start`, and let it sink below every worse one."""
         code, places = self.code, self.places
         slot, last = [code.to_vector(start)], code.to_vector(size) - 1

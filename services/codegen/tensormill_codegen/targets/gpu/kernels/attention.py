@@ -16,7 +16,7 @@ from tensormill_codegen.memory import aligned
 from tensormill_codegen.targets.gpu.matrix_units import DEPTH
 from tensormill_codegen.targets.gpu.shuffles import reduce_rows
 from tensormill_codegen.traced.base import Arrays, Kernel, unravel
-from tensormill_codegen.traced.general import reduce_in_shared_memory
+from tensormill_codegen.traced.rows import reduce_in_shared_memory
 from tensormill_codegen.views import View
 
 

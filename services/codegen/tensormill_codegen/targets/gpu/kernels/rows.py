@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 from tensormill import tile
 from tensormill.ir import top
+from tensormill.tensors import F32
 from tensormill.tile.values import Tile
+from tensormill_codegen import program
+from tensormill_codegen.general import Kernels
 from tensormill_codegen.memory import aligned, power_of_two
 from tensormill_codegen.targets.gpu.shuffles import reduce_rows
 from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, unravel
-from tensormill_codegen.traced.general import RowKernel
+from tensormill_codegen.traced.rows import LayerNorm, RowKernel, Softmax
 
 # The most elements that a lane holds, and how many it would like to load at once.
-MOST_IN_A_LANE, _RUN = 64, 4
+_MOST_IN_A_LANE, _RUN = 64, 4
 # With fewer lanes in all, a block is one warp, so that the rows spread over more units.
 _FEW_LANES = 1 << 14
 
@@ -38,3 +41,17 @@ class WarpRows(Kernel):
 
         x = tile.fragment(arrays(self.rows.x)[*at, columns])
         arrays.write(self.rows.epilogue, [*at, columns], self.rows.result(x, reduce))
+
+
+def warp_kernels(warp: int) -> Kernels:
+    """Return the general kernels, with this one wherever a warp can hold a row."""
+
+    def best(rows: RowKernel) -> program.Kernel:
+        x = rows.x
+        fits = x.dtype == F32 and x.strides[-1] == 1 and x.shape[-1] <= _MOST_IN_A_LANE * warp
+        return WarpRows(rows, warp) if fits else rows
+
+    return Kernels(
+        softmax=lambda *given: best(Softmax(*given)),
+        layer_norm=lambda *given: best(LayerNorm(*given)),
+    )

@@ -1,4 +1,4 @@
-"""Elementwise formulas, and ops along rows."""
+"""Kernels that go along rows: reductions, softmax and layer normalization."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,9 @@ from tensormill.tile import language
 from tensormill.tile.values import Tile
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.memory import power_of_two
-from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, spread, unravel
+from tensormill_codegen.traced.base import THREADS, Arrays, Kernel, unravel
 from tensormill_codegen.views import View
 
-# From this size there are blocks enough, and a thread takes several elements.
-_LARGE = 1 << 16
 # How many threads' reads of neighbours merge into one.
 _MERGED = 32
 # It combines each row of a matrix, by "add" or "max", into a column.
@@ -22,17 +20,6 @@ Reducer = Callable[[Tile, str], Tile]
 
 def reduce_in_shared_memory(x: Tile, combine: str) -> Tile:
     return language.reduce(x, combine, keepdims=True)
-
-
-@dataclass(frozen=True)
-class Map(Kernel):
-    epilogue: Epilogue
-
-    def body(self, arrays: Arrays) -> None:
-        out = self.epilogue.out
-        arrays.write(
-            self.epilogue, unravel(spread(out.size, 4 if out.size > _LARGE else 1), out.shape)
-        )
 
 
 def _rows(x: View, kept: int) -> Tile:

@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Puts the routes of the REST API and the dashboard together."""
 
 from typing import Any
 

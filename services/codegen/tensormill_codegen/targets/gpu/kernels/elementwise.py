@@ -1,0 +1,20 @@
+"""The kernel for a formula over any strided views. It also does copies, fills and gathers."""
+
+from dataclasses import dataclass
+
+from tensormill_codegen.formula import Epilogue
+from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
+
+# From this size there are blocks enough, and a thread takes several elements.
+_LARGE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    epilogue: Epilogue
+
+    def body(self, arrays: Arrays) -> None:
+        out = self.epilogue.out
+        arrays.write(
+            self.epilogue, unravel(spread(out.size, 4 if out.size > _LARGE else 1), out.shape)
+        )

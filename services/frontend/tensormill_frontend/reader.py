@@ -1,0 +1,57 @@
+"""What the `import` and `check` stages ask of a front end."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensormill.inputs.frontends import HEAD_BYTES, front_end_for
+from tensormill.ir.graph import Graph
+from tensormill.store.blobs import BlobStore
+from tensormill.tensors import Tensors
+from tensormill.v1.stages_pb2 import CheckReply, ModelOptions, SourceModel
+
+
+class Expected(NamedTuple):
+    """These are the source model's results in its own engine. They are never returned as ours."""
+
+    outputs: Tensors
+    # Gives those of the named inner tensors that can be had, to settle a mismatch.
+    layers: Callable[[set[str]], Tensors] = lambda names: {}
+    # Why agreement with these proves little, if so.
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class Imported:
+    graph: Graph
+    # Runs the source model, or raises `PeerError` with the reason why that cannot be done.
+    oracle: Callable[[Tensors], Expected]
+    notes: Sequence[str] = ()
+    # Stores the model as ONNX for the race, if it has that form.
+    store_for_race: Callable[[], SourceModel] | None = None
+
+
+class Reader(ABC):
+    """It is made for one model, and raises `InputError` if that cannot be read."""
+
+    def __init__(self, source: SourceModel, blobs: BlobStore) -> None:
+        self.source, self.blobs = source, blobs
+        self.path = blobs.path(source.onnx.sha256)
+
+    @abstractmethod
+    def convert(self, options: ModelOptions, given: Tensors) -> Imported:
+        """Convert the model to `top`. The given arrays' shapes count as the options' do."""
+
+    def check(self, options: ModelOptions) -> CheckReply:
+        """List what cannot be converted. By default, the first such thing is an error."""
+        graph = self.convert(options, {}).graph
+        return CheckReply(nodes=len({x.layer for x in graph.values if x.operands}))
+
+
+def reader_for(source: SourceModel, blobs: BlobStore) -> Reader:
+    with blobs.path(source.onnx.sha256).open("rb") as file:
+        front_end = front_end_for(file.read(HEAD_BYTES))
+    reader: Reader = pkgutil.resolve_name(front_end.reader)(source, blobs)
+    return reader

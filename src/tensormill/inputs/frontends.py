@@ -1,0 +1,32 @@
+"""The `tensormill.frontends` entry points, each of which reads one format of model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+
+# How much of a file a front end is shown.
+HEAD_BYTES = 64
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    # Tells from a file's first bytes whether it has this format.
+    recognizes: Callable[[bytes], bool]
+    # "module:attribute" of its `Reader`, which only the front end's stages import.
+    reader: str
+
+
+# Its files usually start with their IR version's tag, and need not. So it also gets any file that
+# no other takes, and says what is wrong with that.
+ONNX = FrontEnd(lambda head: head.startswith(b"\x08"), "tensormill_frontend.onnx_reader:OnnxReader")
+
+
+@cache
+def installed() -> dict[str, FrontEnd]:
+    points = sorted(entry_points(group="tensormill.frontends"), key=lambda point: point.name)
+    return {point.name: point.load() for point in points}
+
+
+def front_end_for(head: bytes) -> FrontEnd:
+    return next((each for each in installed().values() if each.recognizes(head)), ONNX)
