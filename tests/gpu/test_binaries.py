@@ -13,6 +13,7 @@ import gpus
 import tensormill
 from gpu_binaries import CUDA, MATRIX_INSTRUCTIONS, spills
 from support import DIGITS, Net, i64
+from tensormill import tile
 from tensormill.runtime.gpu.modules import CALLS
 from tensormill.targets.gpus import GPUS
 
@@ -42,6 +43,22 @@ def test_the_code_is_accepted_with_no_spills_and_uses_the_matrix_unit(gpu, tmp_p
             MATRIX_INSTRUCTIONS["wgmma" if gpu.has_warpgroups else gpu.matrix_unit]
             in archive.read(listing).decode()
         )
+
+
+def test_a_users_tile_that_is_too_wide_for_wgmma_assembles(tmp_path):
+    factor = tile.Tensor((256, 256), "f16")
+
+    @tile.kernel
+    def wide(a, b):
+        out, total = tile.output(a.shape, "f32"), tile.fragment(a.shape)
+        tile.grid(1, threads=512)
+        tile.gemm(tile.shared(a[:, :16]), tile.shared(b[:16]), total)
+        out[...] = total
+        return out
+
+    build = tensormill.compile(wide.trace(factor, factor), "cuda:sm_90a", verify=False)
+    build.save(tmp_path / "m.mill")
+    assert spills(tmp_path / "m.mill")
 
 
 def test_a_build_reproduces(cache, tmp_path, monkeypatch):

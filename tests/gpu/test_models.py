@@ -10,7 +10,7 @@ import gpus
 import tensormill
 from compiling import build_here, bundle_of_graph
 from random_graphs import random_net
-from support import DIGITS, Net, assert_close, cli, f32, i64, loaded, verdicts
+from support import DIGITS, Net, assert_close, cli, f32, i64, loaded, run_onnxruntime, verdicts
 from tensormill.common.messages import to_dict
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
@@ -102,6 +102,17 @@ def test_a_table_keeps_an_attention_in_f32_with_its_projection(check):
     assert any(key.startswith("attention") and key.endswith("float32") for key in report["choices"])
 
 
+def test_calibration_keeps_an_attention_in_f32_that_would_overflow(check):
+    net = encoder_layer(packed=False)
+    bias = [node for node in net.nodes if node.op_type == "Add"][2]
+    net.weights[bias.input[1]][0] = 1e5
+    net.tensors[-1].array[...] = run_onnxruntime(net.model(), net.inputs)[net.tensors[-1].name]
+    report = check(net, "cuda:sm_80", tolerance=4e-3, precision="f16", calibration=[net.inputs])
+    assert any(key.startswith("attention") and key.endswith("float32") for key in report["choices"])
+    with pytest.raises(tensormill.InputError, match="too large for f16"):
+        check(net, "cuda:sm_80", precision="f16")
+
+
 def test_an_overflow_names_its_layer_and_one_that_no_product_reads_is_none(tmp_path, monkeypatch):
     gpus.use("cuda:sm_80", monkeypatch)
     net = Net()
@@ -178,6 +189,7 @@ def test_attention_with_edges_and_masked_rows(target, depth, width, guarded, tmp
     rng = np.random.default_rng(0)
     shapes = {"q": (2, 37, depth), "k": (2, depth, 45), "v": (1, 45, width), "bias": (45,)}
     arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    arrays["k"][0, 0, 40] = arrays["v"][0, 40, 3] = np.nan
     arrays["keep"] = np.tri(37, 45, -2, bool)[:, ::-1].copy()
     q, k, v, bias, keep = inputs = [
         top.Input(n, TensorType(x.dtype, x.shape)) for n, x in arrays.items()

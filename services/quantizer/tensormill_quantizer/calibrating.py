@@ -16,38 +16,39 @@ from tensormill.tensors import Array
 from tensormill.v1.stages_pb2 import CalibrateReply, CalibrateRequest
 from tensormill_quantizer.data.reading import read_samples
 from tensormill_quantizer.data.rows import Rows
-from tensormill_quantizer.layers import Layers, Product
+from tensormill_quantizer.layers import Layers
 from tensormill_quantizer.running import side_by_side
 from tensormill_quantizer.statistics import Statistics, Summary, to_arrays
 
 
 def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
     graph = serial.load(request.module, blobs)
-    watched: dict[Value, Product] = {
-        readers[0].op: readers[0] for readers in Layers(graph).readers.values()
-    }
-    tensors = dict.fromkeys(graph.floats if request.every_tensor else ())
+    watched = [(x, None) for x in graph.floats] if request.every_tensor else Layers(graph).watched
+    axes: dict[Value, list[int | None]] = {}
+    for x, axis in watched:
+        axes.setdefault(x, []).append(axis)
     totals: list[Statistics] = []
     notes: list[str] = []
 
     def run(sample: Rows) -> tuple[Example, list[Summary]]:
-        found: dict[Value, Summary] = {}
+        found: dict[tuple[Value, int | None], Summary] = {}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
-            if value in tensors:
-                found[value] = Summary.of(result.reshape(1, -1), -2)
-            elif not tensors and (product := watched.get(value)):
-                found[value] = Summary.of(operands[product.is_flipped], product.axis)
+            for axis in axes.get(value, ()):
+                whole = axis is None
+                found[value, axis] = Summary.of(
+                    result.reshape(1, -1) if whole else result, axis or -2
+                )
             return result
 
-        for x in filter(tensors.__contains__, graph.inputs):
+        for x in graph.inputs:
             observe(x, [], sample.arrays[x.name])
         try:
             outputs = evaluate(graph, sample.arrays, observe)
         except EvaluationError as error:
             raise InputError(f"{sample.label}: {error}", "mend that sample, or remove it") from None
         return Example(sample.arrays, outputs, sample.classes, sample.filler), [
-            found[op] for op in tensors or watched
+            found[key] for key in watched
         ]
 
     def examples() -> Iterator[Example]:

@@ -1,6 +1,6 @@
 """Rounds the operands of products to half precision, for chips that multiply halves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tensormill.ir import top
@@ -8,6 +8,7 @@ from tensormill.ir.decompose import decomposed
 from tensormill.ir.graph import Graph, label, post_order, rebuilt
 from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32, DType
+from tensormill_quantizer.layers import attention_inputs
 
 
 def rounded_to(x: Value, half: DType, is_guarded: bool) -> Value:
@@ -18,7 +19,9 @@ def rounded_to(x: Value, half: DType, is_guarded: bool) -> Value:
     return result
 
 
-def half_readers(graph: Graph, products: Mapping[Value, Value]) -> dict[Value, list[Value]]:
+def half_readers(
+    graph: Graph, products: Mapping[Value, Value], is_in_range: Callable[[tuple[Value, int]], bool]
+) -> dict[Value, list[Value]]:
     """Return the other ops that take operands as f16, given the f16 products and their inputs.
 
     A residual sum takes what only products and such sums read. An attention takes its queries, keys
@@ -32,10 +35,10 @@ def half_readers(graph: Graph, products: Mapping[Value, Value]) -> dict[Value, l
             for reader in others:
                 found.setdefault(reader, []).append(x)
     for op in graph.values:
-        if isinstance(op, top.Attention) and op.dtype == F32:
-            makers = [_nearest_products(x) for x in op.operands[:3]]
+        if (inputs := attention_inputs(op)) and all(map(is_in_range, inputs)):
+            makers = [_nearest_products(x) for x, _ in inputs]
             if all(each and each <= products.keys() for each in makers):
-                found[op] = [*op.operands[:3]]
+                found[op] = [x for x, _ in inputs]
     return found
 
 

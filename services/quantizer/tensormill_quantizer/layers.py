@@ -62,6 +62,13 @@ def product_of(op: Value) -> Product | None:
     return None
 
 
+def attention_inputs(op: Value) -> list[tuple[Value, int]]:
+    """Return an attention's queries, keys and values, each with its axis of channels."""
+    if not isinstance(op, top.Attention) or op.dtype != F32 or not op.size:
+        return []
+    return [(op.query, -1), (op.key, -2), (op.value, -1)]
+
+
 def is_embedding(op: Value) -> bool:
     if not isinstance(op, top.Gather) or op.is_constant or not op.x.is_constant:
         return False
@@ -85,6 +92,15 @@ class Layers:
         for op in self.graph.values:
             if op in self.products or is_embedding(op):
                 found.setdefault(op.layer, []).append(op)
+        return found
+
+    @cached_property
+    def watched(self) -> dict[tuple[Value, int], Value]:
+        """Return each activation that calibration measures, with its channel axis and one reader."""
+        found: dict[tuple[Value, int], Value] = {x: each[0].op for x, each in self.readers.items()}
+        for op in self.graph.values:
+            for activation in attention_inputs(op):
+                found.setdefault(activation, op)
         return found
 
     @cached_property

@@ -58,9 +58,8 @@ class Quantizer:
                 # In f16, a tensor of tiny weights would lose most of its bits.
                 if precision == "f16" and (peak > _LARGEST_HALF or 0 < peak < 2**-14):
                     return "its weights are outside the range of f16"
-                seen = product and self.statistics.get((product.x, product.axis))
                 is_rounded = precision == "f16" and self._options.round_activations
-                if is_rounded and seen and seen.whole.peak > _LARGEST_HALF / _HALF_HEADROOM:
+                if is_rounded and product and not self._fits_f16((product.x, product.axis)):
                     return "its input comes too near the end of f16's range"
             elif product and (product.x, product.axis) not in self.statistics:
                 return "there is no calibration data"
@@ -69,6 +68,11 @@ class Quantizer:
             elif product and product.weights()[0, 0].size > LONGEST_SUM:
                 return "its sums could overflow 32 bits"
         return None
+
+    def _fits_f16(self, activation: Activation) -> bool:
+        """Tell whether calibration, if there was any, left it far enough from the range's end."""
+        seen = self.statistics.get(activation)
+        return not (seen and seen.whole.peak > _LARGEST_HALF / _HALF_HEADROOM)
 
     def grid(self, product: Product) -> Grid:
         if (key := (product.x, product.axis)) not in self._grids:
@@ -106,7 +110,7 @@ class Quantizer:
         rounded: dict[tuple[Value, DType], Value] = {}
         shared = self._shared(whole)
         in_f16 = {op: product.x for op, product in products.items() if chosen.get(op) == "f16"}
-        readers = half_readers(source, in_f16) if self._options.keep_halves else {}
+        readers = half_readers(source, in_f16, self._fits_f16) if self._options.keep_halves else {}
         names = {value.layer for value in source.values}
 
         def quantized(product: Product, x: Value) -> Value:

@@ -66,14 +66,14 @@ def promoted(signatures: Sequence[Signature], name: str) -> str:
 
 
 def _statistics(layers: Layers, blob: pb.Blob, blobs: BlobStore) -> dict[Activation, Statistics]:
-    return dict(zip(layers.readers, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+    return dict(zip(layers.watched, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
 
 
 def _places(layers: Layers) -> dict[Activation, Hashable]:
     """Name each activation in a way that holds for every signature."""
     counts: Counter[Hashable] = Counter()
     found: dict[Activation, Hashable] = {}
-    for (x, axis), readers in layers.readers.items():
-        counts[key := (readers[0].op.layer, x.shape[axis])] += 1
+    for (x, axis), reader in layers.watched.items():
+        counts[key := (reader.layer, x.shape[axis])] += 1
         found[x, axis] = key, counts[key]
     return found

@@ -54,7 +54,6 @@ def _compile(
     texts, units = [], {}
     with tempfile.TemporaryDirectory() as folder, compilers() as pool:
         tools = toolchain.Toolchain(Path(folder), target)
-        warming = pool.submit(tools.warm_up)
         for start in range(0, len(functions), _FUNCTIONS_IN_A_UNIT):
             text, llvm_ir = _emit(functions[start : start + _FUNCTIONS_IN_A_UNIT], target, emitted)
             texts.append(text)
@@ -66,7 +65,6 @@ def _compile(
             write_tables(graphs, program, addresses, emitted, flushing, target, fingerprint),
         )
         assembly = [unit.result() for unit in units.values()]
-        warming.result()
         binary = tools.link([*units, "tables"])
 
     partition = bundle_pb2.Partition(

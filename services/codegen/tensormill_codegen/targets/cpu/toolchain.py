@@ -8,7 +8,7 @@ from typing import Any
 from mlir.dialects import llvm
 
 from tensormill.targets.cpus import Cpu
-from tensormill_codegen.tools import ZIG, Zig, cache_folder, run_passes
+from tensormill_codegen.tools import ZIG, Zig, run_passes
 
 RUNTIME = Path(__file__).parent / "runtime"
 _OLDEST_GLIBC = "2.28"
@@ -55,45 +55,33 @@ class Toolchain(Zig):
         headers = "-ffreestanding", "-nostdinc", f"-I{ZIG / 'lib' / 'include'}", f"-I{RUNTIME}"
         self._clang("-O1", "-fvisibility=hidden", *headers, "-c", f"{name}.c")
 
-    def link(self, objects: list[str], name: str = "model.so") -> bytes:
+    def link(self, objects: list[str]) -> bytes:
         """Adds the runtime, which is built for the oldest processor so that it can refuse one."""
         return self._shared(
-            name,
-            *(
-                "-z",
-                "defs" if objects else "undefs",
-                "-cflags",
-                "-std=gnu11",
-                "-fvisibility=hidden",
-            ),
+            "model.so",
+            *("-cflags", "-std=gnu11", "-fvisibility=hidden"),
             *("--", *(str(RUNTIME / source) for source in ("model.c", "pool.c"))),
             *(f"{object_name}.o" for object_name in objects),
+            is_reused=True,
         )
 
     def library(self, source: str, flags: Sequence[str]) -> bytes:
         """Build a shared library from C++ that needs only the C library."""
         (self.folder / "library.cpp").write_text(source)
         plain = "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden", "-w", "-O2"
-        return self._shared(
-            "library.so", "-z", "defs", "-cflags", *plain, *flags, "--", "library.cpp"
-        )
+        return self._shared("library.so", "-cflags", *plain, *flags, "--", "library.cpp")
 
-    def _shared(self, name: str, *arguments: str) -> bytes:
+    def _shared(self, name: str, *arguments: str, is_reused: bool = False) -> bytes:
         self.run(
             *("build-lib", "-dynamic", "-target", f"{self.cpu.triple}.{_OLDEST_GLIBC}"),
             *("-mcpu", "baseline", "-OReleaseFast", "-fstrip", "-lc", "-fsoname=model.so"),
             # Or its calls to its own functions could reach another model's.
             "-Bsymbolic",
             # Building Zig's support library would take seconds, and the kernels need none of it.
-            *("-fno-compiler-rt", f"-femit-bin={name}", *arguments),
+            *("-fno-compiler-rt", f"-femit-bin={name}", "-z", "defs", *arguments),
+            is_reused=is_reused,
         )
         return (self.folder / name).read_bytes()
-
-    def warm_up(self) -> None:
-        """Have Zig build and cache the runtime and its C library stubs, ahead of the real link."""
-        if not (marker := cache_folder() / self.cpu.triple).exists():
-            self.link([], "runtime.so")
-            marker.touch()
 
     def _clang(self, *arguments: str) -> None:
         self.run("clang", f"--target={self.cpu.triple}", "-fPIC", "-w", *arguments)

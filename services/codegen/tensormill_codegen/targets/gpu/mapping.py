@@ -36,6 +36,8 @@ from tensormill_codegen.views import View
 
 # Of 32 bits: what a thread can address, and what a block has in all.
 _THREAD_REGISTERS, _BLOCK_REGISTERS = 256, 65536
+# One wgmma's sums cannot spill, and it needs so many more registers.
+_BESIDE_WGMMA = 32
 _LEAST_ASYNC_BYTES = 4
 # How many lanes share a row that is both multiplied, without a matrix unit, and reduced.
 _ACROSS_A_PRODUCT = 16
@@ -188,6 +190,7 @@ class Mapping:
             and groups > 0
             and rows % matrix_units.WARPGROUP_ROWS == rest == 0
             and width <= matrix_units.WARPGROUP_COLUMNS
+            and width // 2 + _BESIDE_WGMMA <= _BLOCK_REGISTERS // threads
             and (down == groups or not has_whole_rows)
         )
         if is_possible and all(map(fits, gemms)):

@@ -5,6 +5,7 @@ One wide product fills a GPU where several narrow ones, one after another, do no
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from tensormill.ir import top
 from tensormill.ir.graph import Graph, label, rebuilt
@@ -44,21 +45,25 @@ def _continued(merged: Value, ends: Sequence[Value], ops: Sequence[Value]) -> Va
     return type(ops[0])(*operands, **ops[0].attributes)
 
 
+def _name(merged: Value, parts: Sequence[Value]) -> None:
+    """Name it for all its parts, since an error may be about any of them."""
+    if source := parts[0].source:
+        label(merged, replace(source, name=", ".join(x.layer for x in parts), exact=False))
+
+
 def _merged(graph: Graph, x: Value, products: list[Value]) -> dict[Value, Value]:
     """Return a slice of one product for each product's last fusible op, or else nothing."""
     merged: Value | None = top.Matmul(x, _side_by_side([p.operands[1] for p in products]))
     ends = products
     while merged and (ops := [op for end in ends if (op := _fusible_reader(graph, end))]):
-        if ends[0].source:
-            label(merged, replace(ends[0].source, exact=False))
+        _name(merged, ends)
         is_chain = len(ops) == len(ends) and all(len(graph.readers[end]) == 1 for end in ends)
         merged, ends = _continued(merged, ends, ops) if is_chain else None, ops
-    found, start = {}, 0
-    for end in ends if merged else ():
-        assert merged
-        found[end] = top.narrow(merged, -1, start, end.shape[-1])
-        start += end.shape[-1]
-    return found
+    if not merged:
+        return {}
+    _name(merged, ends)
+    starts = accumulate((end.shape[-1] for end in ends), initial=0)
+    return {end: top.narrow(merged, -1, start, end.shape[-1]) for end, start in zip(ends, starts)}
 
 
 def with_merged_products(graph: Graph) -> Graph:

@@ -105,9 +105,10 @@ class Attention(Kernel):
             scores[...] = _exp(scores - shift)
             mass[...] = mass * scale + reduce(scores, "add")
             peak[...] = highest
-            total *= scale
+            if self.guarded:  # a row with NaN then has it in its mass alone
+                scores[...] = tile.where(scores == scores, scores, 0)
+            total *= tile.where(scale == scale, scale, 0) if self.guarded else scale
             weights = tile.fragment(scores.to(self.factors)) if self.has_shuffles else scores
             tile.gemm(weights, values, total)
-        result = total * (1 / mass)
-        result = tile.where(mass > 0, result, 0) if self.guarded else result
+        result = total * (tile.where(mass > 0, 1 / mass, 0) if self.guarded else 1 / mass)
         arrays.write(self.epilogue, [*batch, rows, columns], result)
