@@ -1,8 +1,7 @@
 """Runs the stages in the tests' own process, where a test can put a fault into them."""
 
-from importlib.metadata import entry_points
-
 import tensormill
+from tensormill.common.plugins import plugins
 from tensormill.inputs import specs
 from tensormill.inputs.sources import store_model
 from tensormill.ir import serial
@@ -24,7 +23,7 @@ def build_here(net, folder, target="cpu", **options):
     blobs = BlobStore(folder)
 
     def execute(stage, request):
-        return Result(entry_points(group="tensormill.stages")[stage.name].load()(request, blobs))
+        return Result(plugins("stages")[stage.name].load()(request, blobs))
 
     model, inputs = store_model(net.model(), blobs), put_arrays(blobs, net.inputs)
     pipeline = Pipeline(execute, lambda name, timing: None)

@@ -30,9 +30,9 @@ class StandIn:
 
     driver_version = 12030
 
-    def __init__(self, target, listing, faults):
+    def __init__(self, target, listing, faults, results):
         self.chip, self.faults = target.partition(":")[2], faults
-        self.captured, self.allowed = None, {}
+        self.captured, self.allowed, self.results = None, {}, results
         self.module, self.kernels = functions_in(listing)
         self.memories, self.handles, self.depth, self.numbers = {}, {}, 0, itertools.count(1)
 
@@ -157,7 +157,23 @@ class StandIn:
         kernel = self.handles[function]
         count = len(kernel.regions[0].blocks[0].arguments)
         addresses = [ctypes.c_void_p.from_address(pointers[n]).value for n in range(count)]
-        self.enqueue(lambda: Launch(kernel, blocks, threads, shared, addresses, self.room, unready))
+        self.enqueue(lambda: self.run(kernel, (blocks, threads, shared), addresses, unready))
+
+    def run(self, kernel, sizes, addresses, unready):
+        """A build runs each kernel many times on the same bytes, which is modelled only once."""
+        lengths = [x["llvm.dereferenceable"].value for x in kernel.attributes["arg_attrs"]]
+        assert all(length <= self.room(address) for address, length in zip(addresses, lengths))
+        spans = [
+            np.ctypeslib.as_array((ctypes.c_uint8 * length).from_address(address))
+            for address, length in zip(addresses, lengths)
+        ]
+        is_ready = tuple(address not in unready for address in addresses)
+        key = kernel.attributes["sym_name"].value, is_ready, *(span.tobytes() for span in spans)
+        if key not in self.results:
+            Launch(kernel, *sizes, spans, is_ready)
+            self.results[key] = [span.copy() for span in spans]
+        for span, result in zip(spans, self.results[key]):
+            span[...] = result
 
     def launch_with(self, config, function, pointers, extra):
         config = cuda.LaunchConfig.from_address(config)
@@ -232,14 +248,15 @@ class Exported:
 
 def use(target, monkeypatch):
     """Make the target's bundles run in this process. Gives the stand-ins, as they are made."""
-    made, faults, start = [], [], engine.GpuEngine.__init__
+    made, faults, results, start = [], [], {}, engine.GpuEngine.__init__
     if target == "vulkan":
         require_vulkan()
     if not target.startswith(("cuda", "rocm")):
         return made
 
     def with_stand_in(self, bundle, threads):
-        made.append(StandIn(target, bundle.read("stages/kernels.mlir").decode(), faults))
+        listing = bundle.read("stages/kernels.mlir").decode()
+        made.append(StandIn(target, listing, faults, results.setdefault(listing, {})))
         start(self, bundle, threads)
 
     def call(self, *arguments, real=modules.Modules._call):

@@ -4,7 +4,6 @@ It fails on an access that is out of bounds or not aligned, and on a race in sha
 cannot check is LLVM's translation, and the chip.
 """
 
-import ctypes
 import operator
 from itertools import chain
 
@@ -114,19 +113,16 @@ def dtype_of(kind):
 class Launch:
     """All threads of all blocks go in step, as the elements of arrays. A vector is a list."""
 
-    def __init__(self, function, blocks, threads, shared_bytes, addresses, room, unready):
-        """`unready` has the addresses that an earlier kernel may still be using."""
+    def __init__(self, function, blocks, threads, shared_bytes, spans, is_ready):
+        """An argument is not ready if the kernel before may still be using it."""
         self.block, self.thread = np.divmod(np.arange(blocks * threads), threads)
         self.values, self.shared, self.blocks = {}, None, blocks
         self.shared_bytes, self.ptx = shared_bytes, Ptx(self)
         body, zero = function.regions[0].blocks[0], 0 * self.block
         assert list(function.attributes["known_block_size"]) == [threads, 1, 1]
-        for n, (argument, address) in enumerate(zip(body.arguments, addresses)):
-            size = function.attributes["arg_attrs"][n]["llvm.dereferenceable"].value
-            assert size <= room(address)
-            flat = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-            self.values[argument] = Pointer(Memory(flat[None], zero, address), zero)
-            self.values[argument].memory.is_ready = address not in unready
+        for argument, span, ready in zip(body.arguments, spans, is_ready, strict=True):
+            self.values[argument] = Pointer(Memory(span[None], zero, span.ctypes.data), zero)
+            self.values[argument].memory.is_ready = ready
         self.arguments = [self.values[argument].memory for argument in body.arguments]
         self.module = function.parent
         with np.errstate(all="ignore"):

@@ -61,7 +61,7 @@ class Ptx:
         """Read bytes for more threads than one, so that any thread's write is a hazard."""
         shared = self.launch.shared
         key = shared.touch(owners, at, size, np.full(len(at), SEVERAL), False)
-        return shared.rows[key], key
+        return shared.bytes[key], key
 
     def load_matrix(self, address, is_turned):
         """Each 8 lanes give a matrix's rows. Lane n gets row n / 4, from column 2 (n % 4)."""

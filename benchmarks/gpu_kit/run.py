@@ -19,8 +19,6 @@ from typing import Any
 import numpy as np
 
 KIT = Path(__file__).parent
-# The kit's protobuf has no compiled part, and must not find another version's.
-os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"
 # Relative to an element's size plus the typical size of what is expected.
 TOLERANCES = {"f32": 2e-4, "f16": 2e-2}
 _LEAST_NORMAL = 1.2e-38
@@ -113,6 +111,8 @@ def print_table(results: dict[str, dict[str, Any]]) -> None:
 
 
 def main() -> int:
+    # The kit's protobuf has no compiled part, and must not find another version's.
+    os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the JSON file to write")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")

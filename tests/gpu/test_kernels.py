@@ -16,6 +16,7 @@ from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.tensors import F16, F32
 from tensormill_codegen.targets.gpu.cuda import CudaCode
+from tensormill_codegen.targets.gpu.kernels.products import Tiling
 from tensormill_codegen.tuning import Tuning
 
 TARGETS = ["cuda:sm_90a", "cuda:sm_80", "cuda:sm_90a", "rocm:gfx90a", "cuda:sm_90a", "rocm:gfx1100"]
@@ -106,18 +107,18 @@ def test_ops_along_rows(make, target, tmp_path):
     make.run(top.cast(y, F16), target, tmp_path)
 
 
-def two_products(folder):
+def two_products(folder, monkeypatch):
     make = Maker(0, F16)
+    monkeypatch.setattr(Tuning, "choose", lambda *_: Tiling(64, 64, 64, 3, 1, 128))
     first, second = (
-        top.Matmul(make.factor(512, 256), make.factor(256, 1024, is_constant=True))
-        for _ in range(2)
+        top.Matmul(make.factor(64, 256), make.factor(256, 64, is_constant=True)) for _ in range(2)
     )
     return make.run(first + second, "cuda:sm_90a", folder)
 
 
 def test_a_product_on_hopper_uses_its_instructions(tmp_path, monkeypatch):
     gpus.use("cuda:sm_90a", monkeypatch)
-    assembly = two_products(tmp_path)
+    assembly = two_products(tmp_path, monkeypatch)
     assert all(x in assembly for x in ("cp.async.cg", "wgmma.mma_async", "griddepcontrol.wait"))
 
 
@@ -134,4 +135,4 @@ def test_the_lane_model_notices_a_missing_wait(method, words, tmp_path, monkeypa
     gpus.use("cuda:sm_90a", monkeypatch)
     monkeypatch.setattr(CudaCode, method, lambda *_, **__: None)
     with pytest.raises(AssertionError, match=words):
-        two_products(tmp_path)
+        two_products(tmp_path, monkeypatch)

@@ -96,7 +96,7 @@ class Layers:
 
     @cached_property
     def watched(self) -> dict[tuple[Value, int], Value]:
-        """Return each activation that calibration measures, with its channel axis and one reader."""
+        """Return each activation that calibration measures, with its axis and one reader."""
         found: dict[tuple[Value, int], Value] = {x: each[0].op for x, each in self.readers.items()}
         for op in self.graph.values:
             for activation in attention_inputs(op):

@@ -4,7 +4,6 @@ import copy
 import os
 import signal
 import sys
-from importlib.metadata import entry_points
 from typing import Any
 
 import typer
@@ -12,6 +11,7 @@ from typer.core import TyperCommand, TyperOption
 
 from tensormill.cli import display, jobs, toolchain
 from tensormill.cli.commands import app
+from tensormill.common.plugins import plugins
 from tensormill.common.versions import require_compiler
 from tensormill.errors import Error, InputError
 
@@ -42,8 +42,7 @@ def add_commands() -> None:
     """Add every command. The services' come as entry points, since the client has only some."""
     app.add_typer(jobs.app, name="jobs")
     app.add_typer(toolchain.app, name="toolchain")
-    points = entry_points(group="tensormill.commands")
-    for point in sorted(points, key=lambda point: point.name):
+    for point in plugins("commands").values():
         if isinstance(command := point.load(), typer.Typer):
             app.add_typer(command, name=point.name)
         else:

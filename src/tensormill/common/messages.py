@@ -120,6 +120,9 @@ def _scalar(field: Any, value: Any, place: str) -> Any:
     _typed(value, types, name, place)
     if isinstance(value, str):
         value.encode()  # JSON can spell half of a surrogate pair
+    if field.enum_type and isinstance(value, str):  # protobuf in pure Python takes only the number
+        known = field.enum_type.values_by_name.get(value)
+        return known.number if known else value
     return base64.b64decode(value, validate=True) if field.type == Field.TYPE_BYTES else value
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
+
+from tensormill.common.plugins import plugins
 
 # How much of a file a front end is shown.
 HEAD_BYTES = 64
@@ -24,8 +25,7 @@ ONNX = FrontEnd(lambda head: head.startswith(b"\x08"), "tensormill_frontend.onnx
 
 @cache
 def installed() -> dict[str, FrontEnd]:
-    points = sorted(entry_points(group="tensormill.frontends"), key=lambda point: point.name)
-    return {point.name: point.load() for point in points}
+    return {name: point.load() for name, point in plugins("frontends").items()}
 
 
 def front_end_for(head: bytes) -> FrontEnd:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import entry_points
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from mlir import ir
 from mlir._mlir_libs import _mlir
 from mlir.dialects import irdl
 
+from tensormill.common.plugins import plugins
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16, DTYPES
 from tensormill.ir.value import OPS, TensorType
@@ -92,7 +92,7 @@ def _declare(
 @cache
 def context() -> Any:
     """Return the process's one MLIR context, with `top` loaded."""
-    for point in entry_points(group="tensormill.ops"):  # those that are built on this package
+    for point in plugins("ops").values():  # those that are built on this package
         point.load()
     # The bindings look for a module named like an op's dialect, again for each op until they
     # find one.

@@ -14,11 +14,11 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import IO
 
 from tensormill.common.messages import is_from_a_later_release
+from tensormill.common.plugins import plugins
 from tensormill.errors import Error
 from tensormill.pipeline import frames, stages
 from tensormill.pipeline.failures import Interrupted, failed
@@ -26,7 +26,7 @@ from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS
 from tensormill.v1.stages_pb2 import ChildCall, Outcome
 
-_STAGES = entry_points(group="tensormill.stages")
+_STAGES = plugins("stages")
 
 
 def answer(asked: ChildCall) -> Outcome:

@@ -3,10 +3,10 @@
 import hashlib
 import re
 from functools import cache
-from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
+from tensormill.common.plugins import plugins
 from tensormill.common.versions import installed, toolchain
 from tensormill.inputs import frontends
 from tensormill.targets import families
@@ -21,8 +21,8 @@ _CALLERS_ONLY = ("cli", "client", "report", "serving", "torch_backend")
 @cache
 def stage_version(stage: str) -> str:
     """Return a digest that changes with any edit to the code that the stage can run."""
-    modules = [point.module for point in entry_points(group="tensormill.stages", name=stage)]
-    modules += [point.module for point in entry_points(group="tensormill.targets")]
+    modules = [point.module for point in plugins("stages").values() if point.name == stage]
+    modules += [point.module for point in plugins("targets").values()]
     modules += [x.backend if stage == "codegen" else x.engine for x in families().values()]
     modules += [x.reader for x in frontends.installed().values() if stage in ("check", "import")]
     packages = sorted({"tensormill", *(re.split("[.:]", module)[0] for module in modules)})

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
 from typing import Any, Generic, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
 from tensormill.checks.compare import FAILED, NOT_MADE
+from tensormill.common.plugins import plugins
 from tensormill.pipeline.fingerprints import stage_version
 from tensormill.targets import Device, families, host
 from tensormill.v1 import stages_pb2 as pb
@@ -94,7 +94,7 @@ BY_NAME = {stage.name: stage for stage in _ALL}
 def services() -> dict[str, list[str]]:
     """The stages that each kind of stage server runs. It is named for their package."""
     found: dict[str, list[str]] = {}
-    for point in entry_points(group="tensormill.stages"):
+    for point in plugins("stages").values():
         if point.name in BY_NAME and not BY_NAME[point.name].runs_binaries:
             package = point.module.partition(".")[0]
             found.setdefault(package.removeprefix("tensormill_"), []).append(point.name)
