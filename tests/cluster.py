@@ -16,8 +16,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 import tensormill
-from processes import Process, eventually, free_port
-from support import Net, cli, i64
+from forking import cli
+from processes import FORKED, Process, eventually, free_port
+from support import Net, i64
 from tensormill.v1.jobs_pb2_grpc import JobsStub
 
 TENSORMILL = [sys.executable, "-m", "tensormill"]
@@ -46,7 +47,7 @@ def cached(report):
 
 
 class Gateway(Process):
-    def __init__(self, flags, folder, environment, command=TENSORMILL):
+    def __init__(self, flags, folder, environment, command=(FORKED,)):
         self._again = flags, folder, environment, command
         super().__init__([*command, "serve", *flags], folder, environment)
 
@@ -69,7 +70,7 @@ class Gateway(Process):
 
 
 class StageServer(Process):
-    def __init__(self, service, folder, *flags, command=TENSORMILL):
+    def __init__(self, service, folder, *flags, command=(FORKED,)):
         self.address = f"127.0.0.1:{free_port()}"
         command = [*command, "stage", service, "--listen", self.address, *flags]
         self._again = command, folder, {"TENSORMILL_STAGE_TOKEN": STAGE_TOKEN}
@@ -120,7 +121,7 @@ class Cluster:
         flags = [*ports, *addresses, *flags]
         return self.keep(Gateway(flags, self.folder, settings | (environment or {}), **options))
 
-    def worker(self, gateway, name, *flags, command=TENSORMILL):
+    def worker(self, gateway, name, *flags, command=(FORKED,)):
         """Each has a folder for temporary files, and so a processor, to itself."""
         (self.folder / name).mkdir(exist_ok=True)
         command = [*command, "worker", "--server", gateway.url, "--worker-name", name, *flags]

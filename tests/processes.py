@@ -15,6 +15,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from forking import Fork
+
+# As the first word of a command, this stands for `tensormill`, started as `forking` describes.
+FORKED = "tensormill"
 # Only how long a broken test takes to fail. No test passes by being quicker than this.
 PATIENCE = 120
 _logs = itertools.count()
@@ -54,15 +58,14 @@ def is_alive(process):
 class Process:
     def __init__(self, command, folder, environment=None, **options):
         self.command, self._log = list(map(str, command)), folder / f"{next(_logs)}.log"
+        options["env"] = os.environ | (environment or {})
         with self._log.open("w") as log:
-            self.popen = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=os.environ | (environment or {}),
-                **options,
-            )
+            if command[0] == FORKED:
+                self.popen = Fork(command[1:], self._log, self._log, **options)
+            else:
+                self.popen = subprocess.Popen(
+                    self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
+                )
         self.pid = self.popen.pid
 
     @property

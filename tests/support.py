@@ -157,6 +157,11 @@ def loaded(build, threads=1):
         return tensormill.load(Path(folder, "model.mill"), threads=threads)
 
 
+def thorough(*values):
+    """Mark a test's parameters as slow cases of what its others cover."""
+    return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
+
+
 def downloaded(name):
     try:
         return hub.download(f"hf://{name}")[0]
@@ -169,6 +174,7 @@ def saved(model, path, **options):
     return path
 
 
-def cli(*arguments, **options):
+def fresh_cli(*arguments, **options):
+    """Run the command in a new interpreter. `forking.cli` is quicker."""
     command = [sys.executable, "-m", "tensormill", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

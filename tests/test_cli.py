@@ -11,16 +11,8 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from support import (
-    DIGITS,
-    ROOT,
-    assert_close,
-    cli,
-    describe,
-    make_model,
-    run_onnxruntime,
-    saved,
-)
+from forking import cli
+from support import DIGITS, ROOT, assert_close, describe, make_model, run_onnxruntime, saved
 
 INPUTS = ROOT / "examples" / "digits-input.npz"
 

@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from cluster import Cluster
-from support import DIGITS, ROOT, cli
+from support import DIGITS, ROOT, fresh_cli
 
 
 def output_of(*command, cwd=ROOT):
@@ -71,7 +71,7 @@ def test_the_thin_wheel_is_a_client_and_a_worker_of_the_full_one(full, tmp_path)
     script = "import importlib.util as u, sys; print([*filter(u.find_spec, sys.argv[1:])])"
     assert output_of(thin, "-c", script, *heavy.split(), cwd=tmp_path) == "[]\n"
     command = thin.with_name("tensormill")
-    assert output_of(command, "--version") == cli("--version").stdout
+    assert output_of(command, "--version") == fresh_cli("--version").stdout
 
     with closing(Cluster(tmp_path)) as cluster:
         gateway = cluster.gateway("--no-worker", command=[full.with_name("tensormill")]).ready()
@@ -106,7 +106,7 @@ def test_the_two_wheels_agree():
 
 
 def test_the_example_classifies_its_held_out_digits(tmp_path):
-    cli("compile", DIGITS, "-o", tmp_path / "d.mill")
+    fresh_cli("compile", DIGITS, "-o", tmp_path / "d.mill")
     printed = output_of(sys.executable, "examples/classify_digits.py", tmp_path / "d.mill")
     assert printed.startswith("359 of 360")
 

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import tensormill
-from support import DIGITS, ROOT, assert_close, cli, f32, run_onnxruntime
+from support import DIGITS, ROOT, assert_close, f32, fresh_cli, run_onnxruntime
 from tensormill.common.files import read_npz
 
 
@@ -74,7 +74,7 @@ def test_an_installed_front_end_is_used_and_judged(tmp_path):
         model.write_text(
             json.dumps({"coefficients": [2, 0, 1], "shape": [3], "judged_by": judged_by})
         )
-        done = cli("compile", model, "-o", bundle, env=environment)
+        done = fresh_cli("compile", model, "-o", bundle, env=environment)
         assert done.returncode == code, done.stderr
     assert tensormill.load(bundle).run({"x": f32([0, 1, 2])})["y"].tolist() == [1, 3, 9]
 

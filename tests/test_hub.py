@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from support import DIGITS, Net, cli, saved
+from support import DIGITS, Net, fresh_cli, saved
 from tensormill import InputError
 from tensormill.inputs.sources import model_files
 
@@ -45,7 +45,7 @@ def hub():
 )
 def test_addresses_and_their_exit_codes(hub, tmp_path, address, code):
     settings = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path), "NO_PROXY": "127.0.0.1"}
-    done = cli("check", address, env=os.environ | settings)
+    done = fresh_cli("check", address, env=os.environ | settings)
     assert done.returncode == code, done.stderr
 
 
@@ -68,9 +68,9 @@ def test_a_model_with_external_data_comes_through_the_cache(tmp_path):
     files = cached(tmp_path / "hub")
     offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     for model in "hf://owner/repo/onnx/model.onnx", files / "model.onnx":
-        done = cli("compile", model, "-o", tmp_path / "out.mill", env=offline)
+        done = fresh_cli("compile", model, "-o", tmp_path / "out.mill", env=offline)
         assert done.stdout.count("passed") == 3
-    done = cli("check", "hf://owner/third/model.onnx", env=offline)
+    done = fresh_cli("check", "hf://owner/third/model.onnx", env=offline)
     assert (done.returncode, "cannot download" in done.stderr) == (1, True)
 
 

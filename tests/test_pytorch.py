@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn import functional
 
 import tensormill
-from support import assert_close, cli, loaded, verdicts
+from forking import cli
+from support import assert_close, loaded, verdicts
 
 ALL_FOUR = ["passed"] * 4
 

@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 
 import tensormill
 from browsing import FORMULA, TAG, assert_unharmed, chromium, hostile_net, tab
-from support import DIGITS, cli, saved
+from forking import cli
+from support import DIGITS, saved
 from tensormill.report import accuracy, axes, figures, standalone
 from tensormill.report.failures import Node, explain
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Gate, LayerReport, Report

@@ -8,7 +8,8 @@ import pytest
 import tensormill
 from compiling import build_here
 from foreign import QEMU_FLAGS, c_program, run_from_c, run_under_qemu
-from support import Net, cli, f32, i64, kernels
+from forking import cli
+from support import Net, f32, i64, kernels
 from tensormill import targets
 from tensormill.targets import host
 

@@ -13,8 +13,9 @@ import npus
 import tensormill
 from compiling import build_here, run_graph
 from edges import graph_input
+from forking import cli
 from random_graphs import random_net
-from support import DIGITS, Net, assert_close, cli, f32, i64, loaded, verdicts
+from support import DIGITS, Net, assert_close, f32, i64, loaded, verdicts
 from tensormill import InputError
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES

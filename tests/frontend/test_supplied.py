@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import tensormill
-from support import cli, f32, loaded, parsed, saved, verdicts
+from forking import cli
+from support import f32, loaded, parsed, saved, verdicts
 
 MODEL = parsed("(float[3] x) => (y) { t = ours.Snake<alpha = 2.0>(x) y = ours.Snake(t) }", "ours")
 TEXT = """# A comment, with é.

@@ -9,8 +9,9 @@ import pytest
 import gpus
 import tensormill
 from compiling import build_here, bundle_of_graph
+from forking import cli
 from random_graphs import random_net
-from support import DIGITS, Net, assert_close, cli, f32, i64, loaded, run_onnxruntime, verdicts
+from support import DIGITS, Net, assert_close, f32, i64, loaded, run_onnxruntime, verdicts
 from tensormill.common.messages import to_dict
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate

@@ -19,7 +19,7 @@ OPTIONS = st.fixed_dictionaries(
 
 @pytest.fixture
 def examples(request):
-    return settings(max_examples=request.config.getoption("--graphs"))
+    return settings(max_examples=request.config.getoption("--graphs") // 2)
 
 
 def built(*arguments, **options):

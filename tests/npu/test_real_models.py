@@ -31,7 +31,16 @@ def in_int8(network, target):
     return build
 
 
-@pytest.mark.parametrize("target", CHIPS)
+@pytest.mark.parametrize(
+    ("network", "target"),
+    [
+        ("resnet18", "tpu:quad"),
+        ("mobilenetv2", "tpu:edge"),
+        pytest.param("resnet18", "tpu:edge", marks=pytest.mark.thorough),
+        pytest.param("mobilenetv2", "tpu:quad", marks=pytest.mark.thorough),
+    ],
+    indirect=["network"],
+)
 def test_an_image_network_is_bit_exact(network, target, tmp_path):
     build = in_int8(network, target)
     build.save(bundle := tmp_path / "model.mill")

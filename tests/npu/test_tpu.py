@@ -6,7 +6,8 @@ import pytest
 import npus
 import tensormill
 from compiling import build_here
-from support import DIGITS, Net, assert_close, cli, f32, loaded, verdicts
+from forking import cli
+from support import DIGITS, Net, assert_close, f32, loaded, verdicts
 from tensormill import InputError, UnsupportedError
 
 

@@ -9,7 +9,8 @@ import pytest
 import npus
 import tensormill
 from compiling import build_here
-from support import DIGITS, Net, cli, f32, verdicts
+from forking import cli
+from support import DIGITS, Net, f32, thorough, verdicts
 from tensormill.targets import toolchains
 
 SAMPLES = DIGITS.with_name("digits-test.npz")
@@ -53,7 +54,7 @@ def test_random_layers_are_bit_exact_on_arms_reference_model(tmp_path, seed):
     npus.assert_bit_exact(npus.built(net, tmp_path, "ethos-u")[1], tmp_path, net.inputs)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *thorough(1, 2)])
 def test_random_layers_agree_on_sophgos_simulator(tmp_path, seed):
     npus.require("sophgo")
     npus.built(npus.random_cnn(seed), tmp_path, "sophgo", "f32")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import tensormill
-from support import DIGITS, ROOT, cli, verdicts
+from support import DIGITS, ROOT, fresh_cli, verdicts
 from tensormill.store.cache import LocalCache
 
 
@@ -94,7 +94,7 @@ def test_builds_in_different_processes_and_folders_are_the_same_bytes(tmp_path):
         shutil.copy(DIGITS, folder / f"{seed}.onnx")
         places = dict.fromkeys(["TENSORMILL_CACHE_DIR", "TMPDIR", "HOME"], str(folder))
         environment = os.environ | places | {"PYTHONHASHSEED": seed, "CFLAGS": f"-O{seed}"}
-        done = cli(
+        done = fresh_cli(
             "compile", f"{seed}.onnx", "-o", "out.mill", *options, cwd=folder, env=environment
         )
         assert done.returncode == 0, done.stderr

@@ -8,7 +8,8 @@ import pytest
 
 import tensormill
 from compiling import build_here
-from support import Net, cli, saved, verdicts
+from forking import cli
+from support import Net, saved, verdicts
 from tensormill import InputError, tile
 from tensormill.pipeline.tuning import Tuner
 from tensormill.store.records import RecordFiles

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tensormill
-from support import DIGITS, Net, cli, f32, saved
+from forking import cli
+from support import DIGITS, Net, f32, saved
 from tensormill.checks import scoring
 from tensormill.inputs import precision_table
 from tensormill.store.examples import Example

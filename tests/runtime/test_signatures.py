@@ -8,7 +8,8 @@ import pytest
 from onnx.numpy_helper import from_array
 
 import tensormill
-from support import DIGITS, assert_close, cli, loaded, parsed, run_onnxruntime, verdicts
+from forking import cli
+from support import DIGITS, assert_close, loaded, parsed, run_onnxruntime, verdicts
 
 IMAGES = np.load(DIGITS.with_name("digits-test.npz"))["image"].reshape(-1, 1, 8, 8)
 BATCHES = {"image": [(1, 1, 8, 8), (5, 1, 8, 8), (16, 1, 8, 8)]}

@@ -12,8 +12,9 @@ from grpc import StatusCode as Code
 import tensormill
 from cluster import cached, grpc_failure, new_net, wait_for_workers
 from custom_operator import model, scaled_halves
+from forking import cli
 from processes import eventually
-from support import cli, verdicts
+from support import verdicts
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.jobs_pb2_grpc import JobsStub
 

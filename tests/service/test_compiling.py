@@ -11,7 +11,8 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 import tensormill
 from cluster import cached, disputed_net, new_net
-from support import DIGITS, ROOT, Net, cli, loaded, parsed, saved, verdicts
+from forking import cli
+from support import DIGITS, ROOT, Net, loaded, parsed, saved, verdicts
 from tensormill.v1 import jobs_pb2 as pb
 
 V3, ARM = "cpu:x86-64-v3", "cpu:aarch64"

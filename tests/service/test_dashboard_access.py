@@ -10,7 +10,7 @@ import pytest
 
 import tensormill
 from cluster import new_net
-from support import cli
+from forking import cli
 from tensormill_gateway.dashboard.routes import ROUTERS
 
 ROUTES = [(m, route.path) for router in ROUTERS for route in router.routes for m in route.methods]

@@ -10,8 +10,9 @@ import yaml
 
 import tensormill
 from cluster import TENSORMILL, disputed_net
+from forking import cli
 from processes import Process, free_port, program
-from support import DIGITS, ROOT, cli, verdicts
+from support import DIGITS, ROOT, verdicts
 
 DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))

@@ -10,7 +10,7 @@ from onnx import helper
 import tensormill
 from cluster import TENSORMILL, cached, is_working, new_net, wait_until_in
 from processes import Process, eventually, is_alive
-from support import describe, loaded, make_model, verdicts
+from support import describe, loaded, make_model, thorough, verdicts
 
 
 def submit_several(client, count=3):
@@ -89,7 +89,7 @@ def test_a_cancel_reaches_a_job_that_another_gateway_runs(cluster, stages, new_s
         eventually(lambda: not is_alive(child), seconds=2)
 
 
-@pytest.mark.parametrize("name", ["frontend", "optimizer", "codegen:cpu"])
+@pytest.mark.parametrize("name", ["frontend", *thorough("optimizer", "codegen:cpu")])
 def test_a_stage_server_is_killed(service, stages, name):
     with stages[name].frozen() as (child,):
         jobs = submit_several(service.client, 2)

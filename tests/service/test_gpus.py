@@ -9,7 +9,7 @@ import architectures
 import custom_operator
 import gpus
 from processes import eventually
-from support import Net, assert_close, downloaded, verdicts
+from support import Net, assert_close, downloaded, thorough, verdicts
 from tensormill import tile
 
 
@@ -33,7 +33,7 @@ def minilm():
     return {"model": path, "shapes": {"input_ids": (1, 40)}}
 
 
-@pytest.mark.parametrize("make", [resnet18, minilm])
+@pytest.mark.parametrize("make", [resnet18, *thorough(minilm)])
 def test_a_real_model_matches_onnx_runtime_on_a_vulkan_worker(client, make):
     build = client.submit(**make(), target="vulkan", race=False).wait(600)
     report = build.report

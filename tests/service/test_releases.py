@@ -10,7 +10,8 @@ import pytest
 
 import tensormill
 from cluster import new_net, wait_until_in
-from support import RELEASED, cli, f32, loaded, verdicts
+from forking import cli
+from support import RELEASED, f32, loaded, verdicts
 from tensormill.common.messages import from_dict
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.stores.database import Database

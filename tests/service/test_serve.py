@@ -8,8 +8,9 @@ import pytest
 
 import tensormill
 from cluster import cached, is_working, new_net
+from forking import cli
 from processes import eventually, free_port, is_alive
-from support import DIGITS, cli, verdicts
+from support import DIGITS, verdicts
 
 
 def child_of(gateway, word):

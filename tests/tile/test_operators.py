@@ -6,7 +6,8 @@ import pytest
 import gpus
 import tensormill
 from custom_operator import expected, model, scaled_halves
-from support import assert_close, cli, loaded, parsed, saved, verdicts
+from forking import cli
+from support import assert_close, loaded, parsed, saved, verdicts
 from tensormill import tile
 
 

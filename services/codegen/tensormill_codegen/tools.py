@@ -22,7 +22,10 @@ _MAX_COMPILERS = 8
 
 
 def run_passes(module: Any, *passes: str) -> None:
-    PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
+    manager = PassManager.parse(f"builtin.module({','.join(passes)})")
+    manager.enable_verifier(False)  # once at the end is enough, and a tenth quicker
+    manager.run(module.operation)
+    module.operation.verify()
 
 
 def compilers() -> ThreadPoolExecutor:

@@ -136,11 +136,13 @@ function choose(zone, gathering) {
 }
 
 for (const zone of form.querySelectorAll(".drop")) {
-  zone.addEventListener("change", ({ target }) => {
-    const files = [...target.files].map((file) => [file.webkitRelativePath || file.name, file]);
-    target.value = ""; // so that choosing the same file again counts
+  const take = (input) => {
+    const files = [...input.files].map((file) => [file.webkitRelativePath || file.name, file]);
+    input.value = ""; // so that choosing the same file again counts
     if (files.length) choose(zone, files);
-  });
+  };
+  zone.addEventListener("change", ({ target }) => take(target));
+  zone.querySelectorAll("[type=file]").forEach(take); // chosen before this script had loaded
   zone.addEventListener("dragover", () => zone.classList.add("over"));
   zone.addEventListener("dragleave", () => zone.classList.remove("over"));
   zone.addEventListener("drop", ({ dataTransfer }) => {
