@@ -1,4 +1,4 @@
-"""Well-known networks in plain PyTorch, with seeded weights."""
+"""This module defines well-known networks in plain PyTorch, with seeded weights."""
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ class Residual(nn.Module):
 
 
 def resnet18() -> nn.Module:
-    """Its parts have the names that published weights have."""
+    """Build ResNet-18, with the parameter names that its published weights have."""
     net = nn.Sequential()
     net.conv1, net.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
     net.relu, net.maxpool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
@@ -56,7 +56,10 @@ class Bottleneck(nn.Module):
 
 
 def mobilenetv2() -> nn.Module:
-    """One pass sets the BatchNorm statistics, so that activations keep an ordinary size."""
+    """Build MobileNetV2.
+
+    One pass sets the BatchNorm statistics, so that activations keep an ordinary size.
+    """
     units, width = [*_unit(3, 32, 3, 2), Bottleneck(32, 16, 1, 1)], 16
     stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
     for outputs, count, stride in stages:
@@ -71,7 +74,7 @@ def mobilenetv2() -> nn.Module:
 
 
 def encoder() -> nn.Module:
-    """MiniLM's six layers, without its embeddings."""
+    """Build miniLM's six layers, without its embeddings."""
     layer = (
         nn.TransformerEncoderLayer(384, 12, 1536, 0, "gelu", batch_first=True) for _ in range(6)
     )
@@ -87,7 +90,7 @@ NETWORKS = {
 
 
 def seeded(name: str) -> tuple[nn.Module, Tensor]:
-    """The network in eval mode, and an input."""
+    """Return the network in eval mode, and an input."""
     torch.manual_seed(0)
     make, shape = NETWORKS[name]
     return make().eval(), torch.randn(shape)

@@ -34,7 +34,10 @@ class Cost:
 
 
 def resident_bytes(pid: int | str, parent_command: bytes = b"") -> int:
-    """Of a process and all below it. Mapped files count, and shared pages count for each."""
+    """Return the resident memory of a process and all below it.
+
+    Mapped files count, and shared pages count for each.
+    """
     total = 0
     with suppress(OSError):
         command = Path(f"/proc/{pid}/cmdline").read_bytes()
@@ -71,7 +74,10 @@ def compile_once(model: Path, folder: Path, *flags: str | Path) -> Cost:
 
 
 def residual_chain(blocks: int) -> onnx.ModelProto:
-    """Five nodes a block. Each has weights and a slope of its own, so no two share a kernel."""
+    """Build a model with five nodes in each block.
+
+    Each has weights and a slope of its own, so no two share a kernel.
+    """
     rng, nodes, weights = np.random.default_rng(0), [], []
     for i in range(blocks):
         for name, shape in (f"w{i}", (32, 32)), (f"b{i}", (32,)):

@@ -51,7 +51,7 @@ def measure(models: Path, folder: Path) -> Iterator[Figure]:
             assert answer and answer.ok, address
 
         def slowest(*addresses: str) -> float:
-            times = ([timed(partial(load, each)) for _ in range(LOADS)] for each in addresses)
+            times = ([timed(partial(load, address)) for _ in range(LOADS)] for address in addresses)
             return max(map(median, times)) * 1e3
 
         load("/")

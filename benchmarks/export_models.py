@@ -27,7 +27,10 @@ class Logits(nn.Module):
 
 
 def untrained(model: nn.Module) -> nn.Module:
-    """One pass sets the BatchNorm statistics, so that activations keep an ordinary size."""
+    """Return the model with its initial weights.
+
+    One pass sets the BatchNorm statistics, so that activations keep an ordinary size.
+    """
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0

@@ -32,7 +32,7 @@ def assembly(bundle: Path) -> str:
 
 
 def spills(bundle: Path) -> dict[str, int]:
-    """By kernel: how many bytes a thread keeps outside its registers."""
+    """Return by kernel how many bytes a thread keeps outside its registers."""
     found = {}
     with zipfile.ZipFile(bundle) as archive, tempfile.TemporaryDirectory() as folder:
         for name in archive.namelist():

@@ -24,7 +24,7 @@ def build(model: Path, target: str, **options: Any) -> tensormill.Build:
 
 
 def seconds_to_simulate(built: tensormill.Build, model: Path) -> float:
-    """With the loading, which checks the syncs."""
+    """Time one simulation, with the loading, which checks the syncs."""
     with tempfile.TemporaryDirectory() as folder:
         built.save(path := Path(folder, "model.mill"))
         start = time.perf_counter()
@@ -33,8 +33,8 @@ def seconds_to_simulate(built: tensormill.Build, model: Path) -> float:
 
 
 def against(other: dict[str, Any], run: dict[str, Any]) -> str:
-    def traffic(each: dict[str, Any]) -> int:
-        return int(each["dram_read_bytes"] + each["dram_written_bytes"])
+    def traffic(report: dict[str, Any]) -> int:
+        return int(report["dram_read_bytes"] + report["dram_written_bytes"])
 
     return f"{other['cycles'] / run['cycles']:.2f}x, {traffic(other) / traffic(run):.2f}x"
 

@@ -1,4 +1,4 @@
-"""Measures what this processor can do at best: multiply-accumulates, and reading main memory."""
+"""This module measures this processor's peak rates of multiply-accumulates and memory reads."""
 
 import ctypes
 import tempfile
@@ -41,14 +41,14 @@ EXPORT sum_up(const long *data, long count) {{
 
 @dataclass(frozen=True)
 class Load:
-    """A run does so many multiply-accumulates, or reads so many bytes."""
+    """A load is a run that does a known number of multiply-accumulates or byte reads."""
 
     run: Callable[[], object]
     amount: int
 
 
 def _step(cpu: Cpu, precision: str) -> tuple[str, str, int]:
-    """The element type, the quickest exact statement, and its products in 32 bits."""
+    """Return the element type, the quickest exact statement, and its products in 32 bits."""
     if precision != "int8":
         return "float", "sum += x * y", 1
     if not cpu.x86_level:
@@ -61,7 +61,7 @@ def _step(cpu: Cpu, precision: str) -> tuple[str, str, int]:
 
 
 def loads(precision: str, threads: int) -> tuple[Load, Load]:
-    """One that only multiplies in registers, and one that only reads."""
+    """Return a load that only multiplies in registers, and one that only reads."""
     cpu = FAMILY.default()
     assert isinstance(cpu, Cpu)
     element, step, products = _step(cpu, precision)

@@ -24,7 +24,7 @@ ROUNDS = 11
 def our_run(
     model: Path, inputs: Tensors, threads: int, precision: str
 ) -> tuple[Callable[[], object], list[dict[str, Any]]]:
-    """With the report's layers."""
+    """Compile the model, and return a function that runs it, with the report's layers."""
     options = {"calibration": [inputs], "min_cosine": 0} if precision == "int8" else {}
     build = tensormill.compile(model, precision=precision, inputs=inputs, **options)
     for comparison in build.report["comparisons"]:
@@ -46,7 +46,7 @@ def openvino_run(model: Path, inputs: Tensors, threads: int) -> Callable[[], obj
 
 
 def quantized_for_peers(model: Path, inputs: Tensors) -> Path:
-    """As ONNX Runtime quantizes for speed, with the 7-bit weights that its AVX2 kernels need."""
+    """Quantize as ONNX Runtime does for speed, with the 7-bit weights that it needs on AVX2."""
     import_onnxruntime()
     from onnxruntime import quantization
 
@@ -75,7 +75,10 @@ def row(*cells: str) -> None:
 
 
 def print_profile(layers: list[dict[str, Any]], peak_macs: float) -> None:
-    """On one thread. Layers with the same kernel and the same work share a line."""
+    """Print the layers' times on one thread.
+
+    Layers with the same kernel and the same work share a line.
+    """
     alike = defaultdict(list)
     for layer in layers:
         alike[layer["kernel"], layer["macs"]].append(layer.get("seconds", 0))
@@ -119,10 +122,10 @@ def main() -> None:
         peaks.append(multiplying.amount / median(best))
         row(
             name,
-            *(f"{median(each) * 1e3:.1f}" for each in (ours, onnx_runtime, vino)),
+            *(f"{median(times) * 1e3:.1f}" for times in (ours, onnx_runtime, vino)),
             f"{min(speedup(ours, onnx_runtime), speedup(ours, vino)):.2f}x",
             f"{speedup(ours, best) * macs / multiplying.amount:.0%}",
-            *(f"{speedup(ours, each):.2f}x" for each in floats),
+            *(f"{speedup(ours, times):.2f}x" for times in floats),
         )
         if args.layers:
             print_profile(layers, peaks[-1] / args.threads)

@@ -25,7 +25,10 @@ Case = tuple[str, nn.Module, Callable[[], dict[str, Any]]]
 
 
 class DecoderStep(nn.Module):
-    """One more token. `past` has each layer's own keys and values, and those of the encoder."""
+    """This module decodes one more token.
+
+    `past` has each layer's own keys and values, and those of the encoder.
+    """
 
     def __init__(self, model: Any) -> None:
         super().__init__()

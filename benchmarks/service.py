@@ -51,7 +51,7 @@ class Service:
     seconds_to_start: float
 
     def growth_in_mb(self, work: Callable[[], object]) -> float:
-        """How far the gateway's resident memory rises above its start during the work."""
+        """Return how far the gateway's resident memory rises above its start during the work."""
 
         def kilobytes(name: str) -> int:
             status = Path(f"/proc/{self.pid}/status").read_text()
@@ -105,7 +105,7 @@ def cached_job(service: Service, folder: Path) -> Iterator[Figure]:
 
 
 def many_jobs(service: Service) -> Iterator[Figure]:
-    """No two models are the same, so every stage runs for each."""
+    """Time many jobs. No two models are the same, so every stage runs for each."""
     waits: list[float] = []
 
     def model(number: int) -> onnx.ModelProto:
@@ -117,7 +117,7 @@ def many_jobs(service: Service) -> Iterator[Figure]:
 
     def one_client(first: int) -> int:
         client = tensormill.Client(service.url)
-        jobs = [client.submit(each) for each in models[first::CLIENTS]]
+        jobs = [client.submit(model) for model in models[first::CLIENTS]]
         for job in jobs:
             while True:
                 start = time.perf_counter()
@@ -201,7 +201,7 @@ def measure(folder: Path) -> Iterator[Figure]:
 
 
 def show(measure: Callable[[Path], Iterator[Figure]]) -> int:
-    """Gives the exit code."""
+    """Print the figures, and return the exit code."""
     over = False
     print("| Figure | Measured | Budget |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:

@@ -20,7 +20,7 @@ def protoc(files: Sequence[Path], *flags: str) -> None:
 
 
 def comments(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:
-    """The comment above each message and each field, by name."""
+    """Yield the comment above each message and each field, by name."""
     for place in file.source_code_info.location:
         path = list(place.path)
         if place.leading_comments and path[:1] == [FileDescriptorProto.MESSAGE_TYPE_FIELD_NUMBER]:

@@ -1,4 +1,4 @@
-"""Times a loaded bundle against PyTorch on the same workload."""
+"""This module times a loaded bundle against PyTorch on the same workload."""
 
 import copy
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def kernel_times(run: Callable[[], object]) -> list[tuple[str, float]]:
 
 
 class Rivals:
-    """PyTorch's ways to run a workload, and the output that it gives in float64."""
+    """The rivals are PyTorch's ways to run a workload, with the output that it gives in float64."""
 
     def __init__(self, name: str, precision: str, compiled: bool) -> None:
         torch.set_grad_enabled(False)

@@ -1,4 +1,4 @@
-"""The networks and operators that the GPU kit races, in plain PyTorch.
+"""This module defines the networks and operators that the GPU kit races, in plain PyTorch.
 
 Each weight tensor repeats a short seeded sequence. So a bundle compresses to almost nothing, and
 the GPU's machine can make the same module again.
@@ -51,7 +51,10 @@ def resnet(depths: tuple[int, ...], is_bottleneck: bool) -> nn.Module:
 
 
 class EncoderLayer(nn.Module):
-    """A layer of 12 heads. ViT normalizes before each half, and BERT after."""
+    """This is a transformer layer of 12 heads.
+
+    ViT normalizes before each sublayer, and BERT after.
+    """
 
     def __init__(self, width: int, norm_first: bool) -> None:
         super().__init__()

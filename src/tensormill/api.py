@@ -1,4 +1,4 @@
-"""`tensormill.compile`."""
+"""This module defines `tensormill.compile`."""
 
 import shutil
 import threading
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 class Build:
-    """A compiled model and its report."""
+    """A build holds a compiled model and its report."""
 
     def __init__(self, bundle: Path, report: dict[str, Any]) -> None:
         self.report = report

@@ -1,4 +1,7 @@
-"""The errors that tensormill raises. Each gives a cause, then a next step on its own line."""
+"""This module defines the errors that tensormill raises.
+
+Each gives a cause, then a next step on its own line.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,14 +10,20 @@ AVOID_NODES = "export the model without them, or cut them off with --input-name 
 
 
 def printable(text: object) -> str:
-    """A name from a model must not be able to steer a terminal, or forge a line of a log."""
+    """Escape unprintable characters.
+
+    A name from a model must not be able to steer a terminal, or forge a line of a log.
+    """
     if (text := str(text)).isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class Error(Exception):
-    """Base of every tensormill error. Raised as it is, the failure is not the input's fault."""
+    """This is the base of every tensormill error.
+
+    Raised as it is, the failure is not the input's fault.
+    """
 
     exit_code = 1
     # What the service calls it.
@@ -38,7 +47,7 @@ class UnsupportedError(InputError):
 
 
 class ReportedError(Error):
-    """A build that was measured, and is not good enough to use."""
+    """A build was measured, and is not good enough to use."""
 
     def __init__(
         self, cause: str, next_step: str = "", report: dict[str, Any] | None = None
@@ -61,7 +70,7 @@ class AccuracyError(ReportedError):
 
 
 def of_kind(kind: str, message: str, otherwise: type[Error] = Error) -> Error:
-    """The error that a service reported."""
+    """Return the error that a service reported."""
     classes = InputError, UnsupportedError, MismatchError, AccuracyError
     known = {error._kind: error for error in classes}
     error = known.get(kind, otherwise)(message)

@@ -1,4 +1,4 @@
-"""Element types, and the check that arrays fit a signature."""
+"""This module defines element types, and the check that arrays fit a signature."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def is_float(dtype: DType) -> bool:
 
 
 def format_shape(shape: Iterable[object]) -> str:
-    """A shape as `--shape` takes it."""
+    """Format a shape as `--shape` takes it."""
     return "x".join(map(str, shape)) or "scalar"
 
 
@@ -44,7 +44,7 @@ def quoted(names: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output of a model."""
+    """This describes an input or output of a model."""
 
     name: str
     dtype: DType
@@ -55,7 +55,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Signature:
-    """One set of shapes that a model takes, and those that it then gives."""
+    """A signature is one set of shapes that a model takes, and those that it then gives."""
 
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
@@ -66,7 +66,7 @@ def format_shapes(shapes: Iterable[tuple[str, Iterable[int]]]) -> str:
 
 
 def fit_inputs(given: Mapping[str, object], wanted: Sequence[TensorInfo]) -> Tensors:
-    """The arrays in signature order and native layout. Values are never converted."""
+    """Return the arrays in signature order and native layout. Values are never converted."""
     names = [info.name for info in wanted]
     if not isinstance(given, Mapping):
         raise InputError(
@@ -83,7 +83,7 @@ def fit_inputs(given: Mapping[str, object], wanted: Sequence[TensorInfo]) -> Ten
 
 
 def as_array(name: str, value: object) -> Array:
-    """An aligned, row-major array in this machine's byte order."""
+    """Return an aligned, row-major array in this machine's byte order."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -96,7 +96,7 @@ def as_array(name: str, value: object) -> Array:
 
 
 def numeric_arrays(given: object) -> Tensors:
-    """A user's inputs, in the order of their names."""
+    """Return a user's inputs, in the order of their names."""
     if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
         raise InputError("inputs must map names to arrays", "write {'input': array}, or a path")
     arrays = {name: as_array(name, given[name]) for name in sorted(given)}

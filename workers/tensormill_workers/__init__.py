@@ -1,1 +1,1 @@
-"""What runs on a device: it runs a bundle, compares it and times it."""
+"""This package runs a bundle on a device, compares it and times it."""

@@ -1,4 +1,4 @@
-"""Compares a binary with the final IR on a sample: the run that users call, and each layer."""
+"""This module compares a binary's outputs and layers with the final IR's, on a sample."""
 
 import ctypes
 from collections.abc import Container, Sequence
@@ -81,7 +81,7 @@ def observe(
 
 
 class _Trace:
-    """Compares each layer as the binary runs.
+    """A trace compares each layer as the binary runs.
 
     One flipped rounding would grow through every quantized layer after it. So each quantized
     tensor is checked, and then replaced with the evaluator's: the next layer gets the same input

@@ -1,4 +1,4 @@
-"""`tensormill worker`."""
+"""This module defines `tensormill worker`."""
 
 import socket
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The devices of this machine."""
+"""This module lists the devices of this machine."""
 
 import os
 import tempfile
@@ -27,7 +27,7 @@ def discover() -> list[Device]:
 
 
 def lock_file() -> str:
-    """Whoever runs a bundle locks this file, so workers on one machine take turns."""
+    """Return the file to lock while running a bundle, so that workers on one machine take turns."""
     path = Path(tempfile.gettempdir(), "tensormill.cpu.lock")
     try:
         if not path.exists():  # Linux refuses O_CREAT on another user's file in /tmp

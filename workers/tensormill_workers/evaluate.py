@@ -1,4 +1,4 @@
-"""The evaluate stage: the binary against the final IR, its accuracy, and its time per layer."""
+"""The evaluate stage checks a binary against the final IR, scores it, and times each layer."""
 
 from contextlib import suppress
 from statistics import median
@@ -40,7 +40,9 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
             most = request.most_examples
             wanted = spread_over(request.examples, most) if most else None
             examples = read_examples(blobs, request.examples, wanted)
-            reply.accuracy.CopyFrom(score((each, model.run(each.inputs)) for each in examples))
+            reply.accuracy.CopyFrom(
+                score((example, model.run(example.inputs)) for example in examples)
+            )
     except PrecisionError as error:  # only the float model has seen these samples
         raise PrecisionError(f"on a sample of the data, {error}") from None
     except InputError as error:
@@ -83,7 +85,7 @@ def _measure(
         reply.simulation.CopyFrom(simulation)
     profiles = model._time(inputs)
     for index in range(len(manifest.signatures[number].layers)):
-        seconds = median(each[index] for each in profiles) if profiles else 0
+        seconds = median(profile[index] for profile in profiles) if profiles else 0
         reply.layers.add(error=checked.errors.get(index), seconds=seconds)
     if profiles:
         reply.latency_seconds = median(map(sum, profiles))

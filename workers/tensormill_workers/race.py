@@ -1,4 +1,9 @@
-"""The race stage: the binary's time beside ONNX Runtime's. Neither's outputs are kept."""
+"""The race stage times the binary beside ONNX Runtime, and keeps neither's outputs.
+
+It runs on the worker, since a ratio means something only on one device at one time. It is a stage
+of its own, so that ONNX Runtime's crash is not blamed on the binary. A worker's child process
+therefore reads the source model too, once the frontend has accepted it.
+"""
 
 from functools import partial
 from statistics import median

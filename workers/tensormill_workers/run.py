@@ -1,4 +1,4 @@
-"""The run stage: a bundle on a user's inputs."""
+"""The run stage runs a bundle on a user's inputs."""
 
 from statistics import median
 

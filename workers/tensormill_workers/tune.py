@@ -1,4 +1,4 @@
-"""The tune stage: a candidate's check, and its time beside the baseline's."""
+"""The tune stage checks a candidate, and times it beside the baseline."""
 
 from collections import defaultdict
 from statistics import median

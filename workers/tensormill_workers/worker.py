@@ -1,4 +1,4 @@
-"""Asks a gateway for work, and does one piece of it at a time."""
+"""This module asks a gateway for work, and does one piece of it at a time."""
 
 import secrets
 import threading

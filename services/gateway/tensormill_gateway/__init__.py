@@ -1,1 +1,1 @@
-"""The job API, and what makes its jobs durable."""
+"""This package serves the job API, and makes its jobs durable."""

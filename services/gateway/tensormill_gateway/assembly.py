@@ -1,4 +1,4 @@
-"""Opens the stores, and connects the gateway's parts to each other."""
+"""This module opens the stores, and connects the gateway's parts to each other."""
 
 import threading
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensormill.errors import InputError
 from tensormill.serving.network import is_loopback
 from tensormill_gateway.local import LocalParts
-from tensormill_gateway.running.attempt import Means
+from tensormill_gateway.running.attempt import Resources
 from tensormill_gateway.running.checks import Checks
 from tensormill_gateway.running.keeper import Keeper
 from tensormill_gateway.running.queue import JobQueue
@@ -40,7 +40,7 @@ class Gateway:
         self.keeper.enrol()
         self.queue.start(self.runner.run, concurrency)
         self.keeper.start()
-        for server in self.runner.means.servers.values():
+        for server in self.runner.resources.servers.values():
             threading.Thread(target=server.log_if_down, daemon=True).start()
 
     def stop_jobs(self) -> None:
@@ -75,9 +75,11 @@ def assemble(settings: Settings, local: LocalParts) -> Gateway:
         name: StageServer(name, address, local.stage_token, None)
         for name, address in local.addresses.items()
     }
-    runner = Runner(jobs, Means(servers, workers, entries, database.settings["cache_secret"]))
+    runner = Runner(jobs, Resources(servers, workers, entries, database.settings["cache_secret"]))
     keeper = Keeper(runner, queue, retention, entries.expire)
-    service = Service(jobs, workers, tokens, Checks(jobs, runner.means), settings.max_upload_bytes)
+    service = Service(
+        jobs, workers, tokens, Checks(jobs, runner.resources), settings.max_upload_bytes
+    )
     return Gateway(service, queue, runner, keeper)
 
 

@@ -1,4 +1,7 @@
-"""`tensormill serve` and `tensormill tokens`. Every command loads this, so it imports little."""
+"""This module defines `tensormill serve` and `tensormill tokens`.
+
+Every command loads it, so it imports little.
+"""
 
 import re
 from datetime import UTC, datetime
@@ -109,7 +112,10 @@ tokens = typer.Typer(
 
 
 def _store(data_dir: Path | None, database: str | None, may_create: bool = False) -> "Tokens":
-    """It names the database, since a token in the wrong one would leave a service open."""
+    """Open the token store, and say which database it is in.
+
+    A token in the wrong one would leave a service open.
+    """
     from tensormill_gateway.stores.database import SQLITE_FILE, Database
     from tensormill_gateway.stores.tokens import Tokens
 

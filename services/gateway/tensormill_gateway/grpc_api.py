@@ -1,4 +1,4 @@
-"""The job API over gRPC, with health checks and reflection."""
+"""This module serves the job API over gRPC, with health checks and reflection."""
 
 import asyncio
 import time
@@ -33,7 +33,10 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class _Methods:
-    """Each takes the caller's team and the request. `jobs.proto` documents them."""
+    """This class implements the RPCs.
+
+    Each takes the caller's team and the request. `jobs.proto` documents them.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -111,7 +114,7 @@ class _Methods:
 
 @asynccontextmanager
 async def _answering(service: Service, name: str, context: Context) -> AsyncIterator[str]:
-    """Gives the caller's team, and turns errors into statuses."""
+    """Yield the caller's team, and turn errors into statuses."""
     start, code = time.perf_counter(), "CANCELLED"
     try:
         authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
@@ -133,7 +136,10 @@ async def _answering(service: Service, name: str, context: Context) -> AsyncIter
 
 
 def _handler(service: Service, method: MethodDescriptor) -> "grpc.RpcMethodHandler[Any, Any]":
-    """Requests are decoded here, since gRPC would report a malformed one as our fault."""
+    """Return a method's handler.
+
+    Requests are decoded here, since gRPC would report a malformed one as our fault.
+    """
     answer: Callable[[str, Any], Any] = getattr(_Methods(service), method.name)
 
     def decoded(data: bytes) -> Any:
@@ -163,7 +169,7 @@ def _handler(service: Service, method: MethodDescriptor) -> "grpc.RpcMethodHandl
 
 
 async def make_server(service: Service) -> tuple[grpc.aio.Server, Callable[[], Awaitable[None]]]:
-    """The server, and a loop that keeps its health status true."""
+    """Return the server, and a loop that keeps its health status true."""
     server = grpc.aio.server(options=[*rpc.KEEPALIVE, *rpc.OWN_PORT])
     handlers = {method.name: _handler(service, method) for method in _JOBS.methods}
     server.add_generic_rpc_handlers(

@@ -1,4 +1,4 @@
-"""Puts the routes of the REST API and the dashboard together."""
+"""This module puts the routes of the REST API and the dashboard together."""
 
 from typing import Any
 
@@ -69,7 +69,10 @@ def _finished(app: FastAPI, service: Service) -> FastAPI:
 
 
 def _methods_of(path: str) -> str:
-    """Starlette would give those of the first route for the path alone."""
+    """Return all the methods that a path allows.
+
+    Starlette would give those of the first route for the path alone.
+    """
     every: list[Any] = [route for router in _ROUTERS for route in router.routes]
     found = [route for route in every if route.path_regex.match(path)]
     same = [route for route in found if route.path == found[0].path]

@@ -1,4 +1,4 @@
-"""The event loop, with the REST and gRPC servers on it."""
+"""This module runs the event loop, with the REST and gRPC servers on it."""
 
 import asyncio
 import gc
@@ -86,7 +86,10 @@ async def _start_local_parts(
     stack: AsyncExitStack,
     stop: asyncio.Event,
 ) -> None:
-    """No job starts before the worker is there, or the first would end as not run."""
+    """Start the local worker, and wait for it and the local stage servers.
+
+    No job starts before the worker is there, or the first would end as not run.
+    """
     service = gateway.service
     if settings.local_worker:
         private = stack.enter_context(bound("127.0.0.1", 0))
@@ -97,7 +100,7 @@ async def _start_local_parts(
     stack.push_async_callback(to_thread, local.stop)
 
     def missing() -> list[str]:
-        servers = [gateway.runner.means.servers[name] for name in local.addresses]
+        servers = [gateway.runner.resources.servers[name] for name in local.addresses]
         names = [f"{s.name} server" for s in servers if s.describe(seconds=0.1) is None]
         joined = any(w.name == local.worker_name for w in service.workers.serving(None))
         return names if joined or not settings.local_worker else [*names, "worker"]

@@ -1,4 +1,4 @@
-"""The stage servers and the worker that `serve` starts itself."""
+"""This module manages the stage servers and the worker that `serve` starts itself."""
 
 import os
 import secrets
@@ -16,7 +16,7 @@ _LONGEST_FOLDER = 60
 
 class LocalParts:
     def __init__(self, settings: Settings) -> None:
-        """The stage servers start at once, so that they load while the gateway does."""
+        """Start the stage servers at once, so that they load while the gateway does."""
         self._settings = settings
         self._processes: list[Supervised] = []
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_FOLDER

@@ -1,4 +1,4 @@
-"""Takes an upload from the network to a thread, a chunk at a time."""
+"""This module takes an upload from the network to a thread, a chunk at a time."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,7 +22,7 @@ class Sink(Protocol[T_co]):
 async def limited(
     chunks: AsyncIterator[bytes], limit: int, refusal: TooLarge
 ) -> AsyncIterator[bytes]:
-    """The same chunks, unless they add up to more than the limit or stop coming."""
+    """Yield the same chunks, unless they add up to more than the limit or stop coming."""
     while True:
         try:
             async with asyncio.timeout(IDLE_SECONDS):
@@ -37,7 +37,10 @@ async def limited(
 
 
 async def receive(chunks: AsyncIterator[bytes], sink: Sink[T_co]) -> T_co:
-    """Nothing more is read while the sink writes, so an upload takes little memory."""
+    """Write the chunks to the sink.
+
+    Nothing is read while it writes, so an upload takes little memory.
+    """
     try:
         pending = bytearray()
         async for chunk in chunks:

@@ -1,4 +1,4 @@
-"""Why a request is refused, with the status that each API gives for it."""
+"""This module defines the reasons to refuse a request, and each API's status for them."""
 
 from tensormill.errors import Error, InputError
 

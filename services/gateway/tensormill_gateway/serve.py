@@ -1,4 +1,4 @@
-"""Starts everything in order, and stops it again."""
+"""This module starts everything in order, and stops it again."""
 
 import gc
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The job API itself. REST and gRPC each only translate to it.
+"""This module implements the job API. REST and gRPC each only translate to it.
 
 The methods that are not async block on the database, so they belong in a thread.
 """
@@ -56,7 +56,7 @@ class Service:
     def rerun(
         self, team: str, id: str, changes: pb.JobSpec, fields: Collection[str], key: str
     ) -> pb.Job:
-        """`fields` are those to take from `changes`."""
+        """Start a job like an earlier one, with `fields` taken from `changes`."""
         earlier = self.jobs.get(team, id)
         if earlier.kind != pb.Job.COMPILE:
             raise WrongState(f"job {id} is a run", f"re-run its compile job, {earlier.parent}")
@@ -123,7 +123,7 @@ class Service:
         self.jobs.delete([id])
 
     def download(self, team: str, id: str, what: str) -> tuple[Blob, Iterator[bytes]]:
-        """`what` is "bundle" or "outputs"."""
+        """Return a job's blob and its content. `what` is "bundle" or "outputs"."""
         job = self.jobs.get(team, id)
         blob: Blob = getattr(job, what)
         if not blob.sha256:
@@ -131,7 +131,7 @@ class Service:
         return blob, self.content(team, blob.sha256)
 
     def content(self, team: str, digest: str) -> Iterator[bytes]:
-        """The first chunk is read now, while there is still a status to give."""
+        """Return a blob's chunks. The first is read now, while there is still a status to give."""
 
         def chunks() -> Iterator[bytes]:
             try:
@@ -158,7 +158,7 @@ class Service:
     async def upload(
         self, team: str, chunks: AsyncIterator[bytes], digest: str, job: str | None = None
     ) -> Blob:
-        """An empty digest is any."""
+        """Store an upload. It must match `digest`, unless that is empty."""
         digest = digest and validation.digest(digest, "the blob's name")
         chunks = limited(chunks, self.max_upload_bytes, self.too_large())
         return await receive(chunks, self.jobs.blobs.upload(team, job, digest))

@@ -1,4 +1,4 @@
-"""How a gateway is set up."""
+"""This module defines a gateway's settings."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""Waiting for the database to change.
+"""This module waits for the database to change.
 
 A change that this process makes wakes the waiter at once. Another gateway's is found by
 looking again.
@@ -46,7 +46,7 @@ class Signals:
     async def until(
         self, topic: str, look: Callable[[], T], enough: Callable[[T], object], seconds: float
     ) -> T:
-        """What `look` found last: once that is enough, or the time is up. It runs in a thread."""
+        """Call `look` in a thread until its result is enough or time is up, and return that."""
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
         deadline = loop.time() + seconds
         with self.listening(topic, lambda: loop.call_soon_threadsafe(changed.set)):

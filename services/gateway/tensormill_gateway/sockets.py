@@ -1,4 +1,4 @@
-"""Binds the gateway's ports."""
+"""This module binds the gateway's ports."""
 
 import socket
 

@@ -1,4 +1,4 @@
-"""Keeps the gateway's own stage servers and worker running."""
+"""This module keeps the gateway's own stage servers and worker running."""
 
 import subprocess
 import sys
@@ -15,7 +15,7 @@ _PATIENCE = 5.0
 
 
 class Supervised:
-    """A `tensormill` command that is started again if it ends, and that ends with this process."""
+    """This runs a `tensormill` command, restarts it if it ends, and ends it with this process."""
 
     def __init__(self, name: str, arguments: Sequence[str], secrets: Mapping[str, str]) -> None:
         self._name = name

@@ -1,4 +1,4 @@
-"""Checks what callers send, the same way for both APIs."""
+"""This module checks what callers send, the same way for both APIs."""
 
 from itertools import product
 
@@ -33,7 +33,10 @@ def short(text: str, label: str) -> str:
 
 
 def options(given: JobSpec) -> JobSpec:
-    """The spec with its target resolved and its defaults filled in. Its blobs are not checked."""
+    """Return the spec with its target resolved and its defaults filled in.
+
+    Its blobs are not checked.
+    """
     if given.ByteSize() > MAX_MESSAGE_BYTES:
         raise TooLarge("the spec is over 1 MiB", "give fewer names, or fewer external files")
     spec = JobSpec(verify=True, winograd=True)
@@ -49,7 +52,7 @@ def options(given: JobSpec) -> JobSpec:
     specs.check_precisions(spec)
     for name in spec.file_names.values():
         short(name, "a file's name")
-    for name, shape in (item for each in specs.signatures(spec) for item in each.items()):
+    for name, shape in (item for shapes in specs.signatures(spec) for item in shapes.items()):
         if len(shape.dims) > limits.MAX_RANK or min(shape.dims, default=0) < 0:
             raise InputError(
                 f"the shape of {name[:80]!r} is {list(shape.dims)[:20]}",

@@ -1,4 +1,4 @@
-"""What `serve` prints on its standard output: where to look."""
+"""This module prints where to find the service, on the standard output of `serve`."""
 
 import io
 from asyncio import to_thread
@@ -24,7 +24,7 @@ from tensormill_gateway.stores.tokens import DEFAULT_TEAM
 
 
 def ready(settings: Settings, service: Service, host: str, port: int, grpc_port: int) -> str:
-    """Gives the address."""
+    """Print that the service is ready, and return its address."""
     url = f"{'https' if settings.certificate else 'http'}://{address(host, port)}"
     if not is_loopback(host) and not settings.certificate:
         log.warning("without --tls-cert or a proxy that adds TLS, tokens travel in the clear")

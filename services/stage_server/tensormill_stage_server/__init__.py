@@ -1,1 +1,1 @@
-"""Serves the frontend, the optimizer, the quantizer or a code generator over gRPC."""
+"""This package serves the frontend, the optimizer, the quantizer or a code generator over gRPC."""

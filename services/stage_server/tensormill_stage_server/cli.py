@@ -1,4 +1,4 @@
-"""`tensormill stage`."""
+"""This module defines `tensormill stage`."""
 
 from typing import Annotated
 

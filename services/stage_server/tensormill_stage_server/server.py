@@ -1,4 +1,4 @@
-"""The gRPC server around a stage, with health checks and reflection."""
+"""This module runs the gRPC server around a stage, with health checks and reflection."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

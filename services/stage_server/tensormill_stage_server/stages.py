@@ -1,4 +1,4 @@
-"""Answers stage calls, each in a warm child process."""
+"""This module answers stage calls, each in a warm child process."""
 
 import hmac
 import threading
@@ -26,11 +26,14 @@ Code = grpc.StatusCode
 
 
 class _Refused(Exception):
-    """Its arguments are a status code and the details."""
+    """This error refuses a call. Its arguments are a status code and the details."""
 
 
 class Stages:
-    """The `Stages` service. `service` is a name such as "frontend" or "codegen:cpu"."""
+    """This class implements the `Stages` service.
+
+    `service` is a name such as "frontend" or "codegen:cpu".
+    """
 
     def __init__(self, service: str, token: str, slots: int, limits: Limits) -> None:
         kind, _, self._family = service.partition(":")

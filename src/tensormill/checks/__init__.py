@@ -1,1 +1,1 @@
-"""The comparisons that tell a compiler fault from rounding."""
+"""This package holds the comparisons that tell a compiler fault from rounding."""

@@ -1,4 +1,4 @@
-"""Judges outputs against what was expected."""
+"""This module judges outputs against what was expected."""
 
 import math
 from collections.abc import Mapping

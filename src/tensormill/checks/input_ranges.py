@@ -1,4 +1,4 @@
-"""Finds values for each input that the model's own ops accept."""
+"""This module finds values for each input that the model's own ops accept."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,7 @@ Range = tuple[float, float]
 
 
 def input_specs(graph: Graph) -> list[TensorSpec]:
-    """The inputs, each with a range that suits its readers."""
+    """Return the inputs, each with a range that suits its readers."""
     ranges: dict[Value, Range] = {}
     for value in reversed(graph.values):
         for operand, (low, high) in _demands(value, ranges.get(value)):
@@ -32,7 +32,7 @@ def input_specs(graph: Graph) -> list[TensorSpec]:
 
 
 def _demands(value: Value, wanted: Range | None) -> Iterable[tuple[Value, Range]]:
-    """The ranges that an op asks of its operands, given what is asked of its result."""
+    """Return the ranges that an op asks of its operands, given what is asked of its result."""
     match value:
         case top.Gather(x, indices, axis):
             yield indices, (0, x.shape[axis] - 1)

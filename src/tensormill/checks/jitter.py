@@ -1,4 +1,4 @@
-"""Nudges each result about as far as another correct implementation might round it."""
+"""This module perturbs each result about as far as another correct runtime might round it."""
 
 import math
 
@@ -15,7 +15,7 @@ from tensormill.tensors import F16, F32, F64, Array
 
 # A few times what another order of summing, or another `exp`, changes in a float32 result.
 _SUM, _ELEMENT = 4e-6, 3e-7
-# Whole numbers below this add up exactly in float32, with room for terms that cancel.
+# Whole numbers below this add up exactly in float32, with a margin for terms that cancel.
 _LARGEST_WHOLE = 2.0**22
 _HALF_ROUNDING = {F16: 2.0**-11, BF16: 2.0**-8}
 _EXACT = (
@@ -33,7 +33,10 @@ _EXACT = (
 
 
 def jitter(graph: Graph, seed: int, sign: int) -> Observer:
-    """Return an observer that nudges. Those of one seed and both signs flip a near tie once."""
+    """Return an observer that perturbs results.
+
+    Those of one seed and both signs flip a near tie once.
+    """
     rng = np.random.default_rng(seed)
     # Other runtimes may round a half-precision model after any op, or after none.
     coarse = max(
@@ -48,14 +51,17 @@ def jitter(graph: Graph, seed: int, sign: int) -> Observer:
         if amount is None:
             return result
         amount = np.where(_is_exact(value, operands, result), 0, amount)
-        nudge = sign * (amount + coarse * size) * rng.standard_normal(result.shape, np.float32)
-        return np.asarray(result + nudge, result.dtype)
+        noise = sign * (amount + coarse * size) * rng.standard_normal(result.shape, np.float32)
+        return np.asarray(result + noise, result.dtype)
 
     return observe
 
 
 def _amount(value: Value, operands: list[Array], size: NDArray[np.floating]) -> Array | None:
-    """A sum errs by the size of its terms, however small it comes out."""
+    """Return how far rounding may move a result.
+
+    A sum errs by the size of its terms, however small it comes out.
+    """
     match value:
         case top.Conv() | top.Matmul() | top.Reduce(combine="add") | top.Scan(combine="add"):
             return np.asarray(_SUM * (size + _size_of_terms(value, operands)))

@@ -1,4 +1,4 @@
-"""Settles a mismatch of outputs: either rounding explains it, or some layer is wrong.
+"""This module settles a mismatch of outputs: either rounding explains it, or some layer is wrong.
 
 A deep model can grow one rounding into a large difference, so the outputs alone cannot tell. Here
 the evaluator follows the other side instead. It computes each layer from the other side's own
@@ -23,9 +23,9 @@ from tensormill.v1.report_pb2 import Comparison
 
 # How far beyond the measured effect of rounding a difference may go, in size and in number.
 _MARGIN = 3
-# Nudges are random, so a mismatch gets several draws to show that rounding can cause it.
+# Perturbations are random, so a mismatch gets several draws to show that rounding can cause it.
 _DRAWS = 3
-# Nudges that move most of a tensor this far would explain any fault, so they explain nothing.
+# Perturbations that move most of a tensor this far would explain any fault, so they explain none.
 _FAR_OFF = 0.1
 # Unless they are this small beside the values that it comes from, as for a sum that cancels.
 _NEGLIGIBLE = 1e-4
@@ -40,7 +40,7 @@ class _Place(NamedTuple):
 
 @dataclass
 class _Mismatch:
-    """A tensor that is beyond its tolerance, and how far nudges have moved each element."""
+    """This records a tensor beyond its tolerance, and how far perturbations move each element."""
 
     ours: Array
     errors: Array
@@ -51,10 +51,10 @@ class _Mismatch:
     # The largest typical size among the values that it was computed from.
     scale: float = 0
 
-    def add(self, nudged: Array, scale: float) -> None:
-        self.noise, self.scale = np.maximum(self.noise, compare.errors(nudged, self.ours)), scale
-        gap = compare.difference("", nudged, self.ours).max_error
-        is_comparable = is_float(nudged.dtype) and nudged.shape == self.ours.shape
+    def add(self, perturbed: Array, scale: float) -> None:
+        self.noise, self.scale = np.maximum(self.noise, compare.errors(perturbed, self.ours)), scale
+        gap = compare.difference("", perturbed, self.ours).max_error
+        is_comparable = is_float(perturbed.dtype) and perturbed.shape == self.ours.shape
         self.largest_gap = max(self.largest_gap, gap if is_comparable else math.inf)
 
     @property
@@ -64,9 +64,9 @@ class _Mismatch:
 
     @property
     def is_explained(self) -> bool:
-        """Whether each error, from the largest down, has a nudged element to match it.
+        """Return whether each error, from the largest down, has a perturbed element to match it.
 
-        An element that a nudge made NaN or infinite excuses only itself, and so does a tie.
+        An element that a perturbation made NaN or infinite excuses only itself, as does a tie.
         """
         if self.is_chaotic:
             is_discrete = not is_float(self.ours.dtype) or (self.ours == self.ours.round()).all()
@@ -88,20 +88,20 @@ class _Follower:
     def walk(
         self,
         visit: Callable[[_Place, Array, Array, float, float], None],
-        nudge: Observer | None = None,
+        perturb: Observer | None = None,
     ) -> None:
         """Evaluate, and visit each place with both results, their tolerance and their scale."""
         reference, graph = self.reference, self.reference.graph
         scales: dict[Value, float] = {
-            x: _scale_of(reference.inputs[x.name]) for x in graph.inputs if nudge
+            x: _scale_of(reference.inputs[x.name]) for x in graph.inputs if perturb
         }
         reaching: dict[Value, float] = {}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
             if value.is_constant:
                 return result
-            if nudge:
-                result = nudge(value, operands, result)
+            if perturb:
+                result = perturb(value, operands, result)
                 scales[value] = _scale_of(result)
                 reaching[value] = max(scales.get(x, 0) for x in (value, *value.operands))
             name = value.source.name if value.source and value.source.exact else None
@@ -132,14 +132,14 @@ class _Follower:
                 words = compare.describe(theirs, ours, allowed)
                 pending[place] = _Mismatch(ours, errors, allowed, words, np.zeros_like(errors))
 
-        def add(place: _Place, nudged: Array, _: Array, __: float, scale: float) -> None:
+        def add(place: _Place, perturbed: Array, _: Array, __: float, scale: float) -> None:
             if place in pending:
-                pending[place].add(nudged, scale)
+                pending[place].add(perturbed, scale)
 
         self.walk(measure)
         for seed in range(_DRAWS):
             for sign in (1, -1) if pending else ():
-                with suppress(EvaluationError):  # a nudge has moved an index out of range
+                with suppress(EvaluationError):  # a perturbation has moved an index out of range
                     self.walk(add, jitter(self.reference.graph, seed, sign))
             for place in [place for place, found in pending.items() if found.is_explained]:
                 del pending[place]

@@ -1,4 +1,4 @@
-"""ONNX Runtime, which serves as an oracle and as a benchmark peer only."""
+"""This module wraps ONNX Runtime, which serves as an oracle and as a benchmark peer only."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -30,7 +30,7 @@ def start(
     weights_folder: PathLike | None = None,
     configure: Callable[[Any], None] = lambda options: None,
 ) -> Callable[[Mapping[str, Array]], Tensors]:
-    """Gives a function that runs the model. Both raise `PeerError`."""
+    """Return a function that runs the model. Both raise `PeerError`."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -57,7 +57,7 @@ def start(
 
 
 def peer_run(model: PathLike, inputs: Tensors, threads: int) -> Callable[[], Tensors]:
-    """One run of a user's file, with ONNX Runtime's default optimizations."""
+    """Return a function that runs a user's file once, with ONNX Runtime's default optimizations."""
     try:
         (run := partial(start(model, threads), inputs))()
     except PeerError as error:

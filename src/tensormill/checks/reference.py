@@ -1,4 +1,4 @@
-"""Runs a graph in the evaluator to learn what to expect of it."""
+"""This module runs a graph in the evaluator to learn what to expect of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Reference:
 
     @cached_property
     def layer_names(self) -> set[str]:
-        """The source tensors that the graph computes, as far as there is room to keep them."""
+        """Return the source tensors that the graph computes, as many as can be kept in memory."""
         computed = (x for x in self.graph.values if x.operands and not x.is_constant)
         return affordable({x.layer: x.nbytes for x in computed if x.source and x.source.exact})
 
@@ -73,7 +73,7 @@ class Reference:
         return kept
 
     def record(self, sample: Sample, blobs: BlobStore) -> Sample:
-        """The sample, with this graph's results in place of an earlier graph's."""
+        """Return the sample, with this graph's results in place of an earlier graph's."""
         result = Sample()
         result.CopyFrom(sample)
         result.outputs.CopyFrom(put_arrays(blobs, self.outputs))

@@ -1,4 +1,4 @@
-"""Measures a model against its float outputs over many samples, and judges the gates."""
+"""This module scores a model against its float outputs on many samples, and judges the gates."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def batch_size(shapes: Iterable[Ints]) -> int:
 
 
 def classifier(outputs: Mapping[str, tuple[DType, Ints]]) -> tuple[str, int] | None:
-    """The output that predictions come from, and its number of classes, or 0 if it hides that.
+    """Return the output that gives predictions, and its number of classes, or 0 if it hides that.
 
     That is a row of scores for each sample, by its name or else the shortest. Failing that, it
     is one integer for each sample.
@@ -162,12 +162,12 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
 
 
 def is_chance(accuracy: Accuracy) -> bool:
-    """Whether the float model does no better on the labels than a guess."""
+    """Return whether the float model does no better on the labels than a guess."""
     return accuracy.float_top1 <= 1.1 / (accuracy.classes or math.inf)
 
 
 def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
-    """Raises `InputError` for a gate that cannot be judged on this data."""
+    """Judge the gates. Raise `InputError` for one that cannot be judged on this data."""
     judged = []
     given = bool(gates.ListFields())
     if gates.HasField("min_cosine") or not given:

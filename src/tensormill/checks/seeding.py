@@ -1,4 +1,4 @@
-"""Made-up inputs, within the ranges that a signature gives."""
+"""This module makes up inputs, within the ranges that a signature gives."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Sketches: short summaries of tensors, by which every layer of a model can be compared.
+"""Sketches are short summaries of tensors, by which every layer of a model can be compared.
 
 A sketch sums the elements into a fixed number of buckets, with signs from a fixed seed.
 Every element takes part, and the distance between two sketches estimates the L2 distance
@@ -33,7 +33,7 @@ def sketch(array: Array) -> Array:
 
 
 def sketch_error(actual: Array, expected: Array) -> float:
-    """The relative L2 error, or 1 for tensors of different sizes."""
+    """Return the relative L2 error, or 1 for tensors of different sizes."""
     if actual.shape != expected.shape:
         return 1.0
     scale = max(np.linalg.norm(expected), np.linalg.norm(actual))

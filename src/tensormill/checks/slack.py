@@ -1,4 +1,4 @@
-"""How far each quantized tensor of a binary may be from the evaluator's."""
+"""This module works out how far each quantized tensor of a binary may be from the evaluator's."""
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
@@ -48,6 +48,9 @@ def _is_stepped(value: Value) -> bool:
 
 
 def _only_feeds_products(graph: Graph, value: Value) -> bool:
-    """A half that is rounded the other way is then one term of a sum, and off by its last bit."""
+    """Return whether only matrix products and convolutions read a half-precision value.
+
+    An element that is rounded the other way is then one term of a sum, and off by its last bit.
+    """
     products = (reader for wide in graph.readers[value] for reader in graph.readers[wide])
     return value.dtype in HALVES and all(isinstance(x, top.Matmul | top.Conv) for x in products)

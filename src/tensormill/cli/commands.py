@@ -1,4 +1,4 @@
-"""The commands."""
+"""This module defines the commands that compile, run and inspect models."""
 
 import os
 import sys

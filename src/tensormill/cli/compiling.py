@@ -1,4 +1,4 @@
-"""The options that say how to compile, from flags and from a configuration file."""
+"""This module reads the options for compiling, from flags and from a configuration file."""
 
 import inspect
 from collections.abc import Callable
@@ -167,7 +167,7 @@ def _underscored(where: str, table: Options) -> Options:
 
 
 def read_config(path: Path) -> Options:
-    """Its paths start from its own folder."""
+    """Read a configuration file, whose paths start from its own folder."""
     label = f"the configuration {str(path)!r}"
     found = read_toml(path, "configuration")
     if not found:  # as a failed export leaves it, which would drop every gate

@@ -1,4 +1,4 @@
-"""Saves a build and tells of it, wherever it is made."""
+"""This module saves a build and tells of it, wherever it is made."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ class Delivery:
     json: bool
 
     def check(self, options: Options) -> dict[str, str]:
-        """Gives the files to write, by flag. A table may replace the one it started from."""
+        """Check the files to write, and return them by flag.
+
+        A table may replace the one it started from.
+        """
         every = {"-o": self.bundle, "--save-table": self.table, "--report": self.report}
         paths = {flag: path for flag, path in every.items() if path is not None}
         read, table = [options.get(name) for name in specs.FILES], options.get("layer_precisions")

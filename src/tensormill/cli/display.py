@@ -1,4 +1,7 @@
-"""What the commands print. Results go to standard output, and all else to standard error."""
+"""This module prints for the commands.
+
+Results go to standard output, and all else to standard error.
+"""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -67,14 +70,17 @@ def warn(text: str) -> None:
 
 @contextmanager
 def progress(at_first: str = "reading the model") -> Iterator[Progress]:
-    """A line for each stage that ends, and on a terminal, a spinner for the one under way."""
+    """Show a line for each stage that ends, and on a terminal, a spinner for the one under way."""
     console = Console(stderr=True)
     spinner = console.status(at_first)
 
     shown: dict[str, float] = {}
 
     def tell(name: str, timing: StageTime | None) -> None:
-        """A stage can run several times. Only a repeat that took a while gets another line."""
+        """Show a stage's start or end.
+
+        A stage can run several times. Only a repeat that took a while gets another line.
+        """
         if timing is None:
             spinner.update(name)
             return

@@ -1,4 +1,4 @@
-"""The commands for jobs on a service."""
+"""This module defines the commands for jobs on a service."""
 
 from itertools import islice
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""This module defines arguments and options that several commands share."""
 
 import os
 import re
@@ -73,7 +73,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on st
 
 
 def parse_shapes(flags: list[str] | None) -> dict[str, list[Ints]]:
-    """Each input's shapes, which a flag gives with commas between them."""
+    """Return each input's shapes, which a flag gives with commas between them."""
     found: dict[str, list[Ints]] = {}
     for flag in flags or []:
         name, _, listed = flag.rpartition("=")

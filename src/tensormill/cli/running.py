@@ -1,4 +1,4 @@
-"""Puts the commands together, runs one, and turns its errors into exit codes."""
+"""This module puts the commands together, runs one, and turns its errors into exit codes."""
 
 import copy
 import os
@@ -21,7 +21,7 @@ class _Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         collecting = copy.copy(self)
-        collecting.params = [copy.copy(each) for each in self.params]
+        collecting.params = [copy.copy(param) for param in self.params]
         single = [x for x in collecting.params if isinstance(x, TyperOption) and not x.multiple]
         for option in single:
             option.multiple = True
@@ -47,7 +47,7 @@ def add_commands() -> None:
             app.add_typer(command, name=point.name)
         else:
             app.command(point.name)(command)
-    for group in app, *(each.typer_instance for each in app.registered_groups):
+    for group in app, *(info.typer_instance for info in app.registered_groups):
         for info in group.registered_commands if group else ():
             info.cls = _Command
 

@@ -1,4 +1,4 @@
-"""A build's report, as the terminal shows it."""
+"""This module shows a build's report on the terminal."""
 
 from tensormill.checks.compare import COMPARED, PASSED
 from tensormill.cli.display import Data, note, say, table, tensor_rows, warn
@@ -9,7 +9,7 @@ _SLOWEST_LAYERS = 5
 
 
 def remarks(report: Data, verify: bool) -> None:
-    """The choices made for the user, and each comparison that was asked for and did not pass."""
+    """Print the choices made for the user, and each requested comparison that did not pass."""
     for text in report["notes"]:
         note(text)
     for text in report["warnings"]:
@@ -23,11 +23,11 @@ def remarks(report: Data, verify: bool) -> None:
 def show(report: Data, output: str) -> None:
     size = figures.size(report["bundle_bytes"])
     say(f"Wrote {output}: {report['target']}, {report['precision']}, {size}", "bold green")
-    for each in report.get("signatures") or [{"inputs": report["inputs"]}]:
-        took = each.get("latency_seconds")
+    for signature in report.get("signatures") or [{"inputs": report["inputs"]}]:
+        took = signature.get("latency_seconds")
         table(
             f"Inputs, for a run of {figures.duration(took)}" if took else "Inputs",
-            tensor_rows(each["inputs"]),
+            tensor_rows(signature["inputs"]),
         )
     if "accuracy" in report:
         _accuracy(report["accuracy"])
@@ -64,7 +64,7 @@ def show(report: Data, output: str) -> None:
     if "fpga_estimate" in report:
         _fpga_estimate(report["fpga_estimate"])
     if count := len(fallbacks := report.get("fallbacks", [])):
-        heaviest = sorted(fallbacks, key=lambda each: -each["macs"])[:_SLOWEST_LAYERS]
+        heaviest = sorted(fallbacks, key=lambda fallback: -fallback["macs"])[:_SLOWEST_LAYERS]
         title = f"{count} node(s) run on the CPU{', such as' * (count > len(heaviest))}:"
         table(title, ((x["op"], x["name"], x["reason"]) for x in heaviest))
     if "speedup" in (race := report.get("race", {})):

@@ -1,4 +1,4 @@
-"""`tensormill toolchain`."""
+"""This module defines `tensormill toolchain`."""
 
 from typing import Annotated
 

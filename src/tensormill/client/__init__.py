@@ -1,1 +1,1 @@
-"""`tensormill.Client`: compiling on a service."""
+"""This package holds `tensormill.Client`, which compiles on a service."""

@@ -1,4 +1,7 @@
-"""HTTP to a gateway, with its refusals as errors and its outages as delays."""
+"""This module speaks HTTP to a gateway, turning refusals into errors and outages into delays.
+
+REST passes proxies, and keeps gRPC out of the thin client.
+"""
 
 import time
 import weakref
@@ -25,11 +28,14 @@ _LONGEST_PAUSE = 2.0
 
 
 class Outage(Error):
-    """The service may answer later."""
+    """The service is out of reach, and may answer later."""
 
 
 class Connection:
-    """Any number of threads may use it. Every request that it is given must be safe to repeat."""
+    """A connection serves any number of threads.
+
+    Every request that it is given must be safe to repeat.
+    """
 
     def __init__(
         self, url: str, token: str | None, ca_file: PathLike | None, patience: float
@@ -70,7 +76,7 @@ class Connection:
 
     @contextmanager
     def stream(self, method: str, path: str, **details: Any) -> Iterator[httpx2.Response]:
-        """One attempt."""
+        """Send a request once, and yield its streaming response."""
         try:
             with self._http.stream(method, path, **details) as response:
                 if not response.is_success:

@@ -1,4 +1,4 @@
-"""`tensormill.Job`."""
+"""This module defines `tensormill.Job`."""
 
 import json
 import time
@@ -36,7 +36,7 @@ def target_for_service(target: str) -> str:
 
 
 class Job:
-    """A job on a service, from `Client.submit` or `Client.job`."""
+    """This is a job on a service, from `Client.submit` or `Client.job`."""
 
     def __init__(self, connection: "Connection", id: str) -> None:
         if not specs.text("the job's id", id).strip(". ") or "/" in id:
@@ -48,15 +48,15 @@ class Job:
         return f"<tensormill.Job {self.id} on {self._connection.url}>"
 
     def status(self) -> dict[str, Any]:
-        """The job as the REST API gives it, with `state` and `error`."""
+        """Return the job as the REST API gives it, with `state` and `error`."""
         return to_dict(self._get())
 
     def events(self) -> Iterator[dict[str, Any]]:
-        """Every event so far, and then each as it happens, until the job ends."""
+        """Yield every event so far, and then each as it happens, until the job ends."""
         return map(to_dict, self._events())
 
     def wait(self, timeout: float | None = None) -> Build:
-        """The build, once the job ends. A job that failed raises what `compile` would have.
+        """Return the build, once the job ends. A job that failed raises what `compile` would have.
 
         Raises:
             TimeoutError: It had not ended after `timeout` seconds. It goes on.

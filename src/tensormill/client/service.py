@@ -1,4 +1,4 @@
-"""`tensormill.Client`."""
+"""This module defines `tensormill.Client`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ DEFAULT_URL = "http://localhost:8470"
 
 
 class Client:
-    """A compile service. Any number of threads may use one client.
+    """A client talks to a compile service. Any number of threads may use one client.
 
     Args:
         url: By default, `TENSORMILL_SERVER`, or else `http://localhost:8470`.
@@ -83,7 +83,7 @@ class Client:
             return Job(self._connection, uploads.submit("/v1/jobs", body, idempotency_key).id)
 
     def job(self, id: str) -> Job:
-        """A job that was submitted earlier."""
+        """Return a job that was submitted earlier."""
         return Job(self._connection, id)
 
     def jobs(
@@ -93,7 +93,7 @@ class Client:
         name: str = "",
         precision: str = "",
     ) -> Iterator[dict[str, Any]]:
-        """The status of each of the team's jobs, newest first.
+        """Yield the status of each of the team's jobs, newest first.
 
         Args:
             states: Only jobs in one of these states, such as `"FAILED"`.
@@ -117,11 +117,11 @@ class Client:
             query["page_token"] = page.next_page_token
 
     def targets(self) -> list[dict[str, Any]]:
-        """What the service compiles for."""
+        """Return what the service compiles for."""
         listed = self._connection.call("GET", "/v1/targets", pb.TargetList)
         return [to_dict(target) for target in listed.targets]
 
     def workers(self) -> list[dict[str, Any]]:
-        """The workers that can run the team's bundles now."""
+        """Return the workers that can run the team's bundles now."""
         listed = self._connection.call("GET", "/v1/workers", pb.WorkerList)
         return [to_dict(worker) for worker in listed.workers]

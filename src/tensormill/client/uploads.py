@@ -1,4 +1,4 @@
-"""The files that a request names, which are sent only if the service lacks them."""
+"""This module sends the files that a request names, if the service lacks them."""
 
 import io
 import tempfile
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tensormill.client.connection import Connection
 
 # A blob that no job holds can be cleaned up between its upload and the request.
-_ROUNDS = 3
+_ATTEMPTS = 3
 
 
 class Uploads:
@@ -44,12 +44,15 @@ class Uploads:
         return blob
 
     def submit(self, path: str, body: Mapping[str, Any], key: str | None) -> jobs_pb2.Job:
-        """Asking first means that bad options are refused before anything is uploaded."""
+        """Submit a job, and upload what the service lacks.
+
+        Asking first means that bad options are refused before anything is uploaded.
+        """
         if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
             raise InputError(f"the idempotency key is {key!r}", "give printable ASCII text")
         headers = {"Idempotency-Key": (key or "").strip() or str(uuid.uuid4())}
         ask = partial(self._connection.call, "POST", path, jobs_pb2.Job, body, headers=headers)
-        for _ in range(_ROUNDS):
+        for _ in range(_ATTEMPTS):
             try:
                 return ask()
             except InputError as error:

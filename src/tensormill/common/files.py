@@ -1,4 +1,4 @@
-"""Reading and writing users' files, with clear errors and no partial output."""
+"""This module reads and writes users' files, with clear errors and no partial output."""
 
 import lzma
 import os
@@ -124,7 +124,7 @@ def output_file(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def read_npz(path: PathLike, label: str = "") -> Tensors:
-    """`label` names the file in errors, in place of its path."""
+    """Read the arrays of an .npz. `label` names the file in errors, in place of its path."""
     label = label or repr(str(path))
     with open_file(path, "inputs file") as file:
         head = file.read(64)

@@ -1,4 +1,7 @@
-"""Limits on what is compiled. Past them, tensormill refuses before doing the work."""
+"""This module sets the limits on what is compiled.
+
+Past them, tensormill refuses before doing the work.
+"""
 
 # Source nodes, counting each call of a function and each branch.
 MAX_NODES = 200_000
@@ -24,5 +27,5 @@ MAX_SAMPLES = 100_000
 
 
 def fitted_name(name: str) -> str:
-    """A file's or a host's name as a message can hold it: valid text, within the limit."""
+    """Return a file's or a host's name as a message can hold it: valid text, within the limit."""
     return name.encode(errors="replace").decode()[:MAX_NAME_LENGTH]

@@ -1,4 +1,4 @@
-"""Protobuf messages as plain data.
+"""This module converts protobuf messages to and from plain data.
 
 It is protobuf's JSON form with snake_case keys, but 64-bit integers stay numbers, every field
 without presence is written, and a `Shape` is a list.
@@ -30,7 +30,7 @@ SCALARS: dict[int, tuple[str, tuple[type, ...]]] = {
 
 
 def map_values(field: Field) -> Field | None:
-    """The field that describes the values, if this one is a map."""
+    """Return the field that describes the values, if this one is a map."""
     entry = field.message_type
     return entry.fields_by_name["value"] if entry and entry.GetOptions().map_entry else None
 
@@ -63,7 +63,7 @@ def _plain(field: Any, value: Any) -> Any:
 
 
 def from_dict(kind: type[M], data: object, label: str, *, strict: bool = True) -> M:
-    """Raises `InputError`, with the place of the fault.
+    """Build a message from plain data, or raise `InputError` with the place of the fault.
 
     Unless strict, it skips the keys and the enum values that a later release has added.
     """
@@ -134,7 +134,7 @@ def _typed(value: Any, types: tuple[type, ...], name: str, place: str) -> Any:
 
 
 def _within(message: Message) -> Iterator[Message]:
-    """The message, and those inside it at any depth."""
+    """Yield the message, and those inside it at any depth."""
     yield message
     for field, value in message.ListFields():
         if field.message_type is None:
@@ -147,7 +147,10 @@ def _within(message: Message) -> Iterator[Message]:
 
 
 def is_from_a_later_release(message: Message) -> bool:
-    """Whether it has fields that this one lacks. To act on it would ignore them in silence."""
+    """Return whether a message has fields that this release lacks.
+
+    To act on it would ignore them in silence.
+    """
     return any(len(UnknownFieldSet(part)) for part in _within(message))
 
 

@@ -1,4 +1,4 @@
-"""The entry points by which packages add stages, targets, ops, front ends and commands."""
+"""This module finds the entry points that add stages, targets, ops, front ends and commands."""
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points

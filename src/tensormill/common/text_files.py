@@ -1,4 +1,4 @@
-"""Text and tables, as editors and spreadsheets save them."""
+"""This module reads text and tables, as editors and spreadsheets save them."""
 
 import csv
 import io
@@ -52,7 +52,7 @@ def read_toml(path: PathLike, what: str) -> dict[str, Any]:
 
 
 def comparable(name: str) -> str:
-    """macOS spells accents in file names in another way than editors do."""
+    """Normalize a name, since macOS spells accents in file names in another way than editors do."""
     return unicodedata.normalize("NFC", name.strip())
 
 
@@ -109,7 +109,7 @@ def _parsed(text: str, label: str, delimiter: str, quoting: Any) -> Rows:
 
 
 def split_header(rows: Rows, names: Collection[str]) -> tuple[list[str], Rows]:
-    """The first row that has one of these names, in lower case, and the rows below it.
+    """Return the first row that has one of these names, in lower case, and the rows below it.
 
     Titles above it are dropped. With no such row, the header is empty.
     """

@@ -1,4 +1,4 @@
-"""Times engines against each other on a machine whose speed drifts."""
+"""This module times engines against each other on a machine whose speed drifts."""
 
 import time
 import timeit
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def race(engines: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """Each engine's best time in each round. They take turns, a short block of runs each."""
+    """Return each engine's best time in each round. They take turns, a short block of runs each."""
     runs = {}
     for name, run in engines.items():
         warm = min(timeit.repeat(run, number=1, repeat=2))
@@ -41,12 +41,12 @@ def quick_race(*engines: Callable[[], object]) -> list[tuple[float, ...]]:
 
 
 def speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
-    """The median of the rounds' ratios, in which the drift cancels."""
+    """Return the median of the rounds' ratios, in which the drift cancels."""
     return float(median(map(truediv, theirs, ours)))
 
 
 def repeat(run: Callable[[], T]) -> list[T]:
-    """The results of as many runs as a quick timing has room for."""
+    """Return the results of as many runs as fit in a quick timing."""
     deadline = time.perf_counter() + _QUICK_SECONDS
     results = [run()]
     while len(results) < _MAX_QUICK_RUNS and time.perf_counter() < deadline:

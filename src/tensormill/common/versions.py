@@ -1,4 +1,4 @@
-"""Says which versions of tensormill and its tools are installed."""
+"""This module says which versions of tensormill and its tools are installed."""
 
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version

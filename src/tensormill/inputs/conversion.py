@@ -1,4 +1,4 @@
-"""Turns a PyTorch model or a tile kernel into ONNX."""
+"""This module turns a PyTorch model or a tile kernel into ONNX."""
 
 import os
 import tempfile
@@ -16,7 +16,10 @@ from tensormill.inputs.specs import shape_lists
 
 @contextmanager
 def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
-    """The model as ONNX, and any kernels as text. That fills in the options that it decides."""
+    """Yield the model as ONNX, and any kernels as text.
+
+    That fills in the options that it decides.
+    """
     is_kernel = type(model).__module__.startswith("tensormill.tile")
     with _exported(model, example, options) as source:
         if is_kernel or not isinstance(options.get("kernels"), str | os.PathLike | None):

@@ -1,4 +1,4 @@
-"""Brings calibration and validation data into a blob store, from wherever the user has it."""
+"""This module brings a user's calibration and validation data into a blob store."""
 
 import io
 import os
@@ -22,13 +22,16 @@ _STRAYS = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__")
 
 
 def is_stray(path: PurePosixPath) -> bool:
-    """What file managers leave in folders and archives."""
+    """Return whether a file is of the kind that file managers leave in folders and archives."""
     parts = [part for part in path.parts if part != ".."]
     return any(part.startswith(".") or part.lower() in _STRAYS for part in parts)
 
 
 def store_dataset(role: str, data: Dataset, blobs: Sink) -> str:
-    """Gives the digest. Whatever is not an archive yet becomes a zip with no timestamps."""
+    """Store a dataset, and return its digest.
+
+    Whatever is not an archive yet becomes a zip with no timestamps.
+    """
     if isinstance(data, Mapping):
         return blobs.write(lambda file: pack_npz(file, numeric_arrays(data))).sha256
     if not isinstance(data, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""The files that an ONNX model names as its external data."""
+"""This module finds the files that an ONNX model names as its external data."""
 
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -14,7 +14,7 @@ LOCATION_MARK = b"\n\x08location"
 
 
 def all_tensors(model: "onnx.ModelProto") -> Iterator["onnx.TensorProto"]:
-    """Every tensor in the model: in its graph, branches, functions and attributes."""
+    """Yield every tensor in the model: in its graph, branches, functions and attributes."""
     graphs = [model.graph]
     attributes = [a for f in model.functions for node in f.node for a in node.attribute]
     attributes += [a for function in model.functions for a in function.attribute_proto]
@@ -34,7 +34,7 @@ def all_tensors(model: "onnx.ModelProto") -> Iterator["onnx.TensorProto"]:
 
 
 def external_info(tensor: "onnx.TensorProto") -> dict[str, str] | None:
-    """The `location`, `offset` and `length` of a tensor that is stored outside the model."""
+    """Return the `location`, `offset` and `length` of a tensor that is stored outside the model."""
     if tensor.data_location != tensor.EXTERNAL:
         return None
     return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}

@@ -1,4 +1,4 @@
-"""The `tensormill.frontends` entry points, each of which reads one format of model."""
+"""This module loads the `tensormill.frontends` entry points. Each reads one model format."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,4 +29,4 @@ def installed() -> dict[str, FrontEnd]:
 
 
 def front_end_for(head: bytes) -> FrontEnd:
-    return next((each for each in installed().values() if each.recognizes(head)), ONNX)
+    return next((frontend for frontend in installed().values() if frontend.recognizes(head)), ONNX)

@@ -1,4 +1,4 @@
-"""Finds models in Hugging Face's hub and in its cache."""
+"""This module finds models in Hugging Face's hub and in its cache."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Traces a user's tile kernels for the ONNX nodes that they stand in for."""
+"""This module traces a user's tile kernels for the ONNX nodes that they stand in for."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,7 +20,7 @@ _DOMAIN, _OP = "tensormill", "Kernel"
 
 
 def as_model(kernel: object) -> tuple[onnx.ModelProto, bytes]:
-    """A model of one node, and the kernel for it."""
+    """Return a model of one node, and the kernel for it."""
     if not isinstance(kernel, Traced):
         raise InputError("a kernel needs its inputs' types", "compile kernel.trace(...)")
     program = kernel.candidates[0]
@@ -43,7 +43,10 @@ def _declared(name: str, x: Any) -> onnx.ValueInfoProto:
 
 
 def for_model(model: object, options: Mapping[str, Any]) -> bytes:
-    """The option `kernels` as text. Those not yet traced are, for each node that they stand for."""
+    """Return the option `kernels` as text.
+
+    An untraced one is traced for each node that it stands for.
+    """
     given = list(entries(options["kernels"]))
     texts = [to_text(x.candidates, op) for op, x in given if isinstance(x, Traced)]
     if untraced := {op: x for op, x in given if isinstance(x, Traceable)}:
@@ -53,7 +56,7 @@ def for_model(model: object, options: Mapping[str, Any]) -> bytes:
             except DecodeError:
                 model = None  # the import stage says what is wrong with the file
         if isinstance(model, onnx.ModelProto):
-            bodies = model.graph.node, *(each.node for each in model.functions)
+            bodies = model.graph.node, *(function.node for function in model.functions)
             present = {operator(node) for body in bodies for node in _nodes(body)}
             if unused := untraced.keys() - present:
                 raise InputError(
@@ -81,7 +84,7 @@ def _signatures(options: Mapping[str, Any]) -> Iterator[dict[str, Ints]]:
 
 
 def _outline(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> onnx.ModelProto:
-    """A copy with these shapes for its inputs, and with inputs in place of its large weights."""
+    """Return a copy with these input shapes, and with inputs in place of its large weights."""
     graph, weights = model.graph, {x.name: x for x in model.graph.initializer}
     small = {n: x for n, x in weights.items() if not x.external_data and x.ByteSize() < 4096}
     inputs = [
@@ -102,7 +105,7 @@ def _outline(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> onnx.ModelPr
 
 
 def _trace_nodes(model: onnx.ModelProto, kernels: Mapping[str, Traceable]) -> Iterator[str]:
-    """Each kernel's outputs let ONNX's shape inference go further."""
+    """Yield each node's traced kernel, whose outputs let ONNX's shape inference go further."""
     for node in model.graph.node:
         if operator(node) not in kernels:
             continue

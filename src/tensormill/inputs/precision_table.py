@@ -1,4 +1,4 @@
-"""The table of each layer's precision, as a CSV that a user can edit and pass back."""
+"""This module reads and writes each layer's precision, as a CSV that a user can edit."""
 
 import csv
 import io
@@ -50,13 +50,16 @@ def _guarded(text: str) -> str:
 
 
 def _unguarded(cell: str) -> str:
-    """A spreadsheet may have taken the first mark for its own."""
+    """Remove the quote marks that guard a cell.
+
+    A spreadsheet may have taken the first for its own.
+    """
     inner = cell[:-1].removeprefix("'")
     return inner if cell.endswith("'") and _NEEDS_A_GUARD.search(inner) else cell
 
 
 def read_table(path: PathLike) -> dict[str, str]:
-    """Precisions by layer. A row with none is left to the search."""
+    """Read precisions by layer. A row with none is left to the search."""
     label = f"the table {str(path)!r}"
     rows = rows_of(read_text(path, "table"), label, ["layer"])
     for _, cells in rows:

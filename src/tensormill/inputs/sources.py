@@ -1,4 +1,4 @@
-"""Brings a model into a blob store from wherever the user has it."""
+"""This module brings a model into a blob store from wherever the user has it."""
 
 import io
 import mmap
@@ -33,7 +33,7 @@ _OTHER_FORMATS = [
 
 
 def store_model(model: object, blobs: Sink) -> SourceModel:
-    """`model` is a path, an hf:// address or an `onnx.ModelProto`."""
+    """Store a model that is given as a path, an hf:// address or an `onnx.ModelProto`."""
     if isinstance(model, Message) and model.DESCRIPTOR.name == "ModelProto":
         return _store_proto(model, blobs)
     if not isinstance(model, str | os.PathLike):
@@ -59,7 +59,7 @@ def model_name(model: object) -> str:
 
 
 def model_files(model: PathLike) -> tuple[Path, dict[str, Path]]:
-    """The model's file on this machine, and its external data by location."""
+    """Return the model's file on this machine, and its external data by location."""
     if str(model).startswith(("http://", "https://")):
         raise InputError(
             f"{model!r} is a web address", f"download it, or write {hub.SCHEME}owner/repo/file"

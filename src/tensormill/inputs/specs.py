@@ -1,4 +1,4 @@
-"""Turns the options of `compile` into a `JobSpec`, which is what a build or a job is made from."""
+"""This module turns the options of `compile` into the `JobSpec` of a build or a job."""
 
 import io
 import json
@@ -124,10 +124,10 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
         if (given := options.get(role)) is None:
             continue
         if role in ("inputs", "expected"):
-            each = given if isinstance(given, list) else [given]
+            listed = given if isinstance(given, list) else [given]
             if isinstance(given, list) and len(given) != 1 + len(spec.more_shapes):
                 raise InputError(f"{role} is a list of {len(given)}", "give one for each signature")
-            for holder, arrays in zip([spec, *spec.more_shapes], each):
+            for holder, arrays in zip([spec, *spec.more_shapes], listed):
                 setattr(holder, role, put_arrays(blobs, input_arrays(arrays)).sha256)
             continue
         if role == "functions" and not isinstance(given, str | os.PathLike):
@@ -155,7 +155,7 @@ def _read_choices(path: PathLike) -> dict[str, Any]:
 
 
 def _holding(functions: Any) -> bytes:
-    """An ONNX file with only these functions, which may be ONNX Script's."""
+    """Return an ONNX file with only these functions, which may be ONNX Script's."""
     import onnx
 
     listed = functions if isinstance(functions, list | tuple) else [functions]
@@ -175,7 +175,7 @@ def stored(model: object, options: Mapping[str, Any], blobs: Sink) -> JobSpec:
 
 
 def signatures(spec: JobSpec) -> list[Mapping[str, pb.Shape]]:
-    """The shapes of each."""
+    """Return the input shapes of each signature."""
     return [spec.shapes, *(more.shapes for more in spec.more_shapes)]
 
 
@@ -205,7 +205,7 @@ def check_values(spec: JobSpec) -> None:
 
 
 def check_precisions(spec: JobSpec) -> None:
-    """The spec's target must be resolved."""
+    """Refuse a precision that the spec's target lacks. That target must be resolved."""
     for precision in {spec.precision, *spec.layer_precisions.values()}:
         targets.resolve(spec.target, precision, spec.chip)
 
@@ -222,7 +222,7 @@ def input_arrays(inputs: Inputs) -> Tensors:
 
 
 def shape_lists(shapes: Shapes) -> dict[str, list[Ints]]:
-    """Each input's shapes. Inputs that have several all have equally many."""
+    """Return each input's shapes. Inputs that have several all have equally many."""
     if not isinstance(shapes, Mapping):
         raise InputError("shapes must map input names to shapes", "write {'input': (1, 128)}")
     found = {}
@@ -230,7 +230,7 @@ def shape_lists(shapes: Shapes) -> dict[str, list[Ints]]:
         try:
             items: list[Any] = list(given)
             several = items if items and np.ndim(items[0]) else [items]
-            found[text("an input", name)] = [tuple(map(operator.index, each)) for each in several]
+            found[text("an input", name)] = [tuple(map(operator.index, shape)) for shape in several]
             if not all(0 <= size < 2**63 for shape in found[name] for size in shape):
                 raise ValueError
         except (TypeError, ValueError):
@@ -238,7 +238,7 @@ def shape_lists(shapes: Shapes) -> dict[str, list[Ints]]:
                 f"the shape of {name!r} is {given!r}",
                 "give a size of 0 or more for each axis, such as (1, 128), or a list of shapes",
             ) from None
-    if len(counts := {len(each) for each in found.values()} - {1}) > 1:
+    if len(counts := {len(listed) for listed in found.values()} - {1}) > 1:
         raise InputError(
             f"the inputs are given {' and '.join(map(str, sorted(counts)))} shapes",
             "give each input one shape, or as many as the others: they go together in order",
@@ -250,8 +250,8 @@ def _add_shapes(spec: JobSpec, shapes: Shapes) -> None:
     lists = shape_lists(shapes)
     for number in range(max(map(len, lists.values()), default=0)):
         signature = spec.more_shapes.add().shapes if number else spec.shapes
-        for name, each in lists.items():
-            signature[name].CopyFrom(pb.Shape(dims=each[number % len(each)]))
+        for name, listed in lists.items():
+            signature[name].CopyFrom(pb.Shape(dims=listed[number % len(listed)]))
 
 
 def _names(option: str, names: Sequence[str]) -> list[str]:

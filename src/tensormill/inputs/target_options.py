@@ -1,4 +1,4 @@
-"""Reads and writes the targets' own options in a `JobSpec`.
+"""This module reads and writes the targets' own options in a `JobSpec`.
 
 One is in the spec's field of its name if there is one, and else in `target_options`, as text.
 """

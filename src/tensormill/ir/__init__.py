@@ -1,4 +1,4 @@
-"""The `top` dialect: its ops, their NumPy meaning, and their MLIR form.
+"""This package defines the `top` dialect: its ops, their NumPy meaning, and their MLIR form.
 
 Only `dialect` and `serial` import MLIR.
 """

@@ -1,4 +1,4 @@
-"""Shorthands that build `top` ops, and leave out those that would do nothing."""
+"""These shorthands build `top` ops, and leave out those that would do nothing."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ def full(shape: Iterable[int], value: float, dtype: DType) -> Value:
 
 
 def iota(length: int, axis: int = 0, rank: int = 1) -> Value:
-    """0, 1, 2... along one axis, with size 1 on the others."""
+    """Return 0, 1, 2... along one axis, with size 1 on the others."""
     shape = tuple(length if i == axis else 1 for i in range(rank))
     TensorType(I64, shape)  # refuses a huge length before it is allocated
     return Constant(np.arange(length, dtype=I64).reshape(shape))
@@ -74,7 +74,7 @@ def narrow(x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
 
 
 def pick(x: Value, axis: int, position: int) -> Value:
-    """One position of an axis, without that axis."""
+    """Return one position of an axis, without that axis."""
     shape = list(x.shape)
     del shape[axis]
     return reshape(narrow(x, axis, position, 1), shape)
@@ -96,7 +96,7 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 
 
 def pad(x: Value, before: Sequence[int], after: Sequence[int], fill: Value | float = 0) -> Value:
-    """A negative pad removes elements."""
+    """Pad a tensor. A negative pad removes elements."""
     if any(n > 0 for n in (*before, *after)):
         grow = [tuple(max(n, 0) for n in side) for side in (before, after)]
         x = Pad(x, x.lift(fill), grow[0], grow[1])

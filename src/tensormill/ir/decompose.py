@@ -1,4 +1,4 @@
-"""Ops in terms of simpler ones, for targets that lack them."""
+"""This module defines ops in terms of simpler ones, for targets that lack them."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from tensormill.tensors import I64
 
 
 def decomposed(op: Value, is_supported: Callable[[Value], bool]) -> Value | None:
-    """The same result from supported ops, if there is a way. They have no source yet."""
+    """Return the same result from supported ops, if there is a way. They have no source yet."""
     known, result = set(op.operands), one_step(op)
     if result is None:
         return None
@@ -52,9 +52,9 @@ def one_step(op: Value) -> Value | None:
         case top.Abs(x) if x.dtype.kind != "u":
             return top.maximum(x, x * -1)
         case top.Requantize():
-            x, bias, multiplier, shift = (top.cast(each, I64) for each in op.operands)
-            halves = top.ShiftRight((x + bias) * multiplier, shift - 1) + 1
-            steps = top.ShiftRight(halves, halves.lift(1)) + op.zero
+            x, bias, multiplier, shift = (top.cast(operand, I64) for operand in op.operands)
+            doubled = top.ShiftRight((x + bias) * multiplier, shift - 1) + 1
+            steps = top.ShiftRight(doubled, doubled.lift(1)) + op.zero
             return top.cast(top.clip(steps, op.low, op.high), op.to)
     return None
 

@@ -1,4 +1,4 @@
-"""Registers `top` with MLIR through IRDL, and maps its types and attributes."""
+"""This module registers `top` with MLIR through IRDL, and maps its types and attributes."""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,4 +1,7 @@
-"""Every element type of `top`. Only the compiler pays for loading bfloat16 up front."""
+"""This module lists every element type of `top`.
+
+Only the compiler pays for loading bfloat16 up front.
+"""
 
 from tensormill.tensors import DTYPE_NAMES, F16, dtype_named
 

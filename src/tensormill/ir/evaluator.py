@@ -1,4 +1,7 @@
-"""Runs `top` with NumPy. This defines what a graph means, for folding and for every comparison."""
+"""This module runs `top` with NumPy.
+
+This defines what a graph means, for folding and for every comparison.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,7 +24,7 @@ def evaluate(graph: Graph, inputs: Mapping[str, Array], observe: Observer | None
 
 
 def constant_array(value: Value, known: Mapping[Value, Array] | None = None) -> Array:
-    """The content of a value that depends on no input."""
+    """Return the content of a value that depends on no input."""
     return value.array if isinstance(value, top.Constant) else _compute([value], known or {})[0]
 
 

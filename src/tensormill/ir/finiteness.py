@@ -1,4 +1,4 @@
-"""Drops the guards against NaN and infinity that no input could set off."""
+"""This module drops the guards against NaN and infinity that no input could set off."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A whole model in `top`, and the walks over it."""
+"""This module represents a whole model in `top`, and the walks over it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +13,10 @@ from tensormill.tensors import F32, TensorInfo
 def post_order(
     roots: Iterable[Value], skip: Callable[[Value], bool] = lambda _: False
 ) -> list[Value]:
-    """What the roots depend on, operands first. The walk stops at values that `skip` accepts."""
+    """Return what the roots depend on, operands first.
+
+    The walk stops at values that `skip` accepts.
+    """
     order: list[Value] = []
     seen: set[Value] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -42,7 +45,7 @@ def label(result: Value, source: Source) -> int:
 
 @dataclass(frozen=True)
 class Graph:
-    """The ops are whatever the outputs depend on, so a graph never holds dead code."""
+    """A graph's ops are whatever its outputs depend on, so it never holds dead code."""
 
     inputs: Sequence[top.Input]
     outputs: dict[str, Value]
@@ -53,7 +56,7 @@ class Graph:
 
     @cached_property
     def uses(self) -> Counter[Value]:
-        """How often each value is read, as an operand or as an output."""
+        """Count how often each value is read, as an operand or as an output."""
         counts = Counter(self.outputs.values())
         counts.update(operand for value in self.values for operand in value.operands)
         return counts
@@ -68,7 +71,7 @@ class Graph:
 
     @property
     def floats(self) -> list[Value]:
-        """The float32 tensors that depend on the inputs, and hold something."""
+        """Return the float32 tensors that depend on the inputs, and hold something."""
         computed = (x for x in self.values if not (x.is_constant or isinstance(x, top.Trim)))
         return [x for x in computed if x.dtype == F32 and x.size]
 
@@ -87,5 +90,5 @@ class Graph:
 
 
 def rebuilt(value: Value, operands: Sequence[Value]) -> Value:
-    """The value itself if these are its operands, else a copy on them."""
+    """Return the value itself if these are its operands, else a copy on them."""
     return value if tuple(operands) == value.operands else value.with_operands(operands)

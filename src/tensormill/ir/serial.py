@@ -1,4 +1,4 @@
-"""Graphs to MLIR and back."""
+"""This module converts graphs to MLIR and back."""
 
 import io
 from collections.abc import Callable, Mapping

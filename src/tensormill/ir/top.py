@@ -1,4 +1,4 @@
-"""Every `top` op and shorthand under one name."""
+"""This module gathers every `top` op and shorthand under one name."""
 
 # ruff: noqa: F403
 from tensormill.ir.build import *

@@ -1,4 +1,9 @@
-"""What every `top` op is: an immutable node that stands for its own result."""
+"""Every `top` op is an immutable node that stands for its own result.
+
+So a rewrite cannot corrupt another reader, dead code needs no pass, and a mistake raises where
+MLIR's bindings would abort. Graphs become MLIR to be verified and to travel between stages. Nothing
+is lost by that, since MLIR's own passes leave IRDL ops alone.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +64,7 @@ class TensorType:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """The tensor of the source model that a value is (`exact`) or works towards."""
+    """A source names the tensor of the source model that a value is (`exact`) or works towards."""
 
     name: str
     op: str = ""
@@ -104,7 +109,7 @@ class Value:
         self.type = self.infer()
 
     def infer(self) -> TensorType:
-        """The result's type. Raises `InvalidOp` if there is none."""
+        """Return the result's type, or raise `InvalidOp` if there is none."""
         raise NotImplementedError
 
     def evaluate(self, *operands: Any, **unused: Any) -> Array:
@@ -117,7 +122,7 @@ class Value:
         return [*operands[:last], tuple(operands[last:])] if cls.is_variadic else operands
 
     def with_operands(self, operands: Sequence[Value]) -> Self:
-        """The same op and source on other operands."""
+        """Return the same op and source on other operands."""
         clone = copy.copy(self)
         vars(clone).update(zip(self.operand_fields, self.by_field(operands), strict=True))
         clone.__post_init__()
@@ -156,7 +161,7 @@ class Value:
         return f"<top.{self.op} {self.type}>"
 
     def lift(self, other: Value | float) -> Value:
-        """A number as a constant of this value's type."""
+        """Return a number as a constant of this value's type."""
         if isinstance(other, Value):
             return other
         with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""How much arithmetic an op does, and in what precision."""
+"""This module measures how much arithmetic an op does, and in what precision."""
 
 import math
 
@@ -9,7 +9,7 @@ from tensormill.ir.value import Value
 
 
 def macs(op: Value) -> int:
-    """Multiply-accumulates in one run."""
+    """Count the multiply-accumulates in one run."""
     if op.is_constant:
         return 0
     if isinstance(op, top.Convolution):
@@ -22,7 +22,10 @@ def macs(op: Value) -> int:
 
 
 def precision(op: Value) -> str:
-    """A product of stored halves counts as theirs, though it is summed in float32."""
+    """Return the name of the precision that an op works in.
+
+    A product with half-precision weights counts as their type, though it is summed in float32.
+    """
     if isinstance(op, top.IntConv | top.IntMatmul):
         return "int8"
     dtype = op.dtype

@@ -1,1 +1,1 @@
-"""The stages in order, and the wrappers that cache and isolate them."""
+"""This package runs the stages in order, and caches and isolates them."""

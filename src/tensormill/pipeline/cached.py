@@ -1,4 +1,4 @@
-"""An executor that answers from the cache when it can."""
+"""This module defines an executor that answers from the cache when it can."""
 
 import hashlib
 import hmac
@@ -23,12 +23,15 @@ class Entries(Protocol):
 
 class Versioned(Executor, Protocol):
     def versions(self, stage: Stage[Request, Reply]) -> Iterable[str]:
-        """The versions of the stage that could answer a call now."""
+        """Return the versions of the stage that could answer a call now."""
 
 
 @dataclass(frozen=True)
 class Cached:
-    """Each entry starts with a seal over its key and content, so damage reads as a miss."""
+    """This executor caches replies.
+
+    Each entry starts with a seal over its key and content, so damage reads as a miss.
+    """
 
     inner: Versioned
     entries: Entries

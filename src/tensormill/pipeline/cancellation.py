@@ -1,4 +1,4 @@
-"""Stops work that is under way in another thread."""
+"""This module stops work that is under way in another thread."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Cancelled(Exception):
-    """Raised in the thread whose work is no longer wanted."""
+    """This is raised in the thread whose work is no longer wanted."""
 
 
 class Cancellation:

@@ -1,4 +1,4 @@
-"""The child process: it answers stage calls on its standard input until that closes."""
+"""This module is the child process, which answers stage calls until its standard input closes."""
 
 import ctypes
 import fcntl
@@ -45,7 +45,10 @@ def answer(asked: ChildCall) -> Outcome:
 
 @contextmanager
 def _locked(path: str) -> Iterator[None]:
-    """The lock is this process's, so it lasts exactly as long as the work can."""
+    """Lock a file for the block.
+
+    The lock is this process's, so it lasts exactly as long as the work can.
+    """
     if not path:
         yield
         return
@@ -81,7 +84,10 @@ def _listen(pipe: IO[bytes], calls: "queue.SimpleQueue[bytes]") -> None:
 
 
 def main() -> None:
-    """The arguments are a folder for temporary files, and any stages to import at once."""
+    """Answer calls.
+
+    The arguments are a folder for temporary files, and any stages to import at once.
+    """
     tempfile.tempdir = sys.argv[1]
     # Whatever a library prints must not get into the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")

@@ -1,4 +1,4 @@
-"""The child processes in which stages run.
+"""This module manages the child processes in which stages run.
 
 MLIR aborts on a failed assertion and generated code can crash. Neither may take the
 caller's process with it. Idle children are kept, since importing the compiler is slow.
@@ -68,7 +68,7 @@ class Child:
                 Path(f"/proc/{self.process.pid}/autogroup").write_text(str(limits.niceness))
 
     def call(self, call: ChildCall) -> Outcome:
-        """Raises `Crash` or `TimeLimit` if the process ends before it answers."""
+        """Make a call. Raise `Crash` or `TimeLimit` if the process ends before it answers."""
         assert self.process.stdin and self.process.stdout
         with self._time_limit(call.call.stage):
             with suppress(BrokenPipeError):
@@ -80,7 +80,10 @@ class Child:
 
     @contextmanager
     def scratch(self) -> Iterator[BlobStore]:
-        """A store for one call's blobs. It goes with the child even if this process is killed."""
+        """Yield a store for one call's blobs.
+
+        It goes with the child even if this process is killed.
+        """
         self.folder.mkdir(0o700, exist_ok=True)  # a cleaner may have taken it
         try:
             yield BlobStore(self.folder / "blobs")
@@ -143,7 +146,7 @@ class Child:
 
 
 class Pool:
-    """Keeps up to `size` idle children, which have imported the stages in `preload`."""
+    """A pool keeps up to `size` idle children, which have imported the stages in `preload`."""
 
     def __init__(self, limits: Limits, preload: Sequence[str] = (), size: int = 1) -> None:
         self._limits, self._preload, self._size = limits, preload, size
@@ -162,7 +165,10 @@ class Pool:
 
     @contextmanager
     def child(self) -> Iterator[Child]:
-        """It is stopped if the block raises, since it may be in the middle of a call."""
+        """Lend a child.
+
+        It is stopped if the block raises, since it may be in the middle of a call.
+        """
         child = self._take()
         try:
             yield child

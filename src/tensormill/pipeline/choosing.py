@@ -1,4 +1,4 @@
-"""Which candidate each kernel gets: a recorded one, the user's, or the one that tuning finds."""
+"""This module picks each kernel's candidate: a recorded one, the user's, or a tuned one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

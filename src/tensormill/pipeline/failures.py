@@ -1,4 +1,4 @@
-"""A stage's errors, and their form between processes."""
+"""This module defines a stage's errors, and their form between processes."""
 
 from tensormill.errors import Error, InputError, UnsupportedError
 from tensormill.store.blobs import LostBlob
@@ -30,7 +30,7 @@ _ERRORS: dict[Failure.Kind, type[Error]] = {
 
 
 def is_of_the_call(error: Error) -> bool:
-    """Whether a stage or its process failed, and not a store or the caller."""
+    """Return whether a stage or its process failed, and not a store or the caller."""
     return type(error) in _ERRORS.values() and not isinstance(error, LostBlob)
 
 
@@ -41,7 +41,7 @@ def failed(error: Error) -> Outcome:
 
 
 def reply_of(outcome: Outcome) -> bytes:
-    """Raises the outcome's failure, if it has one."""
+    """Return an outcome's reply, or raise its failure."""
     if outcome.HasField("failure"):
         raise _ERRORS.get(outcome.failure.kind, Error)(outcome.failure.message)
     return outcome.reply

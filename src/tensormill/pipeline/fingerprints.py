@@ -1,4 +1,4 @@
-"""Works out the part of a cache key that stands for a stage's code and tools."""
+"""This module works out the part of a cache key that stands for a stage's code and tools."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""The pipeline: which stages run, and in what order."""
+"""This module decides which stages run, and in what order."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -32,14 +32,14 @@ NOT_INSTALLED = "ONNX Runtime is not installed on the worker"
 
 
 def not_run(reason: str) -> pb.EvaluateReply:
-    """The reply of the evaluate stage where nothing can run the binary."""
+    """Return the reply of the evaluate stage where nothing can run the binary."""
     skipped = Comparison(name="binary", verdict=NOT_MADE, detail=reason)
     return pb.EvaluateReply(ran_on=NOT_RUN, comparison=skipped)
 
 
 @dataclass(frozen=True)
 class _Made:
-    """The name of a stage that made a module, and its reply."""
+    """This pairs the name of a stage that made a module with its reply."""
 
     stage: str
     reply: pb.ModuleReply
@@ -51,7 +51,7 @@ class _Made:
 
 @dataclass
 class Pipeline:
-    """One build."""
+    """A pipeline runs one build."""
 
     execute: Executor
     progress: Progress
@@ -69,9 +69,9 @@ class Pipeline:
         if unused := plan.unused_options():
             report.warnings.append(f"{spec.target} has no use for {', '.join(unused)}")
         every = [self._prepare(plan, signature) for signature in range(len(plan.shapes))]
-        self._note_samples(plan, [each[0] for each in every])
+        self._note_samples(plan, [made[0] for made in every])
         floats = list(made := every[0])
-        data = [self._read_data(plan, each, every) for each in every]
+        data = [self._read_data(plan, made, every) for made in every]
         quantized = pb.QuantizeReply()
         if plan.needs_ranges or (plan.quantizes and not plan.target.vendor_quantizes):
             quantized = self._quantize(plan, every, data)
@@ -112,7 +112,7 @@ class Pipeline:
             gating.add_unmeasured(report, plan)
         else:
             measure = partial(self._accuracy, plan, role)
-            measured = [*map(measure, (each[-1] for each in every), examples, evaluated)]
+            measured = [*map(measure, (made[-1] for made in every), examples, evaluated)]
             gating.add_accuracy(report, measured, plan, quantized)
         return generated.bundle
 
@@ -122,7 +122,7 @@ class Pipeline:
         request: Request,
         instead: Callable[[str], Reply] | None = None,
     ) -> Reply:
-        """One stage, timed. If it fails, `instead` can make a reply of the cause."""
+        """Run and time one stage. If it fails, `instead` can make a reply of the cause."""
         name = stage.part_of or stage.name
         self.progress(name, None)
         start = time.perf_counter()
@@ -150,7 +150,7 @@ class Pipeline:
         return made
 
     def _note_samples(self, plan: Plan, imported: list[_Made]) -> None:
-        samples = [each.sample for each in imported if each.sample]
+        samples = [reply.sample for reply in imported if reply.sample]
         if samples:
             self.report.sample = "seeded" if samples[0].seeded else "given"
         if (
@@ -165,7 +165,7 @@ class Pipeline:
             )
 
     def _prepare(self, plan: Plan, signature: int) -> list[_Made]:
-        """The float model, as each stage leaves it."""
+        """Return the float model, as each stage leaves it."""
         where = reporting.place_of(plan, signature)
         imported = self._make(stages.IMPORT, plan.importing(signature), where)
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
@@ -231,7 +231,7 @@ class Pipeline:
         choices: Choices,
         only_tunables: bool = False,
     ) -> pb.CodegenReply:
-        modules = [{each.stage: each.reply.module for each in made} for made in every]
+        modules = [{step.stage: step.reply.module for step in made} for made in every]
         request = plan.generating(modules, precision, choices)
         request.only_tunables = only_tunables
         request.options.ranges.extend(ranges)
@@ -294,7 +294,10 @@ class Pipeline:
         return accuracy
 
     def _race(self, imported: _Made, last: _Made, is_possible: bool) -> Race:
-        """It only informs, so ONNX Runtime's failure does not fail the build."""
+        """Race the binary against ONNX Runtime.
+
+        That only informs, so ONNX Runtime's failure does not fail the build.
+        """
         if not imported.reply.HasField("source"):
             return Race(detail="ONNX Runtime cannot run the model")
         if not is_possible:

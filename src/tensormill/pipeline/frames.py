@@ -1,4 +1,4 @@
-"""Length-prefixed messages on a pipe."""
+"""This module sends and receives length-prefixed messages on a pipe."""
 
 from typing import IO
 

@@ -1,4 +1,4 @@
-"""Judges each signature's accuracy by the gates, or by the floor where the user gave none."""
+"""This module judges each signature's accuracy by the user's gates, or else by the floor."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ CHECK_THE_DATA = "check that both sets are alike, and are preprocessed alike"
 
 
 def add_unmeasured(report: Report, plan: Plan) -> None:
-    """The evaluator cannot stand in for a binary that the vendor's compiler has quantized."""
+    """Warn that the accuracy was not measured, or raise `AccuracyError` if there are gates.
+
+    The evaluator cannot stand in for a binary that the vendor's compiler has quantized.
+    """
     cause = "the accuracy was not measured, since no device ran the binary"
     next_step = f"build where a worker or the machine itself runs {report.target}"
     if plan.gates.ListFields():
@@ -27,10 +30,10 @@ def add_accuracy(
     report: Report, measured: Sequence[Accuracy], plan: Plan, quantized: QuantizeReply
 ) -> None:
     """Report each signature's accuracy, and raise `AccuracyError` unless all are good enough."""
-    for each in measured:
-        each.gates.extend(scoring.judge(each, plan.gates))
-    for signature, each in zip(report.signatures, measured):
-        signature.accuracy.CopyFrom(each)
+    for scored in measured:
+        scored.gates.extend(scoring.judge(scored, plan.gates))
+    for signature, scored in zip(report.signatures, measured):
+        signature.accuracy.CopyFrom(scored)
     worst = min(range(len(measured)), key=lambda number: _standing(measured[number]))
     report.accuracy.CopyFrom(accuracy := measured[worst])
     if accuracy.labelled and scoring.is_chance(accuracy):
@@ -100,7 +103,10 @@ def _too_little_quantized(report: Report, plan: Plan) -> tuple[str, str]:
 
 
 def _advice(report: Report, plan: Plan, shortfall: str) -> str:
-    """`shortfall` is what the quantizer's search has to say, if it failed."""
+    """Return the next step after a missed gate.
+
+    `shortfall` is what the quantizer's search has to say, if it failed.
+    """
     if plan.target.vendor_quantizes:
         return "try another --method or --precision f16, or keep layers in float with --on-cpu"
     if shortfall:

@@ -1,4 +1,4 @@
-"""An executor that runs each stage in a child process on this machine."""
+"""This module defines an executor that runs each stage in a child process on this machine."""
 
 import atexit
 import os

@@ -1,4 +1,4 @@
-"""What each stage is asked, as far as the spec decides it."""
+"""This module works out what each stage is asked, as far as the spec decides it."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +23,10 @@ MIN_INT8_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Plan:
-    """The spec's target must be resolved. `describe` gives the blob of a digest."""
+    """A plan derives the stages' requests from a spec.
+
+    The spec's target must be resolved. `describe` gives the blob of a digest.
+    """
 
     spec: JobSpec
     describe: Callable[[str], pb.Blob]
@@ -109,7 +112,7 @@ class Plan:
             )
 
     def check_choices(self, tunables: Sequence[pb.Tunable]) -> None:
-        known = {each.key: each.candidates for each in tunables}
+        known = {tunable.key: tunable.candidates for tunable in tunables}
         for key, choice in sorted(self.spec.choices.items()):
             if key not in known:
                 raise InputError(
@@ -169,7 +172,10 @@ class Plan:
         )
 
     def quantizing(self) -> QuantizeOptions:
-        """It holds the target's rules and not its name, so that like targets share the result."""
+        """Return the quantizer's options.
+
+        They hold the target's rules and not its name, so that like targets share the result.
+        """
         spec, target = self.spec, self.target
         rules = target.int8
         return QuantizeOptions(

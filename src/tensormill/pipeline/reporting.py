@@ -1,4 +1,4 @@
-"""Adds up the stages' replies to a report, and raises if that shows a build to be unusable."""
+"""This module builds a report from the stages' replies, and raises if the build is unusable."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ _VERDICTS = (PASSED, INCONCLUSIVE, NOT_MADE, FAILED)
 
 
 def place_of(plan: Plan, signature: int) -> str:
-    """Words for a signature, if there are others."""
+    """Return words that name a signature, if there are others."""
     shapes = ((name, shape.dims) for name, shape in sorted(plan.shapes[signature].items()))
     return f"with {format_shapes(shapes)}, " if plan.spec.more_shapes else ""
 
@@ -39,7 +39,7 @@ def place_of(plan: Plan, signature: int) -> str:
 def add_comparison(report: Report, comparison: Comparison, where: str = "") -> None:
     """Add a comparison to the report. Of several signatures, the worst verdict stands."""
     comparison.detail = comparison.detail and where + comparison.detail
-    earlier = next((each for each in report.comparisons if each.name == comparison.name), None)
+    earlier = next((other for other in report.comparisons if other.name == comparison.name), None)
     if earlier is None:
         report.comparisons.append(comparison)
     elif _VERDICTS.index(comparison.verdict) > _VERDICTS.index(earlier.verdict):
@@ -50,23 +50,26 @@ def add_comparison(report: Report, comparison: Comparison, where: str = "") -> N
 
 
 def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[LayerReport]) -> None:
-    """`chosen` are the quantizer's layers. One that has no kernel to itself comes last."""
+    """Add a bundle's figures and layers to the report.
+
+    `chosen` are the quantizer's layers. One that has no kernel to itself comes last.
+    """
     signature, by_name = generated.manifest.signatures[0], {layer.name: layer for layer in chosen}
     report.bundle_bytes, report.arena_bytes = generated.bundle.size, signature.arena_bytes
     report.constants_bytes = signature.constants_bytes
     report.int8_mac_fraction = signature.int8_mac_fraction
-    report.choices.update({each.key: each.chosen for each in generated.tunables})
+    report.choices.update({tunable.key: tunable.chosen for tunable in generated.tunables})
     report.inputs.extend(signature.inputs)
-    for each in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
+    for listed in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
         report.signatures.add(
-            inputs=each.inputs,
-            arena_bytes=each.arena_bytes,
-            int8_mac_fraction=each.int8_mac_fraction,
+            inputs=listed.inputs,
+            arena_bytes=listed.arena_bytes,
+            int8_mac_fraction=listed.int8_mac_fraction,
         )
     report.outputs.extend(Difference(name=output.name) for output in signature.outputs)
     report.fallbacks.extend(signature.fallbacks)
     report.notes.extend(signature.notes)
-    if products := [each for each in signature.fallbacks if each.macs]:
+    if products := [fallback for fallback in signature.fallbacks if fallback.macs]:
         report.warnings.append(
             f"{len(products)} product(s) run on the CPU, such as {products[0].name!r}:"
             f" {products[0].reason}"

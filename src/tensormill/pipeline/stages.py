@@ -1,4 +1,4 @@
-"""The one interface of a stage: a request in, a reply out."""
+"""This module defines the one interface of a stage: a request in, a reply out."""
 
 import hashlib
 from collections.abc import Callable
@@ -22,7 +22,10 @@ Reply = TypeVar("Reply", bound=Message)
 
 @dataclass(frozen=True)
 class Stage(Generic[Request, Reply]):
-    """`name` is a `tensormill.stages` entry point: a function of a request and a blob store."""
+    """A stage is a function of a request and a blob store.
+
+    `name` is its `tensormill.stages` entry point.
+    """
 
     name: str
     request: type[Request]
@@ -45,7 +48,10 @@ class Stage(Generic[Request, Reply]):
 
 
 def _is_settled(reply: pb.ModuleReply) -> bool:
-    """A check that was not made though there was a sample may be possible next time."""
+    """Return whether a reply may be cached.
+
+    A check that was not made though there was a sample may be possible next time.
+    """
     verdict = reply.comparison.verdict
     failed = FAILED in (verdict, reply.export_comparison.verdict)
     return not failed and not (verdict == NOT_MADE and reply.HasField("sample"))
@@ -92,7 +98,7 @@ BY_NAME = {stage.name: stage for stage in _ALL}
 
 @cache
 def services() -> dict[str, list[str]]:
-    """The stages that each kind of stage server runs. It is named for their package."""
+    """Return the stages that each kind of stage server runs. It is named for their package."""
     found: dict[str, list[str]] = {}
     for point in plugins("stages").values():
         if point.name in BY_NAME and not BY_NAME[point.name].runs_binaries:
@@ -102,7 +108,10 @@ def services() -> dict[str, list[str]]:
 
 
 def server_names() -> list[str]:
-    """A code generator can also be for one family of targets alone."""
+    """Return the names of the stage servers.
+
+    A code generator can also be for one family of targets alone.
+    """
     return [*services(), *(f"codegen:{family}" for family in families())]
 
 

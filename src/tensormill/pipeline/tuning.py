@@ -1,4 +1,4 @@
-"""Times the candidates for each kernel, in the model itself, and keeps the best.
+"""This module times the candidates for each kernel, in the model itself, and keeps the best.
 
 A round builds the whole model with every kernel's next candidate. So one check covers them all,
 and each is timed with the caches as its neighbours leave them.
@@ -30,7 +30,7 @@ class Tuner:
     warnings: list[str] = field(default_factory=list)
 
     def tune(self, tunables: Sequence[pb.Tunable], start: Choices, seconds: float) -> Choices:
-        """The choices that beat those of `start`, twice."""
+        """Return the choices that beat those of `start`, twice."""
         deadline, baseline = time.monotonic() + seconds, self.build(start)
         others = (
             [(x.key, name) for name in x.candidates if name != start.get(x.key, x.chosen)]

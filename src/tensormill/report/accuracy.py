@@ -1,4 +1,4 @@
-"""What the accuracy section says: the verdict, and where along the layers the error arises."""
+"""This module prepares the accuracy section: the verdict, and the layers where error arises."""
 
 import math
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ def verdict_on(report: Report, failed: bool) -> Verdict:
 
 @dataclass(frozen=True)
 class Distribution:
-    """A layer's input as a chart, with a logarithmic height so that the tails show."""
+    """A distribution charts a layer's input, with a logarithmic height so that the tails show."""
 
     x: Axis
     y: Axis
@@ -101,7 +101,7 @@ class Row:
 
 
 class Errors:
-    """The error along the layers: against float where the build measured that."""
+    """This chart shows the error along the layers: against float where the build measured that."""
 
     def __init__(self, report: Report) -> None:
         self.against_float = any(layer.HasField("sqnr_db") for layer in report.layers)
@@ -124,7 +124,7 @@ class Errors:
 
     @cached_property
     def suspects(self) -> list[Row]:
-        """The layers most worth promoting, worst first."""
+        """Return the layers most worth promoting, worst first."""
 
         def blame(row: Row) -> float:
             return row.layer.sensitivity if self.has_sensitivities else row.rise or 0

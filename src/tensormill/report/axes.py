@@ -1,4 +1,8 @@
-"""The axes of charts. Places are percentages, so a chart fits any width with no scaled text."""
+"""This module computes the axes of charts.
+
+A chart is SVG from the server, so it needs no library and no inline script or style. Places are
+percentages, so it fits any width with no scaled text.
+"""
 
 import math
 from collections.abc import Callable, Iterable

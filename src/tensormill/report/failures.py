@@ -1,4 +1,4 @@
-"""Takes an error's message apart, into its nodes, its cause and its next step."""
+"""This module takes an error's message apart, into its nodes, its cause and its next step."""
 
 import ast
 import re

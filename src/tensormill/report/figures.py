@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""This module formats numbers as people read them."""
 
 import math
 
@@ -17,7 +17,7 @@ def size(count: int) -> str:
 
 
 def percent(share: float) -> str:
-    """It is 0% or 100% only if the share is."""
+    """Format a share as a percentage, which is 0% or 100% only if the share is."""
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"

@@ -1,4 +1,4 @@
-"""The templates' environment, in which every string is text unless it is `Markup`."""
+"""This module sets up the templates, in which every string is text unless it is `Markup`."""
 
 import re
 from typing import Any
@@ -25,19 +25,19 @@ def duration(seconds: float) -> str:
 
 
 def _visible(value: object) -> object:
-    """Escaping leaves the characters that hide or reorder the text around them."""
+    """Spell out the characters that hide or reorder the text around them, which escaping leaves."""
     if value is None:
         return NOTHING
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _breakable(name: str) -> Markup:
-    """A long name wraps where its parts meet."""
+    """Let a long name wrap where its parts meet."""
     return Markup("<wbr>").join(re.split(r"(?<=[/.])", printable(name)))
 
 
 def _with_code(text: str) -> Markup:
-    """Messages put commands between backticks."""
+    """Mark up as code what a message puts between backticks."""
     parts = enumerate(re.split("`([^`]+)`", printable(text)))
     return Markup().join(Markup("<code>{}</code>").format(x) if i % 2 else x for i, x in parts)
 

@@ -1,4 +1,4 @@
-"""What the speed section says: where the time and the memory go."""
+"""This module works out what the speed section says: where the time and the memory go."""
 
 import math
 from collections import Counter
@@ -44,20 +44,25 @@ class Speed:
 
     @property
     def by_signature(self) -> list[tuple[str, float]]:
-        timed = (each for each in self.report.signatures if each.HasField("latency_seconds"))
-        shapes = (
-            (dict.fromkeys(format_shape(x.shape) for x in each.inputs), each) for each in timed
+        timed = (
+            signature
+            for signature in self.report.signatures
+            if signature.HasField("latency_seconds")
         )
-        return [(", ".join(distinct), each.latency_seconds) for distinct, each in shapes]
+        shapes = (
+            (dict.fromkeys(format_shape(x.shape) for x in signature.inputs), signature)
+            for signature in timed
+        )
+        return [(", ".join(distinct), signature.latency_seconds) for distinct, signature in shapes]
 
     @property
     def engines(self) -> list[Simulation.Engine]:
-        return [each for each in self.report.simulation.engines if each.core < _CORES]
+        return [engine for engine in self.report.simulation.engines if engine.core < _CORES]
 
     @property
     def fallbacks(self) -> list[Fallback]:
-        """Those with the most work come first."""
-        return sorted(self.report.fallbacks, key=lambda each: -each.macs)[:MAX_ROWS]
+        """Return the fallbacks with the most work, largest first."""
+        return sorted(self.report.fallbacks, key=lambda fallback: -fallback.macs)[:MAX_ROWS]
 
     @property
     def memory(self) -> list[tuple[str, int]]:

@@ -1,4 +1,4 @@
-"""The report as one file, which fetches nothing."""
+"""This module writes the report as one file, which fetches nothing."""
 
 import base64
 import hashlib
@@ -19,7 +19,7 @@ from tensormill.v1.report_pb2 import Report
 
 
 def write_report(path: PathLike, title: str, report: Mapping[str, Any], error: str = "") -> None:
-    """The report is empty for a build that failed before it had one."""
+    """Write the report's page. The report is empty for a build that failed before it had one."""
     page = render(title, from_dict(Report, report, "the report", strict=False), error)
     with output_file(path) as file:
         file.write(page.encode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""A build's stages along a line of time."""
+"""This module lays out a build's stages on a timeline."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

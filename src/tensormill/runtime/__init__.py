@@ -1,1 +1,1 @@
-"""Reads and runs bundles. Nothing here needs the compiler."""
+"""This package reads and runs bundles. Nothing here needs the compiler."""

@@ -1,4 +1,4 @@
-"""The `.mill` format: a zip with a manifest that holds a digest for every other member."""
+"""A `.mill` bundle is a zip with a manifest that holds a digest for every other member."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ def write_bundle(file: BinaryIO, manifest: Manifest, members: Mapping[str, Conte
 
 
 class Bundle:
-    """An open bundle. Each member is checked against its digest as it is read."""
+    """This is an open bundle. Each member is checked against its digest as it is read."""
 
     def __init__(self, path: PathLike, file: BinaryIO | None = None) -> None:
         """Open a bundle. With a file to read, the path only names it in errors."""
@@ -94,7 +94,7 @@ class Bundle:
         return data
 
     def map(self, name: str) -> memoryview:
-        """A member's bytes, without a copy unless someone has repacked the zip."""
+        """Return a member's bytes, without a copy unless someone has repacked the zip."""
         with self._reading():
             entry = self._archive.getinfo(name)
             if entry.compress_type != zipfile.ZIP_STORED:

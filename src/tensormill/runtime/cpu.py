@@ -1,4 +1,4 @@
-"""Runs a CPU bundle through its C interface."""
+"""This module runs a CPU bundle through its C interface."""
 
 import ctypes
 import math
@@ -57,9 +57,11 @@ class CpuEngine:
         outputs = {info.name: np.empty(info.shape, info.dtype) for info in signature.outputs}
         bounded = [info.name for info in signature.outputs if info.bounded_axis is not None]
         shapes = {name: np.empty(x.ndim, np.int64) for name, x in outputs.items() if bounded}
-        room = _pointers(shapes) if bounded else None
+        shape_pointers = _pointers(shapes) if bounded else None
         self._check(
-            function(self._handle, number, _pointers(arrays), _pointers(outputs), room, *extra)
+            function(
+                self._handle, number, _pointers(arrays), _pointers(outputs), shape_pointers, *extra
+            )
         )
         for name in bounded:
             outputs[name] = _start_of(outputs[name], shapes[name].tolist())

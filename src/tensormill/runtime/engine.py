@@ -1,4 +1,4 @@
-"""What a family of targets supplies to run its bundles."""
+"""This module defines what a family of targets supplies to run its bundles."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -21,18 +21,21 @@ class CannotRun(InputError):
 
 
 class Engine(Protocol):
-    """It is made from a bundle and a number of threads, and raises `CannotRun`."""
+    """An engine runs a bundle.
+
+    Its constructor takes that and a number of threads, and raises `CannotRun`.
+    """
 
     device: Device
     signatures: list[Signature]
 
     def run(self, signature: int, inputs: Tensors) -> Tensors:
-        """The inputs are contiguous, and in the signature's order."""
+        """Run once. The inputs are contiguous, and in the signature's order."""
 
     def profile(
         self, signature: int, inputs: Tensors, observe: LayerObserver | None
     ) -> tuple[Tensors, list[float]]:
-        """The outputs, and the seconds that each layer took."""
+        """Run once, and return the outputs, and the seconds that each layer took."""
 
 
 def signatures_of(manifest: Manifest) -> list[Signature]:

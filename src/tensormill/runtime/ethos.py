@@ -1,4 +1,7 @@
-"""Runs an Ethos-U bundle's TOSA on Arm's reference model. Nothing here runs its command streams."""
+"""This module runs an Ethos-U bundle's TOSA on Arm's reference model.
+
+Nothing here runs its command streams.
+"""
 
 from pathlib import Path
 
@@ -10,7 +13,7 @@ from tensormill.tensors import Array, Ints
 
 
 def stored_order(rank: int) -> Ints:
-    """A tensor's axes, as the chip has them."""
+    """Return a tensor's axes, as the chip has them."""
     return (0, 2, 3, 1) if rank == 4 else tuple(range(rank))
 
 

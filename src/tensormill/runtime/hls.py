@@ -1,4 +1,4 @@
-"""Runs an FPGA design's C simulation: the project's own source, compiled for a CPU."""
+"""This module runs an FPGA design's C simulation: the project's own source, compiled for a CPU."""
 
 import ctypes
 import json

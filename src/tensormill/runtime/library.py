@@ -1,4 +1,4 @@
-"""A CPU binary's C interface, as `model.h` declares it."""
+"""This module defines a CPU binary's C interface, as `model.h` declares it."""
 
 import ctypes
 import os

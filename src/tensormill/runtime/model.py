@@ -1,4 +1,4 @@
-"""`tensormill.load`."""
+"""This module defines `tensormill.load`."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -47,7 +47,10 @@ def load(path: PathLike, threads: int | None = None) -> "Model":
 
 
 class Model:
-    """A loaded bundle, from `tensormill.load`. Any number of threads may call `run` at once."""
+    """This is a loaded bundle, from `tensormill.load`.
+
+    Any number of threads may call `run` at once.
+    """
 
     signatures: list[Signature]
     # Those of the first signature.
@@ -76,7 +79,9 @@ class Model:
         raise TypeError("a Model cannot be pickled: call tensormill.load in each process")
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
-        """The outputs by name, as new arrays. The inputs' shapes choose the signature.
+        """Run the model, and return the outputs by name, as new arrays.
+
+        The inputs' shapes choose the signature.
 
         Raises:
             InputError: An input has the wrong name, shape or type, holds an index that is out
@@ -98,11 +103,11 @@ class Model:
     def _profile(
         self, inputs: Mapping[str, Any], observe: LayerObserver | None = None
     ) -> tuple[Tensors, list[float]]:
-        """The outputs, and the seconds that each layer took."""
+        """Return the outputs, and the seconds that each layer took."""
         return self._engine.profile(*self._fitted(inputs), observe)
 
     def _time(self, inputs: Mapping[str, Any]) -> list[list[float]]:
-        """The layers' seconds in a few runs. A device with no clock gives none."""
+        """Return the layers' seconds in a few runs. A device with no clock gives none."""
         if not self._device.has_clock:
             return []
         return repeat(lambda: self._profile(inputs)[1])
@@ -112,13 +117,16 @@ class Model:
         return number, fit_inputs(inputs, self._engine.signatures[number].inputs)
 
     def _choose(self, inputs: Mapping[str, Any]) -> int:
-        """The signature's number. Any fault but that of the shapes is left to `fit_inputs`."""
+        """Return the signature's number.
+
+        Any fault but that of the shapes is left to `fit_inputs`.
+        """
         every = self._engine.signatures
         names = [info.name for info in every[0].inputs] if len(every) > 1 else []
         if not (names and isinstance(inputs, Mapping) and inputs.keys() == set(names)):
             return 0
         given = [(name, as_array(name, inputs[name]).shape) for name in names]
-        choices = [[(info.name, info.shape) for info in each.inputs] for each in every]
+        choices = [[(info.name, info.shape) for info in signature.inputs] for signature in every]
         if given not in choices:
             raise InputError(
                 f"this build has no signature for {format_shapes(given)}",

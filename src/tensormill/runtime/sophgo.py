@@ -1,4 +1,4 @@
-"""Runs a `.bmodel` on Sophgo's simulator."""
+"""This module runs a `.bmodel` on Sophgo's simulator."""
 
 import os
 from pathlib import Path
@@ -18,9 +18,12 @@ def package() -> Path:
 
 
 def variables() -> dict[str, str]:
-    """Those that its programs need. Importing its package would set them, and needs far more."""
+    """Return the environment variables that the toolchain's programs need.
+
+    Importing its package would set them, and needs far more.
+    """
     root = package()
-    libraries = (str(root / each) for each in ("lib", "lib/capi", "lib/third_party"))
+    libraries = (str(root / folder) for folder in ("lib", "lib/capi", "lib/third_party"))
     return {
         "TPUC_ROOT": str(root),
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
@@ -34,7 +37,7 @@ class SophgoEngine(VendorEngine):
     def run_entry(
         self, entry: int, inputs: list[Array], observe: LayerObserver | None
     ) -> list[Array]:
-        """The vendor's code has no guards, so what goes in and what comes out is looked at here."""
+        """Run an entry and check its inputs and outputs, since the vendor's code has no guards."""
         precision, part = self.manifest.precision, f"part{entry}"
         is_finite = all(np.isfinite(x).all() for x in inputs)
         if precision == "int8" and not is_finite:

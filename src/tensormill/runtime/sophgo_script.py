@@ -1,4 +1,4 @@
-"""Runs in the Python 3.10 of Sophgo's toolchain, in a folder that has the model and its inputs."""
+"""This script runs in Sophgo's Python 3.10, in a folder that has the model and its inputs."""
 
 import numpy as np
 

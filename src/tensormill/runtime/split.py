@@ -1,4 +1,4 @@
-"""Runs a model whose parts take turns on an accelerator and on the CPU."""
+"""This module runs a model whose parts take turns on an accelerator and on the CPU."""
 
 from abc import ABC, abstractmethod
 
@@ -13,7 +13,7 @@ ACCELERATOR, CPU = range(2)
 
 
 class SplitEngine(ABC):
-    """A subclass runs the accelerator's entries."""
+    """This engine runs the CPU's parts, and a subclass runs the accelerator's entries."""
 
     device: Device
 

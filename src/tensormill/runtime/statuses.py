@@ -1,4 +1,4 @@
-"""How a run can end, with the numbers that `model.h` gives, and the errors for a bad end."""
+"""This module defines a run's statuses, numbered as in `model.h`, and their errors."""
 
 from tensormill.errors import InputError
 

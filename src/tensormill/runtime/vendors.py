@@ -1,4 +1,4 @@
-"""Runs a bundle's parts in a vendor's simulator, which is a program of its toolchain."""
+"""This module runs a bundle's parts in a simulator from a vendor's toolchain."""
 
 import tempfile
 from abc import abstractmethod
@@ -27,7 +27,12 @@ class VendorEngine(SplitEngine):
             reason = f"the {toolchain.name} toolchain, which has its simulator, is not installed"
             raise CannotRun(bundle.label, target, reason, toolchain.advice)
         self.device = device
-        calls = (x for each in bundle.manifest.signatures for x in each.parts if not x.partition)
+        calls = (
+            x
+            for signature in bundle.manifest.signatures
+            for x in signature.parts
+            if not x.partition
+        )
         self._calls = {call.entry: call for call in calls}
         self._binaries = {n: bundle.read(member_of(n, self.suffix)) for n in self._calls}
 
@@ -42,4 +47,7 @@ class VendorEngine(SplitEngine):
 
     @abstractmethod
     def simulate(self, binary: Path, inputs: list[Array], shapes: list[Ints]) -> list[Array]:
-        """The outputs, which have those shapes. The binary's folder is for this run alone."""
+        """Run the binary, and return the outputs, which have those shapes.
+
+        The binary's folder is for this run alone.
+        """

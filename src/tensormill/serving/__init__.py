@@ -1,1 +1,1 @@
-"""What the gateway, the stage servers and the workers have in common."""
+"""This package holds what the gateway, the stage servers and the workers have in common."""

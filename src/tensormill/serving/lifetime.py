@@ -1,4 +1,4 @@
-"""How a long-running command is told to stop."""
+"""This module handles the signals that stop a long-running command."""
 
 import os
 import signal
@@ -13,14 +13,14 @@ class _Stop(BaseException):
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that the starter has not chosen to ignore, as nohup does."""
+    """Return the stop signals that the starter has not chosen to ignore, as nohup does."""
     every = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     return [number for number in every if signal.getsignal(number) != signal.SIG_IGN]
 
 
 @contextmanager
 def until_stopped(supervised: bool = False) -> Iterator[None]:
-    """A signal ends the block, with its clean-up and no error.
+    """Let a signal end the block, with its clean-up and no error.
 
     A supervisor holds the other end of the standard input, so the block ends with it too.
     """

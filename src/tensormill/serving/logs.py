@@ -1,4 +1,4 @@
-"""Log lines that carry the id of the job they are about."""
+"""This module writes log lines that carry the id of the job they are about."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ class _Formatter(logging.Formatter):
         self._process = process
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        """One line, so that a user's text cannot forge another."""
+        """Format a record as one line, so that a user's text cannot forge another."""
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
         job = f" job={_JOB.get()}" if _JOB.get() else ""
         return printable(f"{when} {record.levelname} {self._process}{job} {record.message}")

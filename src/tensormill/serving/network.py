@@ -1,4 +1,4 @@
-"""Addresses, certificates and tokens."""
+"""This module handles addresses, certificates and tokens."""
 
 import ipaddress
 import ssl

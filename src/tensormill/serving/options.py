@@ -1,4 +1,4 @@
-"""Options that several of the long-running commands share."""
+"""This module defines options that several of the long-running commands share."""
 
 import math
 import os
@@ -14,7 +14,7 @@ _SHARE_OF_MEMORY = 0.8
 
 
 def setting(flag: str, help: str, **details: Any) -> Any:
-    """An option that can also come from the variable that is named after it."""
+    """Return an option that can also come from the variable that is named after it."""
     name = flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, envvar=f"TENSORMILL_{name}", help=help, show_envvar=False, **details)
 

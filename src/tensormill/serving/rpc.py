@@ -1,4 +1,4 @@
-"""gRPC settings that both ends of a connection must agree on."""
+"""This module holds the gRPC settings that both ends of a connection must agree on."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -30,7 +30,7 @@ LARGE_MESSAGES = [("grpc.max_receive_message_length", -1)]
 def listen(
     server: grpc.Server | grpc.aio.Server, address: str, certificate: Certificate | None
 ) -> int:
-    """Gives the port."""
+    """Bind the server to an address, and return the port."""
     try:
         if certificate is None:
             return server.add_insecure_port(address)

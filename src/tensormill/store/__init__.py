@@ -1,1 +1,1 @@
-"""Where stage results live: blobs by digest, and replies by request."""
+"""This package stores stage results: blobs by digest, and replies by request."""

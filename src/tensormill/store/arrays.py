@@ -1,4 +1,4 @@
-"""Named arrays as safetensors blobs.
+"""This module stores named arrays as safetensors blobs.
 
 The `safetensors` package copies each tensor on both writing and reading. Weights are the
 largest thing in a build, so this writes them one at a time and reads them as views of a
@@ -30,7 +30,7 @@ _ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class Deferred:
-    """An array that is read only when its turn to be written comes."""
+    """This is an array that is read only when its turn to be written comes."""
 
     dtype: DType
     shape: Ints
@@ -63,7 +63,7 @@ def put_arrays(blobs: Sink, arrays: Mapping[str, Array | Deferred]) -> Blob:
 
 @dataclass(frozen=True)
 class Located:
-    """A read-only array, and where it starts in its blob."""
+    """This is a read-only array, and where it starts in its blob."""
 
     array: Array
     offset: int
@@ -86,7 +86,7 @@ def get_arrays(blobs: BlobStore, blob: Blob) -> Tensors:
 
 
 def get_inputs(blobs: BlobStore, blob: Blob) -> Tensors:
-    """The arrays of a blob that a user gave, which is safetensors, an .npz, or neither."""
+    """Read the arrays of a blob that a user gave, which is safetensors, an .npz, or neither."""
     with blobs.path(blob.sha256).open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     if is_safetensors:

@@ -1,4 +1,4 @@
-"""A folder of files that are named by their SHA-256."""
+"""This module keeps a folder of files that are named by their SHA-256."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ def is_digest(text: str) -> bool:
 
 
 def chunks_of(file: BinaryIO) -> Iterator[bytes]:
-    """The whole file, from its start."""
+    """Yield the whole file, from its start."""
     file.seek(0)
     while chunk := file.read(CHUNK_BYTES):
         yield chunk
@@ -38,7 +38,7 @@ def sha256(file: BinaryIO) -> str:
 
 
 class Sink(Protocol):
-    """A user's files go here: to a store, or to the uploads of a request."""
+    """A sink takes a user's files: it is a store, or the uploads of a request."""
 
     def put(self, source: BinaryIO) -> Blob: ...
 
@@ -46,7 +46,7 @@ class Sink(Protocol):
 
 
 class BlobStore:
-    """Writes are atomic, so any number of processes can share the folder."""
+    """A blob store writes atomically, so any number of processes can share its folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -62,7 +62,7 @@ class BlobStore:
         return Blob(sha256=digest, size=self.path(digest).stat().st_size)
 
     def holds(self, blob: Blob) -> bool:
-        """Whether the blob is there and intact. Asking counts as using it."""
+        """Return whether the blob is there and intact. Asking counts as using it."""
         if blob.sha256 not in self._checked:
             with suppress(OSError), self.path(blob.sha256).open("rb") as file:
                 if sha256(file) == blob.sha256:

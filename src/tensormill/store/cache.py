@@ -1,4 +1,4 @@
-"""The local cache: stage replies by key, beside the blobs that they name."""
+"""The local cache keeps stage replies by key, beside the blobs that they name."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def _limit_bytes() -> float:
 
 
 class EntryFolder:
-    """Cache entries as files. Reading one counts as using it."""
+    """This class keeps cache entries as files. Reading one counts as using it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = private_folder(folder)

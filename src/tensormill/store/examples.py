@@ -1,4 +1,4 @@
-"""Samples with their float outputs, in blobs that are small enough to map one at a time."""
+"""This module stores samples with their float outputs, in blobs small enough to map singly."""
 
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
@@ -55,14 +55,14 @@ def count_of(examples: Examples) -> int:
 
 
 def spread_over(examples: Examples, most: int) -> set[int]:
-    """The positions of at most so many."""
+    """Return the positions of at most `most` examples, spread over them all."""
     return {index * count_of(examples) // most for index in range(most)}
 
 
 def read_examples(
     blobs: BlobStore, examples: Examples, wanted: Container[int] | None = None
 ) -> Iterator[Example]:
-    """All of them, or those at these positions."""
+    """Yield all the examples, or those at the `wanted` positions."""
     first = 0
     for chunk in examples.chunks:
         picks = [i for i in range(chunk.count) if wanted is None or first + i in wanted]

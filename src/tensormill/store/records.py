@@ -1,4 +1,4 @@
-"""Tuning records in a folder: a JSON file for each target and device."""
+"""This module stores tuning records in a folder: a JSON file for each target and device."""
 
 import fcntl
 import hashlib

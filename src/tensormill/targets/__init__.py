@@ -1,4 +1,4 @@
-"""What a target is, and how targets are found."""
+"""This package defines what a target is, and how targets are found."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _CUSTOM = "custom"
 
 @dataclass(frozen=True)
 class Int8Rules:
-    """What a chip's integer products allow. Weights are always symmetric."""
+    """These rules say what a chip's integer products allow. Weights are always symmetric."""
 
     # A scale for each output channel of the weights.
     per_channel: bool = True
@@ -35,7 +35,7 @@ class Int8Rules:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """The description of a chip. It is data, so reading it needs no MLIR."""
+    """A target describes a chip. It is data, so reading it needs no MLIR."""
 
     name: str
     summary: str
@@ -45,9 +45,9 @@ class Target:
     vector_bits: int = 0
     vector_registers: int = 0
     int8: Int8Rules = Int8Rules()
-    # Whether a product of halves needs its activations so too, and not only its weights.
+    # Whether a half-precision product needs its activations so too, and not only its weights.
     multiplies_halves: bool = False
-    # Whether such activations stay halves between layers, for residual sums and for attention.
+    # Whether such activations stay in half precision between layers, for residuals and attention.
     keeps_halves: bool = False
     # The precision of the products that an int8 build leaves in float.
     promotes_to: str = "f32"
@@ -64,7 +64,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Device:
-    """Something on this machine that runs binaries."""
+    """A device is something on this machine that runs binaries."""
 
     name: str
     # Of one family. The fastest comes last.
@@ -79,7 +79,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Family:
-    """What a package gives as a `tensormill.targets` entry point, named for the family."""
+    """A package gives a family of targets as a `tensormill.targets` entry point of that name."""
 
     targets: Sequence[Target]
     # The target that the family's bare name stands for.
@@ -116,7 +116,7 @@ def is_custom(name: str) -> bool:
 
 
 def device_for(name: str) -> Device | None:
-    """The first on this machine that runs the target."""
+    """Return the first device on this machine that runs the target."""
     return next((x for x in family_of(resolve(name)).devices() if name in x.targets), None)
 
 
@@ -129,7 +129,10 @@ def read_described(name: str) -> tuple[str, Chip | None]:
 
 
 def resolve(name: str, precision: str = "f32", chip: Chip | None = None) -> Target:
-    """A custom target is only a name without its chip, which is then empty or None."""
+    """Return the target of a name, for a precision.
+
+    A custom target is only a name without its chip, which is then empty or None.
+    """
     known = {target.name: target for target in all_targets()}
     if isinstance(name, str) and name.lower().endswith(".toml") and ":" not in name:
         raise InputError(f"there is no target {name!r}", f"for a chip file, write tpu:{name}")

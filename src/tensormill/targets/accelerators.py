@@ -45,7 +45,10 @@ _PLANNING = (*SPLITTING_OPTIONS, PINS, MEMORY_SHARE, GROUPING, DOUBLE_BUFFERING)
 
 
 def tpu(name: str, chip: Chip) -> Npu:
-    """f32 is always on offer, since the CPU takes the products that the array cannot."""
+    """Describe a `tpu` chip as a target.
+
+    f32 is always on offer, since the CPU takes the products that the array cannot.
+    """
     matrix, rules = chip.matrix, chip.quantization
     return Npu(
         name=name,
@@ -56,7 +59,9 @@ def tpu(name: str, chip: Chip) -> Npu:
         chip=chip,
         int8=Int8Rules(rules.per_channel, rules.asymmetric, rules.equalize, rules.multiplier_bits),
         multiplies_halves=True,
-        promotes_to=next((each for each in ("f16", "bf16") if each in matrix.cycles), "f32"),
+        promotes_to=next(
+            (precision for precision in ("f16", "bf16") if precision in matrix.cycles), "f32"
+        ),
     )
 
 

@@ -1,4 +1,4 @@
-"""The processors that the CPU target compiles for."""
+"""This module describes the processors that the CPU target compiles for."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -128,7 +128,10 @@ FAMILY = Family(
 
 
 def host_named(name: str) -> str:
-    """The processor beside an accelerator. By default, one that most machines like this have."""
+    """Return the processor beside an accelerator.
+
+    By default, one that most machines like this have.
+    """
     usual = next(cpu for cpu in CPUS if cpu.name == FAMILY.common)
     if name in ("", "cpu"):
         is_usual = not name and not host.obstacle(usual.machine, usual.features)

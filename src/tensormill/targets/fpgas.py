@@ -1,4 +1,4 @@
-"""The `hls` target, and the parts that it knows."""
+"""This module describes the `hls` target, and the parts that it knows."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _WORDS = {"weights": ("rom", "dram"), "result": ("bram", "dram")}
 
 
 def completed(given: FpgaOptions) -> FpgaOptions:
-    """A checked copy, with the defaults filled in."""
+    """Return a checked copy, with the defaults filled in."""
     part = given.part or _DEFAULT_PART
     sizes = next((x for name, x in PARTS.items() if part.lower().startswith(name)), (0, 0))
     dsps, brams = (int(size * _DEFAULT_SHARE) for size in sizes)
@@ -60,15 +60,15 @@ def _parse_schedules(flags: list[str], earlier: dict[str, Any]) -> dict[str, Any
     given: dict[str, list[tuple[str, Any]]] = {}
     for flag in flags:
         layer, _, settings = flag.rpartition(":")
-        pairs = [[word.strip() for word in each.split("=")] for each in settings.split(",")]
+        pairs = [[word.strip() for word in setting.split("=")] for setting in settings.split(",")]
         if not layer or any(len(pair) != 2 for pair in pairs):
             raise InputError(f"--schedule is {flag!r}", "write it as in conv1:outputs=8,ii=2")
         given.setdefault(layer, []).extend(
             (key, int(x) if x.isdecimal() and len(x) < 10 else x) for key, x in pairs
         )
     return earlier | {
-        layer: earlier.get(layer, {}) | one_value_each(f"--schedule for {layer!r}", each)
-        for layer, each in given.items()
+        layer: earlier.get(layer, {}) | one_value_each(f"--schedule for {layer!r}", settings)
+        for layer, settings in given.items()
     }
 
 

@@ -1,4 +1,4 @@
-"""The GPUs that tensormill compiles for."""
+"""This module describes the GPUs that tensormill compiles for."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""What this machine's processor can run."""
+"""This module finds what this machine's processor can run."""
 
 import platform
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @cache
 def _cpuinfo() -> dict[str, str]:
-    """The first processor's entry."""
+    """Return the first processor's entry."""
     path = Path("/proc/cpuinfo")
     entry = path.read_text().split("\n\n")[0] if path.exists() else ""
     pairs = (line.partition(":") for line in entry.splitlines())
@@ -39,7 +39,7 @@ def describe() -> str:
 
 
 def obstacle(machine: str, needed: Iterable[str]) -> str | None:
-    """Why this machine cannot run a Linux binary that has these needs, if it cannot."""
+    """Return why this machine cannot run a Linux binary that has these needs, if it cannot."""
     if sys.platform != "linux":
         return f"it is for Linux, and this machine runs {platform.system()}"
     if machine != platform.machine():

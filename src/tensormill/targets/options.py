@@ -1,4 +1,7 @@
-"""The options that belong to a target. The command, the form and the APIs are made from these."""
+"""This module defines the options that belong to a target.
+
+The command, the form and the APIs are made from these.
+"""
 
 import json
 from collections.abc import Callable, Iterable

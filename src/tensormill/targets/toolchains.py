@@ -1,4 +1,7 @@
-"""Vendors' tools, each in an environment of its own, since their dependencies clash with ours."""
+"""This module installs and runs vendors' tools.
+
+Each has an environment of its own, since their dependencies clash with ours.
+"""
 
 import fcntl
 import os
@@ -40,7 +43,7 @@ class Toolchain:
         return folder() / self.name
 
     def installed(self) -> str:
-        """Its pins, or nothing if it is absent or another release has installed it."""
+        """Return its pins, or nothing if it is absent or another release has installed it."""
         pins = " ".join(self.pins)
         try:
             is_whole = (self.home / _MARK).read_text() == pins
@@ -111,7 +114,7 @@ class Toolchain:
     def run(
         self, command: Sequence[str | Path], where: Path, variables: Mapping[str, str] | None = None
     ) -> str:
-        """One of its programs, in a folder that it may litter. Gives what it printed."""
+        """Run one of its programs in a folder that it may litter, and return what it printed."""
         environment = {"PATH": os.defpath, "HOME": str(where), "TMPDIR": str(where)}
         done = subprocess.run(
             [self.home / "bin" / command[0], *command[1:]],
@@ -158,4 +161,4 @@ ASCEND = Toolchain(
     ("3.11", "3.10", "3.12"),
     programs=("lib/*/*/ascendnpuir/bin/bishengir-*",),
 )
-TOOLCHAINS = {each.name: each for each in (ASCEND, ETHOS_U, SOPHGO)}
+TOOLCHAINS = {toolchain.name: toolchain for toolchain in (ASCEND, ETHOS_U, SOPHGO)}

@@ -1,4 +1,6 @@
-"""Kernels of your own, for any target. docs/kernels.md describes the language.
+"""This package lets you write kernels of your own, for any target.
+
+docs/kernels.md describes the language.
 
 The names here are the public interface. Every submodule is internal.
 """

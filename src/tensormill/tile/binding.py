@@ -1,4 +1,4 @@
-"""Names the ONNX operators that kernels stand in for, and saves kernels by those names."""
+"""This module names the ONNX operators that kernels stand in for, and saves kernels by them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -37,18 +37,18 @@ def entries(kernels: Any) -> Iterator[tuple[str, Traceable | Traced]]:
     if not isinstance(kernels, Mapping):
         raise InputError("kernels must map operators to kernels", _FORM)
     for op, given in kernels.items():
-        for each in given if isinstance(given, list | tuple) else [given]:
-            if not (isinstance(op, str) and isinstance(each, Traceable | Traced)):
+        for kernel in given if isinstance(given, list | tuple) else [given]:
+            if not (isinstance(op, str) and isinstance(kernel, Traceable | Traced)):
                 raise InputError(f"{op!r} is not given a @tile.kernel", _FORM)
-            yield op, each
+            yield op, kernel
 
 
 def save(path: PathLike, kernels: Mapping[str, Traced | Sequence[Traced]]) -> None:
     """Write traced kernels by their operators' names, for `--kernels`."""
     texts = []
-    for op, each in entries(kernels):
-        if not isinstance(each, Traced):
+    for op, kernel in entries(kernels):
+        if not isinstance(kernel, Traced):
             raise InputError(f"the kernel for {op!r} is not traced", "give kernel.trace(...)")
-        texts.append(to_text(each.candidates, op))
+        texts.append(to_text(kernel.candidates, op))
     with output_file(path) as file:
         file.write("".join(texts).encode())

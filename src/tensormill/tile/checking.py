@@ -1,4 +1,10 @@
-"""The rules that a user's kernel must keep. The client checks them, and then the server does."""
+"""This module checks the rules that a user's kernel must keep, on the client and the server.
+
+An access to an input or an output is guarded, unless intervals prove it inside. Any other must be
+proved. That handles edges and padding, and keeps an untrusted kernel inside its arrays.
+
+The client runs it, and then the server does.
+"""
 
 import math
 from collections.abc import Iterable
@@ -62,7 +68,9 @@ def check(program: Program) -> None:
     for buffer in *program.inputs, *program.outputs, *program.locals:
         _check_size(buffer)
         _check_hints(buffer)
-    for buffer in set(program.outputs) - {each.target.buffer for each in leaves(program.body)}:
+    for buffer in set(program.outputs) - {
+        statement.target.buffer for statement in leaves(program.body)
+    }:
         raise _refuse(buffer.where, "nothing is written to this output", "copy the result to it")
     if _check_body(program.body, set(program.grid), 0) > MAX_OPS:
         raise _refuse(where, f"the kernel has over {MAX_OPS} ops", "unroll less")
@@ -95,21 +103,25 @@ def _check_hints(buffer: Buffer) -> None:
 
 
 def _check_body(body: Iterable[Statement], known: set[Counter], depth: int) -> int:
-    """Gives the number of ops."""
+    """Check a body, and return its number of ops."""
     ops = 0
-    for each in body:
-        if not isinstance(each, Loop):
-            check_statement(each, known)
-            ops += len(post_order([each.target, *each.operands]))
+    for statement in body:
+        if not isinstance(statement, Loop):
+            check_statement(statement, known)
+            ops += len(post_order([statement.target, *statement.operands]))
             continue
-        if not 1 <= each.stages <= MAX_STAGES:
-            raise _refuse(each.where, f"stages is {each.stages}", f"give 1 to {MAX_STAGES}")
-        if not 0 <= each.ii <= MAX_II * (not each.unrolled):
-            raise _refuse(each.where, f"ii is {each.ii}", f"give 1 to {MAX_II}, and do not unroll")
-        if depth == MAX_NESTING or each.counter in known:
-            raise _refuse(each.where, "the loops are nested too deeply", "merge some of them")
-        inside = _check_body(each.body, known | {each.counter}, depth + 1)
-        ops += (inside + 1) * (each.counter.count if each.unrolled else 1)
+        if not 1 <= statement.stages <= MAX_STAGES:
+            raise _refuse(
+                statement.where, f"stages is {statement.stages}", f"give 1 to {MAX_STAGES}"
+            )
+        if not 0 <= statement.ii <= MAX_II * (not statement.unrolled):
+            raise _refuse(
+                statement.where, f"ii is {statement.ii}", f"give 1 to {MAX_II}, and do not unroll"
+            )
+        if depth == MAX_NESTING or statement.counter in known:
+            raise _refuse(statement.where, "the loops are nested too deeply", "merge some of them")
+        inside = _check_body(statement.body, known | {statement.counter}, depth + 1)
+        ops += (inside + 1) * (statement.counter.count if statement.unrolled else 1)
     return ops
 
 
@@ -184,7 +196,7 @@ def _check_gemm(gemm: Gemm) -> None:
 
 
 def _races(statement: Store | Gemm) -> bool:
-    """Whether the order of the positions could decide what is read."""
+    """Return whether the order of the positions could decide what is read."""
     target = statement.target
     own = [x for x in reads(statement) if x.buffer is target.buffer]
     if isinstance(statement, Gemm):

@@ -29,5 +29,8 @@ class Kernel(Traceable):
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
-    """Its leading parameters are its inputs, and the others are settings."""
+    """Make a kernel of a function.
+
+    Its leading parameters are its inputs, and the others are settings.
+    """
     return Kernel(function)

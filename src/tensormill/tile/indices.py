@@ -1,4 +1,4 @@
-"""Arithmetic on indices: their bounds, and the simplifying that those allow."""
+"""This module does arithmetic on indices: their bounds, and the simplifying that those allow."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _KNOWN: WeakKeyDictionary[Value, Bounds] = WeakKeyDictionary()
 
 
 class Affine(NamedTuple):
-    """A constant, and multiples of expressions, which are known by their numbers."""
+    """An affine form is a constant plus multiples of numbered expressions."""
 
     terms: Mapping[int, int]
     constant: int
@@ -44,10 +44,10 @@ def _limits(dtype: DType) -> Bounds:
 
 
 def bounds(value: Value) -> Bounds:
-    """The least and the greatest that an integer or a boolean can be."""
+    """Return the least and the greatest that an integer or a boolean can be."""
     for x in post_order([value], skip=_KNOWN.__contains__):
         low, high = limits = _limits(x.dtype)
-        whole = all(each.dtype.kind in "biu" for each in (x, *x.operands))
+        whole = all(node.dtype.kind in "biu" for node in (x, *x.operands))
         found = whole and _follow(x, *(_KNOWN[operand] for operand in x.operands))
         # Past its type's limits it wraps, and may be anything.
         _KNOWN[x] = found if found and low <= found[0] and found[1] <= high else limits
@@ -103,7 +103,7 @@ def is_within(value: Value, extent: int) -> bool:
 
 
 def simplified(x: Value) -> Value:
-    """One op, whose operands are simplified already."""
+    """Simplify one op, whose operands are simplified already."""
     if isinstance(x, top.Constant | Load):
         return x
     if (only := only_value(x)) is not None:
@@ -128,7 +128,7 @@ def simplified(x: Value) -> Value:
 
 
 def rewriter(change: Callable[[Value], Value | None]) -> Callable[[Value], Value]:
-    """A function that gives an expression with `change` applied to each op, operands first."""
+    """Return a function that applies `change` to each op of an expression, operands first."""
     new: dict[Value, Value] = {}
 
     def rewrite(root: Value) -> Value:
@@ -158,13 +158,16 @@ def is_inside(load: Load) -> Value:
 
 def dot(indices: Sequence[Value], strides: Sequence[int], offset: int = 0) -> Value:
     total = index(0)
-    for each, stride in zip(indices, strides, strict=True):
-        total = simplified(total + simplified(each * stride))
+    for position, stride in zip(indices, strides, strict=True):
+        total = simplified(total + simplified(position * stride))
     return simplified(total + offset)
 
 
 def unravel(flat: Value, shape: Sequence[int]) -> list[Value]:
-    """Row-major. The first coordinate takes any excess, so that it is outside too."""
+    """Return the row-major coordinates of a flat index.
+
+    The first takes any excess, so that it is outside too.
+    """
     coordinates = []
     for size in reversed(shape[1:]):
         coordinates.append(simplified(top.Rem(flat, flat.lift(size))))
@@ -173,13 +176,13 @@ def unravel(flat: Value, shape: Sequence[int]) -> list[Value]:
 
 
 def slope(root: Value, counter: Counter) -> int | None:
-    """How far the value moves for each step of the counter, if that is fixed."""
+    """Return how far the value moves for each step of the counter, if that is fixed."""
     found: dict[Value, int | None] = {}
     for x in post_order([root]):
         slopes = [found[operand] for operand in x.operands]
         a, b, *_ = *slopes, 0, 0
         found[x] = None
-        if all(each == 0 for each in slopes):
+        if all(step == 0 for step in slopes):
             found[x] = int(x is counter)
         elif a is None or b is None:
             continue
@@ -191,7 +194,7 @@ def slope(root: Value, counter: Counter) -> int | None:
 
 
 def are_distinct(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
-    """Whether it is certain that no two positions have the same indices."""
+    """Return whether it is certain that no two positions have the same indices."""
     told_apart = {counter for counter in domain if counter.count == 1}
     for value in values:
         steps = {x: step for x in domain if x.count > 1 and (step := slope(value, x)) != 0}
@@ -206,7 +209,7 @@ def are_distinct(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
 
 
 def are_apart(first: Load, second: Load) -> bool:
-    """Whether it is certain that they never reach the same element of one buffer."""
+    """Return whether it is certain that they never reach the same element of one buffer."""
     pairs = zip(map(bounds, first.indices), map(bounds, second.indices))
     return any(a[1] < b[0] or b[1] < a[0] for a, b in pairs)
 
@@ -220,12 +223,12 @@ def are_positions(values: Sequence[Value], domain: Sequence[Counter]) -> bool:
 
 
 def is_whole(load: Load, domain: Sequence[Counter]) -> bool:
-    """Whether it runs over all of its buffer, in order."""
+    """Return whether it runs over all of its buffer, in order."""
     return load.buffer.shape == counts(domain) and are_positions(load.indices, domain)
 
 
 def covers(target: Load) -> bool:
-    """Whether it is certain that its counters take it to every element of its buffer."""
+    """Return whether it is certain that its counters take it to every element of its buffer."""
     number, taken = Numbering(), set[Value]()
     for form, extent in zip(map(number.affine, target.indices), target.buffer.shape):
         span = 1
@@ -239,7 +242,7 @@ def covers(target: Load) -> bool:
 
 
 class Numbering:
-    """Gives expressions that are written alike the same number."""
+    """This class gives expressions that are written alike the same number."""
 
     def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
@@ -289,7 +292,7 @@ def same(a: Value, b: Value) -> bool:
 
 
 def evaluated(roots: Sequence[Value], counters: Mapping[Counter, Array]) -> list[Array]:
-    """Expressions with no loads, for arrays of their counters."""
+    """Evaluate expressions with no loads, for arrays of their counters."""
     known: dict[Value, Array] = {x: np.asarray(array, I32) for x, array in counters.items()}
     with np.errstate(all="ignore"):
         for x in post_order(roots, skip=known.__contains__):

@@ -1,4 +1,4 @@
-"""Runs a kernel with NumPy, many blocks at once. This defines what a kernel means."""
+"""This module runs a kernel with NumPy, many blocks at once. This defines what a kernel means."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ _ELEMENTS_AT_ONCE = 1 << 21
 def interpret(program: Program, inputs: Sequence[Array]) -> list[Array]:
     arrays = dict(zip(program.inputs, inputs))
     arrays |= {x: np.zeros(x.shape, x.dtype) for x in program.outputs}
-    sizes = [math.prod(counts(each.domain)) for each in leaves(program.body)]
+    sizes = [math.prod(counts(statement.domain)) for statement in leaves(program.body)]
     step = max(_ELEMENTS_AT_ONCE // max(1, *sizes, sum(x.size for x in program.locals)), 1)
     for first in range(0, program.blocks, step):
         blocks = np.arange(first, min(first + step, program.blocks))
@@ -38,27 +38,30 @@ def interpret(program: Program, inputs: Sequence[Array]) -> list[Array]:
 
 
 class _Blocks:
-    """Every value has the blocks as its first axis, and then those of the statement's domain."""
+    """This class runs many blocks at once.
+
+    Every value has the blocks as its first axis, and then those of the statement's domain.
+    """
 
     def __init__(self, arrays: dict[Buffer, Array], count: int) -> None:
         self._arrays, self._count = arrays, count
 
     def run(self, body: Iterable[Statement], counters: dict[Counter, Array]) -> None:
-        for each in body:
-            if isinstance(each, Loop):
-                for number in range(each.counter.count):
-                    self.run(each.body, counters | {each.counter: np.array([number])})
-            elif isinstance(each, Gemm):
-                (rows, columns), total = each.domain, self._arrays[each.target.buffer]
-                (left,) = self._evaluate([each.left], (rows, each.depth), counters)
-                (right,) = self._evaluate([each.right], (each.depth, columns), counters)
+        for statement in body:
+            if isinstance(statement, Loop):
+                for number in range(statement.counter.count):
+                    self.run(statement.body, counters | {statement.counter: np.array([number])})
+            elif isinstance(statement, Gemm):
+                (rows, columns), total = statement.domain, self._arrays[statement.target.buffer]
+                (left,) = self._evaluate([statement.left], (rows, statement.depth), counters)
+                (right,) = self._evaluate([statement.right], (statement.depth, columns), counters)
                 total += left.astype(total.dtype) @ right.astype(total.dtype)
             else:
-                *indices, value = self._evaluate(each.operands, each.domain, counters)
-                key, inside = self._locate(each.target.buffer, indices, value.ndim)
+                *indices, value = self._evaluate(statement.operands, statement.domain, counters)
+                key, inside = self._locate(statement.target.buffer, indices, value.ndim)
                 kept = np.broadcast_to(inside, value.shape)
                 key = tuple(np.broadcast_to(index, value.shape)[kept] for index in key)
-                self._arrays[each.target.buffer][key] = value[kept] if key else value.flat[-1]
+                self._arrays[statement.target.buffer][key] = value[kept] if key else value.flat[-1]
 
     def _locate(
         self, buffer: Buffer, indices: Sequence[Array], rank: int

@@ -1,4 +1,4 @@
-"""Traces a kernel's function for given input types."""
+"""This module traces a kernel's function for given input types."""
 
 import inspect
 import itertools
@@ -20,14 +20,17 @@ MAX_CANDIDATES = 64
 
 @dataclass(frozen=True)
 class Tensor:
-    """Stands for an input when a kernel is traced."""
+    """A `Tensor` stands for an input when a kernel is traced."""
 
     shape: Sequence[int]
     dtype: Any = "float32"
 
 
 class tune:
-    """A setting with candidates for tuning to choose from. Until then, it is the first."""
+    """This marks a setting with candidates for tuning to choose from.
+
+    Until then, it is the first.
+    """
 
     def __init__(self, first: Any, *others: Any) -> None:
         self.candidates = (
@@ -37,7 +40,7 @@ class tune:
 
 @dataclass(frozen=True)
 class Traced:
-    """A kernel for certain input types. `tensormill.compile` takes it as a model."""
+    """This is a kernel for certain input types. `tensormill.compile` takes it as a model."""
 
     candidates: tuple[Program, ...]
     input_names: tuple[str, ...]
@@ -47,7 +50,7 @@ class Traced:
 
 
 class Traceable:
-    """A kernel's Python function, which gives a `Traced` for each set of input types."""
+    """This wraps a kernel's Python function, and gives a `Traced` for each set of input types."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._signature = function, inspect.signature(function)
@@ -121,7 +124,7 @@ def _returned(x: object) -> Buffer | None:
 
 
 def setting_text(x: object) -> str:
-    """Alike for a Python value and for the ONNX attribute that holds it."""
+    """Return a setting as text, alike for a Python value and for its ONNX attribute."""
     if isinstance(x, list | tuple):
         return f"[{', '.join(map(setting_text, x))}]"
     if isinstance(x, int | np.integer):

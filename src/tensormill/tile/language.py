@@ -1,4 +1,4 @@
-"""What the body of a kernel is written with."""
+"""This module defines what the body of a kernel is written with."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -50,7 +50,10 @@ def view_of(buffer: Buffer) -> Tile:
 
 
 def grid(*counts: int, threads: int = 128) -> Any:
-    """This block's number along each axis of the grid. With one axis, it is not in a tuple."""
+    """Return this block's number along each axis of the grid.
+
+    With one axis, it is not in a tuple.
+    """
     trace = tracing.current()
     if trace.grid is not None or len(trace.scopes) > 1:
         raise refuse("a kernel has one grid, outside any loop", "call tile.grid once")
@@ -60,7 +63,7 @@ def grid(*counts: int, threads: int = 128) -> Any:
 
 
 def output(shape: Any, dtype: Any) -> Tile:
-    """A result for the kernel to return. What no block writes is zero."""
+    """Return a result for the kernel to return. What no block writes is zero."""
     if len(tracing.current().scopes) > 1:
         raise refuse("an output is made in a loop", "make it before the loop")
     buffer = Buffer(OUTPUT, as_dtype(dtype), as_shape(shape), tracing.here())
@@ -77,7 +80,7 @@ def _local(space: str, content: Any, dtype: Any, fill: Any, scope: str) -> Tile:
 
 
 def shared(content: Any, dtype: Any = None, fill: Any = 0, scope: str = "") -> Tile:
-    """A buffer in the block's shared memory: a copy of a tile, or of a shape, holding `fill`."""
+    """Make a buffer in the block's shared memory: a copy of a tile, or a shape full of `fill`."""
     return _local(SHARED, content, dtype, fill, scope)
 
 
@@ -100,7 +103,7 @@ def split_buffer(buffer: Buffer, axis: int, factor: int | None, kind: str) -> No
 
 
 def copy(source: Any, target: Tile) -> None:
-    """The same as `target[...] = source`."""
+    """Copy a tile, as `target[...] = source` does."""
     store(source, target)
 
 
@@ -110,7 +113,7 @@ def arange(size: int) -> Tile:
 
 
 def gemm(left: Tile, right: Tile, accumulator: Tile) -> None:
-    """`accumulator += left @ right`, with the products and the sum in the accumulator's type."""
+    """Compute `accumulator += left @ right`, multiplying and summing in the accumulator's type."""
     target, shapes = written(accumulator), [lift(x).shape for x in (left, right, accumulator)]
     if {len(shape) for shape in shapes} != {2} or shapes[0] + shapes[1] != (
         *(shapes[2][0], shapes[0][1]),
@@ -128,10 +131,12 @@ def gemm(left: Tile, right: Tile, accumulator: Tile) -> None:
 def loop(
     count: int, stages: int = 1, unroll: bool = False, ii: int | None = None
 ) -> Iterator[Tile]:
-    """`for k in tile.loop(n)`. The body is the same in every round, so only buffers carry state.
+    """Loop, as in `for k in tile.loop(n)`.
 
-    With `stages` above 1, later rounds' copies from inputs to shared buffers start early.
-    With `ii`, an FPGA starts a round every so many cycles, and unrolls all that is inside.
+    The body is the same in every iteration, so only buffers carry state.
+
+    With `stages` above 1, later iterations' copies from inputs to shared buffers start early.
+    With `ii`, an FPGA starts an iteration every so many cycles, and unrolls all that is inside.
     """
     trace, frame, where = tracing.current(), tracing.user_frame(), tracing.here()
     before, start, outside = dict(frame.f_locals), len(trace.scopes[-1].body), [*trace.buffers]
@@ -180,12 +185,12 @@ def reduce(x: Tile, combine: str, axis: Any = -1, keepdims: bool = False) -> Til
     """Reduce over an axis, several, or with None, all. Narrow integers are summed as int32."""
     rank = len((x := lift(x)).shape)
     axes = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
-    if not all(isinstance(each, Integral) and each in range(-rank, rank) for each in axes):
+    if not all(isinstance(dim, Integral) and dim in range(-rank, rank) for dim in axes):
         raise refuse(f"{x!r} has no axis {axis!r}", "give one that it has")
     if combine == "add" and x.dtype.kind in "biu" and x.dtype.itemsize < I32.itemsize:
         x = x.to(I32)
-    for each in sorted({each % rank for each in axes}, reverse=True):
-        x = _reduce_one(x, combine, each, keepdims)
+    for dim in sorted({dim % rank for dim in axes}, reverse=True):
+        x = _reduce_one(x, combine, dim, keepdims)
     return x
 
 
@@ -212,7 +217,7 @@ def _fold(x: Tile, combine: str, rows: Ints, width: int) -> Tile:
 
 
 def where(condition: Any, x: Any, y: Any) -> Tile:
-    dtype = next((each.dtype for each in (x, y) if isinstance(each, Tile)), None)
+    dtype = next((operand.dtype for operand in (x, y) if isinstance(operand, Tile)), None)
     dtype = dtype or lift(x + y).dtype
     return apply(top.Select, lift(condition), lift(x, dtype), lift(y, dtype))
 

@@ -1,4 +1,4 @@
-"""The `top` op that runs a user's tile kernel."""
+"""This module defines the `top` op that runs a user's tile kernel."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ class Kernel(OneOfSeveral):
 
     @property
     def candidates(self) -> list[Program]:
-        """They all compute the same. The first is the meaning."""
+        """Return the candidates, which all compute the same. The first defines the meaning."""
         return [program for _, program in parse(self.text)]
 
     def infer_all(self) -> Sequence[TensorType]:
         results = [x.type for x in self.candidates[0].outputs]
-        for each in self.candidates:
-            takes, gives = ([x.type for x in side] for side in (each.inputs, each.outputs))
+        for candidate in self.candidates:
+            takes, gives = (
+                [x.type for x in side] for side in (candidate.inputs, candidate.outputs)
+            )
             require(takes == [x.type for x in self.inputs], "the kernel takes other types")
             require(gives == results, "the kernel's candidates give different types")
         return results

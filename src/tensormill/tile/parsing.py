@@ -1,4 +1,7 @@
-"""Reads kernels from MLIR text that nobody need trust. Only the ops named here get through."""
+"""This module reads kernels from MLIR text that nobody need trust.
+
+Only the ops named here get through.
+"""
 
 import re
 from collections.abc import Iterable
@@ -48,7 +51,7 @@ _AGAIN = "write it again with tile.save"
 
 @lru_cache(64)
 def parse(text: str) -> tuple[tuple[str, Program], ...]:
-    """Each kernel, checked, after the operator that it stands in for."""
+    """Return each kernel, checked, after the operator that it stands in for."""
     brackets = re.findall(r"[][(){}<>]", re.sub(r'"(?:[^"\\\n]|\\.)*"|->|//.*', "", text))
     if max(accumulate(1 if x in "[({<" else -1 for x in brackets), default=0) > _MAX_DEPTH:
         raise KernelError("the kernels cannot be read: they are nested too deeply", _AGAIN)
@@ -84,7 +87,7 @@ def _setting(op: Any, name: str, kind: type[T]) -> T:
 
 def _inside(op: Any) -> list[Any]:
     (region,) = op.regions
-    return [each.operation for block in region.blocks for each in block.operations]
+    return [child.operation for block in region.blocks for child in block.operations]
 
 
 class _Reader:
@@ -144,8 +147,8 @@ class _Reader:
 
     def _each(self, op: Any) -> Store | Gemm:
         domain, (*values, last) = self._get(op.operands, Counter), _inside(op)
-        for each in values:
-            self._define(each)
+        for operand in values:
+            self._define(operand)
         operands = list(last.operands)
         if last.name == "tile.store":
             (value,) = self._get(operands[-1:], Value)

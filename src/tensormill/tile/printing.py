@@ -1,4 +1,7 @@
-"""Writes kernels in MLIR's generic form. It needs no MLIR, so the thin client can trace."""
+"""This module writes kernels in MLIR's generic form.
+
+It needs no MLIR, which the thin client lacks, and whose bindings must not run in a user's process.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -104,28 +107,37 @@ class _Printer:
             hints = {"scope": buffer.scope, "banks": [(n, *x) for n, x in buffer.banks.items()]}
             given = {name: hint for name, hint in hints.items() if hint}
             self.op(buffer.space, [], given, result=buffer, where=buffer.where)
-        for each in leaves(body):
-            self.declare([*each.domain, each.depth] if isinstance(each, Gemm) else each.domain)
+        for statement in leaves(body):
+            self.declare(
+                [*statement.domain, statement.depth]
+                if isinstance(statement, Gemm)
+                else statement.domain
+            )
         self.body(body)
 
     def body(self, statements: Iterable[Statement]) -> None:
-        for each in statements:
-            if isinstance(each, Loop):
-                self.declare([each.counter])
+        for statement in statements:
+            if isinstance(statement, Loop):
+                self.declare([statement.counter])
             start, outside = len(self.lines), dict(self._names)
-            if isinstance(each, Loop):
-                self.body(each.body)
-                settings = {"stages": each.stages, "unrolled": each.unrolled}
-                settings |= {"ii": each.ii} if each.ii else {}
-                self.op("loop", [each.counter], settings, region_from=start, where=each.where)
-            elif isinstance(each, Gemm):
-                self.values([each.left, each.right])
-                self.op("gemm", [each.target.buffer, each.depth, each.left, each.right])
+            if isinstance(statement, Loop):
+                self.body(statement.body)
+                settings = {"stages": statement.stages, "unrolled": statement.unrolled}
+                settings |= {"ii": statement.ii} if statement.ii else {}
+                self.op(
+                    "loop", [statement.counter], settings, region_from=start, where=statement.where
+                )
+            elif isinstance(statement, Gemm):
+                self.values([statement.left, statement.right])
+                self.op(
+                    "gemm",
+                    [statement.target.buffer, statement.depth, statement.left, statement.right],
+                )
             else:
-                self.values(each.operands)
-                self.op("store", [each.target.buffer, *each.operands])
-            if not isinstance(each, Loop):
-                self.op("each", each.domain, region_from=start, where=each.where)
+                self.values(statement.operands)
+                self.op("store", [statement.target.buffer, *statement.operands])
+            if not isinstance(statement, Loop):
+                self.op("each", statement.domain, region_from=start, where=statement.where)
             self._names = outside
 
     def values(self, roots: Iterable[Value]) -> None:
@@ -140,7 +152,10 @@ class _Printer:
 
 
 def to_text(programs: Sequence[Program], op: str = "") -> str:
-    """`op` is the ONNX operator that they stand in for, as `domain::Name`."""
+    """Print kernels as MLIR text.
+
+    `op` is the ONNX operator that they stand in for, as `domain::Name`.
+    """
     printer = _Printer()
     for program in programs:
         printer.kernel(program, op)
@@ -148,9 +163,12 @@ def to_text(programs: Sequence[Program], op: str = "") -> str:
 
 
 def outline(body: Sequence[Statement], known: Sequence[Buffer | Counter]) -> list[str]:
-    """It is the same for bodies that differ only in the buffers and counters that they make."""
+    """Return a body's printed lines.
+
+    They are the same for bodies that differ only in the buffers and counters that they make.
+    """
     printer = _Printer()
-    used = (x.buffer for each in leaves(body) for x in (each.target, *reads(each)))
+    used = (x.buffer for statement in leaves(body) for x in (statement.target, *reads(statement)))
     buffers = [*(x for x in known if isinstance(x, Buffer)), *used]
     printer.declare([x for x in known if isinstance(x, Counter)])
     printer.whole(dict.fromkeys(buffers), body)

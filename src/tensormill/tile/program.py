@@ -1,4 +1,10 @@
-"""A traced kernel. Its expressions are `top` scalars, with counters and loads as their leaves."""
+"""This module represents a traced kernel.
+
+Its expressions are `top` scalars, with counters and loads as their leaves. So their types, their
+meaning and their code are those of models, and a fused group is an epilogue as it stands. Copies,
+reductions and schedules are traced to the few statements here, so a target has little to lower and
+the server little to check.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +31,7 @@ class KernelError(InputError):
 
 
 class Banks(NamedTuple):
-    """How an axis is split among an FPGA's memories."""
+    """Banks say how an axis is split among an FPGA's memories."""
 
     kind: str
     factor: int
@@ -56,7 +62,7 @@ class Buffer:
 
 
 class Counter(Value, abstract=True):
-    """A number below `count`: a block's, a loop's round, or a position in a tile."""
+    """A counter is a number below `count`: a block, an iteration, or a position in a tile."""
 
     count: int
     op = "counter"
@@ -67,7 +73,7 @@ class Counter(Value, abstract=True):
 
 
 class Load(Value, abstract=True):
-    """An element. Outside an input it is zero."""
+    """A load reads an element. Outside an input it gives zero."""
 
     buffer: Buffer
     indices: tuple[Value, ...]
@@ -85,7 +91,10 @@ class Load(Value, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """Stores for all values of the counters at once. Outside an output, nothing is stored."""
+    """A store writes for all values of the counters at once.
+
+    Outside an output, nothing is stored.
+    """
 
     domain: tuple[Counter, ...]
     target: Load
@@ -104,7 +113,7 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Gemm:
-    """Adds the sum of `left * right` over `depth` to a matrix, in the matrix's type."""
+    """A gemm adds the sum of `left * right` over `depth` to a matrix, in the matrix's type."""
 
     domain: tuple[Counter, ...]
     target: Load
@@ -127,15 +136,15 @@ class Gemm:
 class Loop:
     counter: Counter
     body: tuple[Statement, ...]
-    # How many rounds' copies from inputs may be held at once. It never changes a result.
+    # How many iterations' copies from inputs may be held at once. It never changes a result.
     stages: int = 1
     unrolled: bool = False
     where: str = ""
-    # On an FPGA: the cycles from one round's start to the next one's. Zero leaves that open.
+    # On an FPGA: the cycles from one iteration's start to the next one's. Zero leaves that open.
     ii: int = 0
 
     def map(self, change: Callable[[Value], Value]) -> Loop:
-        return replace(self, body=tuple(each.map(change) for each in self.body))
+        return replace(self, body=tuple(statement.map(change) for statement in self.body))
 
 
 Statement = Store | Gemm | Loop
@@ -143,7 +152,7 @@ Statement = Store | Gemm | Loop
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Each block of the grid runs the body, with buffers of its own that start as zeros."""
+    """A program runs its body in each block of the grid. A block's own buffers start as zeros."""
 
     name: str
     inputs: tuple[Buffer, ...]
@@ -166,7 +175,11 @@ class Program:
 
     @property
     def locals(self) -> list[Buffer]:
-        used = (x.buffer for each in leaves(self.body) for x in (*reads(each), each.target))
+        used = (
+            x.buffer
+            for statement in leaves(self.body)
+            for x in (*reads(statement), statement.target)
+        )
         return [buffer for buffer in dict.fromkeys(used) if not buffer.is_global]
 
 
@@ -180,13 +193,13 @@ def _position(from_the_end: int, size: int) -> Counter:
 
 
 def positions(shape: Ints) -> tuple[Counter, ...]:
-    """A tile's counters. Shapes that broadcast together share them."""
+    """Return a tile's counters. Shapes that broadcast together share them."""
     return tuple(_position(len(shape) - axis, size) for axis, size in enumerate(shape))
 
 
 def leaves(body: Iterable[Statement]) -> Iterator[Store | Gemm]:
-    for each in body:
-        yield from leaves(each.body) if isinstance(each, Loop) else [each]
+    for statement in body:
+        yield from leaves(statement.body) if isinstance(statement, Loop) else [statement]
 
 
 def loads_in(*roots: Value) -> list[Load]:

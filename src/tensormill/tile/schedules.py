@@ -1,4 +1,4 @@
-"""The loop-level form: an expression of named axes, and a schedule that says how to loop."""
+"""This module defines the loop-level form: an expression of named axes, and its schedule."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PIPELINED = "pipelined"
 
 
 class Axis(Tile):
-    """A loop of a schedule, and its counter in the expression."""
+    """An axis is a loop of a schedule, and its counter in the expression."""
 
     def __init__(self, size: int, name: str = "") -> None:
         self.counter = Counter(*as_shape([size]))
@@ -31,7 +31,10 @@ class Axis(Tile):
 
 
 class Schedule:
-    """`result[axes] = then(combine of value over the axes of reduce)`, as loops in that order."""
+    """A schedule loops over `result[axes] = then(combine of value over the axes of reduce)`.
+
+    The loops start in that order.
+    """
 
     def __init__(
         self,
@@ -63,8 +66,8 @@ class Schedule:
 
     def _place(self, axis: Axis) -> int:
         """Return the position of a loop, which must be free to be changed."""
-        for place, each in enumerate(self._loops):
-            if each is axis and axis not in self._kinds:
+        for place, loop in enumerate(self._loops):
+            if loop is axis and axis not in self._kinds:
                 return place
         cause = f"is already a {self._kinds[axis]} loop" if axis in self._kinds else "is not a loop"
         raise refuse(f"{axis!r} {cause}", "use the axes that split and fuse gave, each once")
@@ -74,7 +77,7 @@ class Schedule:
         self._summed |= {*new} if old[0] in self._summed else set()
 
     def split(self, axis: Axis, factor: int) -> tuple[Axis, Axis]:
-        """An outer and an inner loop. The factor need not divide the size."""
+        """Split a loop into an outer and an inner loop. The factor need not divide the size."""
         place, inner = self._place(axis), Axis(factor, f"{axis!r}.inner")
         outer = Axis(language.ceil_div(axis.size, factor), f"{axis!r}.outer")
         self._replace(place, [axis], [outer, inner])
@@ -94,8 +97,8 @@ class Schedule:
         return fused
 
     def reorder(self, *axes: Axis) -> None:
-        """These loops take each other's places, in this order."""
-        places = [n for n, each in enumerate(self._loops) if each in set(axes)]
+        """Put these loops in each other's places, in this order."""
+        places = [n for n, loop in enumerate(self._loops) if loop in set(axes)]
         if len(places) != len(axes):
             raise refuse("an axis is given twice, or is not a loop", "name each loop once")
         for place, axis in zip(places, axes):
@@ -114,7 +117,7 @@ class Schedule:
         self._mark(axis, _VECTOR)
 
     def parallel(self, axis: Axis) -> None:
-        """A CPU's threads share it out. It is the same as binding it to blocks."""
+        """Share a loop among a CPU's threads, which is the same as binding it to blocks."""
         self._mark(axis, _BLOCK)
 
     def bind(self, axis: Axis, to: str) -> None:
@@ -128,16 +131,16 @@ class Schedule:
         (self._intervals[axis],) = as_shape([ii])
 
     def local(self, x: Tile, at: Axis | None = None) -> None:
-        """Each round of `at`, or else each block, copies what it reads of an input to a buffer."""
+        """Copy to a buffer what each iteration of `at`, or else each block, reads of an input."""
         self._stage(x, at, is_reused=False)
 
     def reuse(self, x: Tile, at: Axis) -> None:
-        """A line buffer: as `local`, but a round reads only what the round before did not."""
+        """Make a line buffer: as `local`, but an iteration reads only what the last did not."""
         self._stage(x, at, is_reused=True)
 
     def _stage(self, x: Tile, at: Axis | None, is_reused: bool) -> None:
         source = written(x).buffer
-        if any(each.source is source for each in self._stages):
+        if any(stage.source is source for stage in self._stages):
             raise refuse("the array has a buffer already", "give each array one")
         counter = at.counter if isinstance(at, Axis) else None
         if counter is None and (is_reused or at is not None):
@@ -156,7 +159,7 @@ class Schedule:
         (stage.banks if stage else self._banks).append((axis, factor, kind))
 
     def _staged(self, blocks: Sequence[Axis], serial: Sequence[Axis]) -> Tile:
-        """The value, reading from the buffers."""
+        """Return the value, reading from the buffers."""
         if not self._stages:
             return self._value
         loops = [axis.counter for axis in (*blocks, *serial, *self._of_kind(_THREAD, _VECTOR))]
@@ -233,7 +236,10 @@ class Schedule:
         body: Callable[[dict[Axis, Tile]], None],
         is_main: bool = True,
     ) -> None:
-        """The loops that write finished sums are not the main ones."""
+        """Trace the loops of these axes around the body.
+
+        Those that write finished sums are not the main ones.
+        """
         if not axes:
             body(known)
             return
@@ -250,7 +256,7 @@ class Schedule:
     def _resolved(
         self, known: dict[Axis, Tile], shape: tuple[int, ...], summed: bool
     ) -> tuple[Callable[..., Tile], Tile]:
-        """A function that puts the loops' counters into an expression, and where that counts."""
+        """Return a function that puts the counters into an expression, and where that counts."""
         values, tests = _by_counter(known), []
         for axis, formula, may_pass in reversed(self._derived):
             values[axis.counter] = value = indices.substituted(formula.value, values)

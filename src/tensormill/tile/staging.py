@@ -1,4 +1,4 @@
-"""A schedule's buffers: the part of an input that one round of a loop reads, kept on the chip."""
+"""This module stages on the chip the part of an input that one iteration of a loop reads."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,10 @@ class Stage:
         return KernelError(f"{self.where}: {cause}", next_step)
 
     def applied(self, value: Value, loops: Sequence[Counter], blocks: int, serial: int) -> Value:
-        """The value, reading the buffer. Of the loops, so many are blocks, and so many no lanes."""
+        """Return the value, rewritten to read the buffer.
+
+        The first `blocks` loops are blocks, and those from `serial` on are lanes.
+        """
         if self.at in loops[:blocks] and not self.is_reused:
             self.at = None
         if self.at and self.at not in loops[blocks:serial]:
@@ -59,14 +62,14 @@ class Stage:
             language.split_buffer(self._buffer, *banks)
         self._axis, self._step = self._ring() if self.is_reused else (-1, 0)
         places = {
-            number(x): self._place([each[n] for each in offsets]) for n, x in enumerate(loads)
+            number(x): self._place([offset[n] for offset in offsets]) for n, x in enumerate(loads)
         }
         return indices.rewriter(lambda x: places.get(number(x)))(value)
 
     def _separated(
         self, every: Sequence[Value], inner: set[Counter], number: Numbering
     ) -> tuple[Value, list[Value]]:
-        """What the indices have in common from the outer loops, and the rest of each."""
+        """Return what the indices have in common from the outer loops, and the rest of each."""
         outers, rests = [], []
         for form in map(number.affine, every):
             moving = {n for n in form.terms if counters_in(number.values[n]) & inner}
@@ -80,7 +83,7 @@ class Stage:
         return number.value_of(Affine(outers[0], 0)), rests
 
     def _ring(self) -> tuple[int, int]:
-        """The axis along which the box moves, and how far in each round."""
+        """Return the axis along which the box moves, and how far in each iteration."""
         assert self.at
         steps = [(n, indices.slope(x, self.at)) for n, x in enumerate(self._starts)]
         match [(axis, step) for axis, step in steps if step != 0]:

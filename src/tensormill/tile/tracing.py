@@ -1,4 +1,4 @@
-"""The state of a kernel while its Python runs."""
+"""This module holds the state of a kernel while its Python runs."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -39,7 +39,7 @@ def refuse(cause: str, next_step: str) -> KernelError:
 
 @dataclass(eq=False)
 class Scope:
-    """The kernel's body, or a loop's."""
+    """A scope is the kernel's body, or a loop's."""
 
     counter: Counter | None
     where: str

@@ -1,4 +1,4 @@
-"""`Tile`: an array of a static shape, as one expression of its positions."""
+"""This module defines `Tile`: an array of a static shape, as one expression of its positions."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ def _quotient(x: Value, y: Value) -> Value:
 
 
 class Tile:
-    """Operators and indexing are NumPy's. A view of a buffer can be written too."""
+    """A tile is an array with NumPy's operators and indexing.
+
+    A view of a buffer can be written too.
+    """
 
     __array_ufunc__ = None  # so that NumPy's numbers leave their operators to ours
 
@@ -101,7 +104,10 @@ class Tile:
 
     @cached_property
     def _broadcastable(self) -> Value:
-        """A view keeps a counter for an axis of size 1, since an index can still pass its end."""
+        """Return the value with index 0 on each axis of size 1.
+
+        A view keeps a counter for such an axis, since an index can still pass its end.
+        """
         units = {x: indices.index(0) for x in positions(self.shape) if x.count == 1}
         return indices.substituted(self._value, units) if units else self._value
 
@@ -128,7 +134,7 @@ class Tile:
     T = property(transpose)
 
     def tile(self, at: Any, shape: Any) -> Tile:
-        """One of the tiles of that shape that cover the array, counted along each axis."""
+        """Return one of the tiles of that shape that cover the array, counted along each axis."""
         at, shape = at if isinstance(at, Sequence) else (at,), as_shape(shape)
         if not len(at) == len(shape) == len(self.shape):
             raise refuse(
@@ -142,7 +148,7 @@ class Tile:
         )
 
     def reshape(self, *shape: Any) -> Tile:
-        """A copy. One size may be -1."""
+        """Return a copy in another shape. One size may be -1."""
         shape = tuple(shape[0]) if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
         size, known = math.prod(self.shape), math.prod(as_shape([n for n in shape if n != -1]))
         if (
@@ -199,7 +205,7 @@ class Tile:
         return result
 
     def _spelled_out(self, key: Any) -> list[Tile | slice | None]:
-        """An item for each axis, old or new."""
+        """Return an item for each axis, old or new."""
         items = list(key) if isinstance(key, tuple) else [key]
         gaps = [n for n, x in enumerate(items) if x is ...] or [len(items)]
         missing = len(self.shape) - sum(x is not None and x is not ... for x in items)
@@ -225,7 +231,7 @@ class Tile:
             store(value, target)
 
     def _read(self) -> tracing.Snapshot:
-        """What it holds now, which stays so only until one of its buffers is written."""
+        """Return what it holds now, which stays so only until one of its buffers is written."""
         return tracing.snapshot(self._snapshot, reading=[x.buffer for x in loads_in(self.value)])
 
     def __bool__(self) -> NoReturn:
@@ -296,7 +302,10 @@ def _broadcast(tiles: Sequence[Tile]) -> Ints:
 
 
 def lift(x: Any, dtype: DType | None = None) -> Tile:
-    """A number takes the type of the tiles beside it, if that loses nothing but precision."""
+    """Make a tile of a number.
+
+    It takes the type of the tiles beside it, if that loses nothing but precision.
+    """
     if isinstance(x, Tile):
         return x
     if not isinstance(x, int | float | np.number | np.bool_):
@@ -311,14 +320,14 @@ def lift(x: Any, dtype: DType | None = None) -> Tile:
 
 
 def apply(op: Callable[..., Value], *operands: Any) -> Tile:
-    """An elementwise op. Numbers take the last tile's type."""
+    """Apply an elementwise op. Numbers take the last tile's type."""
     dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Tile)), None)
     tiles = [lift(x, dtype) for x in operands]
     try:
         value = indices.simplified(op(*(x.value for x in tiles)))
     except InvalidOp as error:
-        halves = any(x.dtype in HALVES for x in tiles)
-        advice = 'compute on halves as .to("f32")' if halves else "convert one with .to(...)"
+        has_half = any(x.dtype in HALVES for x in tiles)
+        advice = 'compute on halves as .to("f32")' if has_half else "convert one with .to(...)"
         raise refuse(str(error), advice) from None
     return Tile(_broadcast(tiles), value, tracing.snapshot(*(x._read() for x in tiles)))
 

@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="tensormill")`, for inference."""
+"""This module implements `torch.compile(model, backend="tensormill")`, for inference."""
 
 import tempfile
 import threading
@@ -43,7 +43,7 @@ def compile_graph(
 
 
 class _Frozen(torch.nn.Module):  # type: ignore[misc]
-    """The graph, with its weights and every argument that is not a tensor built in."""
+    """This is the graph, with its weights and every argument that is not a tensor built in."""
 
     def __init__(
         self, graph: torch.fx.GraphModule, arguments: Sequence[Any], inputs: list[int]
@@ -68,7 +68,10 @@ class _Frozen(torch.nn.Module):  # type: ignore[misc]
 
 
 class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Raises on `backward`. A gradient would otherwise leave this part out in silence."""
+    """This function raises on `backward`.
+
+    A gradient would otherwise leave this part out in silence.
+    """
 
     @staticmethod
     def forward(_: Any, result: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
@@ -80,7 +83,7 @@ class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _Variant:
-    """A bundle for one set of shapes."""
+    """A variant is a bundle for one set of shapes."""
 
     def __init__(
         self, frozen: _Frozen, inputs: list[torch.Tensor], options: dict[str, Any]
@@ -128,7 +131,10 @@ def _bytes(x: torch.Tensor) -> bytes:
 
 
 class _Compiled:
-    """It compiles when it first sees each set of shapes, and again when a weight has changed."""
+    """This class runs a graph.
+
+    It compiles when it first sees each set of shapes, and again when a weight has changed.
+    """
 
     def __init__(
         self, graph: torch.fx.GraphModule, weights: list[int], options: dict[str, Any]

@@ -1,4 +1,4 @@
-"""Gives a compiled graph's results the strides and the shared memory that eager mode's have.
+"""This module gives compiled results the strides and the aliasing that eager mode's have.
 
 Code after a graph break may change a tensor in place, and expect its views to follow.
 """

@@ -1,1 +1,1 @@
-"""The pages that the gateway serves to browsers."""
+"""This package holds the pages that the gateway serves to browsers."""

@@ -1,4 +1,4 @@
-"""How the dashboard answers: with pages, files, redirects and pages for errors."""
+"""This module builds the dashboard's responses: pages, files, redirects and error pages."""
 
 import re
 from collections.abc import Awaitable, Callable, Coroutine
@@ -78,7 +78,10 @@ def to_save(response: Response, name: str) -> Response:
 
 
 def error_page(request: Request, error: Error) -> Response:
-    """Our script gets the error alone, to show beside the form that it sent."""
+    """Return the page for an error.
+
+    Our script gets the error alone, to show beside the form that it sent.
+    """
     status, by_script = statuses(error)[0], "x-requested-with" in request.headers
     if isinstance(error, SignedOut) and not by_script:
         here = request.url.path + "?" * bool(request.url.query) + request.url.query

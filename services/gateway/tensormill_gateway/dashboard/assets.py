@@ -1,4 +1,4 @@
-"""The style sheets, the scripts and the icon."""
+"""This module serves the style sheets, the scripts and the icon."""
 
 import hashlib
 from functools import cache

@@ -1,4 +1,4 @@
-"""The commands that repeat a job."""
+"""This module writes the commands that repeat a job."""
 
 import os
 import shlex
@@ -80,7 +80,7 @@ def _plain_flags(message: Message, done: set[str]) -> Iterator[str]:
 
 
 def from_files(job: Job, output: str, server: str) -> list[str]:
-    """The lines of the command that sends the same files again."""
+    """Return the lines of the command that sends the same files again."""
     model = job.spec.file_names.get("model") or job.spec.name or "model.onnx"
     first = f"tensormill compile {_path(model)} -o {_path(output)}"
     return [first, *_flags(job.spec), f"--server {quoted(server)}"]

@@ -1,4 +1,4 @@
-"""Jobs side by side."""
+"""This module shows jobs side by side."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ _METRICS: dict[str, tuple[str, Callable[[Side], float | None]]] = {
 
 
 class Plot:
-    """Accuracy against latency."""
+    """A plot shows accuracy against latency."""
 
     def __init__(self, sides: list[Side], metric: str) -> None:
         timed = [side for side in sides if side.job.HasField("latency_seconds")]
@@ -149,7 +149,7 @@ def compare_page(
     sides = [Side(letter, j, r or Report()) for letter, (j, r) in zip(ascii_uppercase, found)]
     if len(sides) < 2:
         recent = service.jobs.page(team, ListJobsRequest(page_size=_OFFERED_JOBS)).jobs
-        offered = [*(s.job for s in sides), *(each for each in recent if each.id not in ids)]
+        offered = [*(s.job for s in sides), *(job for job in recent if job.id not in ids)]
         return page(request, "choose.html", offered=offered, ticked=ids)
     return page(
         request,

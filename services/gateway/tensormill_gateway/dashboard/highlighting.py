@@ -1,4 +1,4 @@
-"""Colours one line of a listing at a time, so that a page costs the same in any model."""
+"""This module colours a listing line by line, so that a page costs the same in any model."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _CLASSES = {
 
 
 class _MlirLexer(RegexLexer):
-    """It suits the schedule too."""
+    """This lexer colours MLIR, and suits the schedule too."""
 
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
@@ -47,7 +47,7 @@ def lexer_for(member: str) -> Lexer:
 
 
 def highlight(line: str, lexer: Lexer, wanted: re.Pattern[str] | None) -> Markup:
-    """A very long line is cut down to its start, or to what is around its first match."""
+    """Colour a line. A very long one is cut to its start, or to what is around its first match."""
     if len(line) > _LONGEST_LINE:
         first = wanted and wanted.search(line)
         start = max(first.start() - _LONGEST_LINE // 2, 0) if first else 0

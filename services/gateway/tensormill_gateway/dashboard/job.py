@@ -1,4 +1,4 @@
-"""One job's overview, and what can be done to it."""
+"""This module serves one job's overview, and the actions on it."""
 
 from fastapi import Request, Response
 

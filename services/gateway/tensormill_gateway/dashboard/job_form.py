@@ -1,4 +1,4 @@
-"""Between a job's spec and the fields of the form for a new job.
+"""This module converts between a job's spec and the fields of the form for a new job.
 
 A field is named for its place in the spec, such as `preprocess.mean`. One that comes back as it
 was shown leaves the spec alone, so a re-run keeps exactly what the form could only approximate.
@@ -27,7 +27,7 @@ _SHAPE = "shape:"
 
 
 def _fields(spec: JobSpec) -> Iterator[tuple[str, Any, Any]]:
-    """Each plain field's name in the form, its message and its descriptor."""
+    """Yield each plain field's name in the form, its message and its descriptor."""
     for prefix, message in ("", spec), ("preprocess.", spec.preprocess), ("fpga.", spec.fpga):
         for field in message.DESCRIPTOR.fields:
             if not field.message_type:
@@ -84,7 +84,7 @@ def _take_target_options(spec: JobSpec, form: FormData, shown: Mapping[str, str]
 
 
 def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
-    """`earlier` is the spec that the form started from."""
+    """Return the spec that a form describes. `earlier` is the spec that the form started from."""
     spec, shown = JobSpec(), values_of(earlier)
     spec.CopyFrom(earlier)
     for name, message, field in _fields(spec):
@@ -122,7 +122,7 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
 
 
 def first_shapes(inputs: Sequence[DeclaredInput], spec: JobSpec) -> dict[str, Ints]:
-    """What the form offers for each dynamic input: the spec's sizes, and otherwise examples."""
+    """Return the sizes to offer for each dynamic input: the spec's, and otherwise examples."""
     given = {name: tuple(shape.dims) for name, shape in spec.shapes.items()}
     known = {axis: size for x in inputs for axis, size in zip(x.axes, given.get(x.name, ()))}
 
@@ -140,23 +140,33 @@ def first_shapes(inputs: Sequence[DeclaredInput], spec: JobSpec) -> dict[str, In
 
 
 def mark_of(shapes: Mapping[str, Ints]) -> str:
-    """Spelling out the sizes that a job had by default would lose its stages in the cache."""
+    """Return a digest of the shapes, by which to tell that the form left them alone.
+
+    Spelling out the sizes that a job had by default would lose its stages in the cache.
+    """
     return hashlib.sha256(repr(sorted(shapes.items())).encode()).hexdigest()
 
 
 def _shapes(form: FormData) -> dict[str, Ints]:
-    """An input has a field for each axis, or one for them all if its rank is not known."""
+    """Read the shapes from a form.
+
+    An input has a field for each axis, or one for them all if its rank is not known.
+    """
     sizes: dict[str, list[str]] = {}
     for key, size in form.multi_items():
         if key.startswith(_SHAPE):
+            # The name is quoted, since browsers change the line ends in a field.
             sizes.setdefault(unquote(key.removeprefix(_SHAPE)), []).append(str(size))
-    found = parse_shapes([f"{name}={'x'.join(each)}" for name, each in sizes.items()])
+    found = parse_shapes([f"{name}={'x'.join(dims)}" for name, dims in sizes.items()])
     if any(len(shapes) > 1 for shapes in found.values()):
         raise InputError("a shape has a comma", "write x between its sizes")
     return {name: shapes[0] for name, shapes in found.items()}
 
 
 def key_of(form: FormData, spec: JobSpec) -> str:
-    """Sending one form twice makes one job, unless something in it was changed between."""
+    """Return a form's idempotency key.
+
+    Sending one form twice makes one job, unless something in it was changed between.
+    """
     asked = spec.SerializeToString(deterministic=True)
     return hashlib.sha256(str(form.get("key", "")).encode() + asked).hexdigest()

@@ -1,4 +1,4 @@
-"""The list of jobs."""
+"""This module serves the list of jobs."""
 
 from functools import partial
 
@@ -47,8 +47,8 @@ def jobs_page(
         filters=filters,
         choices={
             "state": _STATES,
-            "target": [*targets.families(), *(each.name for each in every)],
-            "precision": list(dict.fromkeys(p for each in every for p in each.precisions)),
+            "target": [*targets.families(), *(target.name for target in every)],
+            "precision": list(dict.fromkeys(p for target in every for p in target.precisions)),
         },
         filtered=partial(link, "/", **filters),
         server=own_address(request),

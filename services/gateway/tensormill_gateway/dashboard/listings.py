@@ -1,4 +1,4 @@
-"""Each stage's IR, read out of the bundle without its weights."""
+"""This module shows each stage's IR. It reads byte ranges of the bundle, and never the weights."""
 
 import re
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def _opened(service: Service, team: str, job: Job) -> Iterator[Bundle]:
 
 
 def _read(service: Service, team: str, job: Job, stage: str) -> tuple[dict[str, str], str, bytes]:
-    """The members by stage, the stage, and its text. By default, that is the last graph."""
+    """Return the members by stage, the stage, and its text. By default, that is the last graph."""
     with _opened(service, team, job) as bundle:
         members = {listing.stage: listing.member for listing in bundle.manifest.listings}
         graphs = [name for name in members if name in ("optimize", "fuse", "quantize")]

@@ -1,4 +1,4 @@
-"""The form for a new job, with its uploads and its look at the model."""
+"""This module serves the form for a new job, with its uploads and its look at the model."""
 
 import secrets
 from asyncio import to_thread
@@ -21,7 +21,7 @@ router = new_router()
 
 
 def _earlier(service: Service, team: str, id: object) -> Job:
-    """What the form starts from."""
+    """Return the job that the form starts from."""
     if not id:
         return Job()
     if (job := service.jobs.get(team, str(id))).kind != Job.COMPILE:
@@ -30,8 +30,8 @@ def _earlier(service: Service, team: str, id: object) -> Job:
 
 
 def _likeliest(offered: TargetList) -> str:
-    """A family lists its fastest targets last."""
-    runnable = [each.name for each in offered.targets if each.workers]
+    """Return the target to preselect. A family lists its fastest targets last."""
+    runnable = [target.name for target in offered.targets if target.workers]
     on_cpu = [name for name in runnable if name.startswith("cpu:")]
     return (on_cpu or runnable or [targets.families()["cpu"].common])[-1]
 

@@ -1,4 +1,4 @@
-"""A job's course in time, from its events."""
+"""This module derives a job's timeline from its events."""
 
 import time
 from collections.abc import Sequence
@@ -38,7 +38,10 @@ def _expected(job: Job) -> list[str]:
 
 
 def lanes(job: Job, events: Sequence[JobEvent]) -> list[Lane]:
-    """The time from each event to the next belongs to the stage, or the wait, that it began."""
+    """Return a job's timeline.
+
+    The time from each event to the next belongs to the stage, or the wait, that it began.
+    """
     found: dict[str, Lane] = {}
     cached, start = {t.name for t in job.stages if t.cached}, _seconds(job.created)
     for event, following in zip(events, [*events[1:], None]):

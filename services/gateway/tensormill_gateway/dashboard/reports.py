@@ -1,4 +1,4 @@
-"""A job's accuracy and speed, and re-running it with layers promoted."""
+"""This module shows a job's accuracy and speed, and re-runs it with layers promoted."""
 
 import secrets
 
@@ -21,7 +21,7 @@ router = new_router()
 
 
 def _promoted(spec: JobSpec, report: Report) -> dict[str, str]:
-    """The layers that have more bits than the rest, by the table or by the search."""
+    """Return the layers that have more bits than the rest, by the table or by the search."""
     table = spec.layer_precisions
     chosen = {name: table[name] for name in table if table[name] not in ("int8", spec.precision)}
     return chosen | {x.name: x.precision for x in report.layers if x.why == BY_THE_SEARCH}

@@ -1,4 +1,4 @@
-"""Puts the dashboard's routes together."""
+"""This module puts the dashboard's routes together."""
 
 from fastapi import Request, Response
 

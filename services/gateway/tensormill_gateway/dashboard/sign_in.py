@@ -1,4 +1,4 @@
-"""Signing in with a token, and out again."""
+"""This module signs a browser in with a token, and out again."""
 
 import re
 
@@ -14,7 +14,10 @@ router = new_router()
 
 
 def _on_this_site(address: str) -> str:
-    """Browsers take `//host` and `/\\host` for another site, and drop a tab between the two."""
+    """Return the address if it is on this site, and else `/`.
+
+    Browsers take `//host` and `/\\host` for another site, and drop a tab between the two.
+    """
     return address if re.fullmatch(r"/(?![/\\])[!-~]*", address) else "/"
 
 

@@ -1,4 +1,4 @@
-"""Who is at the browser, and whether a form came from one of our own pages.
+"""This module finds who is at the browser, and whether a form came from one of our own pages.
 
 A browser's cookie is a random secret. Signing in replaces it with one that the database knows.
 A page holds a digest of the secret, which every POST must send back.
@@ -86,7 +86,10 @@ async def _team(request: Request, service: TheService) -> str:
 
 
 def require_our_page(request: Request, csrf: str) -> None:
-    """A neighbouring site can plant a cookie, so the browser's own word is checked too."""
+    """Refuse a form that is not from our own page.
+
+    A neighbouring site can plant a cookie, so the browser's own word is checked too.
+    """
     headers, expected = request.headers, visitor_of(request).csrf
     if site := headers.get("sec-fetch-site"):
         is_ours = site == "same-origin"

@@ -1,4 +1,4 @@
-"""The workers, the targets and their queues."""
+"""This module shows the workers, the targets and their queues."""
 
 from fastapi import Request, Response
 
@@ -11,7 +11,7 @@ router = new_router()
 
 @router.get("/workers")
 def workers_page(request: Request, service: TheService, team: Team) -> Response:
-    servers = service.checks.means.servers
+    servers = service.checks.resources.servers
     return page(
         request,
         "workers.html",

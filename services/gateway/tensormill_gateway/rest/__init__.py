@@ -1,1 +1,1 @@
-"""The REST API."""
+"""This package serves the REST API."""

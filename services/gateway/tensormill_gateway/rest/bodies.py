@@ -1,4 +1,4 @@
-"""Reads requests' bodies as they arrive, and writes answers."""
+"""This module reads requests' bodies as they arrive, and writes answers."""
 
 import asyncio
 import json
@@ -22,7 +22,10 @@ _CHECK = "check its quotes and commas"
 
 
 def stream(request: Request, limit: int, refusal: TooLarge) -> AsyncIterator[bytes]:
-    """A body that says it is too large is refused before any of it is read."""
+    """Return the body's chunks.
+
+    A body that says it is too large is refused before any of it is read.
+    """
     declared = request.headers.get("content-length", "")
     if declared.isascii() and declared.isdigit() and int(declared[:30]) > limit:
         raise refusal

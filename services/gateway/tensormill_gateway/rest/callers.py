@@ -1,4 +1,4 @@
-"""What a route is given: the service, and who is calling."""
+"""This module provides what a route depends on: the service, and who is calling."""
 
 from asyncio import to_thread
 from typing import Annotated

@@ -1,4 +1,7 @@
-"""A multipart form whose files go straight into the blob store."""
+"""This module parses a multipart form as it streams, with files going straight to the blob store.
+
+FastAPI's forms would write the whole body to a temporary file before the token is checked.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,7 +33,7 @@ class _Part:
 
 
 class Form(Generic[M]):
-    """Gives the message in the part `spec`, with each file's digest in the field of its name.
+    """A form gives the message in the part `spec`, with each file's digest in its name's field.
 
     A field that is a map takes any number of files, each under its file name. `check` sees the
     spec as soon as it has come, which may be before a long upload.

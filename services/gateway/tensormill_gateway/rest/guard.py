@@ -1,4 +1,4 @@
-"""What surrounds every request: the check of where it comes from, its errors and its timing."""
+"""This module wraps every request: it checks the origin, handles errors and records the time."""
 
 import re
 import time
@@ -31,7 +31,7 @@ def problem(error: Error, status: int | None = None) -> Response:
 
 
 def _foreign(headers: Headers, scheme: str) -> str | None:
-    """The header that shows that a page from elsewhere has had a browser send this, if any."""
+    """Return the header, if any, that shows that another site's page made a browser send this."""
     host = headers.get("host", "localhost")
     if not is_loopback(re.sub(r":[0-9]*\Z", "", host)):
         return "Host"

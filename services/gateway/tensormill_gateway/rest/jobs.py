@@ -1,4 +1,4 @@
-"""The routes for jobs."""
+"""This module defines the routes for jobs."""
 
 import json
 from asyncio import to_thread
@@ -66,7 +66,7 @@ async def _read(
     files: tuple[str, ...],
     check: Callable[[M], object] = lambda _: None,
 ) -> tuple[M, dict[str, str]]:
-    """The message from a form or from JSON, and the file name of each part."""
+    """Return the message from a form or from JSON, and the file name of each part."""
     content_type = request.headers.get("content-type", "")
     media = content_type.partition(";")[0].strip().lower()
     if media == "multipart/form-data":

@@ -1,4 +1,4 @@
-"""The routes for blobs, targets and the state of the service."""
+"""This module defines the routes for blobs, targets and the state of the service."""
 
 from asyncio import to_thread
 from typing import Annotated

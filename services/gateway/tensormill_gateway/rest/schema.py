@@ -1,4 +1,7 @@
-"""The OpenAPI schema of each body, made from its message and the comments in `proto/`."""
+"""This module makes each body's OpenAPI schema from its message and the comments in `proto/`.
+
+Those files are the one schema, since a second set of models would drift.
+"""
 
 import json
 from collections.abc import Mapping
@@ -65,7 +68,7 @@ def json_of(kind: type[Message]) -> dict[str, Schema]:
 
 
 def form_of(kind: type[Message], parts: Mapping[str, Schema]) -> dict[str, Schema]:
-    """A form with files, and with the message as JSON in its part `spec`."""
+    """Return the schema of a form with files, and with the message as JSON in its part `spec`."""
     properties = {**parts, "spec": of(kind)}
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     encoding = {"spec": {"contentType": "application/json"}}
@@ -79,7 +82,7 @@ def route(
     body: Mapping[str, Schema] | None = None,
     public: bool = False,
 ) -> dict[str, Any]:
-    """The arguments that make FastAPI document a route. A mapping is by media type."""
+    """Return the arguments that make FastAPI document a route. A mapping is by media type."""
     codes = {*refusals, *(() if public else _COMMON_REFUSALS), *((408, 413) if body else ())}
     responses = {
         str(code): {"description": HTTPStatus(code).phrase, "content": json_of(Problem)}

@@ -1,4 +1,4 @@
-"""The routes that workers call. A lease opens only the blobs of its own call.
+"""This module defines the routes that workers call. A lease opens only the blobs of its own call.
 
 A worker may be of a later release, so fields that this one lacks are skipped.
 """

@@ -1,1 +1,1 @@
-"""Takes each accepted job to its end."""
+"""This package takes each accepted job to its end."""

@@ -1,4 +1,4 @@
-"""One go at a job, from its first stage to its result."""
+"""This module makes one attempt at a job, from its first stage to its result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,8 +25,8 @@ from tensormill_gateway.stores.workers import Workers
 
 
 @dataclass(frozen=True)
-class Means:
-    """What any job's stages run on."""
+class Resources:
+    """This class holds the servers, the workers and the cache that any job's stages run on."""
 
     servers: Mapping[str, StageServer]
     workers: Workers
@@ -34,32 +34,32 @@ class Means:
     cache_secret: str
 
     def cached(self, inner: Versioned, errand: Errand) -> Cached:
-        """Each team has entries of its own."""
+        """Wrap an executor in the cache, in which each team has entries of its own."""
         secret = f"{self.cache_secret} {errand.team}".encode()
         return Cached(inner, self.entries, errand.holds, secret)
 
 
 @dataclass(frozen=True)
 class Attempt:
-    means: Means
+    resources: Resources
     work: Work
 
     def make(self) -> None:
-        """It ends the job, or raises."""
+        """Take the job to its end, or raise."""
         if self.work.job.kind == Job.RUN:
             self._run()
         else:
             self._compile()
 
     def _execute(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
-        means, work = self.means, self.work
+        resources, work = self.resources, self.work
         inner = (
-            OnDevices(means.workers, work)
+            OnDevices(resources.workers, work)
             if stage.runs_binaries
-            else OnServers(means.servers, work)
+            else OnServers(resources.servers, work)
         )
         try:
-            result = means.cached(inner, work)(stage, request)
+            result = resources.cached(inner, work)(stage, request)
         except NoWorker as error:
             job = work.job
             if stage.name == stages.RACE.name:
@@ -89,7 +89,7 @@ class Attempt:
         )
 
     def _compile(self) -> None:
-        spec, records = self.work.job.spec, TeamRecords(self.means.workers, self.work.team)
+        spec, records = self.work.job.spec, TeamRecords(self.resources.workers, self.work.team)
         pipeline = Pipeline(self._execute, self.work.progress, records)
         try:
             bundle = pipeline.build(Plan(spec, self._source))
@@ -118,7 +118,7 @@ class Attempt:
 
 
 def _attach(edit: Edit, report: Report) -> None:
-    """The job's own timings go into the report, since they cover its earlier attempts."""
+    """Store the report with the job's own timings, which cover its earlier attempts too."""
     timings: dict[str, StageTime] = {timing.name: timing for timing in edit.job.stages}
     for timing in report.stages:
         timing.CopyFrom(timings[timing.name])

@@ -1,4 +1,4 @@
-"""An executor that has a worker run a job's bundle."""
+"""This module defines an executor that has a worker run a job's bundle."""
 
 import threading
 import time

@@ -1,4 +1,7 @@
-"""The chores that every gateway does in the background. Each is safe for two to do at once."""
+"""This module runs the chores that every gateway does in the background.
+
+Each is safe for two to do at once.
+"""
 
 import threading
 import time
@@ -28,7 +31,7 @@ class Keeper:
         self, runner: Runner, queue: JobQueue, retention: float, expire_entries: Callable[[], None]
     ) -> None:
         self._runner, self._queue = runner, queue
-        self._store, self._workers = runner.store, runner.means.workers
+        self._store, self._workers = runner.store, runner.resources.workers
         self._database = runner.store.database
         self._retention, self._expire_entries = retention, expire_entries
         self._stopping = threading.Event()
@@ -112,7 +115,7 @@ class Keeper:
         pending = sa.exists().where(tasks.c.job == jobs.c.id, tasks.c.outcome.is_(None))
         query = sa.select(jobs.c.id, jobs.c.awaits, jobs.c.team, jobs.c.target, pending)
         query = query.where(UNFINISHED, jobs.c.workflow.is_(None)).order_by(jobs.c.id)
-        servers = self._runner.means.servers
+        servers = self._runner.resources.servers
         has_worker = cache(lambda team, target: bool(self._workers.running(team, target)))
         is_down = cache(lambda name: name in servers and servers[name].is_down())
         for id, awaits, team, target, is_pending in self._database.rows(query):

@@ -1,4 +1,4 @@
-"""The durable queue, on DBOS.
+"""This module runs the durable queue, on DBOS.
 
 A job is one workflow with one step. The cache is its checkpoint: a job that starts over finds
 the stages that it has done there. So no release has to replay another's steps.
@@ -27,7 +27,10 @@ _ALIVE = ["ENQUEUED", "PENDING"]
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
-    """A stop and a database outage are routine, and need no traces."""
+    """Return whether to log a record.
+
+    A stop and a database outage are routine, and need no traces.
+    """
     record.msg, record.args = record.getMessage().partition("\n")[0], ()
     if record.exc_info and isinstance(record.exc_info[1], sa.exc.OperationalError):
         record.exc_info = None
@@ -69,7 +72,7 @@ class JobQueue:
             DBOS.wake_queue(_QUEUE)
 
     def start(self, run: Callable[[str, Cancellation], None], concurrency: int) -> None:
-        """Call it outside any event loop, so that DBOS makes its own."""
+        """Start running jobs. Call it outside any event loop, so that DBOS makes its own."""
         # A run that has been cancelled may take a moment to leave its thread.
         threads = self._threads = ThreadPoolExecutor(2 * concurrency, "job")
 
@@ -114,7 +117,7 @@ class JobQueue:
         )
 
     def stop(self) -> None:
-        """Jobs under way are left for the next gateway."""
+        """Stop the queue, and leave the jobs under way for the next gateway."""
         DBOS.destroy()
         with self._lock:
             for cancellation in self._running:
@@ -123,7 +126,7 @@ class JobQueue:
             self._threads.shutdown(cancel_futures=True)
 
     def owners(self) -> set[str]:
-        """The gateways that have jobs under way."""
+        """Return the gateways that have jobs under way."""
         found = self._client.list_workflows(status="PENDING", load_input=False, load_output=False)
         return {workflow.executor_id for workflow in found if workflow.executor_id}
 
@@ -132,12 +135,12 @@ class JobQueue:
         self.wake()
 
     def alive(self) -> set[str]:
-        """The workflows that are queued or under way."""
+        """Return the workflows that are queued or under way."""
         found = self._client.list_workflows(status=_ALIVE, load_input=False, load_output=False)
         return {workflow.workflow_id for workflow in found}
 
     def forget_ended(self) -> None:
-        """The jobs table is the record, so an ended workflow is of no more use."""
+        """Delete the workflows that ended a while ago, since the jobs table is the record."""
         ended = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
         before = (datetime.now(UTC) - timedelta(minutes=10)).isoformat()
         while found := self._client.list_workflows(

@@ -1,4 +1,4 @@
-"""Decides, after each failure, whether a job starts over."""
+"""This module decides, after each failure, whether a job starts over."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +17,7 @@ from tensormill.serving.logs import log
 from tensormill.store.blobs import LostBlob
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.refusals import DatabaseDown, DiskFull, Stalled, Unavailable, our_fault
-from tensormill_gateway.running.attempt import Attempt, Means
+from tensormill_gateway.running.attempt import Attempt, Resources
 from tensormill_gateway.running.work import MustWait, Work
 from tensormill_gateway.stores.jobs import UNFINISHED, Edit, Jobs, Overtaken
 from tensormill_gateway.stores.tables import jobs
@@ -32,7 +32,7 @@ _LONGEST_PAUSE = 60.0
 @dataclass(frozen=True)
 class Runner:
     store: Jobs
-    means: Means
+    resources: Resources
     # By runner.
     _claimed: dict[str, Work] = field(default_factory=dict)
 
@@ -59,9 +59,9 @@ class Runner:
                 claimed[runner].cancellation.cancel()
 
     def _attempt(self, work: Work) -> float | None:
-        """Gives the seconds until the next attempt, if there is one."""
+        """Make one attempt, and return the seconds until the next, if there is one."""
         try:
-            Attempt(self.means, work).make()
+            Attempt(self.resources, work).make()
         except (Cancelled, Overtaken):
             raise
         except DatabaseDown:

@@ -1,4 +1,8 @@
-"""An executor that runs a job's stages on the stage servers."""
+"""This module defines an executor that runs a job's stages on the stage servers.
+
+Blobs stream through the gateway in 1 MiB chunks on every call, so the processes that read users'
+files need no credentials and keep no state.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -38,7 +42,7 @@ _MISCONFIGURED = (Code.UNAUTHENTICATED, Code.UNIMPLEMENTED, Code.INVALID_ARGUMEN
 
 
 class StageServer:
-    """The gateway's connection to one."""
+    """This is the gateway's connection to one stage server."""
 
     def __init__(self, name: str, address: str, token: str, authority: Path | None) -> None:
         self.name, self._address, self._was_down = name, address, False
@@ -123,7 +127,7 @@ class OnServers:
 
 
 class _Exchange:
-    """One `Run` call. gRPC takes what is sent from another thread."""
+    """An exchange is one `Run` call. gRPC takes what is sent from another thread."""
 
     def __init__(self, server: StageServer, work: Errand) -> None:
         self._server, self._work = server, work

@@ -1,4 +1,8 @@
-"""One runner's claim on one job."""
+"""This module represents one runner's claim on one job.
+
+Each claim has a random token that every write must match, since a gateway that was taken for dead
+may wake up.
+"""
 
 import secrets
 from collections.abc import Iterator
@@ -16,7 +20,10 @@ from tensormill_gateway.stores.tables import jobs
 
 
 class MustWait(Error):
-    """The job is set aside, so that it keeps no other from running meanwhile."""
+    """This sets a job aside: its workflow ends, and the keeper queues a new one later.
+
+    Jobs for one slow device would otherwise take every slot.
+    """
 
     def __init__(self, awaits: str, message: str) -> None:
         super().__init__(message)
@@ -25,7 +32,10 @@ class MustWait(Error):
 
 @dataclass
 class Errand:
-    """Stages are called on behalf of this team and job. Outside any job, the job has no id."""
+    """An errand names the team and the job that stages are called for.
+
+    Outside any job, the job has no id.
+    """
 
     store: Jobs
     team: str
@@ -56,7 +66,10 @@ class Work(Errand):
     shunned: set[str] = field(default_factory=set)
 
     def editing(self) -> AbstractContextManager[Edit]:
-        """Raises `Overtaken` if the job has been cancelled, or another runner has claimed it."""
+        """Lock the job for a change.
+
+        Raise `Overtaken` if it has been cancelled, or another runner has claimed it.
+        """
         self.cancellation.check()
         return self.store.editing(self.job.id, jobs.c.runner == self.runner)
 

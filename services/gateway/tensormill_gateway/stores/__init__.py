@@ -1,1 +1,1 @@
-"""What the gateway keeps: in the database, the blob store and the cache."""
+"""This package keeps the gateway's state in the database, the blob store and the cache."""

@@ -1,4 +1,4 @@
-"""Each team's blobs, by digest.
+"""This module stores each team's blobs, by digest.
 
 A job holds every blob that it uses until the job is deleted. Taking a hold and condemning a
 blob both update the blob's row, so one of them always sees the other.
@@ -35,14 +35,17 @@ _CONDEMNED = {"sha256": None, "used": 0}
 
 
 class Blobs:
-    """A blob that no job holds is kept for `grace` seconds after its last use."""
+    """This class stores blobs.
+
+    One that no job holds is kept for `grace` seconds after its last use.
+    """
 
     def __init__(self, database: Database, objects: Objects, prefix: str, grace: float) -> None:
         self._database, self._objects, self._grace = database, objects, grace
         self._prefix = prefix
 
     def find(self, team: str, digest: str, job: str | None = None) -> Blob | None:
-        """Finding counts as using it. With a job, that job holds it from now on."""
+        """Look up a blob, which counts as using it. With a job, that job holds it from now on."""
         with self._database.transaction() as connection:
             return self.find_in(connection, team, digest, job)
 
@@ -59,7 +62,7 @@ class Blobs:
         return Blob(sha256=digest, size=row.size)
 
     def release(self, team: str, digest: str, job: str) -> None:
-        """The job no longer holds it."""
+        """Drop a job's hold on a blob."""
         found = sa.select(blobs.c.location).where(blobs.c.team == team, blobs.c.sha256 == digest)
         self._database.write(holds.delete().where(holds.c.job == job, holds.c.location.in_(found)))
 
@@ -67,7 +70,10 @@ class Blobs:
         return Upload(self, team, job, expected)
 
     def read(self, team: str, digest: str) -> Iterator[bytes]:
-        """The last chunk comes only once the digest has been checked. Raises `LostBlob`."""
+        """Yield a blob's chunks, or raise `LostBlob`.
+
+        The last comes only once the digest has been checked.
+        """
         query = sa.select(blobs.c.location).where(blobs.c.team == team, blobs.c.sha256 == digest)
         for row in self._database.rows(query):
             found, pending = hashlib.sha256(), b""
@@ -136,7 +142,7 @@ class Blobs:
 
 
 class _Parts(io.RawIOBase):
-    """An object as a file that fetches only what is read."""
+    """This class presents an object as a file that fetches only what is read."""
 
     def __init__(self, objects: Objects, name: str, size: int) -> None:
         self._objects, self._name, self._size, self._position = objects, name, size, 0
@@ -162,7 +168,10 @@ class _Parts(io.RawIOBase):
 
 
 class Upload:
-    """A blob on its way in. It is nobody's until `finish`, and `close` must follow either way."""
+    """An upload is a blob on its way in.
+
+    It is nobody's until `finish`, and `close` must follow either way.
+    """
 
     def __init__(self, store: Blobs, team: str, job: str | None, expected: str) -> None:
         self._store, self._team, self._job, self._expected = store, team, job, expected
@@ -216,7 +225,7 @@ class Upload:
             self._settled = True
 
     def _open(self) -> Writer:
-        """The row comes before the object, so that no object is ever unaccounted for."""
+        """Insert the row and then open the object, so that no object is ever unaccounted for."""
         store = self._store
         if self._settled:
             raise Stalled("the upload has been closed", "send it again")

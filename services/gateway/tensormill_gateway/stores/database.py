@@ -1,4 +1,4 @@
-"""SQLite or Postgres, with their failures as refusals."""
+"""This module connects to SQLite or Postgres, and turns their failures into refusals."""
 
 import os
 import secrets
@@ -33,7 +33,10 @@ _POSTGRES_DISK_FULL = "53100"
 
 
 class Database:
-    """`url` is a Postgres address, or None for SQLite in the data folder."""
+    """This is the gateway's database.
+
+    `url` is a Postgres address, or None for SQLite in the data folder.
+    """
 
     def __init__(self, url: str | None, data_dir: Path, even_if_moved: bool = False) -> None:
         self.is_sqlite = url is None
@@ -81,12 +84,12 @@ class Database:
             yield connection
 
     def write(self, statement: sa.Executable) -> int:
-        """Gives the number of rows that changed."""
+        """Execute a statement, and return the number of rows that changed."""
         with self.transaction() as connection:
             return connection.execute(statement).rowcount
 
     def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-        """One that can say what to do on a conflict."""
+        """Return an insert that can say what to do on a conflict."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
     def set(self, name: str, value: str) -> None:
@@ -100,7 +103,7 @@ class Database:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(topic.encode()))))
 
     def keep_ballast(self) -> None:
-        """Set space aside, so that on a full disk there is room to record that jobs failed."""
+        """Set space aside, so that failed jobs can still be recorded on a full disk."""
         with suppress(OSError):
             if self.is_sqlite and not self._ballast.exists() and self._free() > 4 * _BALLAST_BYTES:
                 with self._ballast.open("wb") as file:

@@ -1,4 +1,4 @@
-"""Where the service caches stage replies: Redis, or a folder."""
+"""This module caches the service's stage replies in Redis or in a folder."""
 
 import os
 import time
@@ -60,7 +60,7 @@ class RedisEntries:
             self._ask(lambda: self._redis.set(_PREFIX + key, value, ex=self._lifetime))
 
     def expire(self) -> None:
-        """Redis does that itself."""
+        """Do nothing, since Redis expires entries itself."""
 
     def _ask(self, command: Callable[[], Any]) -> Any:
         import redis

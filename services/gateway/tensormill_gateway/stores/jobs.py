@@ -1,4 +1,4 @@
-"""Jobs and their events. Every change to a job is an event."""
+"""This module stores jobs and their events. Every change to a job is an event."""
 
 import hashlib
 import re
@@ -52,7 +52,7 @@ class Overtaken(Exception):
 
 @dataclass
 class Edit:
-    """A job that is locked for a change."""
+    """An edit holds a job that is locked for a change."""
 
     team: str
     job: Job
@@ -86,7 +86,7 @@ class Place:
 
 
 def new_id() -> str:
-    """Microseconds, and then chance."""
+    """Return a job id: the time in microseconds, and then random digits."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(3)}"
 
 
@@ -141,7 +141,10 @@ class Jobs:
     def create(
         self, team: str, job: Job, key: str, asked: bytes, obstacle: Error | None = None
     ) -> Job:
-        """The job, its holds on its blobs and its place in the queue are one transaction.
+        """Create a job.
+
+        The job, its holds on its blobs and its place in the queue are one transaction, so a job
+        that is accepted will run.
 
         `asked` is the request as it came. The obstacle is raised unless that is a repeat.
         """
@@ -198,7 +201,7 @@ class Jobs:
         )
 
     def events(self, team: str, id: str, after: int) -> tuple[list[JobEvent], bool]:
-        """The events after that one, and whether they are the last."""
+        """Return the events after that one, and whether they are the last."""
         row = self._mine(sa.select(jobs.c.state, jobs.c.revision).where(*_MINE), team, id)
         later = sa.select(events.c.event).where(events.c.job == id, events.c.sequence > after)
         rows = self.database.rows(later.order_by(events.c.sequence)) if row.revision > after else []
@@ -237,7 +240,10 @@ class Jobs:
 
     @contextmanager
     def editing(self, id: str, *conditions: sa.ColumnElement[bool]) -> Iterator[Edit]:
-        """Raises `Overtaken` unless the job is unfinished and meets the conditions."""
+        """Lock a job for a change.
+
+        Raise `Overtaken` unless it is unfinished and meets the conditions.
+        """
         query = sa.select(jobs.c.team, jobs.c.job, jobs.c.revision).with_for_update()
         with self.database.transaction() as connection:
             row = connection.execute(query.where(jobs.c.id == id, UNFINISHED, *conditions)).first()

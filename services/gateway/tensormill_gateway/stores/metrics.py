@@ -1,4 +1,7 @@
-"""What `/metrics` tells Prometheus. No label holds a team's name or a user's text."""
+"""This module gathers what `/metrics` tells Prometheus.
+
+No label holds a team's name or a user's text.
+"""
 
 from collections import Counter as Tally
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Carries a service's jobs and tokens over from its data folder when it is given Postgres."""
+"""This module moves a service's jobs and tokens from its data folder to Postgres."""
 
 from contextlib import ExitStack
 from pathlib import Path

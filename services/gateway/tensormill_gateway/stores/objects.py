@@ -1,4 +1,4 @@
-"""Where the bytes of blobs are: a folder, or S3. Both raise `OSError` alone."""
+"""This module keeps the bytes of blobs in a folder or in S3. Both raise `OSError` alone."""
 
 import errno
 import os
@@ -20,7 +20,7 @@ class Writer(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
     def close(self) -> None:
-        """The object is durable once this returns."""
+        """Finish the object, which is durable once this returns."""
 
 
 class Objects(Protocol):
@@ -34,7 +34,7 @@ class Objects(Protocol):
     def size(self, name: str) -> int: ...
 
     def delete(self, name: str) -> None:
-        """It need not exist."""
+        """Delete an object, if it exists."""
 
 
 def open_objects(place: str) -> Objects:
@@ -88,7 +88,10 @@ class _FileWriter:
 
 
 class Bucket:
-    """The endpoint, the region and the credentials come from the usual `AWS_` variables."""
+    """A bucket keeps objects in S3.
+
+    The endpoint, the region and the credentials come from the usual `AWS_` variables.
+    """
 
     def __init__(self, url: str) -> None:
         from obstore.store import S3Store

@@ -1,4 +1,4 @@
-"""Makes sure that the blob store is the one that the database describes.
+"""This module makes sure that the blob store is the one that the database describes.
 
 A service keeps its objects under a prefix of its own, with a marker. So two services can share
 a bucket, and a wrong --blobs is refused before any job can find its blobs missing.
@@ -30,7 +30,10 @@ def is_marked(objects: Objects, prefix: str) -> bool:
 
 
 def settle(database: Database, objects: Objects, default: Folder) -> str:
-    """Gives the prefix. Blobs that are still in the default folder move to the chosen store."""
+    """Check the store, and return its prefix.
+
+    Blobs that are still in the default folder move to the chosen store.
+    """
     try:
         prefix = database.settings.get(PREFIX_SETTING) or _first_prefix(database, objects)
         if not is_marked(objects, prefix):

@@ -1,4 +1,4 @@
-"""A team's tuning records."""
+"""This module stores a team's tuning records."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class TeamRecords:
     team: str
 
     def get(self, target: str) -> Mapping[str, str]:
-        """Those of the first device by name that has any, and that a worker offers now."""
+        """Return the records of the first device by name that has any and is on offer now."""
         ours = records.select().where(records.c.team == self.team, records.c.target == target)
         rows = self.workers.database.rows(ours)
         devices = (x for worker in self.workers.serving(self.team) for x in worker.devices)

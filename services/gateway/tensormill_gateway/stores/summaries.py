@@ -1,4 +1,4 @@
-"""What a job keeps of its report, so that a list of jobs need read no report."""
+"""This module copies a report's headline figures to its job, so that a list reads no report."""
 
 from tensormill.v1.jobs_pb2 import Job
 from tensormill.v1.report_pb2 import Report

@@ -1,4 +1,6 @@
-"""The database's tables. Messages are stored encoded, beside the columns that find them.
+"""This module defines the database's tables.
+
+Messages are stored encoded, beside the columns that find them.
 
 Times are seconds since 1970, on the database's clock.
 """

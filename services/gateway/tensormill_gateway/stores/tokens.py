@@ -1,4 +1,7 @@
-"""Who may call. A token is 256 random bits, so a plain SHA-256 of it is safe to store."""
+"""This module decides who may call.
+
+A token is 256 random bits, so a plain SHA-256 of it is safe to store.
+"""
 
 import hashlib
 import secrets
@@ -35,7 +38,7 @@ class Role(StrEnum):
 
 
 class AuthorsTeam(str):
-    """A team's name, where the caller has an author's token."""
+    """This is a team's name, where the caller has an author's token."""
 
 
 def _team_of(token: Any) -> str:
@@ -53,7 +56,10 @@ def _digest(token: str) -> str:
 
 
 class Tokens:
-    """Tokens are needed if `always` is set, or once any has been made, even one since revoked."""
+    """This class checks tokens.
+
+    They are needed if `always` is set, or once any has been made, even one since revoked.
+    """
 
     def __init__(self, database: Database, always: bool = False) -> None:
         self._database = database
@@ -81,7 +87,7 @@ class Tokens:
             raise InputError("there is no token with that id", "see `tensormill tokens list`")
 
     def user(self, authorization: str) -> str:
-        """The caller's team."""
+        """Return the caller's team."""
         return _team_of(self._find(authorization, Role.USER)) if self.needed() else DEFAULT_TEAM
 
     def require_author(self, team: str) -> None:
@@ -92,7 +98,7 @@ class Tokens:
             )
 
     def sign_in(self, token: str) -> str:
-        """Gives a new session's secret. The session lasts no longer than the token."""
+        """Return a new session's secret. The session lasts no longer than the token."""
         id, secret = self._find(f"Bearer {token}", Role.USER).id, secrets.token_urlsafe(32)
         self._database.write(sessions.delete().where(sessions.c.expires < Now()))
         row = {"sha256": _digest(secret), "token": id, "expires": Now() + SESSION_SECONDS}
@@ -100,7 +106,7 @@ class Tokens:
         return secret
 
     def signed_in(self, secret: str) -> str | None:
-        """The session's team, if it is still good."""
+        """Return the session's team, if it is still good."""
         found = self._database.rows(_BY_SESSION, digest=_digest(secret))
         return _team_of(found[0]) if found else None
 
@@ -108,7 +114,7 @@ class Tokens:
         self._database.write(sessions.delete().where(sessions.c.sha256 == _digest(secret)))
 
     def worker(self, authorization: str) -> str | None:
-        """The one team that the worker serves, or None for all."""
+        """Return the one team that the worker serves, or None for all."""
         if secrets.compare_digest(_digest(authorization), _digest(f"Bearer {self.local_worker}")):
             return None
         return self._find(authorization, Role.WORKER).team if self.needed() else None

@@ -1,4 +1,4 @@
-"""The workers that are alive, and the tasks that they lease."""
+"""This module tracks the workers that are alive, and the tasks that they lease."""
 
 import hashlib
 import secrets
@@ -29,7 +29,7 @@ _LEASED = (tasks.c.lease.is_not(None), tasks.c.outcome.is_(None))
 
 
 def _worker_id(team: str | None, announcement: Announcement) -> str:
-    """Users see ids. Only the worker has the key, so nobody else can speak for it."""
+    """Derive a worker's public id from its secret key, so that nobody else can speak for it."""
     return hashlib.sha256(repr((team, announcement.key)).encode()).hexdigest()[:16]
 
 
@@ -52,7 +52,10 @@ def _lease_has_ended() -> NotFound:
 
 @dataclass(frozen=True)
 class Workers:
-    """Keeps the workers and their tasks. A `team` of None is a worker that serves every team."""
+    """This class keeps the workers and their tasks.
+
+    A `team` of None is a worker that serves every team.
+    """
 
     database: Database
     signals: Signals
@@ -74,7 +77,7 @@ class Workers:
         self._interrupt(tasks.c.worker == id, "its worker was stopped")
 
     def serving(self, team: str | None) -> list[Worker]:
-        """The workers that a team may use, or all."""
+        """Return the workers that a team may use, or all."""
         busy = sa.exists().where(tasks.c.worker == workers.c.id, *_LEASED)
         query = sa.select(workers, busy.label("busy")).order_by(workers.c.id)
         if team is not None:
@@ -103,7 +106,10 @@ class Workers:
         return Counter(row.target for row in rows)
 
     def offer(self, team: str, target: str, call: Call, shunned: set[str]) -> str:
-        """Gives the task's id. The job may have offered the same call before it started over."""
+        """Offer a call to the workers, and return the task's id.
+
+        The job may have offered the same call before it started over.
+        """
         ours, same = tasks.c.job == call.job, tasks.c.call == call.SerializeToString()
         for earlier in self.database.rows(sa.select(tasks.c.id).where(ours, same)):
             return str(earlier.id)
@@ -122,7 +128,7 @@ class Workers:
         return id
 
     def task(self, id: str) -> Any:
-        """Its `worker`, `version` and `outcome` so far. None if it has been withdrawn."""
+        """Return a task's `worker`, `version` and `outcome` so far, or None if it was withdrawn."""
         query = sa.select(tasks.c.worker, tasks.c.version, tasks.c.outcome)
         return next(iter(self.database.rows(query.where(tasks.c.id == id))), None)
 
@@ -130,7 +136,7 @@ class Workers:
         self.database.write(tasks.delete().where(tasks.c.id == id))
 
     def lease(self, team: str | None, worker: Worker) -> Lease:
-        """The oldest task that the worker can do, or an empty lease."""
+        """Lease the oldest task that the worker can do, or else return an empty lease."""
         versions = {name: device.version for device in worker.devices for name in device.targets}
         welcome = ~tasks.c.shunned.contains(worker.id) | (tasks.c.seen < Now() - _SHUN_SECONDS)
         query = sa.select(tasks.c.id, tasks.c.target).order_by(tasks.c.id).limit(16)
@@ -149,7 +155,7 @@ class Workers:
         return Lease()
 
     def leased(self, lease: str) -> tuple[str, Call]:
-        """The team and the call."""
+        """Return a lease's team and call."""
         for row in self.database.rows(sa.select(tasks.c.team, tasks.c.call).where(*_under(lease))):
             return row.team, Call.FromString(row.call)
         raise _lease_has_ended()

@@ -1,1 +1,1 @@
-"""PyTorch models. Only this package imports torch, and only on the client."""
+"""This package reads PyTorch models. It alone imports torch, and only on the client."""

@@ -1,4 +1,4 @@
-"""Between PyTorch's tensors and NumPy's arrays, without a copy where there need be none."""
+"""This module converts between PyTorch's tensors and NumPy's arrays, copying only if it must."""
 
 import numpy as np
 import torch

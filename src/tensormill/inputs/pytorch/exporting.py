@@ -1,4 +1,4 @@
-"""Turns a module or a `.pt2` file into ONNX, and runs it to learn what to expect."""
+"""This module turns a module or a `.pt2` file into ONNX, and runs it to learn what to expect."""
 
 import dataclasses
 import gc
@@ -42,7 +42,10 @@ def _name(path: Sequence[Any]) -> str:
 
 
 def _flattened(tree: Any) -> tuple[list[tuple[Any, Any]], Any]:
-    """The leaves with their paths, and the layout. PyTorch opens a dataclass once it is told to."""
+    """Return the leaves with their paths, and the layout.
+
+    PyTorch opens a dataclass once it is told to.
+    """
     found, layout = pytree.tree_flatten_with_path(tree)
     closed = {type(x) for _, x in found if dataclasses.is_dataclass(type(x))}
     for kind in closed:
@@ -62,7 +65,10 @@ def _holds_tensor(root: object) -> bool:
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
-    """The module with a plain list of tensors on each side. Any other argument is a constant."""
+    """This wrapper gives a module a plain list of tensors on each side.
+
+    Any other argument is a constant.
+    """
 
     def __init__(
         self, module: torch.nn.Module, args: Sequence[Any], kwargs: dict[str, Any]
@@ -117,7 +123,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 def export(
     model: Any, example: Any, shapes: Mapping[str, Sequence[Ints]], folder: Path
 ) -> Exported:
-    """`model` is a module, an `ExportedProgram`, or the path of one."""
+    """Export a module, an `ExportedProgram`, or the path of one, to ONNX."""
     with _quietly():
         module, args, kwargs = _module_and_arguments(model, example)
         with _in_eval_mode(module), _without_fast_path(), torch.no_grad():
@@ -130,12 +136,12 @@ def export(
                 for n in range(max(map(len, every.values()), default=1))
             ]
             with _in_full_precision():
-                outputs = [_run(flat, each) for each in inputs]
+                outputs = [_run(flat, feed) for feed in inputs]
             if every:  # PyTorch takes a size of 1 to be fixed
                 flat.examples = min([flat.examples, *inputs], key=_sizes_of_one)
             _write(flat, list(outputs[0]), every, path := folder / "model.onnx")
     given, results = (
-        [{name: to_array(x) for name, x in each.items()} for each in side]
+        [{name: to_array(x) for name, x in tensors.items()} for tensors in side]
         for side in (inputs, outputs)
     )
     return Exported(path, given, results, every)
@@ -146,7 +152,7 @@ def _sizes_of_one(tensors: Mapping[str, torch.Tensor]) -> int:
 
 
 def _resized(x: torch.Tensor, shapes: Sequence[Ints] | None, signature: int) -> torch.Tensor:
-    """Cut down or repeated, which keeps its values valid."""
+    """Cut down or repeat an example to a signature's shape, which keeps its values valid."""
     shape = shapes[signature % len(shapes)] if shapes else tuple(x.shape)
     if len(shape) != x.ndim or (not x.numel() and shape != tuple(x.shape)):
         raise InputError(
@@ -188,7 +194,10 @@ def _module_and_arguments(model: Any, example: Any) -> tuple[Any, Sequence[Any],
 
 @contextmanager
 def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
-    """A traced graph has its mode built in, and refuses to change it."""
+    """Put the module in eval mode for the block.
+
+    A traced graph has its mode built in, and refuses to change it.
+    """
     modes = {part: part.training for part in module.modules()}
     try:
         if not isinstance(module, torch.fx.GraphModule):
@@ -201,7 +210,10 @@ def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def _without_fast_path() -> Iterator[None]:
-    """It gives zeros at a transformer's padded positions, and is never what gets exported."""
+    """Turn off PyTorch's fast path for attention.
+
+    It gives zeros at a transformer's padded positions, and is never what gets exported.
+    """
     enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -215,33 +227,36 @@ def _in_full_precision() -> Iterator[None]:
     """Keep PyTorch from computing float32 in TF32 or bfloat16, as it does on a GPU by default."""
     cuda, cudnn, onednn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
     settings = [cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn]
-    before = [each.fp32_precision for each in settings]
+    before = [setting.fp32_precision for setting in settings]
     try:
-        for each in settings:
-            each.fp32_precision = "ieee"
+        for setting in settings:
+            setting.fp32_precision = "ieee"
         yield
     finally:
-        for each, precision in zip(settings, before):
-            each.fp32_precision = precision
+        for setting, precision in zip(settings, before):
+            setting.fp32_precision = precision
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
     log = logging.getLogger("torch")
     loggers = [log, log.getChild("onnx"), log.getChild("export")]
-    levels = [each.level for each in loggers]
+    levels = [logger.level for logger in loggers]
     try:
-        for each in loggers:
-            each.setLevel(logging.ERROR)
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        for each, level in zip(loggers, levels):
-            each.setLevel(level)
+        for logger, level in zip(loggers, levels):
+            logger.setLevel(level)
 
 
 def _run(flat: _Flat, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A bundle keeps nothing between runs, so a module that does is refused, and put back."""
+    """Run the module.
+
+    A bundle keeps nothing between runs, so a module that does is refused, and put back.
+    """
     inputs = {name: x.clone() for name, x in given.items()}
     state = {name: (x, x.clone()) for name, x in flat.module.named_buffers()}
     try:
@@ -275,20 +290,23 @@ def _run(flat: _Flat, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tens
 def _following(
     examples: Mapping[str, torch.Tensor], shapes: Mapping[str, Sequence[Ints]]
 ) -> dict[str, list[Ints]]:
-    """An input that is given no shapes takes those of one whose example is shaped like its own."""
+    """Return each input's shapes.
+
+    An input that is given no shapes takes those of one whose example is shaped like its own.
+    """
     if unknown := sorted(shapes.keys() - examples.keys()):
         raise InputError(
             f"the module has no input {quoted(unknown)}", f"its inputs are {quoted(examples)}"
         )
-    alike = {tuple(examples[name].shape): list(each) for name, each in shapes.items()}
+    alike = {tuple(examples[name].shape): list(listed) for name, listed in shapes.items()}
     found = {name: alike[tuple(x.shape)] for name, x in examples.items() if tuple(x.shape) in alike}
-    return found | {name: list(each) for name, each in shapes.items()}
+    return found | {name: list(listed) for name, listed in shapes.items()}
 
 
 def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ints]], path: Path) -> None:
     def open_axes(name: str, x: torch.Tensor) -> dict[int, Any]:
         pairs = (enumerate(zip(shape, x.shape)) for shape in shapes.get(name, ()))
-        return {i: torch.export.Dim.DYNAMIC for each in pairs for i, (a, b) in each if a != b}
+        return {i: torch.export.Dim.DYNAMIC for pair in pairs for i, (a, b) in pair if a != b}
 
     dynamic = tuple(open_axes(*item) for item in flat.examples.items())
     try:
@@ -316,12 +334,15 @@ def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ints]], pa
 
 
 def _require_within_ranges(program: Any, flat: _Flat, shapes: Mapping[str, list[Ints]]) -> None:
-    """The trace follows the example's branches, which may hold for only some sizes."""
+    """Refuse shapes outside the traced ranges.
+
+    The trace follows the example's branches, which may hold for only some sizes.
+    """
     traced = program.exported_program
     given = [n for n in traced.graph.nodes if n.name in traced.graph_signature.user_inputs]
     sizes = {name: node.meta["val"].shape for name, node in zip(flat.examples, given)}
-    for name, each in shapes.items():
-        for shape in each:
+    for name, listed in shapes.items():
+        for shape in listed:
             for size, wanted in zip(sizes[name], shape):
                 limits = traced.range_constraints.get(
                     getattr(size, "node", None) and size.node.expr
@@ -336,7 +357,7 @@ def _require_within_ranges(program: Any, flat: _Flat, shapes: Mapping[str, list[
 
 
 def _cause(error: BaseException) -> str:
-    """The exporter wraps the cause in pages of advice."""
+    """Return the cause of an error, which the exporter wraps in pages of advice."""
     while error.__cause__:
         error = error.__cause__
     first, _, rest = str(error).strip().partition("\n")

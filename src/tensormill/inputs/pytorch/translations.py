@@ -1,4 +1,4 @@
-"""Replaces the exporter's ONNX where that does not compute what PyTorch does."""
+"""This module replaces the exporter's ONNX where that does not compute what PyTorch does."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """A query that may see no key, as left padding makes, gives zeros."""
+    """Translate attention so that a query that sees no key, as with left padding, gives zeros."""
     result = nn.aten_scaled_dot_product_attention(
         query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
     )

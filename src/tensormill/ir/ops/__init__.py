@@ -1,1 +1,1 @@
-"""The ops of `top`, by family. Import them from `tensormill.ir.top`."""
+"""This package holds the ops of `top`, by family. Import them from `tensormill.ir.top`."""

@@ -1,4 +1,7 @@
-"""Ops for results whose length depends on the data. Each has room for the most that it can give."""
+"""This module defines ops for results whose length depends on the data.
+
+Each has the capacity for the most that it can give.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that work element by element. Operands broadcast as in NumPy."""
+"""This module defines ops that work element by element. Operands broadcast as in NumPy."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ T = TypeVar("T")
 
 
 def require_kind(op: Value, dtype: DType, kinds: str) -> None:
-    """Half-precision values can be moved and cast, but not computed with."""
+    """Refuse a type of another kind.
+
+    Half-precision values can be moved and cast, but not computed with.
+    """
     if dtype.kind not in kinds or dtype in HALVES:
         raise InvalidOp(f"{op.op} does not take {dtype}")
 

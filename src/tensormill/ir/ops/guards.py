@@ -1,4 +1,4 @@
-"""Ops that pass a float32 on, and fail the run on a value that a narrower type cannot hold."""
+"""These ops pass a float32 on, and fail the run on a value that a narrower type cannot hold."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops with no operands."""
+"""This module defines ops with no operands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Matrix products and sliding windows."""
+"""This module defines matrix products and sliding windows."""
 
 from __future__ import annotations
 
@@ -86,11 +86,11 @@ class WindowOp(Value, abstract=True):
 
     @property
     def fill(self) -> Any:
-        """What the padding holds."""
+        """Return what the padding holds."""
         return 0
 
     def positions(self) -> Ints:
-        """The result's spatial shape."""
+        """Return the result's spatial shape."""
         settings = (self.window, self.strides, self.dilations, self.before, self.after)
         require(
             self.x.rank > 2 and all(len(s) == self.x.rank - 2 for s in settings),
@@ -183,7 +183,7 @@ class Pool(WindowOp):
 
     @property
     def always_sees_input(self) -> bool:
-        """Whether no window can be padding alone, whose maximum is minus infinity."""
+        """Return whether no window can be padding alone, whose maximum is minus infinity."""
         pads = zip(self.extent, self.before, self.after)
         return max(self.dilations) == 1 and all(max(before, after) < n for n, before, after in pads)
 

@@ -1,4 +1,4 @@
-"""Ops that move elements without changing them."""
+"""This module defines ops that move elements without changing them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tensormill.tensors import I64, Array, Ints, format_shape
 
 
 def replaced(shape: Ints, axis: int, *sizes: int) -> Ints:
-    """The shape with one axis replaced by any number of others."""
+    """Return the shape with one axis replaced by any number of others."""
     require(0 <= axis < len(shape), f"there is no axis {axis} in rank {len(shape)}")
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 

@@ -1,4 +1,6 @@
-"""Ops on 8-bit integers. Their results are exact, so every target gives the same ones.
+"""This module defines ops on 8-bit integers.
+
+Their results are exact, so every target gives the same ones.
 
 Scales are not part of a type. They are the float ops before a `quantize` and after a product, or
 the multiplier and the shift of a `requantize`.
@@ -67,23 +69,29 @@ class Requantize(Elementwise):
         return self.to
 
     def evaluate(self, *operands: Array) -> Array:
-        x, bias, multiplier, shift = (each.astype(I64) for each in operands)
+        x, bias, multiplier, shift = (operand.astype(I64) for operand in operands)
         steps = ((x + bias) * multiplier + (1 << shift - 1)) >> shift
         return np.asarray(np.clip(steps + self.zero, self.low, self.high)).astype(self.to)
 
 
 def is_levels(value: Value) -> bool:
-    """Whether it is a quantized tensor, as opposed to a wider step towards one."""
+    """Return whether it is a quantized tensor, as opposed to a wider step towards one."""
     return isinstance(value, Quantize) or (isinstance(value, Requantize) and value.to != I32)
 
 
 def _require_bytes(x: Value, weight: Value) -> None:
-    """A target may hold `x` as int16, but its values are still those of 8 bits."""
+    """Require 8-bit operands.
+
+    A target may hold `x` as int16, but its values are still those of 8 bits.
+    """
     require(x.dtype in (U8, I8, I16) and weight.dtype == I8, "the operands are not 8-bit integers")
 
 
 def _exact_product(a: Array, b: Array) -> Array:
-    """NumPy multiplies floats hundreds of times faster than integers."""
+    """Multiply integer matrices exactly, in float32 pieces.
+
+    NumPy multiplies floats hundreds of times faster than integers.
+    """
     parts = (
         np.matmul(
             a[..., start : start + EXACT_IN_FLOAT].astype(F32),

@@ -1,4 +1,4 @@
-"""Ops that combine the elements along axes."""
+"""This module defines ops that combine the elements along axes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ COMBINERS: dict[str, np.ufunc] = {
 
 
 def identity(combine: str, dtype: DType) -> Any:
-    """The value that leaves others unchanged when combined with them."""
+    """Return the value that leaves others unchanged when combined with them."""
     if combine in ("add", "mul"):
         return int(combine == "mul")
     low, high = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -27,7 +27,7 @@ def identity(combine: str, dtype: DType) -> Any:
 
 
 def accumulator(combine: str, dtype: DType) -> DType:
-    """Long float sums would drift in their own type."""
+    """Return the type to accumulate in. Long float sums would drift in their own type."""
     return F64 if combine == "add" and is_float(dtype) else dtype
 
 

@@ -1,1 +1,1 @@
-"""Runs the bundles of the GPU targets."""
+"""This package runs the bundles of the GPU targets."""

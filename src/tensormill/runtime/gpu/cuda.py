@@ -1,4 +1,7 @@
-"""NVIDIA's driver. A run is one launch of a graph, in which kernels may overlap."""
+"""This module wraps NVIDIA's driver.
+
+A run is one launch of a graph, in which kernels may overlap.
+"""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -42,7 +45,10 @@ class Cuda(Modules):
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """The caller's thread gets its own context back, and the device's is never released."""
+        """Make the device's context current for the block.
+
+        The caller's thread gets its own context back, and the device's is never released.
+        """
         self._context = self._context or self._get("retain", c_void_p, self._number)
         self._call("push", self._context)
         try:
@@ -51,7 +57,10 @@ class Cuda(Modules):
             self._calls["pop"](byref(c_void_p()))
 
     def _targets(self) -> list[str]:
-        """The driver compiles PTX for any later chip, unless that has one chip's instructions."""
+        """Return the targets that the device runs.
+
+        The driver compiles PTX for any later chip, unless that has one chip's instructions.
+        """
         if self._version < _OLDEST:
             raise Unavailable(
                 f"the driver is for CUDA {self._version // 1000}.{self._version % 1000 // 10},"

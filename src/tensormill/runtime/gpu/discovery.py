@@ -1,4 +1,4 @@
-"""Finds a GPU for a target. As a program, it lists this machine's as lines of JSON."""
+"""This module finds a GPU for a target. As a program, it lists this machine's as lines of JSON."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What a GPU's driver must do."""
+"""This module defines what a GPU's driver must do."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -20,7 +20,7 @@ class Span(NamedTuple):
 
 
 class Driver(Protocol):
-    """One model's use of a device. Every other method is called within `active`."""
+    """A driver is one model's use of a device. Every other method is called within `active`."""
 
     device: Device
 
@@ -31,7 +31,10 @@ class Driver(Protocol):
     def free(self, memory: Any) -> None: ...
 
     def write(self, span: Span, data: Array) -> None:
-        """`data` is bytes. It may overwrite the rest of the last 32-bit word."""
+        """Copy `data`, which is bytes, to a span.
+
+        It may overwrite the rest of the last 32-bit word.
+        """
 
     def read(self, span: Span) -> Array:
         """Return a span's bytes, once all that was started has ended."""
@@ -39,7 +42,7 @@ class Driver(Protocol):
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any: ...
 
     def bind(self, function: Any, arguments: Sequence[Span]) -> Any:
-        """A launch, which can be started any number of times."""
+        """Return a launch, which can be started any number of times."""
 
     def start(self, launches: Sequence[Any]) -> None: ...
 
@@ -47,6 +50,6 @@ class Driver(Protocol):
         """Return a function that starts them, as cheaply as the driver can."""
 
     def time(self, launches: Sequence[Any]) -> list[float]:
-        """Run them, and give each one's seconds on the device."""
+        """Run the launches, and return each one's seconds on the device."""
 
     def close(self) -> None: ...

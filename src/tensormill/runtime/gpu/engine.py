@@ -1,4 +1,7 @@
-"""Follows a bundle's `Launches` on any driver. The weights and the arena stay on the device."""
+"""This module follows a bundle's `Launches` on any driver.
+
+The weights and the arena stay on the device.
+"""
 
 import itertools
 import json
@@ -33,7 +36,7 @@ def _release(driver: Driver, owner: int) -> None:
 
 
 class GpuEngine:
-    """Runs take turns, since they share the arena."""
+    """This engine runs a GPU bundle. Runs take turns, since they share the arena."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         manifest, self._lock, self._owner = bundle.manifest, threading.Lock(), os.getpid()
@@ -59,10 +62,11 @@ class GpuEngine:
         self._check_places()
         weights = np.frombuffer(bundle.map(partition.weights), U8)
         self._memories = [driver.allocate(max(x.bytes, 1)) for x in plan.allocations]
-        for memory, each in zip(self._memories, plan.allocations):
-            if each.HasField("weights_offset") and each.bytes:
+        for memory, allocation in zip(self._memories, plan.allocations):
+            if allocation.HasField("weights_offset") and allocation.bytes:
                 driver.write(
-                    Span(memory, 0, each.bytes), weights[each.weights_offset :][: each.bytes]
+                    Span(memory, 0, allocation.bytes),
+                    weights[allocation.weights_offset :][: allocation.bytes],
                 )
         every = [plan.preparing, *(entry.steps for entry in plan.entries)]
         # The layer of each step that can fail.
@@ -80,12 +84,15 @@ class GpuEngine:
         driver.start(preparing)
         self._starts = [driver.record(launches) for launches in self._launches]
         self._check(self._fallible.pop(0), ["a constant"])
-        for memory, each in zip(self._memories, plan.allocations):
-            if each.temporary:
+        for memory, allocation in zip(self._memories, plan.allocations):
+            if allocation.temporary:
                 driver.free(memory)
 
     def _check_places(self) -> None:
-        """The manifest has no digest of its own, and it sizes the caller's arrays."""
+        """Check the signatures against the launches.
+
+        The manifest has no digest of its own, and it sizes the caller's arrays.
+        """
         for signature, layers, entry in zip(
             self.signatures, self._layers, self._plan.entries, strict=True
         ):

@@ -1,4 +1,4 @@
-"""AMD's driver."""
+"""This module wraps AMD's driver."""
 
 import ctypes
 import re
@@ -29,7 +29,10 @@ class Hip(Modules):
             self._calls["select"](earlier)
 
     def _targets(self) -> list[str]:
-        """The record's layout changes between releases, but it always holds the chip's name."""
+        """Return the targets that the device runs.
+
+        The record's layout changes between releases, but it always holds the chip's name.
+        """
         self._call("properties", record := ctypes.create_string_buffer(1 << 14), self._number)
         found = re.search(rb"gfx[0-9a-f]+", record.raw[NAME_BYTES:])
         return [x.name for x in GPUS if found and x.chip == found[0].decode()]

@@ -1,4 +1,7 @@
-"""What the CUDA driver API and HIP have in common, which is nearly all but their names."""
+"""This module drives both CUDA and HIP through `ctypes`.
+
+The two APIs differ in little but names, and a worker then needs nothing but the driver.
+"""
 
 import ctypes
 import itertools
@@ -155,7 +158,7 @@ class Modules:
 
     @cached_property
     def _stream(self) -> int:
-        """It does not wait for the default stream, which other libraries use."""
+        """Create a stream that does not wait for the default one, which other libraries use."""
         stream = self._get("stream", c_void_p, _NON_BLOCKING)
         self._owned.insert(0, ("forget_stream", stream))
         return int(stream)

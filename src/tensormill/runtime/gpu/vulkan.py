@@ -1,4 +1,4 @@
-"""Vulkan, through wgpu."""
+"""This module drives Vulkan, through wgpu."""
 
 import threading
 import time
@@ -19,8 +19,8 @@ from tensormill.v1.bundle_pb2 import Launches
 GRID_WIDTH = 65535
 _WORD = 4
 _BEST_FIRST = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
-# Mesa's software driver ends a thread's loops after this many rounds in all, and says nothing.
-_LAVAPIPE_ROUNDS = 65535
+# Mesa's software driver ends a thread's loops after this many iterations in all, and says nothing.
+_LAVAPIPE_ITERATIONS = 65535
 _SHARED_BYTES = 32 << 10
 # All models share one device, whose queue wgpu does not guard.
 _LOCK = threading.RLock()
@@ -28,7 +28,7 @@ _LOCK = threading.RLock()
 
 @cache
 def _find() -> tuple[Any, Any]:
-    """wgpu, and the best adapter."""
+    """Return wgpu, and the best adapter."""
     try:
         import wgpu
         from wgpu.backends.wgpu_native import extras
@@ -45,7 +45,7 @@ def _find() -> tuple[Any, Any]:
     ]
     if not adapters:
         raise Unavailable("there is no Vulkan device with 64-bit integers and 32 KiB for a block")
-    return wgpu, min(adapters, key=lambda each: _BEST_FIRST.index(each.info["adapter_type"]))
+    return wgpu, min(adapters, key=lambda adapter: _BEST_FIRST.index(adapter.info["adapter_type"]))
 
 
 @cache
@@ -70,7 +70,10 @@ class Vulkan:
 
     @property
     def _device(self) -> Any:
-        """Opening it takes half a second, which a list of the devices need not wait for."""
+        """Open the device.
+
+        That takes half a second, which a list of the devices need not wait for.
+        """
         return _open(self._adapter)
 
     @contextmanager
@@ -119,10 +122,10 @@ class Vulkan:
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any:
         self._within("max-storage-buffers-per-shader-stage", arguments, "arrays in a kernel")
         self._within("max-compute-invocations-per-workgroup", function.threads, "threads")
-        if "llvmpipe" in self.device.name and function.rounds >= _LAVAPIPE_ROUNDS:
+        if "llvmpipe" in self.device.name and function.rounds >= _LAVAPIPE_ITERATIONS:
             raise Unavailable(
                 f"a thread makes {function.rounds} rounds of loops, and lavapipe stops at"
-                f" {_LAVAPIPE_ROUNDS}"
+                f" {_LAVAPIPE_ITERATIONS}"
             )
         slot = {"visibility": "COMPUTE", "buffer": {"type": "storage"}}
         device = self._device

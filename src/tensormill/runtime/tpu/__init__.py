@@ -1,1 +1,1 @@
-"""The `tpu` target's instruction set, its binary, and the simulator that runs that."""
+"""This package holds the `tpu` target's instruction set, binary format and simulator."""

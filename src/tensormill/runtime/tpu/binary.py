@@ -1,4 +1,4 @@
-"""Encodes, decodes and disassembles a `tpu` binary."""
+"""This module encodes, decodes and disassembles a `tpu` binary."""
 
 import json
 import struct
@@ -41,7 +41,7 @@ class Binary:
 
     @classmethod
     def decode(cls, data: bytes) -> "Binary":
-        """Raises `ValueError` if it is malformed."""
+        """Decode a binary, or raise `ValueError` if it is malformed."""
         position = 0
 
         def take(layout: str) -> tuple[int, ...]:
@@ -77,28 +77,37 @@ class Binary:
         return cls(header, streams)
 
     def disassemble(self) -> Iterator[str]:
-        """Its lines. An engine's instructions are numbered as a `sync` counts them."""
+        """Yield the listing's lines.
+
+        An engine's instructions are numbered as a `sync` counts them.
+        """
         names = [memory.name for memory in isa.memories_of(self.header.chip, 0, 0)]
         for number, (entry, stream) in enumerate(zip(self.header.entries, self.streams)):
             yield f"entry {number}:\n"
             counts, layer = dict[int, int](), None
-            for each in stream:
-                if each.layer != layer:
-                    yield f"  ; {entry.layers[layer := each.layer]!a}\n"
+            for instruction in stream:
+                if instruction.layer != layer:
+                    yield f"  ; {entry.layers[layer := instruction.layer]!a}\n"
                 count = ""
-                if each.opcode != "sync":
-                    counts[each.queue] = counts.get(each.queue, 0) + 1
-                    count = f"#{counts[each.queue]}"
-                yield f"  {engine_name(each.core, each.engine):<10}{count:<7}{text(each, names)}\n"
+                if instruction.opcode != "sync":
+                    counts[instruction.queue] = counts.get(instruction.queue, 0) + 1
+                    count = f"#{counts[instruction.queue]}"
+                engine = engine_name(instruction.core, instruction.engine)
+                yield f"  {engine:<10}{count:<7}{text(instruction, names)}\n"
 
 
-def _encode(each: Instruction) -> bytes:
-    opcode, counts = isa.OPCODES.index(each.opcode), (len(each.operands), len(each.settings))
-    parts = [_INSTRUCTION.pack(opcode, each.core, each.engine, *counts, each.layer)]
-    for x in each.operands:
+def _encode(instruction: Instruction) -> bytes:
+    opcode, counts = (
+        isa.OPCODES.index(instruction.opcode),
+        (len(instruction.operands), len(instruction.settings)),
+    )
+    parts = [
+        _INSTRUCTION.pack(opcode, instruction.core, instruction.engine, *counts, instruction.layer)
+    ]
+    for x in instruction.operands:
         parts.append(_OPERAND.pack(x.memory, isa.DTYPES.index(x.dtype), len(x.shape), x.address))
         parts.append(struct.pack("<" + "Iq" * len(x.shape), *chain(*zip(x.shape, x.strides))))
-    return b"".join([*parts, struct.pack(f"<{len(each.settings)}q", *each.settings)])
+    return b"".join([*parts, struct.pack(f"<{len(instruction.settings)}q", *instruction.settings)])
 
 
 def engine_name(core: int, engine: int) -> str:
@@ -109,15 +118,15 @@ def immediate(operand: Operand) -> np.ndarray:
     return np.frombuffer(operand.address.to_bytes(8, "little"), operand.dtype)[:1].reshape(())
 
 
-def text(each: Instruction, memories: Sequence[str]) -> str:
+def text(instruction: Instruction, memories: Sequence[str]) -> str:
     def operand(x: Operand) -> str:
         if x.memory == isa.IMMEDIATE:
             return f"{x.dtype} {immediate(x)!s}"
         strides = ",".join(map(str, x.strides))
         return f"{memories[x.memory]}[{x.address:#x}] {x.dtype} {format_shape(x.shape)}/{strides}"
 
-    if each.opcode == "sync":
-        core, engine, count = each.settings
+    if instruction.opcode == "sync":
+        core, engine, count = instruction.settings
         return f"sync {engine_name(core, engine)} #{count}"
-    settings = f" ({' '.join(map(str, each.settings))})" * bool(each.settings)
-    return f"{each.opcode} {', '.join(map(operand, each.operands))}{settings}"
+    settings = f" ({' '.join(map(str, instruction.settings))})" * bool(instruction.settings)
+    return f"{instruction.opcode} {', '.join(map(operand, instruction.operands))}{settings}"

@@ -1,4 +1,4 @@
-"""The cycle model: how long an instruction takes, and when each one of a stream runs."""
+"""This module models how long an instruction takes, and when each one of a stream runs."""
 
 import heapq
 import math
@@ -31,29 +31,37 @@ class CycleModel:
     def __init__(self, chip: Chip) -> None:
         self._chip, self._memories = chip, isa.memories_of(chip, 0, 0)
 
-    def cost(self, each: Instruction) -> Cost:
-        if each.opcode == "dma":
-            return self._dma(each)
-        if each.opcode == "matrix":
-            return self._matrix(*each.operands)
-        work = max(x.size for x in each.operands[: 1 + each.opcode.startswith("reduce")])
+    def cost(self, instruction: Instruction) -> Cost:
+        if instruction.opcode == "dma":
+            return self._dma(instruction)
+        if instruction.opcode == "matrix":
+            return self._matrix(*instruction.operands)
+        work = max(
+            x.size for x in instruction.operands[: 1 + instruction.opcode.startswith("reduce")]
+        )
         vectors = -(-work // self._chip.vector.lanes)
-        if each.opcode.startswith(("pool", "depthwise")):
-            vectors *= each.settings[0] * each.settings[1]
-        return Cost(_ISSUE_CYCLES + vectors * _VECTOR_CYCLES.get(each.opcode, 1), 0)
+        if instruction.opcode.startswith(("pool", "depthwise")):
+            vectors *= instruction.settings[0] * instruction.settings[1]
+        return Cost(_ISSUE_CYCLES + vectors * _VECTOR_CYCLES.get(instruction.opcode, 1), 0)
 
     def _matrix(self, sums: Operand, x: Operand, weights: Operand) -> Cost:
-        """The next tile of weights enters, a row in each cycle, while the inputs pass this one."""
+        """Return the cost of a matrix instruction.
+
+        The next tile of weights enters, a row in each cycle, while the inputs pass this one.
+        """
         matrix = self._chip.matrix
         tiles = weights.size // (matrix.rows * matrix.columns)
         rows = sums.size // sums.shape[1]
-        each = max(rows * matrix.cycles[isa.MATRIX_TYPES[x.dtype.name]], matrix.rows)
-        return Cost(_ISSUE_CYCLES + tiles * each, 2 * matrix.rows + matrix.columns)
+        per_tile = max(rows * matrix.cycles[isa.MATRIX_TYPES[x.dtype.name]], matrix.rows)
+        return Cost(_ISSUE_CYCLES + tiles * per_tile, 2 * matrix.rows + matrix.columns)
 
-    def _dma(self, each: Instruction) -> Cost:
+    def _dma(self, instruction: Instruction) -> Cost:
         chip, ports = self._chip, []
-        count, latency = each.operands[0].size * each.operands[0].dtype.itemsize, chip.dma.latency
-        for x in each.operands:
+        count, latency = (
+            instruction.operands[0].size * instruction.operands[0].dtype.itemsize,
+            chip.dma.latency,
+        )
+        for x in instruction.operands:
             if x.memory <= isa.DRAM:
                 ports.append((isa.DRAM, -(-self.dram_bytes(x) // chip.dram.bytes_per_cycle)))
                 latency += chip.dram.latency
@@ -62,7 +70,10 @@ class CycleModel:
         return Cost(_ISSUE_CYCLES + -(-count // chip.dma.bytes_per_cycle), latency, tuple(ports))
 
     def dram_bytes(self, x: Operand) -> int:
-        """Each run of neighbouring bytes takes whole bursts. A broadcast is read once."""
+        """Return the bytes that an operand moves in DRAM.
+
+        Each run of neighbouring bytes takes whole bursts. A broadcast is read once.
+        """
         axes, run = sorted((abs(s), n) for n, s in zip(x.shape, x.strides) if s and n > 1), 1
         while axes and axes[0][0] == run:
             run *= axes.pop(0)[1]
@@ -76,23 +87,23 @@ class CycleModel:
         """
         times = np.zeros((len(stream), 3), np.int64)
         pending: dict[int, deque[int]] = defaultdict(deque)
-        for position, each in enumerate(stream):
-            pending[each.queue].append(position)
+        for position, instruction in enumerate(stream):
+            pending[instruction.queue].append(position)
         done: dict[int, list[int]] = defaultdict(list)
         blocked: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         port_free: dict[int, int] = defaultdict(int)
         ready = [(0, queue) for queue in sorted(pending)]
         while ready:
             now, queue = heapq.heappop(ready)
-            each = stream[position := pending[queue][0]]
-            if each.opcode == "sync":
-                other, count = isa.queue_of(*each.settings[:2]), each.settings[2]
+            instruction = stream[position := pending[queue][0]]
+            if instruction.opcode == "sync":
+                other, count = isa.queue_of(*instruction.settings[:2]), instruction.settings[2]
                 if len(done[other]) < count:
                     blocked[other, count].append((now, queue))
                     continue
                 times[position] = free = max(now, done[other][count - 1])
             else:
-                cost = self.cost(each)
+                cost = self.cost(instruction)
                 free = now + cost.busy
                 for port, cycles in cost.ports:
                     port_free[port] = max(port_free[port], now) + cycles

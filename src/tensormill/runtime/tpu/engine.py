@@ -1,4 +1,4 @@
-"""Runs a `tpu` bundle in the simulator, and says where the cycles went."""
+"""This module runs a `tpu` bundle in the simulator, and says where the cycles went."""
 
 from collections.abc import Sequence
 
@@ -42,8 +42,8 @@ class TpuEngine(_SimulatingEngine):
     device = SIMULATOR
 
     def layer_seconds(self, entry: int) -> list[float]:
-        each = self._entries[entry]
-        return [cycles / each.chip.clock_mhz / 1e6 for cycles in each.layer_cycles]
+        simulator = self._entries[entry]
+        return [cycles / simulator.chip.clock_mhz / 1e6 for cycles in simulator.layer_cycles]
 
     def simulation(self, signature: int) -> Simulation | None:
         parts = [self._entries[entry] for entry in self.entries_of(signature)]
@@ -53,13 +53,15 @@ class TpuEngine(_SimulatingEngine):
 def describe(parts: Sequence[Simulator]) -> Simulation:
     chip, starts = parts[0].chip, np.cumsum([0, *(part.cycles for part in parts)])
     total, model = int(starts[-1]), CycleModel(chip)
-    stream = [each for part in parts for each in part.stream]
+    stream = [instruction for part in parts for instruction in part.stream]
     times = np.concatenate([part.times + start for part, start in zip(parts, starts)])
     products = sum(part.entry.least_matrix_cycles for part in parts)
     traffic = sum(part.entry.least_dram_bytes for part in parts) // chip.dram.bytes_per_cycle
 
     def moved(side: int) -> int:
-        sides = (each.operands[side] for each in stream if each.opcode == "dma")
+        sides = (
+            instruction.operands[side] for instruction in stream if instruction.opcode == "dma"
+        )
         return sum(model.dram_bytes(x) for x in sides if x.memory <= isa.DRAM)
 
     found = Simulation(
@@ -71,7 +73,9 @@ def describe(parts: Sequence[Simulator]) -> Simulation:
         dram_written_bytes=moved(0),
         roofline_cycles=max(products, traffic),
     )
-    queues = np.array([-1 if each.opcode == "sync" else each.queue for each in stream])
+    queues = np.array(
+        [-1 if instruction.opcode == "sync" else instruction.queue for instruction in stream]
+    )
     for core, engine in np.ndindex(chip.cores, len(isa.ENGINES)):
         shares = _busy_shares(times[queues == isa.queue_of(core, engine), :2], total)
         name, timeline = isa.ENGINES[engine], shares.round(2)

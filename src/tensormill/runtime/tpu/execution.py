@@ -1,4 +1,7 @@
-"""What each instruction computes. It shares no code with the evaluator, which checks it."""
+"""This module defines what each instruction computes.
+
+It shares no code with the evaluator, which checks it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -20,7 +23,7 @@ class Refused(Exception):
 
 
 class Machine:
-    """The memories, for one run."""
+    """A machine holds the memories for one run."""
 
     def __init__(self, memories: Sequence[Memory], constants: Array) -> None:
         self._memories, self._bytes = memories, {(isa.CONSTANTS, 0): constants}
@@ -34,14 +37,14 @@ class Machine:
         strides = [stride * x.dtype.itemsize for stride in x.strides]
         return np.ndarray(x.shape, x.dtype, self._bytes[key], x.address, strides)
 
-    def execute(self, each: Instruction) -> None:
-        if each.opcode == "sync":
+    def execute(self, instruction: Instruction) -> None:
+        if instruction.opcode == "sync":
             return
-        out, *operands = (self.array(x, each.core) for x in each.operands)
-        if each.opcode in _SHAPED:
-            out[...] = _SHAPED[each.opcode](out, *operands, *each.settings)
+        out, *operands = (self.array(x, instruction.core) for x in instruction.operands)
+        if instruction.opcode in _SHAPED:
+            out[...] = _SHAPED[instruction.opcode](out, *operands, *instruction.settings)
         else:
-            out[...] = _ELEMENTWISE[each.opcode](*operands, *each.settings)
+            out[...] = _ELEMENTWISE[instruction.opcode](*operands, *instruction.settings)
 
 
 def _taps(x: Array, out: Array, window: Window, fill: float) -> Iterator[Array]:
@@ -92,7 +95,10 @@ def _reduce(combine: np.ufunc, out: Array, x: Array) -> Array:
 
 
 def _cast(out: Array, x: Array) -> Array:
-    """Convert a type. Two halves, or a half and an integer, go through float32."""
+    """Convert a type.
+
+    Half precision goes to or from an integer or the other half type through float32.
+    """
     return (x.astype(F32) if is_float(x.dtype) or is_float(out.dtype) else x).astype(out.dtype)
 
 
@@ -120,8 +126,8 @@ def overflows_half(x: Array) -> Array:
 
 def _requantize(x: Array, bias: Array, multiplier: Array, shift: Array, *settings: int) -> Array:
     zero, low, high = settings
-    halves = ((x.astype(I64) + bias) * multiplier) >> (shift.astype(I64) - 1)
-    return np.asarray(np.clip(((halves + 1) >> 1) + zero, low, high))
+    doubled = ((x.astype(I64) + bias) * multiplier) >> (shift.astype(I64) - 1)
+    return np.asarray(np.clip(((doubled + 1) >> 1) + zero, low, high))
 
 
 # These are given the result's array first, for its shape and its type.

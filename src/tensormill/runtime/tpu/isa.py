@@ -1,4 +1,4 @@
-"""The instructions. docs/tpu-binary.md gives their meaning."""
+"""This module defines the instructions. docs/tpu-binary.md gives their meaning."""
 
 import math
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Fault(Error):
 
 
 class Operand(NamedTuple):
-    """The address counts bytes, and the strides count elements."""
+    """An operand's address counts bytes, and its strides count elements."""
 
     memory: int
     address: int
@@ -58,7 +58,7 @@ class Operand(NamedTuple):
 
     @property
     def span(self) -> tuple[int, int]:
-        """Its lowest byte, and one past its highest."""
+        """Return its lowest byte, and one past its highest."""
         low = high = 0
         for size, stride in zip(self.shape, self.strides):
             if stride < 0:
@@ -70,7 +70,7 @@ class Operand(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """It writes its first operand, and reads the others."""
+    """An instruction writes its first operand, and reads the others."""
 
     core: int
     engine: int
@@ -85,7 +85,7 @@ class Instruction(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The first settings of an instruction that slides a window over two axes."""
+    """A window holds the first settings of an instruction that slides a window over two axes."""
 
     height: int = 1
     width: int = 1
@@ -99,7 +99,7 @@ class Window(NamedTuple):
 
 
 def queue_of(core: int, engine: int) -> int:
-    """A number for each engine of each core."""
+    """Return a number for each engine of each core."""
     return core * len(ENGINES) + engine
 
 
@@ -127,4 +127,4 @@ def memories_of(chip: Chip, constants_bytes: int, dram_bytes: int) -> list[Memor
 
 
 def number_of(chip: Chip, memory: str) -> int:
-    return [each.name for each in memories_of(chip, 0, 0)].index(memory)
+    return [known.name for known in memories_of(chip, 0, 0)].index(memory)

@@ -1,4 +1,4 @@
-"""Runs a `tpu` binary, and reads nothing else."""
+"""This module runs a `tpu` binary, and reads nothing else."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -24,7 +24,10 @@ def _dense(tensor: TpuHeader.Tensor) -> Operand:
 
 
 class Simulator:
-    """Simulates one entry. Making it raises `Fault` if the stream breaks a rule of the chip."""
+    """A simulator runs one entry.
+
+    Making it raises `Fault` if the stream breaks a rule of the chip.
+    """
 
     def __init__(self, binary: Binary, number: int, constants: Array) -> None:
         header = binary.header
@@ -44,8 +47,8 @@ class Simulator:
             for tensor, array in zip(self.entry.inputs, inputs, strict=True):
                 machine.array(_dense(tensor))[...] = array
             with np.errstate(all="ignore"):
-                for position, each in enumerate(self.stream):
-                    machine.execute(each)
+                for position, instruction in enumerate(self.stream):
+                    machine.execute(instruction)
                     if observe and (result := results.get(position + 1)):
                         observe(result.layer, machine.array(_dense(result.tensor)).ctypes.data)
             return [machine.array(_dense(tensor)).copy() for tensor in self.entry.outputs]
@@ -64,11 +67,14 @@ class Simulator:
 
     @cached_property
     def layer_cycles(self) -> list[int]:
-        """Each cycle goes to the layer whose instruction is the next to end, fetches aside."""
+        """Return each layer's cycles.
+
+        Each cycle goes to the layer whose instruction is the next to end, fetches aside.
+        """
         cycles, last = [0] * len(self.entry.layers), 0
         for position in np.argsort(self.times[:, 2], stable=True).tolist():
-            each, end = self.stream[position], int(self.times[position, 2])
-            if each.opcode != "sync" and each.engine != isa.FETCH:
-                cycles[each.layer] += end - last
+            instruction, end = self.stream[position], int(self.times[position, 2])
+            if instruction.opcode != "sync" and instruction.engine != isa.FETCH:
+                cycles[instruction.layer] += end - last
                 last = end
         return cycles

@@ -1,4 +1,4 @@
-"""Descriptions of chips for the `tpu` target: reading one, and checking it."""
+"""This package reads and checks the descriptions of chips for the `tpu` target."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -38,7 +38,7 @@ def read_chip(path: PathLike) -> Chip:
 
 
 def checked(given: Chip) -> Chip:
-    """A copy with the defaults filled in."""
+    """Return a copy with the defaults filled in."""
     chip = Chip()
     chip.CopyFrom(given)
     _check_version(chip.format_version, "the chip")

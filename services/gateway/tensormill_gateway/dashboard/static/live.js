@@ -1,5 +1,7 @@
 // Keeps a page current by fetching it again, and changing only what differs. So the focus, the
-// selection and the ticked boxes stay, and no connection is held open for each tab.
+// selection and the ticked boxes stay.
+// The server is the one renderer, and any gateway can answer. An event stream for each tab would
+// use up a browser's six connections.
 "use strict";
 
 const TIME_STYLES = {

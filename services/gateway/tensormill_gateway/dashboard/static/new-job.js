@@ -145,11 +145,11 @@ for (const zone of form.querySelectorAll(".drop")) {
   zone.addEventListener("dragleave", () => zone.classList.remove("over"));
   zone.addEventListener("drop", ({ dataTransfer }) => {
     zone.classList.remove("over");
-    const each = [...dataTransfer.items].filter(({ kind }) => kind === "file").map((item) => {
+    const gathered = [...dataTransfer.items].filter(({ kind }) => kind === "file").map((item) => {
       const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
       return entry?.isDirectory ? filesIn(entry) : [[file.name, file]];
     });
-    if (each.length) choose(zone, Promise.all(each).then((lists) => lists.flat()));
+    if (gathered.length) choose(zone, Promise.all(gathered).then((lists) => lists.flat()));
   });
   zone.querySelector("[data-remove]").addEventListener("click", () => {
     inTurn(zone.dataset.role, () => clear(zone));

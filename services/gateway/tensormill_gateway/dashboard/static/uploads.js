@@ -14,7 +14,7 @@ async function filesIn(entry, found = []) {
   while (found.length <= MOST_FILES) {
     const batch = await new Promise((...ends) => reader.readEntries(...ends));
     if (!batch.length) break;
-    for (const each of batch) if (!each.name.startsWith(".")) await filesIn(each, found);
+    for (const child of batch) if (!child.name.startsWith(".")) await filesIn(child, found);
   }
   return found;
 }
