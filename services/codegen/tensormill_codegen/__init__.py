@@ -1,1 +1,1 @@
-"""Code generation: what all targets share, and the targets."""
+"""This package generates code: it holds what all targets share, and the targets."""

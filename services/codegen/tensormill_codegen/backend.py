@@ -1,4 +1,4 @@
-"""What the codegen stage asks of a target's back end."""
+"""This module defines what the codegen stage asks of a target's back end."""
 
 import pkgutil
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""What the lowering of each op has at hand."""
+"""This module holds what the lowering of each op has at hand."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -19,7 +19,7 @@ from tensormill_codegen.views import Buffer, View, merge_axes
 
 
 class Context(ABC):
-    """A target's subclass supplies the kernels."""
+    """A context holds the state of one lowering. A target's subclass supplies the kernels."""
 
     # That of the graph which is being lowered.
     placement: Placement
@@ -34,7 +34,10 @@ class Context(ABC):
 
     @abstractmethod
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
-        """A user's kernel on its inputs and outputs. Raises `KernelError` if it does not fit."""
+        """Wrap a user's kernel on its inputs and outputs.
+
+        Raise `KernelError` if it does not fit.
+        """
 
     @abstractmethod
     def compute(self, group: Group, op: Value) -> str:
@@ -42,7 +45,7 @@ class Context(ABC):
 
     @abstractmethod
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
-        """The margins that the op wants in memory, before and after."""
+        """Return the margins that the op wants in memory, before and after."""
 
     def groups(self, graph: Graph) -> list[Group]:
         return fuse(graph)
@@ -77,7 +80,7 @@ class Context(ABC):
         return self._made[key]
 
     def innermost(self, value: Value, axis: int) -> View:
-        """The value with that axis contiguous, copied if it is not so already."""
+        """Return the value with that axis contiguous, copied if it is not so already."""
         view = self.view(value)
         axis %= value.rank
         if view.strides[axis] in (0, 1):
@@ -91,7 +94,7 @@ class Context(ABC):
         return self.once((view, axis), copy)
 
     def converted(self, value: Value, dtype: DType, order: Ints) -> View:
-        """A copy of the value without gaps, in that type and order."""
+        """Return a copy of the value without gaps, in that type and order."""
 
         def copy() -> View:
             out = View.dense(dtype, value.shape, order)
@@ -101,11 +104,11 @@ class Context(ABC):
         return self.once((value, dtype, order), copy)
 
     def epilogue(self, group: Group, order: Iterable[int]) -> Epilogue:
-        """Make room for the group's result, which its anchor would like to write in that order."""
+        """Allocate the group's result, which its anchor would like to write in that order."""
         return Epilogue(self.formula(group), self.placement.allocate(group.result, order))
 
     def reduction(self, group: Group, op: top.Reduce) -> tuple[View, Epilogue]:
-        """The terms, with the epilogue's axes and then those that are reduced, and the epilogue."""
+        """Return the terms, with the epilogue's axes before the reduced ones, and the epilogue."""
         x = self.view(op.x)
         epilogue = self.epilogue(group, x.order)
 
@@ -120,7 +123,7 @@ class Context(ABC):
     def attention(
         self, group: Group, op: top.Attention, order: Iterable[int] | None = None
     ) -> tuple[Formula, Epilogue]:
-        """What makes the scores of the first product, and the epilogue."""
+        """Return the formula that makes scores of the first product, and the epilogue."""
         product = top.Input("product", TensorType(op.dtype, (*op.shape[:-1], op.key.shape[-1])))
         score = product if op.scale == 1 else product * op.scale
         if not is_always(op.keep, True):

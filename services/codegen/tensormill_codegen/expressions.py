@@ -1,4 +1,4 @@
-"""Emits scalar expressions: those of an epilogue, or of one statement of a tile program."""
+"""This module emits the scalar expressions of an epilogue, or of a tile program's statement."""
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -21,7 +21,7 @@ Counters = Mapping[Counter, Vector]
 
 
 class Expressions:
-    """A value is emitted once for each combination of the counters that it depends on."""
+    """This emits a value once for each combination of the counters that it depends on."""
 
     def __init__(
         self, code: KernelBuilder, load: Callable[[Load, Counters], Vector] | None = None
@@ -101,7 +101,7 @@ class Expressions:
 
 
 def wrapped(x: Vector, dtype: DType) -> Vector:
-    """The low bits of a narrow type that is held in a wider one, as that."""
+    """Return the low bits of a narrow type that is held in a wider one, as that narrow type."""
     spare = 8 * (x.dtype.itemsize - dtype.itemsize)
     if not spare:
         return x

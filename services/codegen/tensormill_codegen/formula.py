@@ -1,6 +1,7 @@
-"""Fused elementwise ops, which every kernel that computes a tensor applies before it stores.
+"""This module defines epilogues: the fused elementwise ops that a kernel applies before it stores.
 
-They are scalar `top` ops, as a tile kernel's expressions are, with three more kinds of leaf.
+They are scalar `top` ops, as a tile kernel's expressions are, with three more kinds of leaf. So a
+fused group is an epilogue as it stands, with the types, meaning and code of a model's ops.
 """
 
 from __future__ import annotations
@@ -80,7 +81,7 @@ class Epilogue:
 
     @classmethod
     def copying(cls, source: View, out: View) -> Epilogue:
-        """It converts, if the types differ."""
+        """Return an epilogue that copies, and converts if the types differ."""
         steps = dict.fromkeys([x := Element(source.dtype, 0), top.cast(x, out.dtype)])
         return cls(Formula(Expression(*steps), (source,)), out)
 

@@ -1,4 +1,4 @@
-"""Groups ops that can run as one kernel."""
+"""This module groups ops that can run as one kernel."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ MAX_GROUP_OPS = 32
 
 @dataclass(eq=False)
 class Group:
-    """Ops of one shape, operands first. Only the last one's result is stored."""
+    """A group holds ops of one shape, operands first. Only the last one's result is stored."""
 
     ops: list[Value] = field(default_factory=list)
     # The one op that is neither elementwise nor a gather, if any.
@@ -35,7 +35,7 @@ class Group:
 
 
 def fuse(graph: Graph, skipped: Set[Value] = frozenset(), most: int = MAX_GROUP_OPS) -> list[Group]:
-    """Every op but inputs and constants, in an order that can run. Nothing is computed twice.
+    """Group every op but inputs and constants, in an order that can run. Nothing is computed twice.
 
     The readers of a `skipped` op do its work as they read its operand.
     """

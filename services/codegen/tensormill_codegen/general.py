@@ -1,4 +1,6 @@
-"""Lowers the ops that are not products. Their kernels are written once, in the tile language.
+"""This module lowers the ops that are not products.
+
+Their kernels are written once, in the tile language.
 
 A target names its own kernel for those that it tunes.
 """

@@ -1,4 +1,4 @@
-"""Gives each buffer of a tile program just the first write that it needs."""
+"""This module gives each buffer of a tile program just the first write that it needs."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -21,18 +21,18 @@ from tensormill.tile.program import (
 
 
 def overwrites(statement: Store | Gemm) -> bool:
-    """Whether it sets all of its buffer, with no regard to what that held."""
+    """Tell whether it sets all of its buffer, with no regard to what that held."""
     target, domain = statement.target, statement.domain
     is_fresh = all(load.buffer is not target.buffer for load in reads(statement))
     return is_fresh and indices.is_whole(target, domain)
 
 
 def initialized(program: Program) -> Program:
-    """A buffer that is read first gets zeros, and a first value that nothing reads is dropped."""
+    """Zero each buffer that is read first, and drop each first value that nothing reads."""
     zeroing, dead = [], set[Statement]()
     used = {x: {x.target.buffer, *(y.buffer for y in reads(x))} for x in leaves(program.body)}
     for buffer in program.locals:
-        first, *later = (each for each, buffers in used.items() if buffer in buffers)
+        first, *later = (statement for statement, buffers in used.items() if buffer in buffers)
         if not (first.target.buffer is buffer and overwrites(first)):
             domain, zero = positions(buffer.shape), top.Constant(np.zeros((), buffer.dtype))
             zeroing.append(Store(domain, Load(buffer, domain), zero, buffer.where))
@@ -40,10 +40,10 @@ def initialized(program: Program) -> Program:
             dead.add(first)
 
     def without(body: Iterable[Statement]) -> Iterator[Statement]:
-        for each in body:
-            if isinstance(each, Loop):
-                yield replace(each, body=tuple(without(each.body)))
-            elif each not in dead:
-                yield each
+        for statement in body:
+            if isinstance(statement, Loop):
+                yield replace(statement, body=tuple(without(statement.body)))
+            elif statement not in dead:
+                yield statement
 
     return replace(program, body=(*zeroing, *without(program.body)))

@@ -1,4 +1,4 @@
-"""Describes a program for the bundle: its layers, and its schedule as text."""
+"""This module describes a program for the bundle: its layers, and its schedule as text."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Turns a graph into a program of kernels."""
+"""This module turns a graph into a program of kernels."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,7 +23,7 @@ from tensormill_codegen.views import Buffer, View
 
 
 def lower(graphs: Sequence[Graph], context: Context) -> Program:
-    """An entry for each graph. What they have in common at load is done once."""
+    """Build an entry for each graph. What they have in common at load is done once."""
     program, views, done = context.program, dict[Value, View](), set[Value]()
     for graph in graphs:
         entry = Entry(
@@ -88,7 +88,7 @@ def _lower_group(context: Context, group: Group) -> str:
 
 
 def _elementwise(context: Context, group: Group) -> None:
-    """The result takes the order of the operand that has most of its elements."""
+    """Lower a group with no anchor, in the order of the operand that has most of its elements."""
     result, formula = group.result, context.formula(group)
     order = context.placement.wanted_order(result)
     if order is None:
@@ -138,16 +138,16 @@ def _fill(context: Context, value: Value, out: View) -> Epilogue:
 
 
 def _users_kernel(context: Context, op: Kernel) -> None:
-    """It runs once, however many of its results are used."""
+    """Lower a user's kernel, which runs once however many of its results are used."""
     results = op.candidates[0].outputs
 
-    def room(x: TileBuffer) -> View:
-        """An only result can be written straight to the model's output."""
+    def allocate(x: TileBuffer) -> View:
+        """Allocate a result. An only result can be written straight to the model's output."""
         if len(results) == 1:
             return context.placement.allocate(op, range(op.rank))
         return View.dense(x.dtype, x.shape)
 
-    outs = [context.once((op.call, n), partial(room, x)) for n, x in enumerate(results)]
+    outs = [context.once((op.call, n), partial(allocate, x)) for n, x in enumerate(results)]
 
     def run() -> View:
         views = (*map(context.view, op.inputs), *outs)
@@ -170,5 +170,5 @@ def _users_kernel(context: Context, op: Kernel) -> None:
 
 
 def _writes_all(program: TileProgram, output: int) -> bool:
-    targets = (each.target for each in leaves(program.body))
+    targets = (statement.target for statement in leaves(program.body))
     return any(x.buffer is program.outputs[output] and covers(x) for x in targets)

@@ -1,4 +1,4 @@
-"""Packs buffers into one arena, sharing space between those that are not live together."""
+"""This module packs buffers into one arena, where those not live together share space."""
 
 import bisect
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,10 @@ def power_of_two(size: int) -> int:
 def plan_arena(
     steps: Sequence[Iterable[Buffer]], alignment: int = ALIGNMENT
 ) -> tuple[dict[Buffer, int], int]:
-    """Offsets and the arena's size. A buffer lives from the first step that has it to the last."""
+    """Return offsets and the arena's size.
+
+    A buffer lives from the first step that has it to the last.
+    """
     touched = [list(dict.fromkeys(step)) for step in steps]
     last = {buffer: index for index, step in enumerate(touched) for buffer in step}
     offsets: dict[Buffer, int] = {}
@@ -35,7 +38,7 @@ def plan_arena(
 
 
 class _FreeSpace:
-    """Best fit, with neighbouring gaps merged."""
+    """This allocates by best fit, and merges neighbouring gaps."""
 
     def __init__(self) -> None:
         self.end = 0

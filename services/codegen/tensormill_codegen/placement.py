@@ -1,4 +1,4 @@
-"""Decides where each tensor lies, and in what order its axes do.
+"""This module decides where each tensor lies, and in what order its axes do.
 
 A tensor that is about to be padded or joined is computed straight into its place in the
 larger one, so padding and concatenation rarely copy.
@@ -22,7 +22,7 @@ def channels_last(rank: int) -> Ints:
 
 
 def parts_of(whole: top.Concat | top.Pad) -> list[tuple[Value, Ints]]:
-    """Each operand that the result contains, and where it starts."""
+    """Return each operand that the result contains, and where it starts."""
     if isinstance(whole, top.Pad):
         return [(whole.x, whole.before)]
     origin = (0,) * whole.rank
@@ -40,7 +40,10 @@ class Placement:
         views: dict[Value, View],
         padding: Callable[[top.WindowOp], tuple[Ints, Ints]],
     ) -> None:
-        """`padding` gives the margins that a window op wants in memory, before and after."""
+        """Prepare to place a graph's tensors.
+
+        `padding` gives the margins that a window op wants in memory, before and after.
+        """
         self.views = views
         # What each window op reads: its operand with the padding made explicit.
         self.padded: dict[top.WindowOp, Value] = {}
@@ -72,13 +75,16 @@ class Placement:
         return computed and part.is_constant == whole.is_constant and part not in self._outputs
 
     def wanted_order(self, value: Value) -> Iterable[int] | None:
-        """The order that the value's readers would like, if they care."""
+        """Return the order that the value's readers would like, if they care."""
         if value in self._windowed:
             return channels_last(value.rank)
         return range(value.rank) if value in self._outputs else None
 
     def allocate(self, value: Value, order: Iterable[int]) -> View:
-        """Room for a result. It has that order unless it is part of a tensor that has room."""
+        """Allocate a result.
+
+        It has that order unless it is part of a tensor that is already allocated.
+        """
         nested = []
         while value not in self.views and value in self._homes:
             nested.append(value)

@@ -1,4 +1,4 @@
-"""A model as the runtime sees it: kernels to call in order, and the memory that they use."""
+"""A program is a model as the runtime sees it: kernels to call in order, and their memory."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,11 +15,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Kernel:
-    """Kernels that differ only in where their views lie share one function."""
+    """A kernel describes one step's work on views.
+
+    Kernels that differ only in where their views lie share one function.
+    """
 
 
 def map_views(item: T, change: Callable[[View], View]) -> T:
-    """A copy of a kernel, or any part of one, with each view changed."""
+    """Return a copy of a kernel, or any part of one, with each view changed."""
     found: Any = item
     if isinstance(found, View):
         found = change(found)
@@ -32,7 +35,7 @@ def map_views(item: T, change: Callable[[View], View]) -> T:
 
 @dataclass(frozen=True)
 class Function:
-    """A kernel whose views name its arguments."""
+    """A function is a kernel whose views name its arguments."""
 
     name: str
     kernel: Kernel
@@ -48,7 +51,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Layer:
-    """The running steps up to `end`, from the previous layer's end."""
+    """A layer covers the running steps up to `end`, from the previous layer's end."""
 
     ops: list[Value]
     main: Value
@@ -61,7 +64,7 @@ class Layer:
 
 @dataclass
 class Entry:
-    """What runs for one signature."""
+    """An entry holds what runs for one signature."""
 
     inputs: list[Buffer]
     outputs: list[Buffer]

@@ -1,4 +1,7 @@
-"""Makes the graphs of several signatures use the same values for their equal constants."""
+"""This module makes the graphs of several signatures use the same values for their equal constants.
+
+Merging here lets every earlier stage deal with one graph, and be cached for each shape.
+"""
 
 import hashlib
 from collections.abc import Hashable, Sequence

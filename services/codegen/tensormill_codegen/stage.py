@@ -1,4 +1,4 @@
-"""The `codegen` stage."""
+"""This module runs the `codegen` stage."""
 
 from tensormill import targets
 from tensormill.checks.input_ranges import input_specs

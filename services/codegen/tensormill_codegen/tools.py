@@ -1,4 +1,4 @@
-"""MLIR's passes, and the Clang and the linker that the Zig wheel holds."""
+"""This module runs MLIR's passes, and the Clang and the linker that the Zig wheel holds."""
 
 import os
 import subprocess
@@ -31,7 +31,7 @@ def compilers() -> ThreadPoolExecutor:
 
 @dataclass(frozen=True)
 class Zig:
-    """Works in `folder`, by relative names, so that no path gets into the output."""
+    """This runs Zig in `folder`, by relative names, so that no path gets into the output."""
 
     folder: Path
 

@@ -1,4 +1,4 @@
-"""Where lowering has a choice, it takes the one that it was given, or else its own first."""
+"""This module makes lowering's choices: it takes the one that tuning gave, or else the first."""
 
 import hashlib
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ class Tuning:
         self.keys: dict[Value, str] = {}
 
     def choose(self, op: Value, candidates: Mapping[str, T], variant: str = "") -> T:
-        """`variant` tells ops apart that are alike in `top`, and not on this target."""
+        """Choose a candidate.
+
+        `variant` tells ops apart that are alike in `top`, and not on this target.
+        """
         key, first = f"{_describe(op)} {variant}".strip(), next(iter(candidates))
         chosen = self._choices[key] if self._choices.get(key) in candidates else first
         if len(candidates) > 1 and not op.is_constant:

@@ -1,4 +1,4 @@
-"""Tensors in memory: a buffer, an offset and a stride for each axis."""
+"""This module describes tensors in memory: a buffer, an offset and a stride for each axis."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,9 @@ class Buffer:
 
 @dataclass(frozen=True)
 class View:
-    """The offset and the strides count elements. An axis of size 1 has stride 0.
+    """A view locates a tensor in a buffer.
+
+    The offset and the strides count elements. An axis of size 1 has stride 0.
 
     In a kernel that is ready to emit, `buffer` is the number of an argument.
     """
@@ -60,14 +62,14 @@ class View:
 
     @property
     def order(self) -> Ints:
-        """The axes, outermost in memory first. Those that do not move keep their places."""
+        """Return the axes, outermost in memory first. Those that do not move keep their places."""
         moving = [axis for axis in range(self.rank) if self.strides[axis]]
         ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return tuple(next(ranked) if self.strides[axis] else axis for axis in range(self.rank))
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The lowest offset that it reaches, and one past the highest."""
+        """Return the lowest offset that it reaches, and one past the highest."""
         spans = [
             self.reach,
             *((size - 1) * stride for size, stride in zip(self.shape, self.strides)),
@@ -84,7 +86,7 @@ class View:
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
     def axes(self, chosen: Iterable[int]) -> "View":
-        """These axes in this order. Any other stays at position 0."""
+        """Return these axes in this order. Any other stays at position 0."""
         chosen = list(chosen)
         return self.restrided((self.shape[a] for a in chosen), (self.strides[a] for a in chosen))
 
@@ -104,13 +106,13 @@ class View:
         return replace(self, shape=shape, offset=offset)
 
     def split(self, axis: int, outer: int, inner: int) -> "View":
-        """One axis as two, which cover its first `outer * inner` positions."""
+        """View one axis as two, which cover its first `outer * inner` positions."""
         stride = self.strides[axis]
         strides = top.replaced(self.strides, axis, stride * inner, stride)
         return self.restrided(top.replaced(self.shape, axis, outer, inner), strides)
 
     def words(self, axis: int) -> "View | None":
-        """The same bytes as 32-bit words that run along the axis, if they lie so."""
+        """View the same bytes as 32-bit words that run along the axis, if they lie so."""
         count = I32.itemsize // self.dtype.itemsize
         others = (self.offset, self.shape[axis], *top.replaced(self.strides, axis))
         if self.strides[axis] != 1 or any(number % count for number in others):
@@ -120,7 +122,7 @@ class View:
         return View(self.buffer, I32, shape, strides, self.offset // count)
 
     def reshaped(self, shape: Ints) -> "View | None":
-        """The same elements in row-major order under another shape, if strides can say it."""
+        """View the same elements in row-major order under another shape, if strides can say it."""
         (merged,) = merge_axes([self])
         runs = list(zip(merged.shape, merged.strides))
         strides, left, stride = [], 1, 0
@@ -134,7 +136,7 @@ class View:
         return self.restrided(shape, reversed(strides))
 
     def through(self, op: top.ViewOp) -> "View | None":
-        """The op's result when this is its operand, if strides can say it."""
+        """Return the op's result when this is its operand, if strides can say it."""
         match op:
             case top.Transpose():
                 return self.axes(op.perm)
@@ -146,7 +148,7 @@ class View:
 
 
 def merge_axes(views: Sequence[View]) -> list[View]:
-    """Views of one shape, with as few axes as visit the elements in the same order."""
+    """Return views of one shape, with as few axes as visit the elements in the same order."""
     sizes: list[int] = []
     kept: list[int] = []
     for axis, size in enumerate(views[0].shape):

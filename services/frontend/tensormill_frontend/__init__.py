@@ -1,1 +1,1 @@
-"""The frontend: ONNX to `top`."""
+"""This package is the frontend, which converts ONNX to `top`."""

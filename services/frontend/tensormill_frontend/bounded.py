@@ -1,7 +1,9 @@
-"""A tensor with one axis whose length is known only at run time.
+"""This module defines a tensor with one axis whose length is known only at run time.
 
 It is a tensor of the greatest length, and a scalar that says how much of it counts. The rest is
 padding, which may hold anything. Only a converter that is registered with `honours` ever sees one.
+It exists only in the frontend, so shapes in `top` stay static, and the masks are ordinary ops that
+fuse.
 """
 
 import math
@@ -39,7 +41,7 @@ class Bounded:
         return self.padded.shape[self.axis]
 
     def holding(self, padded: Value, axis: int | None = None) -> "Bounded":
-        """Another tensor of the same length."""
+        """Return another tensor of the same length."""
         return replace(self, padded=padded, axis=self.axis if axis is None else axis)
 
     def masked(self, fill: float) -> Value:
@@ -55,7 +57,7 @@ Tensor = Value | Bounded
 
 
 def bounded(padded: Value, axis: int, length: Value) -> Tensor:
-    """The clip changes nothing, but shows the length's interval."""
+    """Bound an axis by a length. The clip changes nothing, but shows the length's interval."""
     if not padded.shape[axis]:
         return padded
     length = top.clip(top.reshape(top.cast(length, I64), ()), 0, padded.shape[axis])
@@ -63,7 +65,7 @@ def bounded(padded: Value, axis: int, length: Value) -> Tensor:
 
 
 def values_in(result: object) -> Iterator[Value]:
-    """Those that make up a tensor or a sequence."""
+    """Yield the values that make up a tensor or a sequence."""
     if isinstance(result, Bounded):
         yield from (result.padded, result.length)
     elif isinstance(result, list):
@@ -99,12 +101,12 @@ def refusal(what: str = "this use of") -> UnsupportedError:
 
 
 def checked(x: Value, holds: Value) -> Value:
-    """The same value, which fails the run with an index out of range unless the scalar holds."""
+    """Return the value, which fails the run with an index out of range unless the scalar holds."""
     return top.Gather(top.reshape(x, (1, *x.shape)), top.cast(~top.reshape(holds, ()), I64), 0)
 
 
 def aligned(tensors: Sequence[Tensor], axes: Sequence[int | None]) -> tuple[list[Value], Value]:
-    """Tensors that must be equally long on these axes, with one bound, and that length.
+    """Give one bound to tensors that must be equally long on these axes, and return the length.
 
     An axis of None leaves that tensor out of it. Where the lengths differ, the run fails.
     """
@@ -123,7 +125,7 @@ def aligned(tensors: Sequence[Tensor], axes: Sequence[int | None]) -> tuple[list
 
 
 def stretched(tensors: Sequence[Tensor], back: int) -> tuple[list[Value], Value]:
-    """Tensors as they broadcast on the axis that is `back` from the end, and its length."""
+    """Return tensors as they broadcast on the axis that is `back` from the end, and its length."""
     if any(isinstance(x, Bounded) and x.axis != x.rank - back for x in tensors):
         raise refusal("a second such axis beside")
     long = [
@@ -161,12 +163,12 @@ def reshaped(x: Bounded, before: Ints, after: Ints) -> Tensor:
     new_outer, new_inner = math.prod(before), math.prod(after)
     if not outer * inner * new_outer * new_inner:
         raise refusal("an empty reshape of")
-    each, new_each = outer * inner, new_outer * new_inner
-    length, bound = x.length, x.bound * each // new_each
-    if each != new_each:
-        length = x.length * each / new_each
-        if each % new_each:
-            length = checked(length, top.Equal(length * new_each, x.length * each))
+    per_step, new_per_step = outer * inner, new_outer * new_inner
+    length, bound = x.length, x.bound * per_step // new_per_step
+    if per_step != new_per_step:
+        length = x.length * per_step / new_per_step
+        if per_step % new_per_step:
+            length = checked(length, top.Equal(length * new_per_step, x.length * per_step))
     if outer == new_outer:
         rows = top.narrow(top.reshape(x.padded, (outer, x.bound * inner)), 1, 0, bound * new_inner)
     else:  # the elements that count move closer together, or farther apart
@@ -185,7 +187,7 @@ def reshaped(x: Bounded, before: Ints, after: Ints) -> Tensor:
 
 
 def either(condition: Value, yes: Tensor, no: Tensor) -> Tensor:
-    """One of two tensors, by a scalar. They may differ in the length of one axis."""
+    """Select one of two tensors, by a scalar. They may differ in the length of one axis."""
     if yes is no:
         return yes
     axes = {x.axis for x in (yes, no) if isinstance(x, Bounded)}

@@ -1,7 +1,10 @@
-"""`If`, `Loop` and `Scan`, as straight-line code.
+"""This module converts `If`, `Loop` and `Scan`, as straight-line code.
 
 Loops are unrolled. Where the data decides, both ways are computed and one is selected, and the
 way that is not taken is kept from failing the run.
+
+So `top` has no regions, and no pass or target knows of control flow. The price is code for each
+iteration, and time for both branches.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,13 +30,13 @@ from tensormill_frontend.node import Node, axis_of, unless
 from tensormill_frontend.reading import dtype_of
 
 # How long to wait for a loop whose trip count is too large to be sure to stop by its condition.
-_OPEN_ROUNDS = 1000
+_OPEN_ITERATIONS = 1000
 _NO_COUNT = 2**31 - 1
 
 
 class Body(Protocol):
     def __call__(self, inputs: Sequence[Any], active: Value | None = None) -> list[Any]:
-        """The subgraph's outputs. They count only where the scalar `active` holds."""
+        """Return the subgraph's outputs. They count only where the scalar `active` holds."""
 
 
 # Makes a subgraph ready to be called.
@@ -95,7 +98,7 @@ def branch(node: Node, enter: Enter, condition: Value) -> list[Any]:
 
 
 def _only_if(holds: Value, results: list[Any]) -> list[Any]:
-    """The other way is not valid for these shapes, so taking it fails the run."""
+    """Make the results fail the run unless `holds`: the other way is not valid for these shapes."""
     changed: list[Any] = with_values(results, lambda value: checked(value, holds))
     return changed
 
@@ -124,35 +127,35 @@ def loop(
     count = count and _scalar(count, "trip count")
     most = node.facts.most(count) if count else _NO_COUNT
     going = _scalar(going, "condition") if going else top.constant(True, BOOL)
-    active, rounds, collected = top.constant(True, BOOL), top.constant(0, I64), []
+    active, iterations, collected = top.constant(True, BOOL), top.constant(0, I64), []
     for number in range(min(most, _NO_COUNT)):
         active = active & going & (count > number) if count else active & going
         if (surely := _settled(node, active)) is False:
             break
-        if number == _OPEN_ROUNDS and most * (len(graph.node) + 1) > limits.MAX_NODES:
+        if number == _OPEN_ITERATIONS and most * (len(graph.node) + 1) > limits.MAX_NODES:
             raise too_long()
         if surely:
             active = top.constant(True, BOOL)
-        # The state goes on as if every round were taken, so that a counter in it stays constant.
+        # The state goes on as if every iteration ran, so that a counter in it stays constant.
         inputs = [top.constant(number, I64), top.constant(True, BOOL), *carried]
         try:
             going, *results = body(inputs, None if surely else active)
         except InputError as fault:  # as when the counter runs past a table that the data ends
             if surely or not number or isinstance(fault, UnsupportedError):
                 raise
-            rounds, *final = _only_if(~active, [rounds, *final])
+            iterations, *final = _only_if(~active, [iterations, *final])
             break
         going, carried = _scalar(going, "condition"), results[: len(state)]
         final = carried if surely else [_either(active, *pair) for pair in zip(carried, final)]
-        rounds = top.constant(number + 1, I64) if surely else rounds + top.cast(active, I64)
+        iterations = top.constant(number + 1, I64) if surely else iterations + top.cast(active, I64)
         collected.append(results[len(state) :])
     infos = graph.output[1 + len(state) :]
     wanted = [index for index in range(len(infos)) if node.wants(len(state) + index)]
     stacks: dict[int, Any] = {
-        i: _stacked([each[i] for each in collected], infos[i]) for i in wanted
+        i: _stacked([outputs[i] for outputs in collected], infos[i]) for i in wanted
     }
-    if not rounds.is_constant:
-        stacks = {index: bounded(stack, 0, rounds) for index, stack in stacks.items()}
+    if not iterations.is_constant:
+        stacks = {index: bounded(stack, 0, iterations) for index, stack in stacks.items()}
     return [*final, *map(stacks.get, range(len(infos)))]
 
 
@@ -189,7 +192,11 @@ def scan(node: Node, enter: Enter, *operands: Any) -> list[Any]:
         setting("scan_output_axes", len(infos)), setting("scan_output_directions", len(infos))
     )
     return state + [
-        _stacked([each[index] for each in collected][:: -1 if reverse else 1], infos[index], axis)
+        _stacked(
+            [outputs[index] for outputs in collected][:: -1 if reverse else 1],
+            infos[index],
+            axis,
+        )
         for index, (axis, reverse) in enumerate(ways)
     ]
 

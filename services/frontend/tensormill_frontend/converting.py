@@ -1,4 +1,4 @@
-"""Calls one node's converter, and deals with what no converter should have to.
+"""This module calls one node's converter, and deals with what no converter should have to.
 
 That is half precision, lengths that depend on the data, and nodes that may not run.
 """
@@ -27,10 +27,10 @@ class Converting:
     def convert(
         self, node: Node, converter: Converter, inputs: list[Any], active: Value | None
     ) -> Sequence[Any]:
-        halves: dict[str, DType] = {}
-        for index, x in enumerate([] if converter.keeps_halves else inputs):
+        half_types: dict[str, DType] = {}
+        for index, x in enumerate([] if converter.keeps_half_precision else inputs):
             if isinstance(x, Value | Bounded) and x.dtype in HALVES:
-                halves[_formal(node.schema.inputs, index)] = x.dtype
+                half_types[_formal(node.schema.inputs, index)] = x.dtype
                 inputs[index] = with_values(x, self._widened)
         result = _apply(node, converter, inputs)
         node.refuse_unread()
@@ -40,9 +40,9 @@ class Converting:
             if is_missing and node.wants(index):
                 raise UnsupportedError(f"its output {index + 1} is not supported")
         results = guarded(node, results, active, inputs)
-        for index, each in enumerate(results if halves else []):
-            if half := halves.get(_formal(node.schema.outputs, index)):
-                results[index] = with_values(each, partial(self._narrowed, half))
+        for index, output in enumerate(results if half_types else []):
+            if half := half_types.get(_formal(node.schema.outputs, index)):
+                results[index] = with_values(output, partial(self._narrowed, half))
         return results
 
     def _widened(self, value: Value) -> Value:
@@ -56,7 +56,7 @@ class Converting:
 
 
 def _formal(parameters: Sequence[Any], index: int) -> str:
-    """The type variable of an input or output. The last may be variadic."""
+    """Return the type variable of an input or output. The last may be variadic."""
     return str(parameters[min(index, len(parameters) - 1)].type_str)
 
 
@@ -64,17 +64,17 @@ def _apply(node: Node, converter: Converter, inputs: list[Any]) -> Any:
     if any(isinstance(item, Bounded) for x in inputs if isinstance(x, list) for item in x):
         raise refusal("a sequence with")
     has_bounded = any(isinstance(x, Bounded) for x in inputs)
-    if honouring := HONOURING.get(full_op(node.proto)):
-        sizes = (inputs[index] for index in honouring.sizes if index < len(inputs))
+    if wrapper := HONOURING.get(full_op(node.proto)):
+        sizes = (inputs[index] for index in wrapper.sizes if index < len(inputs))
         if has_bounded or any(x and node.facts.content(x) is None for x in sizes):
-            return honouring.convert(node, partial(converter.convert, node), *inputs)
+            return wrapper.convert(node, partial(converter.convert, node), *inputs)
     if has_bounded and not converter.takes_bounded:
         raise refusal()
     return converter.convert(node, *inputs)
 
 
 def guarded(node: Node, results: list[Any], active: Value | None, inputs: list[Any]) -> list[Any]:
-    """The results, with each new op that can fail given harmless operands unless it is active."""
+    """Return the results. Each new op that can fail gets harmless operands unless it is active."""
     if active is None:
         return results
     new: dict[Value, Value] = {}
@@ -95,7 +95,7 @@ def guarded(node: Node, results: list[Any], active: Value | None, inputs: list[A
 
 
 def _may_be_zero(node: Node, divisor: Value) -> bool:
-    """A float that is zero does no harm."""
+    """Tell whether an integer divisor may be zero. A float that is zero does no harm."""
     if divisor.dtype.kind == "f":
         return False
     content = node.facts.content(divisor)

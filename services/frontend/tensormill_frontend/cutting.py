@@ -1,4 +1,4 @@
-"""Cuts a model down to the part between named tensors."""
+"""This module cuts a model down to the part between named tensors."""
 
 import difflib
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ def cut(
     outputs: Sequence[str],
     types: Mapping[str, onnx.TypeProto],
 ) -> onnx.ModelProto:
-    """A model that takes `inputs`, of those types, and those of its own that it still needs."""
+    """Return a model that takes `inputs`, of those types, and any of its own that it needs."""
     graph = model.graph
     known = [info.name for info in graph.input] + [n for node in graph.node for n in node.output]
     known += sorted(initializer_names(graph), key=text)

@@ -1,4 +1,4 @@
-"""Function bodies: the model's own, and those by which ONNX defines an operator."""
+"""This module expands function bodies: the model's own, and ONNX's definitions of operators."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def has_body(schema: Any) -> bool:
 def standard_body(
     node: onnx.NodeProto, schema: onnx.defs.OpSchema, opset: int, inputs: Sequence[object]
 ) -> onnx.FunctionProto:
-    """The operator's definition for this node. Its attributes default as the schema's do."""
+    """Return the operator's definition for this node. Its attributes default as the schema's do."""
     api: Any = schema  # its type stubs lack these members
     if versions := [v for v in api.context_dependent_function_opset_versions if v <= opset]:
         types = [type_proto(value).SerializeToString() for value in inputs]
@@ -45,7 +45,7 @@ def type_proto(value: object) -> onnx.TypeProto:
 
 
 def specialized(function: onnx.FunctionProto, call: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """The function's nodes with the call's attributes filled in and its absent inputs blanked."""
+    """Return the function's nodes, with the call's attributes filled in and absent inputs blank."""
     attributes = {a.name: a for a in (*function.attribute_proto, *call.attribute)}
     given = {formal for formal, actual in zip(function.input, call.input) if actual}
     body = onnx.GraphProto(node=function.node)

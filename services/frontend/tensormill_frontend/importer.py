@@ -1,4 +1,8 @@
-"""Walks an ONNX graph, with its functions and branches, and builds `top`."""
+"""This module walks an ONNX graph, with its functions and branches, and builds `top`.
+
+It reads the protobuf itself, without `onnx-ir`: one scoped walk serves local functions, branches
+and the standard's function bodies, and it saves a second of imports.
+"""
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,7 +13,7 @@ from typing import Any
 
 import onnx
 
-import tensormill_frontend.honouring
+import tensormill_frontend.masked
 import tensormill_frontend.operators  # noqa: F401 (these register the converters)
 from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
@@ -53,7 +57,7 @@ class Scope:
 
 
 class _Unknown(Exception):
-    """A node reads a tensor that is `_UNKNOWN`."""
+    """This error says that a node reads a tensor that is `_UNKNOWN`."""
 
 
 @dataclass
@@ -299,7 +303,10 @@ def _look_up(name: str, scope: Scope) -> Any:
 def _inner_names(
     function: onnx.FunctionProto, call: onnx.NodeProto, scope: Scope
 ) -> Callable[[str], str] | None:
-    """A function's results take the caller's names, and its other tensors go under the first."""
+    """Return how to name a function's tensors.
+
+    A function's results take the caller's names, and its other tensors go under the first.
+    """
     outer = scope.report_name
     if outer is None:
         return None

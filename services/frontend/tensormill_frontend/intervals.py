@@ -1,4 +1,4 @@
-"""The least and the most that each element of a small tensor can be, whatever the inputs are.
+"""This module finds the least and the most that each element of a small tensor can ever be.
 
 That bounds a length or a trip count, and finds the constants in a shape that has a length in it.
 """
@@ -58,14 +58,14 @@ class Intervals:
         def is_an_end(x: Value) -> bool:
             return x in self._found or x.is_constant or not is_tracked(x)
 
-        for each in post_order([value], is_an_end) or [value]:
-            if each not in self._found:
-                self._found[each] = self._fitted(each, self._derived(each))
+        for current in post_order([value], is_an_end) or [value]:
+            if current not in self._found:
+                self._found[current] = self._fitted(current, self._derived(current))
         return self._found[value]
 
     @staticmethod
     def _fitted(value: Value, found: tuple[object, ...] | None) -> Interval:
-        """What may have wrapped round can be anything."""
+        """Fit an interval to the value's type. What may have wrapped round can be anything."""
         least, most = _ends(value.dtype)
         low, high = (np.broadcast_to(_whole(x), value.shape) for x in found or (least, most))
         wraps = (low < least) | (high > most)

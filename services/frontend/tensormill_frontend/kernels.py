@@ -1,4 +1,4 @@
-"""The tile kernels by which a user supplies operators."""
+"""This module handles the tile kernels by which a user supplies operators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,7 +48,9 @@ class Kernels:
             [x.type for x in inputs],
             {k: setting_text(x) for k, x in settings_of(node).items()},
         )
-        typed = [(op, x) for op, x in self.programs if [each.type for each in x.inputs] == types]
+        typed = [
+            (op, x) for op, x in self.programs if [operand.type for operand in x.inputs] == types
+        ]
         fitting = [x for op, x in typed if op == exact_operator(node)] or [
             x for op, x in typed if op == operator(node) and wanted.items() <= x.settings.items()
         ]

@@ -1,4 +1,4 @@
-"""What an operator's converter sees, and how it is registered."""
+"""This module defines what an operator's converter sees, and how it is registered."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,14 +24,14 @@ class Converter:
     convert: Callable[..., Any]
     since: int
     # Others get half-precision inputs as float32, and their results count as half again.
-    keeps_halves: bool
+    keeps_half_precision: bool
     # Whether it deals with a `Bounded` input itself.
     takes_bounded: bool
 
 
 @dataclass(frozen=True)
-class Honouring:
-    """Wraps an operator's converter where an input is `Bounded`, or the data decides a size."""
+class MaskedConverter:
+    """This wraps a converter where an input is `Bounded`, or the data decides a size."""
 
     # Takes the node, the converter, and then the inputs.
     convert: Callable[..., Any]
@@ -42,19 +42,19 @@ class Honouring:
 # An operator's converter, with the node given.
 Plain = Callable[..., Any]
 _CONVERTERS: dict[str, list[Converter]] = {}
-HONOURING: dict[str, Honouring] = {}
+HONOURING: dict[str, MaskedConverter] = {}
 _KINDS = {"tensor": "a tensor", "seq": "a sequence", "optional": "an empty optional"}
 
 
 def converts(
-    *ops: str, since: int = 1, keeps_halves: bool = False, takes_bounded: bool = False
+    *ops: str, since: int = 1, keeps_half_precision: bool = False, takes_bounded: bool = False
 ) -> Callable[[Convert], Convert]:
     """Register a converter for the operators, from an opset until another one takes over."""
 
     def register(convert: Convert) -> Convert:
         for op in ops:
             _CONVERTERS.setdefault(op, []).append(
-                Converter(convert, since, keeps_halves, takes_bounded)
+                Converter(convert, since, keeps_half_precision, takes_bounded)
             )
         return convert
 
@@ -63,7 +63,7 @@ def converts(
 
 def honours(*ops: str, sizes: Ints = ()) -> Callable[[Convert], Convert]:
     def register(convert: Convert) -> Convert:
-        HONOURING.update(dict.fromkeys(ops, Honouring(convert, sizes)))
+        HONOURING.update(dict.fromkeys(ops, MaskedConverter(convert, sizes)))
         return convert
 
     return register
@@ -115,7 +115,7 @@ class Node:
             require(name or formal.option == formal.option.Optional, f"{formal.name} is missing")
             kind = "optional" if x is None else "seq" if isinstance(x, list) else "tensor"
             starts = (f"{kind}(", f"optional({kind}(")
-            fits = not name or any(each.startswith(starts) for each in formal.types)
+            fits = not name or any(type_name.startswith(starts) for type_name in formal.types)
             require(fits, f"its input {formal.name} cannot be {_KINDS[kind]}")
 
     def wants(self, output: int) -> bool:
@@ -125,7 +125,7 @@ class Node:
         return self.get(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        """The attribute as given, else its default in this opset, else `default`."""
+        """Return the attribute as given, else its default in this opset, else `default`."""
         if name not in self._declared:
             return default
         self._read.add(name)
@@ -140,17 +140,20 @@ class Node:
         return value.decode() if isinstance(value, bytes) else value
 
     def choice(self, name: str, *choices: str) -> str:
-        """A string attribute. It is the first choice in opsets that lack it."""
+        """Return a string attribute. It is the first choice in opsets that lack it."""
         value: str = self.get(name, choices[0])
         unless(value in choices, f"{name}={value!r}")
         return value
 
     def ignore(self, *names: str) -> None:
-        """These attributes cannot change the result."""
+        """Accept attributes that cannot change the result."""
         self._read.update(names)
 
     def refuse_unread(self) -> None:
-        """An attribute that the converter never looked at may have changed the meaning."""
+        """Refuse any attribute that the converter never read.
+
+        A newer opset's would otherwise be ignored in silence, though it may change the meaning.
+        """
         for name, attribute in self._attributes.items():
             if name in self._read or name.startswith("__"):
                 continue
@@ -159,7 +162,7 @@ class Node:
             unless(same, f"attribute {name!r}")
 
     def array(self, value: Value, role: str) -> Array:
-        """The content of an input that decides a shape."""
+        """Return the content of an input that decides a shape."""
         if not isinstance(value, Value) or (content := self.facts.content(value)) is None:
             raise UnsupportedError(
                 f"its {role} depends on the input data, and must be known when compiling"
@@ -174,7 +177,7 @@ class Node:
         return self.ints(value, role)[0]
 
     def setting(self, name: str, value: Value | None) -> Ints | None:
-        """Integers that older opsets take as an attribute and newer ones as an input."""
+        """Return integers that older opsets take as an attribute and newer ones as an input."""
         given: Ints | None = self[name]
         return given if value is None else self.ints(value, name)
 

@@ -1,4 +1,4 @@
-"""The front end for ONNX."""
+"""This module is the front end for ONNX."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -48,7 +48,10 @@ class OnnxReader(Reader):
         )
 
     def _run(self, model: onnx.ModelProto, inputs: Tensors) -> Expected:
-        """Given the user's functions, ONNX Runtime would only compute those too."""
+        """Run the model in ONNX Runtime, if possible without the user's functions.
+
+        Given those, it would only compute them too.
+        """
 
         def run(judged: onnx.ModelProto, doubt: str = "") -> Expected:
             arguments = judged, self.blobs.folder, inputs
@@ -87,7 +90,10 @@ class OnnxReader(Reader):
         )
 
     def _walk(self, model: onnx.ModelProto) -> Importer:
-        """ONNX's shape inference knows the results of most nodes that the importer refuses."""
+        """Run the importer over the model.
+
+        ONNX's shape inference knows the results of most nodes that the importer refuses.
+        """
         importer = Importer(model, self._weights, self._kernels, stand_ins=inferred_types(model))
         importer.run()
         return importer

@@ -1,4 +1,7 @@
-"""ONNX Runtime as the judge of an import. Its results are compared with, and never returned."""
+"""This module runs ONNX Runtime as the judge of an import.
+
+Its results are compared with, and never returned.
+"""
 
 from collections.abc import Mapping, Set
 from pathlib import Path
@@ -20,7 +23,7 @@ def _plainly(options: Any) -> None:
 
 
 def run(model: onnx.ModelProto, weights_folder: Path, inputs: Mapping[str, Array]) -> Tensors:
-    """Raises `PeerError` where there is nothing to compare with."""
+    """Return ONNX Runtime's outputs, or raise `PeerError` if there is nothing to compare with."""
     return peer.start(model.SerializeToString(), 1, weights_folder, _plainly)(dict(inputs))
 
 

@@ -1,4 +1,4 @@
-"""What the `import` and `check` stages ask of a front end."""
+"""This module defines what the `import` and `check` stages ask of a front end."""
 
 import pkgutil
 from abc import ABC, abstractmethod
@@ -34,7 +34,7 @@ class Imported:
 
 
 class Reader(ABC):
-    """It is made for one model, and raises `InputError` if that cannot be read."""
+    """A reader is made for one model, and raises `InputError` if that cannot be read."""
 
     def __init__(self, source: SourceModel, blobs: BlobStore) -> None:
         self.source, self.blobs = source, blobs

@@ -1,4 +1,4 @@
-"""Parses an ONNX file, and moves its weights into a blob."""
+"""This module parses an ONNX file, and moves its weights into a blob."""
 
 import math
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ def dtype_of(element_type: int) -> DType:
 
 @dataclass(frozen=True)
 class Weights:
-    """The blob that holds a model's large tensors."""
+    """This is the blob that holds a model's large tensors."""
 
     digest: str
     by_offset: dict[int, tuple[str, Located]]
@@ -55,7 +55,7 @@ class Weights:
 
 
 def read_model(source: SourceModel, blobs: BlobStore) -> tuple[onnx.ModelProto, Weights]:
-    """The model comes back small: its large tensors are external data in the weights' blob."""
+    """Read the model, with its large tensors as external data in the weights' blob."""
     model = _parse(source, blobs)
     if source.HasField("functions"):
         add_functions(model, blobs.path(source.functions.sha256).read_bytes())
@@ -130,7 +130,10 @@ def _embedded_array(tensor: TensorProto) -> Array:
 
 
 def _external_blob(location: str, source: SourceModel) -> Blob | None:
-    """An uploaded file is called "w.bin" where the model may say "./w.bin"."""
+    """Find the blob of an external file.
+
+    An uploaded file is called "w.bin" where the model may say "./w.bin".
+    """
     if not isinstance(location, str):
         return None
     given = source.external_data

@@ -1,4 +1,4 @@
-"""Applies the user's options to a model: the part to compile, and its inputs' shapes."""
+"""This module applies the user's options to a model: the part to compile, and input shapes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,7 +66,10 @@ def _wanted_shapes(options: ModelOptions, given: Tensors) -> dict[str, Ints]:
 def _types_at(
     model: onnx.ModelProto, weights: Weights, names: Sequence[str]
 ) -> dict[str, onnx.TypeProto]:
-    """Importing what computes a tensor gives its exact type. ONNX's inference is the fallback."""
+    """Return the named tensors' types.
+
+    Importing what computes a tensor gives its exact type. ONNX's inference is the fallback.
+    """
     types = inferred_types(_safe_to_infer(model)) if names else {}
     for name in names:
         with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Fixes the dynamic axes of a graph's inputs."""
+"""This module fixes the dynamic axes of a graph's inputs."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ _NOT_A_BATCH = re.compile(r"^[tls]$|^(?!.*batch).*(seq|len|time|frame|sample|tok
 
 
 def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Older exporters list the weights as inputs too."""
+    """Return the inputs that are not weights, which older exporters list as inputs too."""
     weights = initializer_names(graph)
     return [info for info in graph.input if info.name not in weights]
 
@@ -62,7 +62,7 @@ def bind_known_axes(graph: onnx.GraphProto, shapes: Mapping[str, Ints]) -> None:
 
 
 def default_batch(graph: onnx.GraphProto) -> list[str]:
-    """If only a batch axis is still dynamic, make it 1. Returns the inputs that have it."""
+    """Make the batch axis 1, if only it is still dynamic. Return the inputs that have it."""
     inputs = dynamic_inputs(graph)
     if not inputs or not all(_only_first_is_open(info) for info in inputs):
         return []

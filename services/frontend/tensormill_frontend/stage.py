@@ -1,4 +1,4 @@
-"""The `import` and `check` stages."""
+"""This module runs the `import` and `check` stages."""
 
 from tensormill.ir import serial
 from tensormill.store.arrays import get_inputs

@@ -1,4 +1,4 @@
-"""The order, reach and size of an ONNX graph, before any node's meaning matters."""
+"""This module finds an ONNX graph's order, reach and size, before any node's meaning matters."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 
@@ -32,7 +32,7 @@ def node_name(node: onnx.NodeProto) -> str:
 
 
 def text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not valid UTF-8."""
+    """Return a name as text, since protobuf gives bytes for a string that is not valid UTF-8."""
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
@@ -46,7 +46,7 @@ def initializer_names(graph: onnx.GraphProto) -> set[str]:
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
-    """The node's inputs, and the outer tensors that its subgraphs use."""
+    """Return the node's inputs, and the outer tensors that its subgraphs use."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
         local = initializer_names(graph) | {info.name for info in graph.input}
@@ -59,7 +59,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
 def needed_nodes(
     nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], given: Iterable[str] = ()
 ) -> list[onnx.NodeProto]:
-    """The nodes that compute `outputs` from `given` and from outside, producers first."""
+    """Return the nodes that compute `outputs` from `given` and from outside, producers first."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
@@ -92,12 +92,12 @@ def needed_nodes(
 
 
 def count_nodes(model: onnx.ModelProto) -> int:
-    """Nodes with every function call expanded. Refuses a model that is past the limits."""
+    """Count the nodes with every function call expanded. Refuse a model that is past the limits."""
     functions = local_functions(model)
     measured: dict[FunctionKey, tuple[int, int]] = {}
 
     def measure(nodes: Sequence[onnx.NodeProto], depth: int) -> tuple[int, int]:
-        """The count, and how many levels lie below."""
+        """Return the count, and how many levels lie below."""
         count, height = len(nodes), 0
         _check_nesting(depth)
         for node in nodes:

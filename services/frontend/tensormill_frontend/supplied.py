@@ -1,4 +1,4 @@
-"""The ONNX functions by which a user supplies operators."""
+"""This module handles the ONNX functions by which a user supplies operators."""
 
 from contextlib import suppress
 
@@ -20,7 +20,7 @@ _EMPTY_MODEL = "<ir_version: 10> empty () => () {} "
 
 
 def add_functions(model: onnx.ModelProto, content: bytes) -> None:
-    """They replace any of the model's own that have the same names."""
+    """Add the user's functions, which replace any of the model's own that have the same names."""
     given = _parse(content)
     if any(map(external_info, all_tensors(onnx.ModelProto(functions=given)))):
         raise InputError(f"{_LABEL} has external data", "save it as one file")

@@ -1,4 +1,4 @@
-"""The first comparison: the imported graph against the source model in its own engine."""
+"""The first comparison checks the imported graph against the source model in its own engine."""
 
 from contextlib import suppress
 
@@ -76,7 +76,7 @@ def _against_framework(reference: Reference, expected: Tensors) -> Comparison:
 
 
 def _seeded_reference(graph: Graph) -> Reference:
-    """The first of some ever plainer inputs for which the model gives numbers.
+    """Return the first of some ever plainer inputs for which the model gives numbers.
 
     Ranges are only known for inputs that reach an index or a logarithm directly.
     """

@@ -1,1 +1,1 @@
-"""The optimizer: target-neutral passes over `top`."""
+"""This package is the optimizer, which runs target-neutral passes over `top`."""

@@ -1,4 +1,7 @@
-"""The `recheck` stage, which settles a binary's mismatch. A worker has no evaluator to do it."""
+"""This module runs the `recheck` stage, which settles a binary's mismatch.
+
+A worker has no evaluator to do it.
+"""
 
 from tensormill.checks.compare import compare
 from tensormill.checks.layerwise import settle

@@ -1,4 +1,8 @@
-"""Passes that are made of local rewrite rules."""
+"""This module builds passes that are made of local rewrite rules.
+
+Nodes are immutable, so a rewrite cannot corrupt another reader, and a mistake raises where MLIR's
+bindings would abort. MLIR's own passes leave IRDL ops alone, so nothing is lost.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,7 +18,10 @@ _MAX_SWEEPS = 4
 
 
 class Uses:
-    """How often values are read. Values never change, so a count bears on cost, not on results."""
+    """This counts how often values are read.
+
+    Values never change, so a count bears on cost, not on results.
+    """
 
     def __init__(self) -> None:
         self.counts: Counter[Value] = Counter()
@@ -52,12 +59,12 @@ class Rules:
         return graph.map(change)
 
 
-def rules(*each: Rule) -> Rules:
-    return Rules(each)
+def rules(*members: Rule) -> Rules:
+    return Rules(members)
 
 
 def scalar(value: Value) -> Any:
-    """The number that a constant holds everywhere, else None."""
+    """Return the number that a constant holds everywhere, else None."""
     while isinstance(value, top.ViewOp):
         value = value.x
     if not isinstance(value, top.Constant) or not value.size:
@@ -67,13 +74,13 @@ def scalar(value: Value) -> Any:
 
 
 def both_ways(value: top.Binary) -> Iterator[tuple[Value, Value]]:
-    """The operands of a commutative op, in either order."""
+    """Yield the operands of a commutative op, in either order."""
     yield value.x, value.y
     yield value.y, value.x
 
 
 def scaled(value: Value) -> tuple[Value, float] | None:
-    """The `x` and `c` of a float `x * c` or `x / (1 / c)`."""
+    """Return the `x` and `c` of a float `x * c` or `x / (1 / c)`."""
     if value.dtype.kind != "f":
         return None
     if isinstance(value, top.Div) and value.x.type == value.type and (c := scalar(value.y)):

@@ -1,4 +1,4 @@
-"""The `optimize` stage."""
+"""This module runs the `optimize` stage."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from tensormill_optimizer.passes import ORDER, PASSES
 
 
 def run_passes(graph: Graph) -> Iterator[tuple[str, Graph]]:
-    """The graph after each pass that changed it, verified by MLIR."""
+    """Yield the graph after each pass that changed it, verified by MLIR."""
     for name in ORDER:
         before, graph = graph, PASSES[name](graph)
         if graph.outputs != before.outputs:

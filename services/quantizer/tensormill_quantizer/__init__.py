@@ -1,1 +1,1 @@
-"""Calibrates a float graph, quantizes it, and searches for the layers to keep in float."""
+"""This package calibrates and quantizes a float graph, and searches for layers to keep in float."""

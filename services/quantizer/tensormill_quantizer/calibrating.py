@@ -1,4 +1,4 @@
-"""The `calibrate` stage."""
+"""This module runs the `calibrate` stage."""
 
 from collections.abc import Iterator
 
@@ -52,7 +52,7 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
         ]
 
     def examples() -> Iterator[Example]:
-        others = [[*map(info_of, each.inputs)] for each in request.others]
+        others = [[*map(info_of, other.inputs)] for other in request.others]
         samples = read_samples(
             request.data, graph.input_infos, _classes(graph), blobs, notes, others
         )

@@ -1,4 +1,4 @@
-"""What the report says of each layer that has weights."""
+"""This module writes what the report says of each layer that has weights."""
 
 from collections.abc import Iterable, Mapping
 
@@ -47,7 +47,7 @@ def describe(
             adjustable=True,
         )
         if found:
-            report.cosine, report.sqnr_db, _ = np.median([each[name] for each in found], 0)
+            report.cosine, report.sqnr_db, _ = np.median([product[name] for product in found], 0)
         if (product := layers.products.get(op)) and precisions[name] == "int8":
             _add_range(report, quantizer, product)
     return reports

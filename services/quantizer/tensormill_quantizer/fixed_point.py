@@ -1,8 +1,10 @@
-"""Takes the floats out from between integer layers, for chips that requantize in fixed point.
+"""This module removes the floats between integer layers, for chips that requantize in fixed point.
 
-A float that comes from integers by sums and constant factors is followed as such a sum. Where it
-is quantized again, or has to be computed, each factor becomes a multiplier and a shift. The scale
-of an int32 on the way comes from the largest value that it could ever have, so none can overflow.
+A float that comes from integers by sums and constant factors is followed as such a sum. Where it is
+quantized again, or has to be computed, each factor becomes a multiplier and a shift. The scale of
+an int32 on the way comes from the largest value that it could ever have, so none can overflow. This
+is done here and not in the back ends, so that the search, the gates and the evaluator see the
+chip's own arithmetic, and a `tpu` and Ethos-U share it.
 """
 
 import math
@@ -17,7 +19,7 @@ from tensormill.ir.graph import Graph, label, rebuilt
 from tensormill.ir.value import Source, Value
 from tensormill.tensors import F32, F64, I8, I32, Array
 
-_ROOM = 2.0**29
+_CAPACITY = 2.0**29
 # What is left of an offset after rounding is dropped if it is below this share of the bound.
 _NEGLIGIBLE = 2.0**-15
 _HARMLESS_LEVELS = 0.25
@@ -29,7 +31,7 @@ _SWAMPING = 2.0**8
 
 @dataclass(frozen=True)
 class _Term:
-    """`integers * gain + offset`, where no integer is larger than `most`."""
+    """A term stands for `integers * gain + offset`, where no integer is larger than `most`."""
 
     integers: Value
     most: Array
@@ -41,7 +43,7 @@ class _Term:
         return np.asarray(self.most * np.abs(self.gain) + np.abs(self.offset))
 
     def split(self) -> tuple[Array, Array]:
-        """The offset as a bias to the integers, and what is left of it."""
+        """Return the offset as a bias to the integers, and what is left of it."""
         with np.errstate(all="ignore"):
             bias = np.nan_to_num(np.rint(self.offset / self.gain), posinf=0, neginf=0)
         bias = np.where(np.abs(bias) + self.most < 2**31, bias, 0)
@@ -120,7 +122,7 @@ class _Follower:
                 return known[0]
             case top.Add() | top.Sub() if known[0] and known[1] and x.dtype == F32:
                 return known[0] + _times(known[1], one * (-1 if isinstance(x, top.Sub) else 1))
-            case top.Binary() if any(known) and any(each.is_constant for each in x.operands):
+            case top.Binary() if any(known) and any(operand.is_constant for operand in x.operands):
                 return self._with_constant(x, known[0] or known[1] or ())
             case top.Reshape() | top.Transpose() | top.Reduce() | top.Pool() if known[0]:
                 return self._through(x, known[0])
@@ -152,12 +154,12 @@ class _Follower:
                 if not np.isfinite(pulled):
                     return None
                 term = self._added(terms, least=float(pulled))
-                edge = _constant(np.clip(np.rint(number / term.gain), -_ROOM, _ROOM))
+                edge = _constant(np.clip(np.rint(number / term.gain), -_CAPACITY, _CAPACITY))
                 return (replace(term, integers=type(x)(term.integers, edge)),)
         return None
 
     def _through(self, x: Value, terms: Sum) -> Sum | None:
-        """An op that commutes with one positive factor."""
+        """Follow the sum through an op that commutes with one positive factor."""
         combine, count = getattr(x, "combine", ""), 1
         if isinstance(x, top.Pool) and combine == "max" and not x.always_sees_input:
             return None
@@ -175,10 +177,10 @@ class _Follower:
         bound = max(sum(float(term.bound.max()) for term in terms), least, 1e-30)
         first, nothing = terms[0], np.zeros(())
         is_plain = len(terms) == 1 and not first.offset.any() and first.integers.dtype == I32
-        if is_plain and not first.gain.ndim and bound * count <= first.gain * _ROOM:
+        if is_plain and not first.gain.ndim and bound * count <= first.gain * _CAPACITY:
             return replace(first, most=np.asarray(bound / first.gain))
         steepest = max(float(np.abs(term.gain).max()) for term in terms)
-        unit = max(bound * count / _ROOM, steepest / self._steepest)
+        unit = max(bound * count / _CAPACITY, steepest / self._steepest)
         parts: list[Value] = [self._scaled(x.integers, x.split()[0], x.gain / unit) for x in terms]
         if (rest := np.rint(sum(term.split()[1] for term in terms) / unit)).any():
             parts.append(_constant(rest))
@@ -193,7 +195,7 @@ class _Follower:
 
 
 def _tamed(term: _Term, op: top.Quantize) -> _Term:
-    """A dead channel has almost no gain, so that its offset would not fit a bias."""
+    """Raise a dead channel's gain, which is so small that its offset would not fit a bias."""
     reach = term.most * np.abs(term.gain) + 1
     offset = np.clip(term.offset, op.low - op.zero - reach, op.high - op.zero + reach)
     least = np.minimum(np.abs(offset) / 2**30, _HARMLESS_LEVELS / np.maximum(term.most, 1))
@@ -205,7 +207,7 @@ def _times(terms: Sum, factor: Array) -> Sum:
 
 
 def _least(numbers: Array) -> Array:
-    """One number, if they are all equal."""
+    """Return the numbers, or just one if they are all equal."""
     numbers = np.asarray(numbers)
     return numbers if np.ptp(numbers) else np.asarray(numbers.flat[0])
 

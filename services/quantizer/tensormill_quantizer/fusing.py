@@ -1,4 +1,4 @@
-"""The `fuse` stage: it puts an image's preprocessing into the graph."""
+"""This module runs the `fuse` stage, which puts an image's preprocessing into the graph."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def fuse(request: FuseRequest, blobs: BlobStore) -> ModuleReply:
     factor, shift = (top.constant(array, F32) for array in image.arithmetic(how))
     if image.channels_first:
         x = top.move_axis(x, -1, -3)
-        factor, shift = (top.reshape(each, (each.size, 1, 1)) for each in (factor, shift))
+        factor, shift = (top.reshape(numbers, (numbers.size, 1, 1)) for numbers in (factor, shift))
     x = top.cast(top.cast(x, F32) * factor + shift, old.dtype)
     label(x, Source(f"{old.name}.preprocessed", "Preprocess"))
     fused = graph.map(lambda value, operands: x if value is old else rebuilt(value, operands))

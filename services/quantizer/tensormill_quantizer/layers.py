@@ -1,4 +1,8 @@
-"""The ops that have weights to quantize."""
+"""This module finds the ops that have weights to quantize.
+
+Only the inputs of products are quantized, so a sum, an activation function or a join of unlike
+ranges loses nothing, and still runs in the product's epilogue.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +23,7 @@ _SMALLEST_TABLE, _NARROWEST_TABLE = 1 << 14, 16
 
 @dataclass(frozen=True)
 class Product:
-    """A convolution or a matrix product of an activation with constant weights."""
+    """A product is a convolution or a matrix product of an activation with constant weights."""
 
     op: top.Conv | top.Matmul
     x: Value
@@ -33,7 +37,7 @@ class Product:
 
     @property
     def is_flipped(self) -> bool:
-        """Whether the weights are the left operand."""
+        """Tell whether the weights are the left operand."""
         return self.weight is self.op.operands[0]
 
     def weights(self) -> Array:
@@ -45,7 +49,7 @@ class Product:
         return (matrix if self.is_flipped else matrix.T)[None, :, :, None]
 
     def along_channels(self, values: Array, like: Value) -> Value:
-        """A constant that broadcasts to `like`, which is `x` or the result."""
+        """Return a constant that broadcasts to `like`, which is `x` or the result."""
         shape = (-1, *[1] * (-self.axis - 1)) if np.ptp(values) else ()
         return top.constant(values.reshape(shape) if shape else values.flat[0], like.dtype)
 
@@ -78,7 +82,10 @@ def is_embedding(op: Value) -> bool:
 
 @dataclass(frozen=True)
 class Layers:
-    """A layer is all such ops that come from one node of the source model."""
+    """This holds a graph's layers.
+
+    A layer is all such ops that come from one node of the source model.
+    """
 
     graph: Graph
 
@@ -97,7 +104,9 @@ class Layers:
     @cached_property
     def watched(self) -> dict[tuple[Value, int], Value]:
         """Return each activation that calibration measures, with its axis and one reader."""
-        found: dict[tuple[Value, int], Value] = {x: each[0].op for x, each in self.readers.items()}
+        found: dict[tuple[Value, int], Value] = {
+            x: products[0].op for x, products in self.readers.items()
+        }
         for op in self.graph.values:
             for activation in attention_inputs(op):
                 found.setdefault(activation, op)

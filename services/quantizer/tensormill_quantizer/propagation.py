@@ -1,5 +1,8 @@
-"""Moves each quantizing step up to the op that computes its values, and joins its scale with
-that op's own. Then pooling and joining run on bytes, and requantizing is one multiplication."""
+"""This module moves each quantizing step up to the op that computes its values.
+
+It joins the step's scale with that op's own. Then pooling and joining run on bytes, and
+requantizing is one multiplication.
+"""
 
 from collections import Counter
 from dataclasses import replace
@@ -81,7 +84,7 @@ class _Mover:
         return self._joined(x, factor, depth) or x * top.constant(factor, F32)
 
     def _joined(self, x: Value, factor: Array, depth: int) -> Value | None:
-        """`x * factor`, if that takes no further op."""
+        """Return `x * factor`, if that takes no further op."""
         if isinstance(x, top.Constant):
             if np.broadcast(x.array, factor).size > max(x.size, factor.size):
                 return None

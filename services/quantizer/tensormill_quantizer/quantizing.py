@@ -1,4 +1,8 @@
-"""The `quantize` and `score` stages."""
+"""This module runs the `quantize` and `score` stages.
+
+A request holds the target's int8 rules and not its name, so targets with the same rules share one
+quantization.
+"""
 
 import difflib
 from collections.abc import Sequence
@@ -30,7 +34,7 @@ _CALIBRATE = "give about 100 real inputs with --calibration: an .npz, or a folde
 
 def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
     options, reply = request.options, pb.QuantizeReply()
-    counts = [count_of(each.examples) for each in request.signatures]
+    counts = [count_of(signature.examples) for signature in request.signatures]
     if 0 < max(counts) < _FEW_SAMPLES and options.precision == "int8":
         reply.warnings.append(f"the ranges come from only {max(counts)} sample(s): give about 100")
     if options.only_ranges:
@@ -70,15 +74,15 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
             reply.notes.append(f"the search kept {len(found.promoted)} layer(s) in {kept}")
 
     reports: dict[str, LayerReport] = {}
-    for each in signatures:
-        if each.quantizer.layers.by_name.keys() - reports.keys():
-            samples = each.examples(_SAMPLES_FOR_LAYERS)
-            described = explaining.describe(each.quantizer, precisions, samples)
+    for signature in signatures:
+        if signature.quantizer.layers.by_name.keys() - reports.keys():
+            samples = signature.examples(_SAMPLES_FOR_LAYERS)
+            described = explaining.describe(signature.quantizer, precisions, samples)
             reports |= {name: x for name, x in described.items() if name not in reports}
         reply.unlike_data = reply.unlike_data or explaining.unlike_data(
-            each.quantizer, precisions, each.validation()
+            signature.quantizer, precisions, signature.validation()
         )
-        _add_module(reply, each, each.quantizer.graph(precisions, is_guarded=True))
+        _add_module(reply, signature, signature.quantizer.graph(precisions, is_guarded=True))
     for name, report in reports.items():
         report.why = reasons[name]
         if name in sensitivities:
@@ -113,7 +117,7 @@ def _add_module(reply: pb.QuantizeReply, signature: Signature, graph: Graph) -> 
 def _first_choice(
     signatures: Sequence[Signature], options: QuantizeOptions
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Each layer's precision before any search, and the reason for it."""
+    """Return each layer's precision before any search, and the reason for it."""
     names, table = layer_names(signatures), options.layer_precisions
     for name in sorted(table.keys() - set(names)):
         near = difflib.get_close_matches(name, names, 1)
@@ -124,7 +128,7 @@ def _first_choice(
     precisions, reasons = {}, {}
     for name in names:
         wanted = table.get(name, options.precision)
-        obstacles = (each.quantizer.obstacle(name, wanted) for each in signatures)
+        obstacles = (signature.quantizer.obstacle(name, wanted) for signature in signatures)
         obstacle = next(filter(None, obstacles), None)
         if obstacle and name in table:
             raise InputError(f"layer {name!r} cannot be {wanted}: {obstacle}", "give it f32")

@@ -1,4 +1,4 @@
-"""The calibration methods: each chooses the range that an activation is quantized to."""
+"""Each calibration method chooses the range that an activation is quantized to."""
 
 from collections.abc import Callable
 
@@ -28,7 +28,10 @@ def _percentile(seen: Summary) -> Range:
 
 
 def _least_error(values: Array, counts: Array, ends: Range, clipping_weight: float) -> Range:
-    """The squared error of rounding and of clipping, over every pair of candidate ends."""
+    """Return the range with the least squared error of rounding and clipping.
+
+    Every pair of candidate ends is tried.
+    """
     lows, highs = ends[0] * _FRACTIONS[:, None], ends[1] * _FRACTIONS[:, None]
     below, above = (
         np.square(np.maximum(gap, 0)) @ counts for gap in (lows - values, values - highs)
@@ -49,7 +52,7 @@ def _auto(seen: Summary) -> Range:
 
 
 def _kl(seen: Summary) -> Range:
-    """The threshold at which the quantized magnitudes diverge least from the clipped ones."""
+    """Find the threshold at which the quantized magnitudes diverge least from the clipped ones."""
     (low, high), (values, counts) = seen.ends, seen.histogram()
     sizes, counts = np.abs(values[values != 0]), counts[values != 0]
     if len(sizes) < LEVELS // 8:  # a few distinct values have no distribution to keep
@@ -81,7 +84,7 @@ METHODS: dict[str, Callable[[Summary], Range]] = {
 
 
 def tensor_range(statistics: Statistics, method: str) -> Range:
-    """One range for all channels. It is infinite where the tensor is not always finite."""
+    """Return one range for all channels. It is infinite where the tensor is not always finite."""
     if not statistics.whole.is_finite:
         return -np.inf, np.inf
     return METHODS[method](statistics.typical if method == "auto" else statistics.whole)

@@ -1,4 +1,10 @@
-"""Builds the graph for a choice of precisions."""
+"""This module builds the graph for a choice of precisions.
+
+Quantized IR has plain integer types, and scales as ordinary float ops: `!quant.uniform` cannot hold
+ONNX's computed scales, and this way no pass, kernel or check has to know of scales. Integers cannot
+carry NaN, so a guard comes before each quantization. As an elementwise op it fuses, and every
+target and the evaluator get it alike.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,7 +21,7 @@ from tensormill.tensors import F16, F32, I8, I32, U8, Array, DType
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill_quantizer import scales
 from tensormill_quantizer.fixed_point import to_fixed_point
-from tensormill_quantizer.halves import half_readers, round_other_products, rounded_to
+from tensormill_quantizer.half_precision import half_readers, round_other_products, rounded_to
 from tensormill_quantizer.layers import LONGEST_SUM, Layers, Product
 from tensormill_quantizer.propagation import propagate_scales
 from tensormill_quantizer.ranges import LEVELS
@@ -29,7 +35,7 @@ Activation = tuple[Value, int]
 
 
 class Quantizer:
-    """Each layer's integers are made once, however many graphs a search asks for."""
+    """A quantizer makes each layer's integers once, however many graphs a search asks for."""
 
     def __init__(
         self,
@@ -38,7 +44,10 @@ class Quantizer:
         options: QuantizeOptions,
         intern: Callable[[Array], Array],
     ) -> None:
-        """`intern` gives an equal array that another signature holds, to save the memory."""
+        """Prepare to quantize the layers.
+
+        `intern` gives an equal array that another signature holds, to save the memory.
+        """
         self.layers, self.statistics, self._options = layers, statistics, options
         self._intern = intern
         self._lowest = -128 if options.signed_levels else 0
@@ -47,7 +56,7 @@ class Quantizer:
         self._tables: dict[tuple[Value, str], tuple[Value, ...]] = {}
 
     def obstacle(self, name: str, precision: str) -> str | None:
-        """Why the layer cannot have that precision, if it cannot."""
+        """Return why the layer cannot have that precision, if it cannot."""
         for op in self.layers.by_name.get(name, ()) if precision != "f32" else ():
             product = self.layers.products.get(op)
             weights = constant_array(product.weight if product else op.operands[0])
@@ -94,14 +103,14 @@ class Quantizer:
         return drop_needless_guards(graph.map(_with_guard)) if is_guarded else graph
 
     def promoted(self, name: str) -> str:
-        """The precision for a layer that is not to have the one asked for."""
+        """Return the precision for a layer that is not to have the one asked for."""
         wider = self._options.promoted if self._options.precision == "int8" else ""
         return wider if wider and not self.obstacle(name, wider) else "f32"
 
     def draft(
         self, precisions: Mapping[str, str], is_guarded: bool = False
     ) -> tuple[Graph, dict[Value, Value]]:
-        """A graph in which each float op still has a value that stands for it, and those."""
+        """Return a graph in which each float op still has a value that stands for it, and those."""
         source, products = self.layers.graph, self.layers.products
         by_name = self.layers.by_name
         chosen = {op: p for name, p in precisions.items() for op in by_name.get(name, ())}
@@ -162,7 +171,7 @@ class Quantizer:
         return statistics.typical if self._options.method == "auto" else statistics.whole
 
     def _shared(self, whole: Mapping[Value, Product]) -> dict[Value, Product]:
-        """The inputs of convolutions that residual sums also read as integers.
+        """Return the inputs of convolutions that residual sums also read as integers.
 
         A float copy would be four times the memory traffic. Transformers keep theirs, since their
         residuals hold the outliers and their products take far longer.
@@ -204,15 +213,15 @@ class Quantizer:
         )
 
     def _stored_small(self, old: Value, operands: list[Value], precision: str) -> Value:
-        """An embedding in any precision, or a product's weights as halves."""
+        """Store an embedding in any precision, or a product's weights in half precision."""
         product = self.layers.products.get(old)
         weight = product.weight if product else old.operands[0]
         if product:
             # A table that is also multiplied by, transposed, is stored once.
             is_turned = isinstance(weight, top.Transpose)
-            (halves,) = self._table(weight.operands[0] if is_turned else weight, precision)
-            halves = weight.with_operands([halves]) if is_turned else halves
-            operands[not product.is_flipped] = top.cast(halves, F32)
+            (narrow,) = self._table(weight.operands[0] if is_turned else weight, precision)
+            narrow = weight.with_operands([narrow]) if is_turned else narrow
+            operands[not product.is_flipped] = top.cast(narrow, F32)
             return old.with_operands(operands)
         rows, *steps = (
             top.Gather(table, operands[1], 0) for table in self._table(weight, precision)
@@ -220,11 +229,11 @@ class Quantizer:
         return top.cast(rows, F32) * steps[0] if steps else top.cast(rows, F32)
 
     def _table(self, weight: Value, precision: str) -> tuple[Value, ...]:
-        """Return the weights as halves, or as integers and a step for each row."""
+        """Return the weights in half precision, or as integers and a step for each row."""
         if (key := (weight, precision)) not in self._tables:
             array, half = constant_array(weight), HALVES.get(precision)
             stored = [array.astype(half)] if half else scales.quantize_rows(array)
-            self._tables[key] = tuple(top.Constant(self._intern(each)) for each in stored)
+            self._tables[key] = tuple(top.Constant(self._intern(array)) for array in stored)
         return self._tables[key]
 
 

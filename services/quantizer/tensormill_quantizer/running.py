@@ -1,4 +1,4 @@
-"""Runs the evaluator on many samples."""
+"""This module runs the evaluator on many samples."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -32,4 +32,4 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 
 def accuracy_of(graph: Graph, examples: Iterable[Example]) -> Accuracy:
-    return score(side_by_side(lambda each: (each, evaluate(graph, each.inputs)), examples))
+    return score(side_by_side(lambda example: (example, evaluate(graph, example.inputs)), examples))

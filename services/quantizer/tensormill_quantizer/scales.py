@@ -1,9 +1,12 @@
-"""Chooses the integers that stand for an activation, and for the weights that read it.
+"""This module chooses the integers that stand for an activation, and for the weights that read it.
 
 Dividing a channel of an activation by any factor, and multiplying its weights by the same,
 changes nothing in float. In int8 it moves error between the two. The division costs nothing,
 since it joins the scale of the layer before. That one move is both cross-layer equalization
 and SmoothQuant, and its strength is chosen for each tensor by an estimate of the error.
+
+Unlike equalization, it needs no pair of layers with a ReLU between them. A channel's range has
+headroom for an unseen tail, or equalizing would clip the channels that fire for one class.
 """
 
 from collections.abc import Sequence
@@ -20,7 +23,7 @@ from tensormill_quantizer.statistics import Summary
 WEIGHT_LEVELS = 127
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
 # In lengths of a channel's tail.
-_ROOMS = (0, 1, 2, 4, 8)
+_HEADROOMS = (0, 1, 2, 4, 8)
 # A value that is clipped has neighbours that are too, and it is the kind that decides a class.
 _UNSEEN_WEIGHT = 32.0
 _GUESSED_GAP, _QUIET_SHARE = 0.2, 0.5
@@ -31,7 +34,10 @@ _SMALLEST_STEP = 1e-18
 
 @dataclass(frozen=True)
 class Grid:
-    """A value is `(level - zero) * step`, with a step for each channel."""
+    """A grid maps levels to values.
+
+    A value is `(level - zero) * step`, with a step for each channel.
+    """
 
     steps: Array
     zero: int
@@ -64,11 +70,11 @@ def choose_grid(seen: Summary, readers: Sequence[Product], options: QuantizeOpti
     tails = _Tail.of(-seen.lowest), _Tail.of(seen.highest)
     is_free = options.method == "auto"
     grids = []
-    for room in _ROOMS:
+    for headroom in _HEADROOMS:
         lows, highs = (
-            np.minimum(tail.reach, end) + room * tail.decay
+            np.minimum(tail.reach, end) + headroom * tail.decay
             if is_free
-            else np.minimum(tail.reach + room * tail.decay, end)
+            else np.minimum(tail.reach + headroom * tail.decay, end)
             for tail, end in zip(tails, (-low, high))
         )
         spans = np.maximum(lows + highs, (lows + highs).max() * 1e-6 or 1)
@@ -92,10 +98,10 @@ def choose_grid(seen: Summary, readers: Sequence[Product], options: QuantizeOpti
 
 @dataclass(frozen=True)
 class _Tail:
-    """How far each channel goes to one side, as an exponential tail past its farthest value.
+    """This models a channel's reach to one side, as an exponential tail past its farthest value.
 
     The gap between the two farthest samples measures such a tail's length. That is how a channel
-    that fires for one class in a thousand gets room, and one that is bounded gets none.
+    that fires for one class in a thousand gets headroom, and one that is bounded gets none.
     """
 
     reach: Array
@@ -112,7 +118,7 @@ class _Tail:
         return cls(reach, np.maximum(reach * gaps.sum() / first.sum(), gaps / 2))
 
     def energy_beyond(self, limits: Array, accepted: float) -> Array:
-        """The squared error of clipping, summed over as many new samples as were seen."""
+        """Estimate the squared error of clipping, summed over as many new samples as were seen."""
         reach = np.minimum(self.reach, accepted) if accepted else self.reach
         short, decay = np.maximum(reach - limits, 0), np.maximum(self.decay, 1e-30)
         fading = np.exp(-np.maximum(limits - reach, 0) / decay)
@@ -142,7 +148,10 @@ def _errors(
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's result is `(sum of (level - zero) * weight) * gain + shift`, by output."""
+    """This holds a layer's quantized weights.
+
+    A layer's result is `(sum of (level - zero) * weight) * gain + shift`, by output.
+    """
 
     integers: Array
     sums: Array
@@ -171,7 +180,9 @@ def quantize_weights(
 
 
 def _rounded(exact: Array) -> Array:
-    """Neighbouring cells of a window see nearly the same value, so their errors should cancel.
+    """Round the weights so that errors cancel within a window.
+
+    Its neighbouring cells see nearly the same value.
 
     Where a window's errors add up to a whole level, its closest calls are rounded the other way.
     """
@@ -193,6 +204,6 @@ def _rounded(exact: Array) -> Array:
 
 
 def quantize_rows(table: Array) -> tuple[Array, Array]:
-    """An embedding table as integers, and a step for each row."""
+    """Return an embedding table as integers, and a step for each row."""
     steps = np.maximum(np.abs(table).max(1, keepdims=True) / WEIGHT_LEVELS, _SMALLEST_STEP)
     return np.rint(table / steps).astype(I8), steps.astype(F32)

@@ -1,4 +1,4 @@
-"""Finds the cheapest layers to keep in float, so that the rest meet the gates."""
+"""This module finds the cheapest layers to keep in float, so that the rest meet the gates."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,7 +33,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Search:
-    """Makes one choice of precisions, by which every signature must meet the gates."""
+    """A search makes one choice of precisions, by which every signature must meet the gates."""
 
     signatures: Sequence[Signature]
     gates: Gates
@@ -51,8 +51,8 @@ class Search:
             """Return the gates that any signature misses, with these layers kept in float."""
             precisions = without(kept)
             trials = (
-                accuracy_of(each.quantizer.graph(precisions), each.examples(count))
-                for each in self.signatures
+                accuracy_of(signature.quantizer.graph(precisions), signature.examples(count))
+                for signature in self.signatures
             )
             return [gate for accuracy in trials for gate in self._missed(accuracy)]
 
@@ -69,10 +69,10 @@ class Search:
         if is_enough([]):
             return Outcome(dict(start))
         # Each has a number for each signature.
-        every = [each.quantizer.layers for each in self.signatures]
-        total = np.array([sum(map(macs, each.graph.values)) for each in every])
+        every = [signature.quantizer.layers for signature in self.signatures]
+        total = np.array([sum(map(macs, result.graph.values)) for result in every])
         costs = {
-            name: np.array([sum(map(macs, each.by_name.get(name, ()))) for each in every])
+            name: np.array([sum(map(macs, result.by_name.get(name, ()))) for result in every])
             for name in start
             if start[name] != "f32"
         }
@@ -125,7 +125,7 @@ class Search:
             found = accuracy_of(graph, signature.examples(count))
             return 1 - min(output.mean_cosine for output in found.outputs)
 
-        return {name: max(alone(name, each) for each in self.signatures) for name in free}
+        return {name: max(alone(name, signature) for signature in self.signatures) for name in free}
 
 
 def _affordable(names: list[str], costs: Mapping[str, Array], budget: Array) -> list[str]:

@@ -1,4 +1,7 @@
-"""The signatures of one bundle, which get the same ranges so that they can share their weights."""
+"""The signatures of one bundle get the same ranges, so that they can share their weights.
+
+The ranges cover each one's statistics, so their order does not matter.
+"""
 
 import hashlib
 from collections import Counter
@@ -32,11 +35,11 @@ class Signature:
 
 
 def signatures_of(request: pb.QuantizeRequest, blobs: BlobStore) -> list[Signature]:
-    every = [Layers(serial.load(each.module, blobs)) for each in request.signatures]
+    every = [Layers(serial.load(signature.module, blobs)) for signature in request.signatures]
     places = [*map(_places, every)]
     found: dict[Hashable, list[Statistics]] = {}
-    for each, layers, place in zip(request.signatures, every, places):
-        for activation, statistics in _statistics(layers, each.statistics, blobs).items():
+    for signature, layers, place in zip(request.signatures, every, places):
+        for activation, statistics in _statistics(layers, signature.statistics, blobs).items():
             found.setdefault(place[activation], []).append(statistics)
     seen = {place: Seen.across(parts) for place, parts in found.items()}
     held: dict[Hashable, Array] = {}
@@ -52,16 +55,20 @@ def signatures_of(request: pb.QuantizeRequest, blobs: BlobStore) -> list[Signatu
         return Quantizer(layers, own, request.options, intern)
 
     quantizers = map(quantizer, every, places)
-    return [Signature(each, made, blobs) for each, made in zip(request.signatures, quantizers)]
+    return [
+        Signature(signature, made, blobs) for signature, made in zip(request.signatures, quantizers)
+    ]
 
 
 def layer_names(signatures: Sequence[Signature]) -> list[str]:
-    return [*{name: None for each in signatures for name in each.quantizer.layers.by_name}]
+    return [
+        *{name: None for signature in signatures for name in signature.quantizer.layers.by_name}
+    ]
 
 
 def promoted(signatures: Sequence[Signature], name: str) -> str:
     """Return the precision for a layer that is not to have the one asked for."""
-    found = {each.quantizer.promoted(name) for each in signatures}
+    found = {signature.quantizer.promoted(name) for signature in signatures}
     return "f32" if len(found) > 1 else found.pop()
 
 

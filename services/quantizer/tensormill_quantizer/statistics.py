@@ -1,7 +1,8 @@
-"""What is kept of an activation, in a fixed amount of memory for any number of samples.
+"""Statistics summarize an activation in a fixed amount of memory, for any number of samples.
 
-The histogram's bins are the leading bits of a float32, so it needs no range in advance, and is
-as fine for a tensor of thousandths as for one of thousands.
+The histogram's bins are the leading bits of a float32, so it needs no range in advance, and is as
+fine for a tensor of thousandths as for one of thousands. So one pass serves every calibration
+method.
 """
 
 from collections.abc import Sequence
@@ -35,10 +36,10 @@ class Summary:
         x = np.ascontiguousarray(x)
         rows = x.reshape(-1, x.shape[axis], x[(0,) * (x.ndim + axis + 1)].size)
         counts = np.bincount(x.reshape(-1).view(np.uint32) >> _SHIFT, minlength=_BINS)
-        each = x.size // x.shape[axis]
+        per_channel = x.size // x.shape[axis]
         with np.errstate(all="ignore"):
-            means = rows.sum((0, 2)).astype(F64) / each
-            squares = np.einsum("icj,icj->c", rows, rows).astype(F64) / each
+            means = rows.sum((0, 2)).astype(F64) / per_channel
+            squares = np.einsum("icj,icj->c", rows, rows).astype(F64) / per_channel
         ends = (np.maximum(rows.max((0, 2)), 0), np.minimum(rows.min((0, 2)), 0))
         return cls(np.array(1, I64), ends[0][None], ends[1][None], means, squares, counts)
 
@@ -74,7 +75,7 @@ class Summary:
 
     @property
     def ends(self) -> tuple[float, float]:
-        """They include zero."""
+        """Return the lowest and the highest value, which include zero between them."""
         return float(self.lowest.min()), float(self.highest.max())
 
     @property
@@ -86,7 +87,7 @@ class Summary:
         return bool(np.isfinite(self.squares).all())
 
     def histogram(self) -> tuple[Array, Array]:
-        """The values that occur, in rising order, and how often. Zeros are exact."""
+        """Return the values that occur, in rising order, and how often. Zeros are exact."""
         (bins,) = np.nonzero(self.counts)
         with np.errstate(all="ignore"):
             middles = (bins.astype(np.uint32) << _SHIFT | 1 << _SHIFT - 1).view(F32).astype(F64)
@@ -106,7 +107,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Statistics:
-    """The sample that reaches farthest is kept apart, so that it can be left out."""
+    """Statistics keep the sample that reaches farthest apart, so that it can be left out."""
 
     wildest: Summary
     others: Summary | None = None
@@ -136,14 +137,19 @@ class Statistics:
 
 @dataclass(frozen=True)
 class Seen:
-    """What calibration saw of one activation, over all the signatures that have it."""
+    """This holds what calibration saw of one activation, over all the signatures that have it."""
 
     whole: Summary
     typical: Summary
 
     @classmethod
     def across(cls, parts: Sequence[Statistics]) -> "Seen":
-        return cls(*(Summary.across(each) for each in zip(*((x.whole, x.typical) for x in parts))))
+        return cls(
+            *(
+                Summary.across(summaries)
+                for summaries in zip(*((x.whole, x.typical) for x in parts))
+            )
+        )
 
 
 def to_arrays(every: list[Statistics]) -> Tensors:

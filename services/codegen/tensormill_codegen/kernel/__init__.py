@@ -1,1 +1,1 @@
-"""The kernel builder: a thin typed layer over MLIR's Python API, shared by every target."""
+"""This package is all targets' kernel builder: a thin typed layer over MLIR's Python API."""

@@ -1,4 +1,4 @@
-"""Builds one kernel as an MLIR function, in the order that the Python code runs."""
+"""This module builds one kernel as an MLIR function, in the order that the Python code runs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ _BYTE = np.dtype(np.uint8)
 
 @dataclass(frozen=True)
 class Memory:
-    """A flat array of one type. Booleans are stored as bytes."""
+    """This is a flat array of one type. Booleans are stored as bytes."""
 
     kb: "KernelBuilder"
     memref: Any
@@ -38,7 +38,7 @@ class Memory:
         return Vector(kb, loaded, stored, lanes).to(self.dtype)
 
     def collect(self, positions: Sequence[Position]) -> Vector:
-        """A lane from each position."""
+        """Load a lane from each position."""
         element = self.memref.type.element_type
         scalars = [self.kb.emit("memref.load", element, self._at(at)) for at in positions]
         return self.kb.from_scalars(scalars, self._stored).to(self.dtype)
@@ -54,7 +54,7 @@ class Memory:
             ir.Operation.create("memref.store", [], operands)
 
     def load_where(self, at: Position, mask: Vector) -> Vector:
-        """Neighbours, with zeros where the mask is not set. Those need not exist."""
+        """Load neighbours, with zeros where the mask is not set. Those need not exist."""
         zeros = self.kb.constant(0, self._stored, mask.lanes)
         operands = [*self._at(at), mask.value, zeros.value]
         loaded = self.kb.emit("vector.maskedload", zeros.value.type, operands)
@@ -78,7 +78,10 @@ class Memory:
 
 
 class KernelBuilder:
-    """Use it inside `with kb.body():`. Arguments are added as they are asked for."""
+    """A builder emits one kernel, inside `with kb.body():`.
+
+    Arguments are added as they are asked for.
+    """
 
     has_c_library, has_f16 = True, False
     # Whether a later compiler treats floats as if they were real numbers.
@@ -99,7 +102,10 @@ class KernelBuilder:
         return func.FuncOp(name, ([], []), ip=ir.InsertionPoint(self._module.body))
 
     def held(self, dtype: DType) -> DType:
-        """The type of a vector of such values. Halves are their bits, which any chip can hold."""
+        """Return the type of a vector of such values.
+
+        Half-precision floats are held as their bits, which any chip can hold.
+        """
         return np.dtype(np.uint16) if dtype in HALVES else dtype
 
     def quick(self, name: str, *operands: Vector) -> Vector | None:
@@ -204,7 +210,7 @@ class KernelBuilder:
         return self.from_scalars(results, operands[0].dtype)
 
     def intrinsic(self, name: str, like: Vector, *operands: Vector) -> Vector:
-        """One of LLVM's intrinsics, whose result has the type of `like`."""
+        """Call one of LLVM's intrinsics, whose result has the type of `like`."""
         values, result = [x.value for x in operands], like.value.type
         callee = self._callee(f"llvm.{name}", [value.type for value in values], result)
         called = self.emit("func.call", result, values, callee=callee)
@@ -213,9 +219,9 @@ class KernelBuilder:
     def loop(
         self, stop: Position, start: Position = 0, carry: list[Vector] | None = None
     ) -> Iterator[Position]:
-        """`for i in kb.loop(n)`: the body is traced once.
+        """Emit a loop, as in `for i in kb.loop(n)`. The body is traced once.
 
-        What the body leaves in `carry` goes to the next round, and is there after the last.
+        What the body leaves in `carry` goes to the next iteration, and is there after the last.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
             yield from range(start, stop)
@@ -236,14 +242,14 @@ class KernelBuilder:
     def chunks(
         self, length: int, size: int, carry: list[Vector] | None = None
     ) -> Iterator[tuple[Position, int]]:
-        """Starts and sizes that cover `length`: a loop over the whole chunks, then the rest."""
+        """Yield starts and sizes that cover `length`: a loop over whole chunks, then the rest."""
         for chunk in self.loop(length // size, carry=carry):
             yield chunk * size, size
         if length % size:
             yield length - length % size, length % size
 
     def branches(self, condition: Vector | bool) -> Iterator[bool]:
-        """`for taken in kb.branches(c)`: the body is traced for each way that `c` can go."""
+        """Emit a branch, as in `for taken in kb.branches(c)`. The body is traced for each way."""
         if isinstance(condition, bool):
             yield condition
             return
@@ -254,5 +260,5 @@ class KernelBuilder:
                 scf.YieldOp([])
 
     def when(self, condition: Vector | bool) -> Iterator[None]:
-        """`for _ in kb.when(c)`: the body runs only if `c` holds."""
+        """Emit a body that runs only if `c` holds, as in `for _ in kb.when(c)`."""
         return (None for taken in self.branches(condition) if taken)

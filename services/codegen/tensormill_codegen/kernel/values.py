@@ -1,4 +1,4 @@
-"""The values of a kernel, with operators that emit MLIR."""
+"""This module defines the values of a kernel, with operators that emit MLIR."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Emitter(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Index:
-    """A position or a count that is known only at run time: `base + offset`.
+    """An index is a position or a count that is known only at run time: `base + offset`.
 
     The constant part stays apart until it is used, so that it ends up in the address.
     """
@@ -92,7 +92,7 @@ def smaller(a: Position, b: Position) -> Position:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Vector:
-    """`lanes` values of one type. A scalar is a vector of one lane."""
+    """A vector holds `lanes` values of one type. A scalar is a vector of one lane."""
 
     kb: Emitter
     value: Any
@@ -100,13 +100,13 @@ class Vector:
     lanes: int
 
     def like(self, other: Vector | float) -> Vector:
-        """A number, or a scalar, with this vector's lanes."""
+        """Return a number, or a scalar, with this vector's lanes."""
         if isinstance(other, Vector):
             return other.broadcast(self.lanes)
         return self.kb.constant(other, self.dtype, self.lanes)
 
     def apply(self, op: str, *others: Vector | float) -> Vector:
-        """Any MLIR op whose operands and result all have this vector's type."""
+        """Emit any MLIR op whose operands and result all have this vector's type."""
         operands = [self.value, *(self.like(other).value for other in others)]
         return Vector(self.kb, self.kb.emit(op, self.value.type, operands), self.dtype, self.lanes)
 
@@ -193,14 +193,17 @@ class Vector:
         )
 
     def at_least(self, bound: Vector | float) -> Vector:
-        """A NaN here stays, and a NaN bound does nothing. It is one instruction on x86."""
+        """Return the larger of this and the bound.
+
+        A NaN here stays, and a NaN bound does nothing. It is one instruction on x86.
+        """
         return (self < bound).select(self.like(bound), self)
 
     def at_most(self, bound: Vector | float) -> Vector:
         return (self > bound).select(self.like(bound), self)
 
     def fma(self, factor: Vector | float, addend: Vector | float) -> Vector:
-        """`self * factor + addend`, rounded once if the target can."""
+        """Return `self * factor + addend`, rounded once if the target can."""
         if self.dtype.kind == "f" and self.kb.has_fma:
             return self.apply("math.fma" if self.kb.has_scalars else "vector.fma", factor, addend)
         return self * factor + addend
@@ -223,7 +226,7 @@ class Vector:
         return self._convert(op, dtype, self.lanes)
 
     def bits_as(self, dtype: DType) -> Vector:
-        """A type of another size changes the number of lanes."""
+        """Reinterpret the bits. A type of another size changes the number of lanes."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return self._convert(
             "arith.bitcast" if lanes == self.lanes else "vector.bitcast", dtype, lanes
@@ -254,7 +257,7 @@ class Vector:
         return combine(rest, self.part(self.lanes - 1, 1)) if self.lanes % 2 else rest
 
     def scalar(self, lane: int = 0) -> Any:
-        """One lane as an MLIR scalar."""
+        """Return one lane as an MLIR scalar."""
         if self.lanes == 1 and self.kb.has_scalars:
             return self.value
         position = ir.DenseI64ArrayAttr.get([lane])

@@ -1,1 +1,1 @@
-"""What all accelerators share: splitting a model with the CPU, and joining the two in a bundle."""
+"""This package splits a model between any accelerator and the CPU, and bundles the two."""

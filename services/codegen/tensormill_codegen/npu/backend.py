@@ -1,4 +1,4 @@
-"""Compiles an accelerator's parts and the CPU's, and makes one bundle of them."""
+"""This module compiles an accelerator's parts and the CPU's, and makes one bundle of them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -31,23 +31,33 @@ def compile_split(
     obstacle: Obstacle,
     compile_parts: Callable[[list[Graph]], Compiled],
 ) -> Compiled:
-    """`compile_parts` takes the accelerator's graphs as if each were a signature."""
+    """Split the graphs, and compile both sides.
+
+    `compile_parts` takes the accelerator's graphs as if each were a signature.
+    """
     partition.check_patterns(graphs, ON_CPU.of(options))
     splits = [partition.split(graph, obstacle, ON_CPU.of(options)) for graph in graphs]
     if not FALLBACK.of(options):
         allowed = partition.AS_ASKED, partition.CONVERTS
-        _refuse([x for each in splits for x in each.fallbacks if not x.reason.startswith(allowed)])
-    parts = [part for each in splits for part in each.parts]
+        _refuse(
+            [
+                x
+                for graph_split in splits
+                for x in graph_split.fallbacks
+                if not x.reason.startswith(allowed)
+            ]
+        )
+    parts = [part for graph_split in splits for part in graph_split.parts]
     built = [compile_parts([part.graph for part in parts if not part.on_cpu])]
     if on_cpu := [_for_cpu(part.graph) for part in parts if part.on_cpu]:
         host = targets.resolve(host_named(HOST.of(options)))
         built.append(backend_for(host)(on_cpu, host, options, Tuning({}))())
 
     entries, signatures, layers, arenas = (count(), count()), [], [], []
-    for each in splits:
-        signature = Signature(results=each.results, fallbacks=each.fallbacks)
+    for graph_split in splits:
+        signature = Signature(results=graph_split.results, fallbacks=graph_split.fallbacks)
         own, arena = list[Layer](), 0
-        for part in each.parts:
+        for part in graph_split.parts:
             side, entry = built[part.on_cpu], next(entries[part.on_cpu])
             for layer in side.layers[entry]:
                 layer.on_cpu = part.on_cpu
@@ -112,12 +122,12 @@ def _for_cpu(graph: Graph) -> Graph:
 
 def _listing(splits: Sequence[Split]) -> str:
     lines = []
-    for number, each in enumerate(splits):
+    for number, graph_split in enumerate(splits):
         lines += [f"// signature {number}"] * (len(splits) > 1)
-        for part in each.parts:
+        for part in graph_split.parts:
             lines.append(f"{'CPU' if part.on_cpu else 'accelerator'}:")
             tensors = [("takes", x) for x in part.graph.inputs]
             for verb, x in tensors + [("gives", x) for x in part.graph.outputs.values()]:
                 lines.append(f"  {verb} {x.layer!r}, {x.dtype} {format_shape(x.shape)}")
-        lines += [f"on the CPU: {x.name!r} ({x.op}): {x.reason}" for x in each.fallbacks]
+        lines += [f"on the CPU: {x.name!r} ({x.op}): {x.reason}" for x in graph_split.fallbacks]
     return "\n".join(lines) + "\n"

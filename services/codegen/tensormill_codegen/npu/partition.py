@@ -1,4 +1,4 @@
-"""Splits a graph into parts that take turns on the accelerator and on the CPU."""
+"""This module splits a graph into parts that take turns on the accelerator and on the CPU."""
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,7 @@ from tensormill.ir.graph import Graph, post_order, rebuilt
 from tensormill.ir.value import Value
 from tensormill.tile.op import Kernel
 from tensormill.v1.npu_pb2 import Fallback
-from tensormill_codegen.npu.halves import operands_read, own_widenings
+from tensormill_codegen.npu.half_precision import operands_read, own_widenings
 
 # Why the accelerator cannot run an op, if it cannot.
 Obstacle = Callable[[Value], str | None]
@@ -32,7 +32,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Split:
-    """The graph's inputs are the first tensors, and each part's outputs follow them."""
+    """A split holds a graph's parts.
+
+    The graph's inputs are the first tensors, and each part's outputs follow them.
+    """
 
     parts: list[Part]
     results: list[int]
@@ -99,13 +102,13 @@ def _at_root(op: Value, cause: str, obstacle: Obstacle) -> str:
     simpler = None if cause == AS_ASKED else one_step(op)
     for part in post_order([simpler] if simpler else [], skip=op.operands.__contains__):
         found = not part.is_constant and obstacle(part)
-        if found and not decomposed(part, lambda each: not obstacle(each)):
+        if found and not decomposed(part, lambda candidate: not obstacle(candidate)):
             return _at_root(part, found, obstacle)
     return cause
 
 
 def _conversions(graph: Graph) -> set[Value]:
-    """The ops that quantize the model's inputs, and that scale its outputs."""
+    """Return the ops that quantize the model's inputs, and that scale its outputs."""
     if not any(isinstance(x, top.Quantize) for x in graph.values):
         return set()
     kinds = top.Quantize | top.Guard | top.Cast | top.Mul | top.Add | top.ViewOp
@@ -120,7 +123,7 @@ def _conversions(graph: Graph) -> set[Value]:
 
 
 def _fallbacks(ops: list[Value], reasons: dict[Value, str]) -> list[Fallback]:
-    """One for each node of the source model, with the reason that says most."""
+    """Return a fallback for each node of the source model, with the reason that says most."""
     by_layer: dict[str, list[Value]] = {}
     for op in ops:
         by_layer.setdefault(op.layer, []).append(op)
@@ -137,7 +140,7 @@ def _fallbacks(ops: list[Value], reasons: dict[Value, str]) -> list[Fallback]:
 
 
 def _islands(ops: list[Value]) -> list[Value]:
-    """Those that no path through the others joins to a product, or to a user's kernel."""
+    """Return the ops that no path through the others joins to a product, or to a user's kernel."""
     neighbours: dict[Value, list[Value]] = {op: [] for op in ops}
     for op in ops:
         for x in filter(neighbours.__contains__, operands_read(op)):

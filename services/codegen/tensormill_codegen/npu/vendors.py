@@ -1,4 +1,8 @@
-"""What the back ends share that hand their parts to a vendor's compiler."""
+"""This module serves the back ends that hand their parts to a vendor's compiler.
+
+Vendors' tools run as programs in their own environments, since their dependencies clash with ours.
+They get our own names for the tensors, since they key files by name.
+"""
 
 from collections.abc import Sequence
 
@@ -18,7 +22,10 @@ def gathered(
     listings: list[tuple[str, str, str]],
     precision: str = "",
 ) -> Compiled:
-    """`precision` is that which the vendor gives the products, if it chooses that."""
+    """Collect the vendor's files, and describe the layers.
+
+    `precision` is that which the vendor gives the products, if it chooses that.
+    """
 
     def layers(graph: Graph) -> list[Layer]:
         groups = (group for group in fuse(graph) if not group.result.is_constant)

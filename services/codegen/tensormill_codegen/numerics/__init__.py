@@ -1,1 +1,1 @@
-"""The elementwise ops of `top` as code, for every target."""
+"""This package emits the elementwise ops of `top`, for every target."""

@@ -1,4 +1,4 @@
-"""Each elementwise op of `top`, on vectors."""
+"""This module emits each elementwise op of `top`, on vectors."""
 
 import math
 import operator
@@ -25,7 +25,7 @@ def minimum(x: Vector, y: Vector) -> Vector:
 
 
 def _safe_divisor(y: Vector) -> tuple[Vector, Vector]:
-    """A divisor that cannot trap, and where it stands in for -1, which overflows the minimum."""
+    """Return a divisor that cannot trap, and where it replaces -1, which overflows the minimum."""
     y.kb.fail_if(y.equals(0), ZERO_DIVISOR)
     negates = y.equals(-1) & (y < 0)
     return (y.equals(0) | negates).select(y.like(1), y), negates
@@ -53,7 +53,7 @@ def _shift(x: Vector, count: Vector, left: bool) -> Vector:
 
 
 def wrap_index(index: Vector, extent: int) -> Vector:
-    """An index that is safe to use. One that is out of range becomes 0 and fails the run."""
+    """Return an index that is safe to use. One that is out of range becomes 0 and fails the run."""
     wrapped = (index < 0).select(index + extent, index)
     valid = wrapped.bits_as(np.dtype(np.uint64)) < extent
     index.kb.fail_if(~valid, BAD_INDEX)
@@ -61,7 +61,10 @@ def wrap_index(index: Vector, extent: int) -> Vector:
 
 
 def _guard(op: type[top.Guard], x: Vector) -> Vector:
-    """It looks at the bits, since a GPU's driver may assume that no float is NaN."""
+    """Fail the run on a refused value.
+
+    Test the bits, since a GPU's driver may assume that no float is NaN.
+    """
     magnitude = x.bits_as(I32) & top.MAGNITUDE_BITS
     x.kb.fail_if((magnitude >= op.refused[0]) & (magnitude <= op.refused[1]), op.status)
     return x
@@ -77,7 +80,7 @@ _FLOAT32: dict[str, Callable[[Vector], Vector]] = {
 
 
 def call(name: str, *operands: Vector) -> Vector:
-    """A function of the C library, by its name for doubles."""
+    """Call a function of the C library, by its name for doubles."""
     x = operands[0]
     if x.dtype == F32 and name in _FLOAT32:
         return _FLOAT32[name](x)

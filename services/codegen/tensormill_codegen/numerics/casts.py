@@ -1,4 +1,4 @@
-"""Conversions between element types, with the meaning that `top.cast` gives them."""
+"""This module converts between element types, with the meaning that `top.cast` gives them."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _F16_SHIFT, _F16_REBIAS = 13, 112
 
 
 def cast(x: Vector, source: DType, to: DType) -> Vector:
-    """`source` tells what `x` holds, since halves travel as integers."""
+    """Convert `x`. `source` tells what it holds, since half-precision floats travel as integers."""
     if source == to:
         return x
     if source == F16:

@@ -1,4 +1,4 @@
-"""Vector versions of the float32 functions that networks spend time in.
+"""This module holds vector versions of the float32 functions that networks spend time in.
 
 The coefficients are minimax fits of the relative error. Each function is within 1e-6 of the
 true value, relatively, and treats infinities and NaN as the C library does.
@@ -41,7 +41,7 @@ def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """`m` and the float `n + _ROUNDER`, where exp(x) = m 2^n."""
+    """Return `m` and the float `n + _ROUNDER`, where exp(x) = m 2^n."""
     if x.kb.may_reorder_sums:
         n = (x * (1 / math.log(2))).apply("math.roundeven")
         # The bound is never reached. It keeps the two parts of ln 2 from being merged.
@@ -70,7 +70,7 @@ def expm1(x: Vector) -> Vector:
 
 
 def exp_of_negative(x: Vector) -> Vector:
-    """A quicker `exp` for softmax: `x` is not above 0, and denormal results become 0."""
+    """Compute a quicker `exp` for softmax: `x` is not above 0, and denormal results become 0."""
     if x.kb.has_scalars and (found := x.kb.quick("exp2", x * (1 / math.log(2)))):
         return found
     # At the bound the exponent's field is 0, so the power of two is 0.

@@ -1,4 +1,4 @@
-"""The rest of the C library's float32 functions, for chips that have no such library.
+"""This module emits the C library's other float32 functions, for chips that lack it.
 
 Each is within 2e-6 of the true value, relatively. `pow` also has the error of its exponent's
 product with the logarithm.
@@ -33,7 +33,7 @@ def _sqrt(x: Vector) -> Vector:
 
 
 def _parts(x: Vector) -> tuple[Vector, Vector]:
-    """Integers `m` and `e`, where |x| = m 2^(e - 150)."""
+    """Return integers `m` and `e`, where |x| = m 2^(e - 150)."""
     bits = abs(x).bits_as(_U32)
     exponent = (bits >> _MANTISSA_BITS).at_least(1)
     return (bits - ((exponent - 1) << _MANTISSA_BITS)).to(_U64), exponent.to(_U64)
@@ -83,7 +83,10 @@ def acos(x: Vector) -> Vector:
 
 
 def _sine_and_cosine(x: Vector) -> tuple[Vector, Vector]:
-    """The angle is reduced in integers, as a 64-bit fraction of a turn, so any size is exact."""
+    """Return the sine and the cosine.
+
+    The angle is reduced in integers, as a 64-bit fraction of a turn, so any size is exact.
+    """
     mantissa, exponent = _parts(x)
     shift = exponent.like(254) - exponent.at_least(126).at_most(254)
     words = [shift.like((_INVERSE_TURN >> 64 * n) % 2**64) for n in range(4)]
@@ -118,7 +121,7 @@ def power(x: Vector, y: Vector) -> Vector:
 
 
 def fmod(x: Vector, y: Vector) -> Vector:
-    """Exact, by long division of the mantissas."""
+    """Compute the exact remainder, by long division of the mantissas."""
     (rest, high), (divisor, low) = _parts(x), _parts(y)
     left, divisor = high.at_least(low) - low, divisor.at_least(1)
     for _ in range(7):  # for the 253 places that two floats can be apart

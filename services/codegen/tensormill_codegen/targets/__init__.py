@@ -1,1 +1,1 @@
-"""One package for each family of targets."""
+"""This package holds a subpackage for each family of targets."""

@@ -1,1 +1,1 @@
-"""Kernels in the tile language, for the targets that compile that."""
+"""This package holds kernels in the tile language, for the targets that compile that."""

@@ -1,4 +1,4 @@
-"""What traced kernels have in common: views as tiles, and a formula before the store."""
+"""This module holds what traced kernels share: views as tiles, and a formula before the store."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ THREADS = 128
 
 
 class Arrays:
-    """The views that a kernel uses."""
+    """This holds the views that a kernel uses."""
 
     def __init__(self) -> None:
         self.bound: dict[Buffer, View] = {}
@@ -60,7 +60,10 @@ class Kernel(program.Kernel):
         raise NotImplementedError
 
     def trace(self, arrays: Arrays) -> tuple[Program, dict[Buffer, View]]:
-        """Unlike a user's, it may read what it writes, if the same thread does both."""
+        """Trace the kernel.
+
+        Unlike a user's, it may read what it writes, if the same thread does both.
+        """
         with tracing.tracing(is_checked=False) as trace:
             self.body(arrays)
         body = tuple(trace.scopes[0].body)
@@ -69,7 +72,7 @@ class Kernel(program.Kernel):
 
 @dataclass(frozen=True)
 class Traced(Kernel):
-    """A user's."""
+    """This kernel is a user's tile program."""
 
     program: Program
     views: tuple[View, ...]
@@ -83,14 +86,17 @@ def wrap_index(index: Tile, extent: int) -> Tile:
 
 
 def unravel(flat: Tile, shape: Ints) -> list[Tile]:
-    """Row-major. Any excess goes to the first axis that has a size, so that it is outside too."""
+    """Return the coordinates of a row-major position.
+
+    Any excess goes to the first axis that has a size, so that it is outside too.
+    """
     first = next((axis for axis, size in enumerate(shape) if size > 1), 0)
     inner = (flat // math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return [x if axis == first else x % size for axis, (x, size) in enumerate(zip(inner, shape))]
 
 
-def spread(count: int, each: int = 1) -> Tile:
-    """A grid over so many positions, and this block's."""
-    block = language.grid(language.ceil_div(count, THREADS * each), threads=THREADS)
-    positions: Tile = block * (THREADS * each) + language.arange(THREADS * each)
+def spread(count: int, per_thread: int = 1) -> Tile:
+    """Declare a grid over so many positions, and return this block's."""
+    block = language.grid(language.ceil_div(count, THREADS * per_thread), threads=THREADS)
+    positions: Tile = block * (THREADS * per_thread) + language.arange(THREADS * per_thread)
     return positions

@@ -1,4 +1,4 @@
-"""Kernels that go along rows: reductions, softmax and layer normalization."""
+"""This module holds kernels that go along rows: reductions, softmax and layer normalization."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,10 @@ def reduce_in_shared_memory(x: Tile, combine: str) -> Tile:
 
 
 def _rows(x: View, kept: int) -> Tile:
-    """A grid over the rows, and this block's as a column. The axes after `kept` make a row."""
+    """Declare a grid over the rows, and return this block's as a column.
+
+    The axes after `kept` make a row.
+    """
     count, length = math.prod(x.shape[:kept]), math.prod(x.shape[kept:])
     runs_along = abs(x.strides[-1]) == 1
     wanted = max(THREADS // min(power_of_two(length), _MERGED if count > 512 else THREADS), 1)
@@ -35,7 +38,7 @@ def _rows(x: View, kept: int) -> Tile:
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """`x` has the epilogue's axes, and then those that are reduced."""
+    """This kernel reduces. `x` has the epilogue's axes, and then those that are reduced."""
 
     x: View
     epilogue: Epilogue
@@ -81,7 +84,10 @@ class LayerNorm(RowKernel):
     epsilon: float
 
     def result(self, x: Tile, reduce: Reducer) -> Tile:
-        """The mean is found twice, since a float32 sum loses what a large one leaves."""
+        """Normalize the rows.
+
+        The mean is found twice, since a float32 sum loses what a large one leaves.
+        """
         length = self.x.shape[-1]
         for _ in range(2):
             x = x - reduce(x, "add") / length

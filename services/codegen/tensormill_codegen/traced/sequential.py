@@ -1,4 +1,4 @@
-"""Kernels in which each element depends on those before it."""
+"""This module holds kernels in which each element depends on those before it."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,10 @@ _NONE = -1
 
 @dataclass(frozen=True)
 class Scan(Kernel):
-    """A thread for each row. As in `TopK`, there is an axis before the last."""
+    """This kernel scans with a thread for each row.
+
+    As in `TopK`, there is an axis before the last.
+    """
 
     x: View
     epilogue: Epilogue
@@ -42,7 +45,7 @@ class Scan(Kernel):
 
 @dataclass(frozen=True)
 class Scatter(Kernel):
-    """Updates `out` in place. A thread for each column takes the indices in order."""
+    """This kernel updates `out` in place. A thread for each column takes the indices in order."""
 
     indices: View
     updates: View
@@ -64,7 +67,7 @@ class Scatter(Kernel):
 def _best(
     length: int, is_left: Callable[[Tile], Tile], precedes: Callable[[Tile, Tile], Tile]
 ) -> Tile:
-    """The first of the positions that are left, or `_NONE`. The whole block looks for it."""
+    """Return the first of the positions that are left, or `_NONE`. The whole block looks for it."""
 
     def better(a: Tile, b: Tile) -> Tile:
         return tile.where((a != _NONE) & ((b == _NONE) | precedes(a, b)), a, b)
@@ -80,7 +83,10 @@ def _best(
 
 
 def _order(row: Tile, largest: bool) -> Callable[[Tile, Tile], Tile]:
-    """Equals keep their order, and NaN is above every number."""
+    """Return a test of whether one position precedes another.
+
+    Equals keep their order, and NaN is above every number.
+    """
 
     def beats(a: Tile, b: Tile) -> Tile:
         low, high = (b, a) if largest else (a, b)
@@ -91,7 +97,10 @@ def _order(row: Tile, largest: bool) -> Callable[[Tile, Tile], Tile]:
 
 @dataclass(frozen=True)
 class TopK(Kernel):
-    """A block for each row. Each round finds the first that comes after the last one."""
+    """This kernel gives each row a block.
+
+    Each iteration finds the first that comes after the last one.
+    """
 
     x: View
     epilogue: Epilogue
@@ -108,7 +117,10 @@ class TopK(Kernel):
 
 @dataclass(frozen=True)
 class Suppress(Kernel):
-    """A block for each image and class. `left` is scratch for the scores, where NaN drops a box."""
+    """This kernel does non-maximum suppression, with a block for each image and class.
+
+    `left` is scratch for the scores, where NaN drops a box.
+    """
 
     boxes: View
     scores: View

@@ -1,3 +1,3 @@
-"""The operators of ONNX Runtime's own that its optimizer and its quantizer write into models."""
+"""This package converts ONNX Runtime's own operators, which its optimizer and quantizer write."""
 
 from tensormill_frontend.microsoft import attention, layers  # noqa: F401

@@ -1,4 +1,7 @@
-"""The attention operators of optimized transformers. Heads are batch x head x position x size."""
+"""This module converts the attention operators of optimized transformers.
+
+Heads are batch x head x position x size.
+"""
 
 import math
 
@@ -147,7 +150,7 @@ def multi_head_attention(
 def _rotated(
     x: Value, positions: Value, cos: Value, sin: Value, interleaved: bool, size: int
 ) -> Value:
-    """The first `size` elements of each head are turned in pairs. Positions are batch x length."""
+    """Turn the first `size` elements of each head in pairs. Positions are batch x length."""
     half, outer = size // 2, x.shape[:3]
     at = top.reshape(top.cast(positions, I64), (positions.shape[0], 1, positions.shape[1]))
     cos, sin = (top.Gather(top.narrow(table, 1, 0, half), at, 0) for table in (cos, sin))
@@ -204,7 +207,10 @@ def group_query_attention(
     attention_bias: Maybe = None,
     sinks: Maybe = None,
 ) -> tuple[Value, ...]:
-    """Each sequence's new keys go after its own past, which may be shorter than the buffer."""
+    """Convert grouped-query attention.
+
+    Each sequence's new keys go after its own past, which may be shorter than the buffer.
+    """
     require(last_positions and total, "its lengths are missing")
     assert last_positions and total
     unless(node["smooth_softmax"] != 1 and not (sinks or attention_bias), "a sink or a bias")
@@ -228,11 +234,11 @@ def group_query_attention(
             turns = at + top.pick(top.reshape(positions, (positions.size,)), 0, 0)
         how = turns, cos, sin, node["rotary_interleaved"], 2 * cos.shape[1]
         query, key = _rotated(query, *how), _rotated(key, *how)
-    room = max(length, past_key.shape[2] if past_key else 0)
-    slots, start = top.iota(room, 2, 4), top.reshape(top.narrow(at, 1, 0, 1), (batch, 1, 1, 1))
+    capacity = max(length, past_key.shape[2] if past_key else 0)
+    slots, start = top.iota(capacity, 2, 4), top.reshape(top.narrow(at, 1, 0, 1), (batch, 1, 1, 1))
 
     def appended(past: Maybe, new: Value) -> Value:
-        old = top.pad_axis(past, 2, 0, room - past.shape[2]) if past else new.lift(0)
+        old = top.pad_axis(past, 2, 0, capacity - past.shape[2]) if past else new.lift(0)
         rows = top.iota(batch, 0, 4) * shared + top.iota(shared, 1, 4)
         rows = rows * queries + top.clip(slots - start, 0, queries - 1)
         moved = top.Gather(
@@ -242,14 +248,14 @@ def group_query_attention(
 
     key, value = appended(past_key, key), appended(past_value, value)
     grouped = top.reshape(query, (batch, shared, heads // shared * queries, size))
-    scores = top.reshape(_scores(node, grouped, key), (batch, heads, queries, room))
+    scores = top.reshape(_scores(node, grouped, key), (batch, heads, queries, capacity))
     if cap := node["softcap"]:
         scores = top.Tanh(scores / cap) * cap
-    behind = top.reshape(at, (batch, 1, queries, 1)) - top.iota(room)
-    allowed = (behind >= 0) & (top.iota(room) < top.reshape(ends, (batch, 1, 1, 1)))
+    behind = top.reshape(at, (batch, 1, queries, 1)) - top.iota(capacity)
+    allowed = (behind >= 0) & (top.iota(capacity) < top.reshape(ends, (batch, 1, 1, 1)))
     unless(node["local_window_size"], "a window of 0")
     if node["local_window_size"] > 0:
         allowed = allowed & (behind < node["local_window_size"])
     weights = top.Softmax(scores + top.where(allowed, scores.lift(0), -np.inf))
-    mixed = top.Matmul(top.reshape(weights, (*grouped.shape[:3], room)), value)
+    mixed = top.Matmul(top.reshape(weights, (*grouped.shape[:3], capacity)), value)
     return _joined(top.reshape(mixed, query.shape)), key, value

@@ -1,4 +1,4 @@
-"""ONNX has no schemas for these operators, so each converter declares its own."""
+"""This module lets each converter declare its schema, since ONNX has none for these operators."""
 
 import inspect
 from collections.abc import Callable
@@ -22,8 +22,10 @@ _KINDS: dict[type, Any] = {
 
 
 def declares(*ops: str, **attributes: Any) -> Callable[[Convert], Convert]:
-    """The inputs are the converter's parameters. An attribute is given by its default, or by its
-    type if it has none: `list` for integers, and `tuple` for floats. An `int` with no default is
+    """Declare an operator's schema and register its converter.
+
+    The inputs are the converter's parameters. An attribute is given by its default, or by its type
+    if it has none: `list` for integers, and `tuple` for floats. An `int` with no default is
     required. The keys `outputs` and `domain` are no attributes: they give how many outputs there
     can be, and another domain.
     """

@@ -1,4 +1,4 @@
-"""Fused activations, products and normalizations."""
+"""This module converts fused activations, products and normalizations."""
 
 import math
 
@@ -111,7 +111,7 @@ def dynamic_quantize_matmul(
 
 
 def _unpacked(packed: Value, bits: int, rows: int) -> Value:
-    """Each byte's numbers, lowest bits first."""
+    """Return each byte's numbers, lowest bits first."""
     shifts = top.constant(np.arange(0, 8, bits), U8)
     numbers = top.ShiftRight(top.reshape(packed, (packed.size, 1)), shifts)
     return top.reshape(numbers & numbers.lift((1 << bits) - 1), (rows, numbers.size // rows))
@@ -127,7 +127,7 @@ def matmul_n_bits(
     groups: Maybe = None,
     bias: Maybe = None,
 ) -> Value:
-    """The weights are unpacked to float when the bundle loads."""
+    """Multiply by packed weights, which are unpacked to float when the bundle loads."""
     node.ignore("accuracy_level")  # it only allows less accuracy
     depth, width, bits, block = (node[name] for name in ("K", "N", "bits", "block_size"))
     unless(bits in (2, 4, 8) and groups is None, f"{bits} bits, or a table of groups,")

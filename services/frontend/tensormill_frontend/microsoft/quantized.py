@@ -1,4 +1,4 @@
-"""The operators of its own that ONNX Runtime's quantizer writes, as standard ones.
+"""This module rewrites the operators of ONNX Runtime's quantizer as standard ones.
 
 Each dequantizes its operands, applies a float operator, and quantizes the result.
 """

@@ -1,4 +1,4 @@
-"""Converters for ONNX's operators, by family. Importing a family registers it.
+"""This package holds converters for ONNX's operators, by family. Importing a family registers it.
 
 An operator with no converter is expanded from its function body in the ONNX standard.
 """

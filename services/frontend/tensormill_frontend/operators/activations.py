@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""This module converts activation functions."""
 
 from tensormill.ir import top
 from tensormill.ir.value import Value

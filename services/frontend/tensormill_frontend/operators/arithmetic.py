@@ -1,4 +1,4 @@
-"""Arithmetic, logic and casts."""
+"""This module converts arithmetic, logic and casts."""
 
 import functools
 from collections.abc import Callable
@@ -130,7 +130,7 @@ def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = No
     return x if high is None else top.Min(x, top.reshape(high, ()))
 
 
-@converts("Cast", "CastLike", keeps_halves=True)
+@converts("Cast", "CastLike", keeps_half_precision=True)
 def cast(node: Node, x: Value, like: Value | None = None) -> Value:
     node.ignore("saturate", "round_mode")  # they concern 8-bit floats
     to = dtype_of(node["to"]) if like is None else like.dtype
@@ -139,7 +139,7 @@ def cast(node: Node, x: Value, like: Value | None = None) -> Value:
     return top.cast(x, to)
 
 
-@converts("BitCast", keeps_halves=True)
+@converts("BitCast", keeps_half_precision=True)
 def bit_cast(node: Node, x: Value) -> Value:
     to = dtype_of(node["to"])
     unless(to != BOOL or x.dtype == BOOL, "taking bits as booleans")

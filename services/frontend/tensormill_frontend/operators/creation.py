@@ -1,4 +1,4 @@
-"""Operators that make a tensor from attributes and shapes."""
+"""This module converts the operators that make a tensor from attributes and shapes."""
 
 import math
 
@@ -53,7 +53,7 @@ def size_of(node: Node, x: Value) -> Value:
 
 @converts("Range")
 def arange(node: Node, start: Value, limit: Value, delta: Value) -> Value:
-    node.ignore("stash_type")  # halves are computed in float32, which is its default
+    node.ignore("stash_type")  # half precision is computed in float32, which is its default
     first, end, step = (node.array(x, "length").reshape(()) for x in (start, limit, delta))
     require(step != 0, "its step is zero")
     if start.dtype.kind == "f":
@@ -64,7 +64,7 @@ def arange(node: Node, start: Value, limit: Value, delta: Value) -> Value:
     return steps * top.Constant(step) + top.Constant(first)
 
 
-@converts("EyeLike", keeps_halves=True)
+@converts("EyeLike", keeps_half_precision=True)
 def eye_like(node: Node, x: Value) -> Value:
     rows, columns = x.shape
     dtype = x.dtype if node["dtype"] is None else dtype_of(node["dtype"])

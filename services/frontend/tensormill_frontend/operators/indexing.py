@@ -1,4 +1,4 @@
-"""Gathers and scatters. Each comes down to indexing the rows of a matrix."""
+"""This module converts gathers and scatters. Each comes down to indexing the rows of a matrix."""
 
 import math
 
@@ -47,7 +47,7 @@ def gather_elements(node: Node, x: Value, indices: Value) -> Value:
 
 
 def _rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
-    """`x` as a matrix, and the row that each tuple along the last axis of `indices` names."""
+    """Return `x` as a matrix, and the row that each tuple on the last axis of `indices` names."""
     depth = batch + indices.shape[-1]
     fits = 0 <= batch < indices.rank and indices.shape[:batch] == x.shape[:batch]
     require(fits and depth <= x.rank, "its indices do not fit its data")
@@ -96,21 +96,23 @@ def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Va
     return top.reshape(_scatter(node, top.reshape(x, (x.size, 1)), rows, updates), x.shape)
 
 
-@converts("TensorScatter", keeps_halves=True)
+@converts("TensorScatter", keeps_half_precision=True)
 def tensor_scatter(node: Node, cache: Value, update: Value, starts: Value | None = None) -> Value:
     axis = axis_of(node["axis"], cache.rank)
     fits = top.replaced(update.shape, axis) == top.replaced(cache.shape, axis)
     require(axis and fits, "its update does not fit its cache")
-    room, outer = cache.shape[axis], cache.shape[:axis]
+    capacity, outer = cache.shape[axis], cache.shape[:axis]
     at = top.iota(update.shape[axis], axis, axis + 1)
     if starts is not None:
         at = at + top.reshape(starts, (outer[0], *[1] * axis))
     if node.choice("mode", "linear", "circular") == "circular":
-        at = top.Rem(at, at.lift(room))
+        at = top.Rem(at, at.lift(capacity))
     else:
-        at = top.where(at < 0, at.lift(room), at)  # so that it fails, and does not wrap round
-    rows = top.reshape(top.iota(math.prod(outer)), (*outer, 1)) * room + top.WrapIndex(at, room)
-    matrix = top.reshape(cache, (math.prod(outer) * room, math.prod(cache.shape[axis + 1 :])))
+        at = top.where(at < 0, at.lift(capacity), at)  # so that it fails, and does not wrap round
+    rows = top.reshape(top.iota(math.prod(outer)), (*outer, 1)) * capacity + top.WrapIndex(
+        at, capacity
+    )
+    matrix = top.reshape(cache, (math.prod(outer) * capacity, math.prod(cache.shape[axis + 1 :])))
     return top.reshape(_scatter(node, matrix, rows, update), cache.shape)
 
 

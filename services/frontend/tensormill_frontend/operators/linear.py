@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""This module converts matrix products."""
 
 import math
 import re
@@ -114,7 +114,7 @@ def _contract(first: Labelled, second: Labelled, kept: list[str]) -> Labelled:
 
 @converts("Det")
 def determinant(node: Node, x: Value) -> Value:
-    """Gaussian elimination, with the largest element of each column as its pivot."""
+    """Compute a determinant by Gaussian elimination, pivoting on each column's largest element."""
     require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "its matrices are not square")
     unless(x.shape[-1] <= _LARGEST_DETERMINANT, f"a size over {_LARGEST_DETERMINANT}")
     result, rows = top.full((*x.shape[:-2], 1, 1), 1, x.dtype), x.rank - 2

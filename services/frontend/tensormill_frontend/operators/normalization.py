@@ -1,4 +1,4 @@
-"""Normalization layers."""
+"""This module converts normalization layers."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ def batch_norm(node: Node, x: Value, *parameters: Value) -> Value | tuple[Value,
     if not node["training_mode"]:
         return result
     updated = (old * momentum + new * (1 - momentum) for old, new in zip(running, (mean, variance)))
-    return result, *(top.reshape(each, (each.size,)) for each in updated)
+    return result, *(top.reshape(statistic, (statistic.size,)) for statistic in updated)
 
 
 @converts("InstanceNormalization")

@@ -1,4 +1,7 @@
-"""Operators of models that arrive quantized. They keep their exact integer meaning."""
+"""This module converts the operators of models that arrive quantized.
+
+They keep their exact integer meaning.
+"""
 
 import numpy as np
 
@@ -24,7 +27,7 @@ def _along(parameter: Value, x: Value, axis: int) -> Value:
 
 
 def _spread(node: Node, parameter: Value, x: Value) -> Value:
-    """A scale or zero point for each element: per tensor, per axis or per block."""
+    """Return a scale or zero point for each element: per tensor, per axis or per block."""
     axis, block = node.get("axis", 1), node["block_size"]
     if not block:
         return _along(parameter, x, axis)
@@ -49,7 +52,7 @@ def _centred(x: Value, zero: Value | None, axis: int) -> Value:
     return wide if zero is None else wide - top.cast(_along(zero, x, axis), I32)
 
 
-@converts("QuantizeLinear", keeps_halves=True)
+@converts("QuantizeLinear", keeps_half_precision=True)
 def quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
     node.ignore("saturate")  # it concerns 8-bit floats
     declared = dtype_of(node["output_dtype"]) if node["output_dtype"] else np.dtype(np.uint8)
@@ -60,7 +63,7 @@ def quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> V
     return _saturate(steps, zero and _spread(node, zero, x), zero.dtype if zero else declared)
 
 
-@converts("DequantizeLinear", keeps_halves=True)
+@converts("DequantizeLinear", keeps_half_precision=True)
 def dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
     steps = top.cast(x, I32) - (top.cast(_spread(node, zero, x), I32) if zero else 0)
     real = top.cast(steps, F32) * _spread(node, top.cast(scale, F32), x)

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled over the sequence."""
+"""This module converts RNN, GRU and LSTM, unrolled over the sequence."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -35,7 +35,10 @@ _OPS_PER_STEP = 40
 
 @dataclass
 class Cell:
-    """One direction of a layer. A step takes the input's share of the gates, and the states."""
+    """A cell is one direction of a layer.
+
+    A step takes the input's share of the gates, and the states.
+    """
 
     node: Node
     recurrence: Value
@@ -139,7 +142,7 @@ def _unroll(
     lengths: Value | None,
     reverse: bool,
 ) -> list[Value]:
-    """The hidden state at every step, then each final state."""
+    """Return the hidden state at every step, then each final state."""
 
     def in_order(x: Value) -> Value:
         if not reverse:

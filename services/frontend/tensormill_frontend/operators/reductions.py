@@ -1,4 +1,4 @@
-"""Reductions, softmax, running sums and selection."""
+"""This module converts reductions, softmax, running sums and selection."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Resize and Upsample: along each axis, a weighted sum of a few gathered elements."""
+"""Resize and Upsample become a weighted sum of a few gathered elements along each axis."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _TIE = 1e-6
 
 @dataclass(frozen=True)
 class Stretch:
-    """What happens to one axis."""
+    """A stretch says what happens to one axis."""
 
     axis: int
     size: int

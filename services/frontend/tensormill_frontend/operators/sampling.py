@@ -1,4 +1,4 @@
-"""Operators that read an image at places that the data gives."""
+"""This module converts the operators that read an image at places that the data gives."""
 
 import itertools
 import math
@@ -35,7 +35,7 @@ def _cubic_taps(at: Value) -> list[Tap]:
 
 
 def _terms(x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
-    """Each weighted corner, with the channels last. A corner outside the image is zero."""
+    """Return each weighted corner, with the channels last. A corner outside the image is zero."""
     channels, sizes = x.shape[1], x.shape[2:]
     require(x.size, "its image is empty")
     pixels = top.reshape(top.move_axis(x, 1, -1), (x.size // channels, channels))
@@ -47,7 +47,7 @@ def _terms(x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> list[Value
             row, weight = row * size + top.cast(top.where(fits, at, 0), I64), weight * share
             inside = fits if inside is None else inside & fits
         assert inside is not None
-        inside, weight = (top.reshape(each, (*each.shape, 1)) for each in (inside, weight))
+        inside, weight = (top.reshape(factor, (*factor.shape, 1)) for factor in (inside, weight))
         terms.append(top.where(inside, top.Gather(pixels, row, 0) * weight, 0))
     return terms
 
@@ -94,7 +94,10 @@ def grid_sample(node: Node, x: Value, grid: Value) -> Value:
 
 
 def _roi_taps(at: Value, size: int) -> list[Tap]:
-    """A sample up to one pixel outside the image takes the edge, and one beyond that is zero."""
+    """Return the cells that samples read, and their weights.
+
+    A sample up to one pixel outside the image takes the edge, and one beyond that is zero.
+    """
     near = (at >= -1) & (at <= size)
     taps = _linear_taps(top.clip(top.where(near, at, 0), 0, size - 1))
     return [(top.where(near, top.minimum(cell, size - 1), -1), weight) for cell, weight in taps]
@@ -121,7 +124,7 @@ def roi_align(node: Node, x: Value, rois: Value, images: Value) -> Value:
         width = (end - start if is_shifted else top.maximum(end - start, 1)) / cells
         most = ratio if ratio > 0 else math.ceil(2 * size / cells) + 1
         samples = x.lift(ratio) if ratio > 0 else top.Ceil(width)
-        if ratio <= 0 and count:  # there is room for a region of twice the image
+        if ratio <= 0 and count:  # there is capacity for a region of twice the image
             samples = checked(samples, top.reduce(samples, range(3), "max") <= most)
         cell, sample = (
             top.cast(top.iota(n, axis, 3), x.dtype) for n, axis in ((cells, 1), (most, 2))
@@ -145,7 +148,7 @@ def roi_align(node: Node, x: Value, rois: Value, images: Value) -> Value:
 
 
 def _roi_products(x: Value, images: Value, axes: list[tuple[list[Tap], Value]]) -> Value:
-    """Each region has its own number of samples. An average is then one product for each axis."""
+    """Average the regions by one product for each axis, as each has its own sample count."""
     batch, channels, height, width = x.shape
     first_rows = top.cast(top.reshape(images, (images.size, 1, 1)), F32) * height
 
@@ -153,7 +156,7 @@ def _roi_products(x: Value, images: Value, axes: list[tuple[list[Tap], Value]]) 
         total = x.lift(0)
         for cell, weight in taps:
             cell = top.where(cell >= 0, cell + top.cast(offset, x.dtype), -1)
-            cell, weight = (top.reshape(each, (*cell.shape, 1)) for each in (cell, weight * shares))
+            cell, weight = (top.reshape(term, (*cell.shape, 1)) for term in (cell, weight * shares))
             total = total + top.where(top.Equal(cell, top.cast(top.iota(size), x.dtype)), weight, 0)
         return top.reshape(top.reduce(total, [2]), (*total.shape[:2], size))
 
@@ -183,7 +186,7 @@ def _counts_within(marked: Value, down: Value, across: Value) -> Value:
         is_read, places = weights > 0, top.iota(weights.shape[2])
         stop = top.reduce(top.where(is_read, places + 1, 0), [2], "max")
         start = top.reduce(top.where(is_read, places, stop), [2], "min")
-        return [top.reshape(each, shape) for each in (start, stop)]
+        return [top.reshape(edge, shape) for edge in (start, stop)]
 
     ys, xs = ends(down, (*down.shape[:2], 1)), ends(across, (across.shape[0], 1, across.shape[1]))
     a, b, c, d = (top.Gather(rows, y * pitch + x, 0) for y in ys for x in xs)

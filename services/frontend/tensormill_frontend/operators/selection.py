@@ -1,4 +1,4 @@
-"""Operators that pick elements by their values, so that the data decides the result's length."""
+"""These operators pick elements by their values, so that the data decides the result's length."""
 
 import math
 
@@ -35,7 +35,7 @@ def non_zero(node: Node, x: Tensor) -> Tensor:
     return bounded(top.Rem(flat / strides_, sizes_), 1, count)
 
 
-@converts("Compress", keeps_halves=True, takes_bounded=True)
+@converts("Compress", keeps_half_precision=True, takes_bounded=True)
 def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     require(condition.rank == 1, "its condition is not a vector")
     axis = 0 if node["axis"] is None else axis_of(node["axis"], x.rank)
@@ -45,8 +45,8 @@ def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     keep = masked(condition, False)
     keep = top.narrow(keep, 0, 0, min(keep.size, data.shape[axis]))
     if isinstance(x, Bounded):
-        each = data.shape[axis] // x.bound
-        keep = keep & (top.iota(keep.size) < x.length * each)
+        per_step = data.shape[axis] // x.bound
+        keep = keep & (top.iota(keep.size) < x.length * per_step)
     if keep.is_constant:
         return top.Gather(data, top.constant(node.array(keep, "length").nonzero()[0], I64), axis)
     found, count = positions_of(keep)
@@ -90,7 +90,7 @@ def non_max_suppression(
 
 
 def _sorted_by(key: Value, order: Value) -> Value:
-    """The order, stably sorted again by a key for each original position."""
+    """Return the order, stably sorted again by a key for each original position."""
     keys = top.Gather(top.cast(key, I64) if key.dtype == BOOL else key, order, 0)
     return top.Gather(order, top.TopK(keys, order.size, False), 0)
 

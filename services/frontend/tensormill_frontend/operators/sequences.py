@@ -1,4 +1,6 @@
-"""Sequences and optionals, whose length is known when compiling. They never reach `top`.
+"""This module converts sequences and optionals, whose length is known when compiling.
+
+They never reach `top`.
 
 A sequence is a list, and an optional is its content or None.
 """
@@ -12,7 +14,7 @@ from tensormill.tensors import BOOL, I64
 from tensormill_frontend.node import Node, axis_of, converts, unless
 from tensormill_frontend.operators.shaping import split_into
 
-converts("SequenceConstruct", keeps_halves=True)(lambda node, *items: list(items))
+converts("SequenceConstruct", keeps_half_precision=True)(lambda node, *items: list(items))
 converts("SequenceLength")(lambda node, items: top.constant(len(items), I64))
 
 
@@ -33,7 +35,7 @@ def sequence_at(node: Node, items: list[Value], position: Value) -> Value:
     return items[_position(node, position, len(items))]
 
 
-@converts("SequenceInsert", keeps_halves=True)
+@converts("SequenceInsert", keeps_half_precision=True)
 def sequence_insert(
     node: Node, items: list[Value], item: Value, position: Value | None = None
 ) -> list[Value]:
@@ -47,15 +49,15 @@ def sequence_erase(node: Node, items: list[Value], position: Value | None = None
     return items[:index] + items[index + 1 :]
 
 
-@converts("SplitToSequence", keeps_halves=True)
+@converts("SplitToSequence", keeps_half_precision=True)
 def split_to_sequence(node: Node, x: Value, split: Value | None = None) -> list[Value]:
     axis, keep = axis_of(node["axis"], x.rank), node["keepdims"]
     if split and split.rank:
         return split_into(x, axis, node.ints(split, "split"))
-    each = node.integer(split, "split") if split else 1
-    whole, rest = divmod(x.shape[axis], each)
+    chunk = node.integer(split, "split") if split else 1
+    whole, rest = divmod(x.shape[axis], chunk)
     unless(whole <= limits.MAX_NODES, f"a sequence of {whole}")
-    parts = split_into(x, axis, [each] * whole + [rest] * bool(rest))
+    parts = split_into(x, axis, [chunk] * whole + [rest] * bool(rest))
     return parts if split or keep else [top.pick(part, axis, 0) for part in parts]
 
 
@@ -66,18 +68,18 @@ def concat_from_sequence(node: Node, items: list[Value]) -> Value:
     return join(items, axis_of(node["axis"], items[0].rank + node["new_axis"]))
 
 
-@converts("Optional", keeps_halves=True)
+@converts("Optional", keeps_half_precision=True)
 def optional(node: Node, content: Any = None) -> Any:
     node.ignore("type")
     return content
 
 
-converts("OptionalHasElement", keeps_halves=True)(
+converts("OptionalHasElement", keeps_half_precision=True)(
     lambda node, content=None: top.constant(content is not None, BOOL)
 )
 
 
-@converts("OptionalGetElement", keeps_halves=True)
+@converts("OptionalGetElement", keeps_half_precision=True)
 def optional_get_element(node: Node, content: Any) -> Any:
     require(content is not None, "its optional is empty")
     return content

@@ -1,4 +1,4 @@
-"""Operators that rearrange, cut and pad tensors."""
+"""This module converts the operators that rearrange, cut and pad tensors."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from tensormill.ir.value import TensorType, Value, broadcast_shapes, require
 from tensormill.tensors import I64, format_shape
 from tensormill_frontend.node import Node, axes_of, axis_of, converts
 
-converts("Identity", keeps_halves=True)(lambda node, x: x)
+converts("Identity", keeps_half_precision=True)(lambda node, x: x)
 
 
 @converts("Reshape")
@@ -96,9 +96,9 @@ def split_into(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 def split(node: Node, x: Value, sizes: Value | None = None) -> tuple[Value, ...]:
     axis, count = axis_of(node["axis"], x.rank), len(node.proto.output)
     require(node.get("num_outputs", count) == count, "num_outputs is not its number of outputs")
-    each = -(-x.shape[axis] // count)
-    given = node.setting("split", sizes) or [each] * (count - 1) + [
-        x.shape[axis] - each * (count - 1)
+    chunk = -(-x.shape[axis] // count)
+    given = node.setting("split", sizes) or [chunk] * (count - 1) + [
+        x.shape[axis] - chunk * (count - 1)
     ]
     require(len(given) == count, "each output needs a size")
     return tuple(split_into(x, axis, given))

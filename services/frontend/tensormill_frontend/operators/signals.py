@@ -1,4 +1,4 @@
-"""Fourier transforms, as matrix products."""
+"""This module converts Fourier transforms, as matrix products."""
 
 import math
 
@@ -17,7 +17,10 @@ _DIRECT, _LONGEST_PRIME = 512, 8192
 
 
 def _roots(rows: int, columns: int, period: int, sign: int, like: Value) -> tuple[Value, Value]:
-    """They are looked up when the bundle loads, so it holds only one period."""
+    """Return the roots of unity.
+
+    They are looked up when the bundle loads, so it holds only one period.
+    """
     angles = 2 * np.pi * np.arange(period) / period
     turns = top.Rem(top.iota(rows, 0, 2) * top.iota(columns, 1, 2), top.constant(period, I64))
     cos, sin = (top.constant(x, like.dtype) for x in (np.cos(angles), sign * np.sin(angles)))
@@ -25,7 +28,7 @@ def _roots(rows: int, columns: int, period: int, sign: int, like: Value) -> tupl
 
 
 def _transform(x: Complex, sign: int, bins: int) -> tuple[Value, Value]:
-    """The first bins of the transform along the last axis."""
+    """Return the first bins of the transform along the last axis."""
     (real, imaginary), (*outer, size) = x, x[0].shape
     factor = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
     if size <= _DIRECT or factor == 1:

@@ -1,4 +1,4 @@
-"""Convolution and pooling."""
+"""This module converts convolution and pooling."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 @dataclass(frozen=True)
 class Axis:
-    """How a window moves along one spatial axis."""
+    """This says how a window moves along one spatial axis."""
 
     size: int
     window: int
@@ -83,7 +83,7 @@ def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Valu
 
 @dataclass(frozen=True)
 class _Phases:
-    """Neighbouring phases of a transposed convolution's stride that read the same inputs.
+    """These are neighbouring phases of a transposed convolution's stride that read the same inputs.
 
     Phase `p` makes the outputs at `q * stride + p`. Tap `k` adds to it if `k * dilation` leaves
     that remainder, from the input `k * dilation // stride` before `q`.
@@ -103,7 +103,7 @@ class _Phases:
 
     @property
     def cells(self) -> int:
-        """How many outputs each phase has."""
+        """Return how many outputs each phase has."""
         return self.axis.size + (self.axis.span - 1) // self.axis.stride
 
     def as_window(self) -> Axis:
@@ -115,7 +115,7 @@ class _Phases:
 
 @converts("ConvTranspose")
 def conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """Plain convolutions compute the phases of the stride as channels, which then interleave.
+    """Compute the phases of the stride as channels of plain convolutions, and interleave them.
 
     Phases with different numbers of taps have convolutions of their own. Filling them up with zero
     weights would spread a NaN beyond its window.
@@ -128,10 +128,10 @@ def conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = Non
     def joined(chosen: list[_Phases]) -> Value:
         if len(chosen) == len(axes):
             return _convolve_phases(x, weight, groups, chosen)
-        parts = [joined([*chosen, each]) for each in runs[len(chosen)]]
+        parts = [joined([*chosen, run]) for run in runs[len(chosen)]]
         return top.concat(parts, 2 + 2 * len(chosen))
 
-    sizes = (each[0].cells * axis.stride for each, axis in zip(runs, axes))
+    sizes = (axis_runs[0].cells * axis.stride for axis_runs, axis in zip(runs, axes))
     result = top.move_axis(top.reshape(joined([]), (x.shape[0], *sizes, outputs)), -1, 1)
     for index, (before, size) in enumerate(_transposed_extents(node, axes), start=2):
         result = top.pad_axis(result, index, -before, before + size - result.shape[index])
@@ -145,10 +145,10 @@ def _convolve_phases(x: Value, weight: Value, groups: int, phases: list[_Phases]
     """
     spatial, counts, channels = len(phases), [len(p.taps) for p in phases], weight.shape[1]
     shape = (x.shape[0], *(n for p in phases for n in (p.cells, len(p.taps))), groups, channels)
-    if not all(each.taps[0] for each in phases):
+    if not all(axis_phases.taps[0] for axis_phases in phases):
         return top.full(shape, 0, x.dtype)
-    for index, each in reversed(list(enumerate(phases, start=2))):
-        weight = top.Gather(weight, top.constant(each.taps, I64), index)
+    for index, axis_phases in reversed(list(enumerate(phases, start=2))):
+        weight = top.Gather(weight, top.constant(axis_phases.taps, I64), index)
     weight = top.reshape(weight, (groups, weight.shape[0] // groups, *weight.shape[1:]))
     phase_axes, tap_axes = range(3, weight.rank, 2), range(4, weight.rank, 2)
     weight = top.transpose(weight, (0, *phase_axes, 2, 1, *tap_axes))
@@ -179,7 +179,7 @@ def _transposed_extents(node: Node, axes: list[Axis]) -> list[tuple[int, int]]:
 
 
 def _pool(node: Node, x: Value, combine: str) -> tuple[Value, list[Axis]]:
-    """The pooled tensor, and its axes without the overhang that `ceil_mode` adds."""
+    """Return the pooled tensor, and its axes without the overhang that `ceil_mode` adds."""
     axes = window_axes(node, x, node["kernel_shape"])
     reaching = axes
     if node["ceil_mode"] and _auto_pad(node) in ("NOTSET", "VALID"):

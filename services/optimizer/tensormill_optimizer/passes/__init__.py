@@ -1,4 +1,4 @@
-"""The passes, one a file, and their order.
+"""This package holds the passes, one a file, and their order.
 
 Two classic passes need no file. Each op infers its shape when it is built, and a graph holds
 only what its outputs depend on, so dead code goes whenever a pass returns.

@@ -1,4 +1,4 @@
-"""Finds scaled dot-product attention."""
+"""This module finds scaled dot-product attention."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ def _unguarded(weights: Value) -> Value:
 
 
 def _unscaled(value: Value, uses: Uses, depth: int = _DEPTH) -> tuple[Value, float]:
-    """The value without the constant factors behind it, and their product."""
+    """Return the value without the constant factors behind it, and their product."""
     if depth and uses.sole(value):
         if found := scaled(value):
             inner, factor = _unscaled(found[0], uses, depth - 1)
@@ -37,7 +37,7 @@ def _unscaled(value: Value, uses: Uses, depth: int = _DEPTH) -> tuple[Value, flo
 
 @dataclass(frozen=True)
 class Scores:
-    """What a softmax's operand is made of."""
+    """This holds what a softmax's operand is made of."""
 
     product: top.Matmul
     scale: float
@@ -69,7 +69,7 @@ def _scores(value: Value, uses: Uses, depth: int = _DEPTH) -> Scores | None:
 
 
 def softmax_between_products(value: Value, uses: Uses) -> Value | None:
-    """It does not fire when anything else reads the scores or the weights."""
+    """Fuse a softmax and its two products, unless anything else reads the scores or weights."""
     if not isinstance(value, top.Matmul) or not value.x.size or not uses.sole(value.x):
         return None
     softmax = _unguarded(value.x)

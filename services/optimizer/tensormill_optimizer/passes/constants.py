@@ -1,4 +1,4 @@
-"""Constant folding."""
+"""This module folds constants."""
 
 from tensormill.errors import InputError
 from tensormill.ir import top

@@ -1,4 +1,4 @@
-"""Removes tensors with no elements. Afterwards only inputs and outputs can be empty."""
+"""This module removes tensors with no elements. Afterwards only inputs and outputs can be empty."""
 
 import numpy as np
 

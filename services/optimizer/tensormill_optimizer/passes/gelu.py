@@ -1,4 +1,4 @@
-"""Finds GELU where an exporter has spelled it out.
+"""This module finds GELU where an exporter has spelled it out.
 
 Exporters order the sums and products in many ways, so the arithmetic around `erf` or `tanh` is
 multiplied out and compared as a polynomial.
@@ -25,7 +25,7 @@ _FORMS: dict[type[Value], tuple[type[top.Unary], Polynomial]] = {
 
 
 def _below(value: Value, depth: int) -> Iterator[Value]:
-    """The value, and what feeds it through arithmetic."""
+    """Yield the value, and what feeds it through arithmetic."""
     if not value.is_constant:
         yield value
         for operand in value.operands if depth and isinstance(value, _ARITHMETIC) else ():
@@ -67,7 +67,7 @@ def _is(found: Polynomial | None, wanted: Polynomial) -> bool:
 
 
 def spelled_out(value: Value, uses: Uses) -> Value | None:
-    """It does not fire when a coefficient is off, or the gate is of another tensor."""
+    """Replace spelled-out GELU, unless a coefficient is off or the gate is of another tensor."""
     if not isinstance(value, _ARITHMETIC):
         return None
     for gate in _below(value, 3):

@@ -1,4 +1,4 @@
-"""Puts the products of a model that arrives quantized on 8-bit integers.
+"""This module puts the products of a model that arrives quantized on 8-bit integers.
 
 They come as products of widened integers (`QLinearConv`, `MatMulInteger`), or as float products
 of dequantized operands (QDQ). It runs before constant folding, which would hide the integers
@@ -22,7 +22,7 @@ _LONGEST_SUM = (1 << 31) // (255 * 255)
 
 @dataclass(frozen=True)
 class _Operand:
-    """It stands for `(levels - zero) * scale`. The other two broadcast to the levels."""
+    """An operand stands for `(levels - zero) * scale`. The other two broadcast to the levels."""
 
     levels: Value
     zero: Value
@@ -58,7 +58,7 @@ def _unnamed(copy: Value) -> Value:
 
 
 def _by_output(part: Value, weight: Value, is_conv: bool) -> Array | None:
-    """A constant's value for each output channel, unless it varies within one."""
+    """Return a constant's value for each output channel, unless it varies within one."""
     if not part.is_constant:
         return None
     spread = np.broadcast_to(constant_array(part), weight.shape)
@@ -67,7 +67,10 @@ def _by_output(part: Value, weight: Value, is_conv: bool) -> Array | None:
 
 
 def into_integers(op: Value, uses: Uses) -> Value | None:
-    """The activation must have one scale and zero point, and the weights one for each output."""
+    """Rewrite a product on integers.
+
+    The activation must have one scale and zero point, and the weights one for each output.
+    """
     if (
         not isinstance(op, top.Conv | top.Matmul)
         or op.is_constant
@@ -101,7 +104,7 @@ def into_integers(op: Value, uses: Uses) -> Value | None:
         levels, zeros = (levels ^ 128).view(I8), zeros - 128
 
     def centred(weights: Array) -> Value:
-        """The sums of `(levels - zero) * weights`."""
+        """Return the sums of `(levels - zero) * weights`."""
         sums = weights.reshape(len(weights), -1).sum(1, I32) if is_conv else weights.sum(0, I32)
         return _product(op, x.levels, zero, weights) - zero * along_outputs(sums)
 
@@ -116,7 +119,7 @@ def into_integers(op: Value, uses: Uses) -> Value | None:
 
 
 def _fits(zero: Value, levels: Value) -> bool:
-    """Whether the zero point can pad the levels."""
+    """Tell whether the zero point can pad the levels."""
     while isinstance(zero, top.ViewOp):
         zero = zero.x
     if zero.is_constant:

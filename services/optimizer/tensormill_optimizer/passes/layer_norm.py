@@ -1,4 +1,4 @@
-"""Finds layer normalization where an exporter has spelled it out."""
+"""This module finds layer normalization where an exporter has spelled it out."""
 
 import math
 
@@ -8,7 +8,7 @@ from tensormill_optimizer.rewriting import Uses, both_ways, rules, scalar, scale
 
 
 def _mean(value: Value) -> tuple[Value, int] | None:
-    """The tensor and the axis of a mean over one axis."""
+    """Return the tensor and the axis of a mean over one axis."""
     match scaled(value):
         case (top.Reduce(x, (axis,), "add"), c) if math.isclose(c * x.shape[axis], 1, rel_tol=1e-7):
             return x, axis
@@ -16,7 +16,7 @@ def _mean(value: Value) -> tuple[Value, int] | None:
 
 
 def _spread(value: Value) -> tuple[top.Sub, int, float] | None:
-    """The `x - mean`, axis and epsilon of `sqrt(variance + epsilon)`."""
+    """Return the `x - mean`, axis and epsilon of `sqrt(variance + epsilon)`."""
     if not (isinstance(value, top.Sqrt) and isinstance(value.x, top.Add)):
         return None
     for variance, epsilon in both_ways(value.x):
@@ -40,7 +40,7 @@ def _normalized(centred: top.Sub, axis: int, epsilon: float) -> Value:
 
 
 def divided_by_spread(value: Value, uses: Uses) -> Value | None:
-    """PyTorch's `(x - mean) / spread`, or that times the reciprocal."""
+    """Match PyTorch's `(x - mean) / spread`, or that times the reciprocal."""
     candidates = []
     if isinstance(value, top.Div):
         candidates = [(value.x, _spread(value.y))]
@@ -50,7 +50,7 @@ def divided_by_spread(value: Value, uses: Uses) -> Value | None:
 
 
 def folded_into_gain(value: Value, uses: Uses) -> Value | None:
-    """Keras's `x * gain + (shift - mean * gain)`, where `gain = scale / spread`."""
+    """Match Keras's `x * gain + (shift - mean * gain)`, where `gain = scale / spread`."""
     for product, offset in both_ways(value) if isinstance(value, top.Add) else ():
         if not (isinstance(product, top.Mul) and isinstance(offset, top.Sub)):
             continue

@@ -1,4 +1,4 @@
-"""Folds explicit padding into the window op that reads it."""
+"""This module folds explicit padding into the window op that reads it."""
 
 from dataclasses import replace
 from operator import add
@@ -9,7 +9,10 @@ from tensormill_optimizer.rewriting import Uses, rules, scalar
 
 
 def into_window(value: Value, uses: Uses) -> Value | None:
-    """The fill must be the window's own: zeros before a max pool are values, and can win."""
+    """Fold a pad into the window op.
+
+    The fill must be the window's own: zeros before a max pool are values, and can win.
+    """
     if not (isinstance(value, top.WindowOp) and isinstance(pad := value.x, top.Pad)):
         return None
     if scalar(pad.fill) != value.fill or any(pad.before[:2] + pad.after[:2]):

@@ -1,4 +1,4 @@
-"""Folds per-channel scales and shifts into the convolution or matrix product before them.
+"""This pass folds per-channel scales and shifts into the convolution or product before them.
 
 That covers BatchNormalization, which is imported as a subtraction, a product and a sum.
 """
@@ -27,7 +27,7 @@ def _is_per_channel(constant: Value, layer: Linear) -> bool:
 
 
 def _layer(value: Value, uses: Uses) -> tuple[Linear, Value | None] | None:
-    """A linear op on constant weights and its bias, if nothing else reads either result."""
+    """Return a linear op on constant weights and its bias, if nothing else reads either result."""
     candidates = both_ways(value) if isinstance(value, top.Add) else [(value, None)]
     for layer, bias in candidates:
         if (
@@ -51,12 +51,15 @@ def _scale_weights(layer: Linear, scale: Value) -> Value:
 
 
 def _merged(bias: Value) -> Value:
-    """Computed now, or each link of a chain would compute all those before it."""
+    """Compute the bias now, or each link of a chain would compute all those before it."""
     return top.Constant(constant_array(bias))
 
 
 def into_linear(value: Value, uses: Uses) -> Value | None:
-    """It does not fire on integers, or on constants that are huge or not finite."""
+    """Fold a scale or a shift into the linear op.
+
+    It does not fire on integers, or on constants that are huge or not finite.
+    """
     if not isinstance(value, top.Add | top.Sub | top.Mul) or value.dtype.kind != "f":
         return None
     for x, constant in [(value.x, value.y)] if isinstance(value, top.Sub) else both_ways(value):

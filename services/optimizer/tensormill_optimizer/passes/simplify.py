@@ -1,4 +1,7 @@
-"""Algebraic identities that hold for infinities and NaN too. Only a zero's sign may change."""
+"""This module applies algebraic identities that hold for infinities and NaN too.
+
+Only a zero's sign may change.
+"""
 
 from tensormill.ir import top
 from tensormill.ir.value import Value, broadcast_shapes
@@ -6,7 +9,7 @@ from tensormill_optimizer.rewriting import Uses, rules, scalar
 
 
 def drop_neutral_operand(value: Value, uses: Uses) -> Value | None:
-    """`x * 0` stays, since it is NaN for an infinite `x`."""
+    """Drop an operand that changes nothing. `x * 0` stays, since it is NaN for an infinite `x`."""
     match value:
         case top.Add(x, y) | top.Sub(x, y) if scalar(y) == 0:
             kept = x
@@ -32,7 +35,7 @@ def expand_small_power(value: Value, uses: Uses) -> Value | None:
 
 
 def leave_broadcasting_to_the_op(value: Value, uses: Uses) -> Value | None:
-    """An elementwise op on a broadcast does the same work many times."""
+    """Let an elementwise op read what a broadcast reads, or it does the same work many times."""
     if not isinstance(value, top.Elementwise):
         return None
     operands = [x.x if isinstance(x, top.Broadcast) else x for x in value.operands]

@@ -1,4 +1,4 @@
-"""Common subexpression elimination."""
+"""This module eliminates common subexpressions."""
 
 from collections.abc import Hashable
 

@@ -1,4 +1,4 @@
-"""Moves transposes and reshapes down the graph, where they cancel or stop splitting fused ops."""
+"""This pass moves transposes and reshapes down, where they cancel or stop splitting fused ops."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from tensormill_optimizer.rewriting import Uses, rules
 
 
 def _on(value: Value, operands: Sequence[Value]) -> Value:
-    """The op on rearranged operands, which no longer gives the source's tensor."""
+    """Return the op on rearranged operands, which no longer gives the source's tensor."""
     moved = value.with_operands(operands)
     moved.source = None
     return moved
@@ -22,7 +22,10 @@ def compose(value: Value, uses: Uses) -> Value | None:
 
 
 def unmerge_batch(value: Value, uses: Uses) -> Value | None:
-    """Exporters merge the batch axes, swap the last two, and split the batch again."""
+    """Transpose without merging the batch.
+
+    Exporters merge the batch axes, swap the last two, and split the batch again.
+    """
     match value:
         case top.Reshape(top.Transpose(top.Reshape(x, (_, rows, columns)), (0, 2, 1)), to):
             if x.shape[-2:] == (rows, columns) and to == (*x.shape[:-2], columns, rows):
@@ -31,7 +34,7 @@ def unmerge_batch(value: Value, uses: Uses) -> Value | None:
 
 
 def sink_transpose(value: Value, uses: Uses) -> Value | None:
-    """It fires only when every operand is constant or transposed the same way."""
+    """Move a transpose past an op, if every operand is constant or transposed the same way."""
     if not isinstance(value, top.Elementwise | top.Pad):
         return None
     varying = [x for x in value.operands if not x.is_constant]
@@ -54,7 +57,10 @@ def sink_transpose(value: Value, uses: Uses) -> Value | None:
 
 
 def sink_reshape(value: Value, uses: Uses) -> Value | None:
-    """A linear layer is often run on flattened rows, and unflattened before its activation."""
+    """Move a reshape past an op.
+
+    A linear layer is often run on flattened rows, and unflattened before its activation.
+    """
     for view in value.operands if isinstance(value, top.Elementwise) else ():
         if not (isinstance(view, top.Reshape) and view.shape == value.shape and uses.sole(view.x)):
             continue

@@ -1,4 +1,7 @@
-"""The files in a zip or a tar. Nothing is unpacked by name, so no name can reach the disk."""
+"""This module reads the files in a zip or a tar.
+
+Nothing is unpacked by name, so no name can reach the disk.
+"""
 
 import bz2
 import gzip
@@ -42,7 +45,7 @@ class Member:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Whatever goes wrong while it is read is the file's fault."""
+        """Open the file. Whatever goes wrong while it is read is the file's fault."""
         try:
             with self._open() as file:
                 refuse_lfs_pointer(file.read(64), self.label)
@@ -62,7 +65,7 @@ def damaged(label: str, cause: object) -> InputError:
 
 def members_of_zip(archive: zipfile.ZipFile, label: str) -> list[Member]:
     entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-    _require_room(label, len(entries), sum(entry.file_size for entry in entries))
+    _require_capacity(label, len(entries), sum(entry.file_size for entry in entries))
     return _members([(_name(entry), partial(archive.open, entry)) for entry in entries], label)
 
 
@@ -88,7 +91,7 @@ def opened(path: Path, name: str, label: str) -> Iterator[list[Member]]:
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 names without the flag that says so."""
+    """Decode an entry's name. macOS writes UTF-8 names without the flag that says so."""
     try:
         return (
             entry.filename if entry.flag_bits & 0x800 else entry.filename.encode("cp437").decode()
@@ -98,7 +101,7 @@ def _name(entry: zipfile.ZipInfo) -> str:
 
 
 def _plain(path: Path, head: bytes, label: str, stack: ExitStack) -> IO[bytes]:
-    """A compressed tar can only be read in its own order, so it is expanded first."""
+    """Return the tar uncompressed, since a compressed one can only be read in its own order."""
     expand = next((how for mark, how in _COMPRESSED.items() if head.startswith(mark)), None)
     if expand is None:
         return stack.enter_context(path.open("rb"))
@@ -106,7 +109,7 @@ def _plain(path: Path, head: bytes, label: str, stack: ExitStack) -> IO[bytes]:
     with expand(path) as file:
         while chunk := file.read(1 << 20):
             plain.write(chunk)
-            _require_room(label, 0, plain.tell())
+            _require_capacity(label, 0, plain.tell())
     plain.seek(0)
     return plain
 
@@ -114,12 +117,12 @@ def _plain(path: Path, head: bytes, label: str, stack: ExitStack) -> IO[bytes]:
 def _members_of_tar(file: IO[bytes], label: str, stack: ExitStack) -> list[Member]:
     archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))  # noqa: SIM115
     entries = [entry for entry in archive if entry.isfile() or entry.islnk()]
-    _require_room(label, len(entries), sum(entry.size for entry in entries))
+    _require_capacity(label, len(entries), sum(entry.size for entry in entries))
     names = (entry.name.encode(errors="backslashreplace").decode() for entry in entries)
     return _members([(n, partial(archive.extractfile, e)) for n, e in zip(names, entries)], label)
 
 
-def _require_room(label: str, files: int, size: int) -> None:
+def _require_capacity(label: str, files: int, size: int) -> None:
     require_few(label, files // 2)  # macOS adds a hidden file beside each
     if size > limits.MAX_DATA_BYTES:
         raise InputError(

@@ -1,4 +1,7 @@
-"""Samples from .npy and .npz files. A file holds one, or many on a leading axis."""
+"""This module reads samples from .npy and .npz files.
+
+A file holds one, or many on a leading axis.
+"""
 
 import io
 import math
@@ -37,7 +40,7 @@ _LABEL_KEYS = ("labels", "label")
 
 @dataclass(frozen=True)
 class _File:
-    """The arrays of one or more samples, by input, while they can be read."""
+    """This holds the arrays of one or more samples, by input, while they can be read."""
 
     members: dict[str, Member]
     classes: Member | None
@@ -71,7 +74,10 @@ def _files(
     label: str,
     is_npz: bool,
 ) -> Iterator[_File]:
-    """An archive counts as an .npz too if its files are named for the inputs."""
+    """Yield the files of samples.
+
+    An archive counts as an .npz too if its files are named for the inputs.
+    """
     plain = [member for member in members if member.suffix == ".npy"]
     keys = {_key(member) for member in plain}
     if plain and (
@@ -124,7 +130,7 @@ def _cut(
         batch = batch_size(info.shape for info in inputs)
         ways = [_cuts(streams[info.name], info, batch) for info in inputs]
         for way in ways[0]:
-            if all(way in each for each in ways):
+            if all(way in input_ways for input_ways in ways):
                 return way
         counts = ", ".join(f"{way[0][0]} in {info.name!r}" for way, info in zip(ways, inputs))
         raise InputError(
@@ -148,9 +154,9 @@ def _stacked(
 ) -> Iterator[Rows]:
     if not count:
         return
-    each = batch_size(info.shape for info in inputs) if whole else 1
-    numbers = np.full(count * each, file.number, I64)
-    numbers = _classes(file.classes, count, each) if file.classes else numbers
+    per_sample = batch_size(info.shape for info in inputs) if whole else 1
+    numbers = np.full(count * per_sample, file.number, I64)
+    numbers = _classes(file.classes, count, per_sample) if file.classes else numbers
     for index in range(count):
         where = f"sample {index} of " * (count > 1)
         arrays = {
@@ -166,7 +172,7 @@ def _stacked(
 
 
 def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bool]]:
-    """The ways to cut it: into how many parts, and whether each is a sample or a row."""
+    """Return the ways to cut it: into how many parts, and whether each is a sample or a row."""
     shape, wanted, ways = stream.shape, info.shape, []
     if shape == wanted:
         ways.append((1, True))
@@ -203,20 +209,20 @@ def _fitted(array: Array, info: TensorInfo, label: str) -> Array:
     return fitted
 
 
-def _classes(member: Member, samples: int, each: int) -> Array:
-    """One for each row, or one for each whole sample, as when the first axis is time."""
+def _classes(member: Member, samples: int, per_sample: int) -> Array:
+    """Read a class for each row, or for each whole sample, as when the first axis is time."""
     with member.open() as file:
         stream = _Stream(member, file)
-        if (count := math.prod(stream.shape)) not in (samples, samples * each):
+        if (count := math.prod(stream.shape)) not in (samples, samples * per_sample):
             raise InputError(
-                f"{member.label} has {count} labels for {samples * each} samples",
+                f"{member.label} has {count} labels for {samples * per_sample} samples",
                 "give one class number for each",
             )
         return _fitted(stream.take((count,)), TensorInfo("labels", I64, (count,)), member.label)
 
 
 class _Stream:
-    """An .npy file, read a part at a time."""
+    """A stream reads an .npy file, a part at a time."""
 
     def __init__(self, member: Member, file: IO[bytes]) -> None:
         self.label, self._file = member.label, file

@@ -1,4 +1,4 @@
-"""Samples from image files."""
+"""This module reads samples from image files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The class of each file: from a table, or from the folder that it is in."""
+"""This module finds the class of each file: from a table, or from the folder that it is in."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ CLASS_COLUMNS = ("label", "class", "target", "category", "class_id", "labels")
 
 
 def number_of(text: str) -> int | None:
-    """A spreadsheet may write 10 as 10.0 or 1E+01. -1 is no label."""
+    """Parse a class number. A spreadsheet may write 10 as 10.0 or 1E+01. -1 is no label."""
     if not re.fullmatch(r"-1|\+?\d{1,9}([.,]\d*)?([eE]\+?0?\d)?", text):
         return None
     number = float(text.replace(",", "."))
@@ -23,7 +23,10 @@ def number_of(text: str) -> int | None:
 
 
 def numbered(names: Iterable[str], classes: int | None) -> dict[str, int] | None:
-    """Names count in sorted order, which says nothing unless every class is among them."""
+    """Number the classes.
+
+    Names count in sorted order, which says nothing unless every class is among them.
+    """
     numbers = {name: number_of(name) for name in sorted(set(names))}
     if None not in numbers.values():
         return {name: number or 0 for name, number in numbers.items()}
@@ -31,7 +34,7 @@ def numbered(names: Iterable[str], classes: int | None) -> dict[str, int] | None
 
 
 def numbered_or_refused(cells: dict[int, str], classes: int | None, label: str) -> dict[str, int]:
-    """`cells` are by line."""
+    """Number the classes in `cells`, which are by line, or refuse the first bad line."""
     numbers = numbered(cells.values(), classes)
     for line, cell in cells.items():
         if (number_of(cell) is None) if numbers is None else numbers[cell] >= (classes or 1 << 62):
@@ -44,7 +47,7 @@ def numbered_or_refused(cells: dict[int, str], classes: int | None, label: str) 
 
 
 class Labels:
-    """`classes` is how many the model has, if that is known."""
+    """This gives each file its class. `classes` is how many the model has, if that is known."""
 
     def __init__(self, files: Sequence[Member], table: Member | None, classes: int | None) -> None:
         self.notes: list[str] = []
@@ -123,7 +126,10 @@ def _by_ending(files: Sequence[Member]) -> dict[tuple[str, ...], list[PurePosixP
 def _find(
     index: dict[tuple[str, ...], list[PurePosixPath]], name: str, where: str
 ) -> PurePosixPath | None:
-    """The table and the archive may start their paths from different folders."""
+    """Find the file that a table names.
+
+    The table and the archive may start their paths from different folders.
+    """
     parts = _folded(name)
     for start in range(len(parts)):
         # With folders left out, only a file that has no more of its own can be meant.

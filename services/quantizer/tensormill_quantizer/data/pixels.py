@@ -1,4 +1,4 @@
-"""Decodes image files to their own values, whatever their bit depth.
+"""This module decodes image files to their own values, whatever their bit depth.
 
 Pillow cuts colour images to 8 bits, so deeper ones go to other decoders.
 """
@@ -26,7 +26,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], F32)
 
 @dataclass(frozen=True)
 class Picture:
-    """An upright image with no alpha: one 8-bit image, or a float image for each channel."""
+    """A picture is upright, with no alpha: one 8-bit image, or a float image for each channel."""
 
     planes: list[Image.Image]
     # The largest value of its bit depth, and 1 for floats.
@@ -61,7 +61,10 @@ def decode(member: Member, channels: int) -> Picture:
 
 
 def _deep(values: Array, peak: float, channels: int, orientation: int = 1) -> Picture:
-    """`values` has rows, columns and perhaps channels, of which a second or a fourth is alpha."""
+    """Make a picture of deep values.
+
+    `values` has rows, columns and perhaps channels, of which a second or a fourth is alpha.
+    """
     values = np.atleast_3d(values)
     values = values[..., : 3 if values.shape[2] > 2 else 1].astype(F32)
     if not np.isfinite(values).all():

@@ -1,4 +1,4 @@
-"""Finds out what kind of data an archive holds, and reads it."""
+"""This module finds out what kind of data an archive holds, and reads it."""
 
 import math
 from collections.abc import Iterator, Sequence

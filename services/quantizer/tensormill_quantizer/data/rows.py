@@ -1,4 +1,4 @@
-"""What every reader gives, and how that becomes whole batches."""
+"""This module defines what every reader gives, and how that becomes whole batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tensormill.tensors import I64, Array, TensorInfo, Tensors
 
 @dataclass(frozen=True)
 class Rows:
-    """A whole sample, or one row of its batch axis."""
+    """This is a whole sample, or one row of its batch axis."""
 
     # For errors.
     label: str
@@ -29,7 +29,10 @@ class Rows:
 def batches(
     rows: Iterable[Rows], inputs: Sequence[TensorInfo], note: Callable[[str], None]
 ) -> Iterator[Rows]:
-    """The last batch is filled up with its own rows, which then have no class."""
+    """Join rows into batches.
+
+    The last batch is filled up with its own rows, which then have no class.
+    """
     size = batch_size(info.shape for info in inputs)
     pending: list[Rows] = []
 

@@ -1,4 +1,4 @@
-"""Samples from text: each line of a text file, or each row of a table with a column of text."""
+"""This module reads samples from a text file's lines, or the rows of a table's text column."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -70,8 +70,10 @@ def read_texts(
 
 
 def _tokenizer(member: Member, length: int) -> Any:
-    """The settings go into its JSON, which unlike the library's classes is the same before and
-    after release 1. The transformers package needs an earlier one.
+    """Load the tokenizer.
+
+    The settings go into its JSON, which unlike the library's classes is the same before and after
+    release 1. The transformers package needs an earlier one.
     """
 
     def usable(settings: object) -> Any:

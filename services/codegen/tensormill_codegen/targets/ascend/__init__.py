@@ -1,1 +1,4 @@
-"""Ascend: tile kernels as `tpu` instructions for our model of the chip, and as AscendNPU IR."""
+"""This package compiles tile kernels for Ascend.
+
+It gives `tpu` instructions for our model of the chip, and AscendNPU IR.
+"""

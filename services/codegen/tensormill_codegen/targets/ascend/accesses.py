@@ -1,4 +1,4 @@
-"""How AscendNPU IR reaches a tile: in an array, up to its edges, or in a buffer."""
+"""This module reaches a tile in AscendNPU IR: in an array, up to its edges, or in a buffer."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Accesses(Builder):
         return found
 
     def _window(self, load: Load, domain: Domain, shape: Ints) -> tuple[Ssa, list[int | str]]:
-        """The part of a tile that is inside its array, and that part's sizes."""
+        """Return the part of a tile that is inside its array, and that part's sizes."""
         axes, whole = self._axes(load, domain), View.dense(load.dtype, load.buffer.shape)
         strides, sizes = [1] * len(shape), list[int | str](shape)
         for (first, axis), extent, stride in zip(axes, whole.shape, whole.strides):

@@ -1,4 +1,7 @@
-"""The Ascend back end. The chip gets a model's tile kernels, and the CPU the rest."""
+"""This module is the Ascend back end.
+
+The chip gets a model's tile kernels, and the CPU the rest.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -91,7 +94,7 @@ def _compile(target: Npu, notes: list[str], graphs: list[Graph]) -> Compiled:
 
 
 class _Part:
-    """Kernels that run one after another, with their arrays in DRAM."""
+    """A part holds kernels that run one after another, with their arrays in DRAM."""
 
     def __init__(self, graph: Graph, chip: Chip, constants: Constants) -> None:
         self._chip, self._constants = chip, constants
@@ -109,13 +112,13 @@ class _Part:
         self.entry.inputs.extend(tensor_of(views[x]) for x in graph.inputs)
         self.entry.outputs.extend(tensor_of(views[x]) for x in graph.outputs.values())
 
-    def _room(self, nbytes: int) -> int:
+    def _allocate(self, nbytes: int) -> int:
         self.entry.dram_bytes += aligned(nbytes, _ALIGNMENT)
         return self.entry.dram_bytes - aligned(nbytes, _ALIGNMENT)
 
     def _array(self, like: Value | Buffer) -> View:
         view = new_view(isa.DRAM, like.dtype, like.shape, "")
-        block_of(view).address = self._room(block_of(view).nbytes)
+        block_of(view).address = self._allocate(block_of(view).nbytes)
         return view
 
     def _fitting(self, op: Kernel) -> tuple[Program, Legalized, dict[Buffer, planning.Place], int]:
@@ -145,7 +148,7 @@ class _Part:
         arrays = dict(zip((*program.inputs, *program.outputs), (*inputs, *outputs)))
         unroller = Unroller(legal, places, arrays, number)
         by_core = [
-            unroller.core(range(core, program.blocks, cores), self._room(workspace))
+            unroller.core(range(core, program.blocks, cores), self._allocate(workspace))
             for core in range(min(cores, program.blocks))
         ]
         for view in outputs:

@@ -1,4 +1,4 @@
-"""Writes a kernel as AscendNPU IR: HIVM ops on tensors, as the vendor's pipeline takes them.
+"""This module writes a kernel as AscendNPU IR: HIVM ops on tensors, for the vendor's pipeline.
 
 That pipeline places the buffers and the flags itself.
 """
@@ -94,22 +94,25 @@ class _Exporter(Accesses):
         return [head, *self._lines, "  }", "  return", "}"]
 
     def _body(self, body: Iterable[Statement]) -> None:
-        for each in body:
-            self._where = each.where
-            if isinstance(each, Loop):
-                self._loop(each)
-            elif isinstance(each, Gemm):
-                self._gemm(each)
-            elif is_zeroing(each) and self._is_next_summed(each):
-                self._zeroed[each.target.buffer] = len(self._loops)
-                self._values[each.target.buffer] = self._empty(
-                    each.target.buffer.shape, each.value.dtype
+        for statement in body:
+            self._where = statement.where
+            if isinstance(statement, Loop):
+                self._loop(statement)
+            elif isinstance(statement, Gemm):
+                self._gemm(statement)
+            elif is_zeroing(statement) and self._is_next_summed(statement):
+                self._zeroed[statement.target.buffer] = len(self._loops)
+                self._values[statement.target.buffer] = self._empty(
+                    statement.target.buffer.shape, statement.value.dtype
                 )
             else:
-                self._store(each)
+                self._store(statement)
 
     def _is_next_summed(self, zeroing: Store) -> bool:
-        """Then the product starts the sum itself, which lets the vendor keep it in L0C."""
+        """Tell whether the zeroed buffer's next use is as a product's sum.
+
+        If so, the product starts the sum itself, which lets the vendor keep it in L0C.
+        """
         every, buffer = list(leaves(self._program.body)), zeroing.target.buffer
         later = every[every.index(zeroing) + 1 :]
         users = [
@@ -154,9 +157,9 @@ class _Exporter(Accesses):
         )
         starts = self._number(np.array(buffer in self._zeroed))
         if loops := self._loops[self._zeroed.pop(buffer, len(self._loops)) :]:
-            rounds = self._index(indices.dot([x.counter for x in loops], [1] * len(loops)))
+            iterations = self._index(indices.dot([x.counter for x in loops], [1] * len(loops)))
             zero = self._index(indices.index(0))
-            starts = self._op(f"arith.cmpi eq, {rounds.name}, {zero.name} : index", "i1")
+            starts = self._op(f"arith.cmpi eq, {iterations.name}, {zero.name} : index", "i1")
         sizes = (self._index(indices.index(x.count)) for x in (row, gemm.depth, column))
         self._values[buffer] = self._hivm(
             "mmadL1", [left, right, starts, *sizes], self._values[buffer]
@@ -190,7 +193,7 @@ class _Exporter(Accesses):
         )
 
     def _tensor(self, root: Value, domain: Domain) -> Ssa:
-        """A scalar, or a tensor with the domain's axes, of size 1 where it does not vary."""
+        """Emit a scalar, or a tensor with the domain's axes, of size 1 where it does not vary."""
 
         def is_known(x: Value) -> bool:
             return x.op in _VECTOR or x.op in _COMPARISONS

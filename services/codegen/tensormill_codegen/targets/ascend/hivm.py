@@ -1,4 +1,4 @@
-"""Builds AscendNPU IR. Our MLIR lacks its dialects, so this is text."""
+"""This module builds AscendNPU IR. Our MLIR lacks its dialects, so this is text."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _SCALAR |= {"min": "minsi", "max": "maxsi"}
 
 
 class NoExport(Exception):
-    """The kernel has something that is not translated."""
+    """This error says that the kernel has something that is not translated."""
 
 
 class Ssa(NamedTuple):
@@ -68,7 +68,7 @@ class Builder:
         return Ssa(f"%{self._count}", kind, shape)
 
     def _op(self, text: str, kind: str, shape: Ints = ()) -> Ssa:
-        if known := next((each[text] for each in self._scalars if text in each), None):
+        if known := next((scalar[text] for scalar in self._scalars if text in scalar), None):
             return known
         self._say(f"{(result := self._fresh(kind, shape)).name} = {text}")
         self._scalars[-1] |= {text: result} if text.startswith("arith.") else {}
@@ -85,7 +85,7 @@ class Builder:
             elif isinstance(x, top.Constant):
                 found[x] = self._op(f"arith.constant {int(x.array)} : index", "index")
             elif x.op in _SCALAR and x.dtype.kind == "i":
-                operands = ", ".join(found[each].name for each in x.operands)
+                operands = ", ".join(found[operand].name for operand in x.operands)
                 found[x] = self._op(f"arith.{_SCALAR[x.op]} {operands} : index", "index")
             else:
                 raise self._refuse(f"{x.op} in an index")

@@ -1,4 +1,4 @@
-"""Rewrites a kernel until each statement is one thing that the chip does.
+"""This module rewrites a kernel until each statement is one thing that the chip does.
 
 That is a copy along one of its paths, a fill with what the counters decide, a vector op in UB, or a
 product of whole buffers in L0A and L0B.
@@ -45,7 +45,7 @@ Domain = tuple[Counter, ...]
 
 
 class Legalized:
-    """Making it raises `KernelError` for what the chip cannot do."""
+    """This holds a rewritten kernel. Making it raises `KernelError` for what the chip cannot do."""
 
     def __init__(self, program: Program, chip: Chip) -> None:
         self._chip, self.scopes = chip, scopes.infer(program)
@@ -54,11 +54,13 @@ class Legalized:
                 f"{buffer.where}: the chip has no {buffer.dtype}", "use a 32-bit type"
             )
         self.program = replace(program, body=self._body(program.body))
-        # By function: room for its `lookup` table.
+        # By function: space for its `lookup` table.
         self.tables: dict[str, Buffer] = {}
-        for each in leaves(self.program.body):
-            if (op := each.operands[-1]).op in tables.FUNCTIONS and op.op not in self.tables:
-                self.tables[op.op] = Buffer(SHARED, F32, tables.table(op.op)[0].shape, each.where)
+        for statement in leaves(self.program.body):
+            if (op := statement.operands[-1]).op in tables.FUNCTIONS and op.op not in self.tables:
+                self.tables[op.op] = Buffer(
+                    SHARED, F32, tables.table(op.op)[0].shape, statement.where
+                )
                 self.scopes[self.tables[op.op]] = UB
 
     def _refuse(self, cause: str) -> KernelError:
@@ -66,21 +68,21 @@ class Legalized:
 
     def _body(self, body: Iterable[Statement]) -> tuple[Statement, ...]:
         found: list[Statement] = []
-        for each in body:
-            if isinstance(each, Loop):
-                found.append(replace(each, body=self._body(each.body)))
+        for statement in body:
+            if isinstance(statement, Loop):
+                found.append(replace(statement, body=self._body(statement.body)))
                 continue
-            self._out, self._where = found, each.where
-            if any(loads_in(*x.indices) for x in loads_in(each.target, *each.operands)):
+            self._out, self._where = found, statement.where
+            if any(loads_in(*x.indices) for x in loads_in(statement.target, *statement.operands)):
                 raise self._refuse("the chip has no index that depends on data")
-            if isinstance(each, Gemm):
-                self._gemm(each)
+            if isinstance(statement, Gemm):
+                self._gemm(statement)
             else:
-                self._store(each.domain, each.target, each.value)
+                self._store(statement.domain, statement.target, statement.value)
         return tuple(found)
 
     def _new(self, scope: str, value: Value, domain: Domain, whole: bool = False) -> Load:
-        """A buffer for the value, with only the axes along which it varies, or with them all."""
+        """Make a buffer for the value, with only the axes along which it varies, or with all."""
         used = counters_in(value)
         own = tuple(x for x in domain if whole or x in used)
         self.scopes[buffer := Buffer(SHARED, value.dtype, counts(own), self._where)] = scope
@@ -110,7 +112,7 @@ class Legalized:
         return None
 
     def _vector(self, domain: Domain, root: Value) -> Value:
-        """Its last op, on operands that are ready."""
+        """Return the expression's last op, on operands that are ready."""
         lacks = partial(obstacle, self._chip)
 
         def simpler(x: Value) -> Value | None:

@@ -1,4 +1,7 @@
-"""Cuts a copy into boxes that strides can describe. That deals with edges and odd indices."""
+"""This module cuts a copy into boxes that strides can describe.
+
+That deals with edges and odd indices.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

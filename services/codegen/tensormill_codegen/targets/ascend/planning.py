@@ -1,4 +1,4 @@
-"""Gives a legal kernel's buffers their shapes, stages and addresses, which all cores share."""
+"""This module gives a legal kernel's buffers shapes, stages and addresses that all cores share."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -25,8 +25,12 @@ class Place:
 def _walk(
     body: Iterable[Statement], path: tuple[Loop, ...]
 ) -> Iterator[tuple[Store | Gemm, tuple[Loop, ...]]]:
-    for each in body:
-        yield from _walk(each.body, (*path, each)) if isinstance(each, Loop) else [(each, path)]
+    for statement in body:
+        yield from (
+            _walk(statement.body, (*path, statement))
+            if isinstance(statement, Loop)
+            else [(statement, path)]
+        )
 
 
 def plan(kernel: Legalized, chip: Chip) -> tuple[dict[Buffer, Place], int]:
@@ -40,15 +44,17 @@ def plan(kernel: Legalized, chip: Chip) -> tuple[dict[Buffer, Place], int]:
     for position, (_, path) in enumerate(every):
         for loop in path:
             spans.setdefault(loop, [position, position])[1] = position
-    for position, (each, path) in enumerate(every):
-        if (target := each.target.buffer) not in lives and path and path[-1].stages > 1:
+    for position, (statement, path) in enumerate(every):
+        if (target := statement.target.buffer) not in lives and path and path[-1].stages > 1:
             if kernel.scopes[target] in (L0A, L0B):
                 stages[target] = 2
-            elif any(x.buffer.space == INPUT for x in reads(each)):
+            elif any(x.buffer.space == INPUT for x in reads(statement)):
                 stages[target] = path[-1].stages
             if target in stages:
                 lives[target] = list(spans[path[-1]])
-        for buffer in (x.buffer for x in (each.target, *reads(each)) if not x.buffer.is_global):
+        for buffer in (
+            x.buffer for x in (statement.target, *reads(statement)) if not x.buffer.is_global
+        ):
             life = lives.setdefault(buffer, [position, position])
             ends = (spans[loop][1] for loop in path if spans[loop][0] > life[0])
             life[1] = max(life[1], position, *ends)
@@ -66,19 +72,19 @@ def plan(kernel: Legalized, chip: Chip) -> tuple[dict[Buffer, Place], int]:
             )
             for x in own
         }
-        rooms = {x: views.Buffer(sizes[x] * stages.get(x, 1)) for x in own}
-        steps = [[rooms[x] for x in own if n in lives[x]] for n in range(len(every))]
+        extents = {x: views.Buffer(sizes[x] * stages.get(x, 1)) for x in own}
+        steps = [[extents[x] for x in own if n in lives[x]] for n in range(len(every))]
         offsets, needed = plan_arena(steps, memory.alignment)
         if needed > memory.size:
-            largest = max(own, key=lambda x: rooms[x].nbytes)
+            largest = max(own, key=lambda x: extents[x].nbytes)
             raise KernelError(
                 f"{largest.where}: the kernel needs {needed:,} bytes of {scope}, which has"
-                f" {memory.size:,}. {rooms[largest].nbytes:,} are for {stages.get(largest, 1)}"
+                f" {memory.size:,}. {extents[largest].nbytes:,} are for {stages.get(largest, 1)}"
                 f" stage(s) of this {format_shape(shapes[largest])} {largest.dtype}",
                 "use smaller tiles, or fewer stages",
             )
         for x in own:
-            start = offsets[rooms[x]]
-            places[x] = Place(number, shapes[x], range(start, start + rooms[x].nbytes, sizes[x]))
+            start = offsets[extents[x]]
+            places[x] = Place(number, shapes[x], range(start, start + extents[x].nbytes, sizes[x]))
         workspace = needed if scope == GM else workspace
     return places, workspace

@@ -1,4 +1,4 @@
-"""Gives each of a kernel's buffers one of the chip's memories."""
+"""This module gives each of a kernel's buffers one of the chip's memories."""
 
 from tensormill.ir import top
 from tensormill.tile.program import (
@@ -24,14 +24,21 @@ def is_zeroing(statement: Store | Gemm) -> bool:
 
 
 def infer(program: Program) -> dict[Buffer, str]:
-    """What only the cube unit needs stays beside it, and the rest is the vector unit's."""
+    """Choose each buffer's memory.
+
+    What only the cube unit needs stays beside it, and the rest is the vector unit's.
+    """
     scopes = dict.fromkeys((*program.inputs, *program.outputs), GM)
     every = list(leaves(program.body))
     computed_with = {
         load.buffer
-        for each in every
-        for x in (each.operands if isinstance(each, Store) else (each.left, each.right))
-        if isinstance(each, Store) or not isinstance(x, Load)
+        for statement in every
+        for x in (
+            statement.operands
+            if isinstance(statement, Store)
+            else (statement.left, statement.right)
+        )
+        if isinstance(statement, Store) or not isinstance(x, Load)
         for load in loads_in(x)
     }
     for buffer in program.locals:

@@ -1,4 +1,4 @@
-"""Runs a legal kernel's loops at compile time, and gives each core the steps of its blocks."""
+"""This module unrolls a legal kernel's loops, and gives each core the steps of its blocks."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import cycle
@@ -62,7 +62,10 @@ class Unroller:
         self._outer = {x: [*counters_in(x.target, *x.operands) - {*x.domain}] for x in every}
 
     def core(self, blocks: Iterable[int], workspace: int) -> list[Step]:
-        """`workspace` is the address of the DRAM that this core has to itself."""
+        """Return one core's steps.
+
+        `workspace` is the address of the DRAM that this core has to itself.
+        """
         self._steps, self._workspace, grid = list[Step](), workspace, self._program.grid
         self._slots = {x: cycle(place.addresses) for x, place in self._places.items()}
         for block in blocks:
@@ -83,19 +86,19 @@ class Unroller:
         return self._cache[key]  # type: ignore[no-any-return]
 
     def _run(self, body: Iterable[Statement]) -> None:
-        for each in body:
-            if isinstance(each, Loop):
-                for self._at[each.counter] in range(each.counter.count):  # noqa: B020
-                    self._run(each.body)
+        for statement in body:
+            if isinstance(statement, Loop):
+                for self._at[statement.counter] in range(statement.counter.count):  # noqa: B020
+                    self._run(statement.body)
                 continue
-            if each in self._fresh:
-                self._renew(each.target.buffer)
-            if isinstance(each, Gemm):
-                self._gemm(each)
-            elif each not in self._vector_ops:
-                self._copy(each)
+            if statement in self._fresh:
+                self._renew(statement.target.buffer)
+            if isinstance(statement, Gemm):
+                self._gemm(statement)
+            elif statement not in self._vector_ops:
+                self._copy(statement)
             else:
-                self._vector(each)
+                self._vector(statement)
 
     def _renew(self, buffer: Buffer) -> None:
         place, scope = self._places[buffer], self._scopes[buffer]
@@ -165,7 +168,10 @@ class Unroller:
         self._add(isa.VECTOR, "lookup", *views, table, immediate(np.asarray(scale)))
 
     def _gemm(self, gemm: Gemm) -> None:
-        """The matrix instruction takes matrices as images of one row, and weights in panels."""
+        """Add a product's steps.
+
+        The matrix instruction takes matrices as images of one row, and weights in panels.
+        """
         sums, left, right = (self._views[x.buffer] for x in gemm.operands)  # type: ignore[attr-defined]
         sums, left = (
             x.restrided((1, x.shape[1], 1, x.shape[0]), (0, 1, 0, x.shape[1])) for x in (sums, left)

@@ -1,1 +1,1 @@
-"""The CPU target: x86-64, AArch64 and RISC-V, on Linux."""
+"""This package compiles for CPUs: x86-64, AArch64 and RISC-V, on Linux."""

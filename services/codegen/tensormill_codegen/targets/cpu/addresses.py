@@ -1,4 +1,4 @@
-"""Gives every buffer of a program its place in memory."""
+"""This module gives every buffer of a program its place in memory."""
 
 import hashlib
 from collections.abc import Iterator
@@ -58,7 +58,10 @@ class Addresses:
 
 
 def weights_fingerprint(program: Program) -> bytes:
-    """The binary holds it too, and so knows its own weights from any others."""
+    """Hash the weights.
+
+    The binary holds the hash too, and so knows its own weights from any others.
+    """
     digest = hashlib.sha256()
     for chunk in weights_file(program, b""):
         digest.update(chunk)

@@ -1,4 +1,4 @@
-"""The CPU back end: lower to kernels, emit them as MLIR, compile and link."""
+"""This module is the CPU back end: it lowers to kernels, emits them as MLIR, compiles and links."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -93,7 +93,7 @@ def _compile(
 
 
 def _emit(functions: Sequence[Function], cpu: Cpu, emitted: dict[str, Emitted]) -> tuple[str, str]:
-    """The functions as MLIR and as LLVM IR."""
+    """Return the functions as MLIR and as LLVM IR."""
     with dialect.context(), ir.Location.unknown():
         module = ir.Module.create()
         for function in functions:

@@ -1,4 +1,4 @@
-"""The CPU's side of lowering: its layouts of operands."""
+"""This module holds the CPU's side of lowering: its layouts of operands."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,7 +48,7 @@ class CpuContext(Context):
         super().run(kernel if is_preparing else map_views(kernel, self._kept), result)
 
     def _kept(self, view: View) -> View:
-        """The view, or for a weight, one of a copy that outlives the file."""
+        """Return the view, or for a weight, a view of a copy that outlives the file."""
         if not isinstance(buffer := view.buffer, Buffer) or buffer not in self.program.weights:
             return view
 
@@ -60,7 +60,7 @@ class CpuContext(Context):
         return replace(view, buffer=self.once(buffer, copy).buffer)
 
     def words(self, value: Value, axis: int) -> View:
-        """The value as 32-bit words, each of which holds neighbours along that axis."""
+        """Return the value as 32-bit words, each of which holds neighbours along that axis."""
         view = self.view(value)
         found = view.words(axis) or self.converted(
             value, value.dtype, order_ending_in(view, axis)
@@ -75,7 +75,7 @@ class CpuContext(Context):
         return words
 
     def pack(self, value: Value, right: View, batch_rank: int, shape: TileShape) -> View:
-        """`right`, which is a view of `value`, as panels for `Gemm`."""
+        """Pack `right`, which is a view of `value`, as panels for `Gemm`."""
 
         def pack() -> View:
             packed = gemm.packed_like(right, batch_rank, shape)

@@ -1,4 +1,4 @@
-"""Chooses how to compute a convolution, from its shapes and the processor."""
+"""This module chooses how to compute a convolution, from its shapes and the processor."""
 
 import math
 from itertools import chain, zip_longest
@@ -87,7 +87,7 @@ def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) 
 
 
 def band(op: top.Convolution, m: int) -> tuple[int, int]:
-    """How many images, and how many lines of tiles, go through Winograd's three steps at once."""
+    """Return how many images and lines of tiles go through Winograd's three steps at once."""
     batch, outputs, height, width = op.shape
     down, across = ceil_div(height, m), ceil_div(width, m)
     tile_bytes = (m + 2) ** 2 * (op.x.shape[1] + outputs) * op.dtype.itemsize
@@ -101,19 +101,22 @@ def _tiles(op: top.Convolution, m: int) -> int:
 
 
 def is_fused(op: top.Convolution, m: int) -> bool:
-    """Whether one kernel does Winograd's three steps."""
+    """Tell whether one kernel does Winograd's three steps."""
     itemsize = PAIRS.right.itemsize if isinstance(op, top.IntConv) else op.dtype.itemsize
     return (m + 2) ** 2 * op.x.shape[1] * op.shape[1] * itemsize <= _FUSED_BYTES
 
 
 def uses_taps(op: top.Convolution, m: int, cpu: Cpu) -> bool:
-    """Whether the weights are transformed on each run, to have fewer to fetch."""
+    """Tell whether the weights are transformed on each run, to have fewer to fetch."""
     is_plain = op.dtype == F32 and not op.shape[1] % lanes_of(cpu, F32)
     return is_plain and not is_fused(op, m) and winograd.can_use_taps(cpu, m, _tiles(op, m))
 
 
 def _sides(op: top.Convolution, cpu: Cpu) -> list[int | None]:
-    """The sides that Winograd's tile can have, and None for direct. The quickest come first."""
+    """Return the sides that Winograd's tile can have, and None for direct.
+
+    The quickest come first.
+    """
     if not op.weight.is_constant:
         return [None]
     # On integers it is exact, so there is no reason to switch it off.

@@ -1,9 +1,11 @@
-"""Keeps tiny weights from slowing a run down.
+"""This module keeps tiny weights from slowing a run down.
 
 An Intel processor takes over a hundred cycles for a multiplication that meets a denormal number.
 So a layer with such weights runs with denormals flushed to zero, and no other layer does. An output
 whose weights are all tiny is computed at a larger scale and then scaled back, so that the flush
 takes only terms that rounding would have lost, and results that are below 1.2e-38.
+
+Flushing for a whole run would change what a logarithm or a comparison gives.
 """
 
 from collections.abc import Sequence
@@ -109,7 +111,7 @@ def _weights_of(op: Value) -> tuple[int, Ints] | None:
 def _has_tiny(weight: Value) -> bool:
     stored = (x for x in post_order([weight]) if isinstance(x, top.Constant))
     sizes = (np.abs(x.array.astype(F32, copy=False)) for x in stored if x.dtype in (F32, BF16))
-    return any(((each < _TINY) & (each > 0)).any() for each in sizes)
+    return any(((magnitudes < _TINY) & (magnitudes > 0)).any() for magnitudes in sizes)
 
 
 def _enlarged(weight: Value, summed: Ints) -> tuple[Value, Value | None]:

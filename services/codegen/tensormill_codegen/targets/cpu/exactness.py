@@ -1,4 +1,4 @@
-"""Finds the products that must be summed directly.
+"""This module finds the products that must be summed directly.
 
 Winograd's and Strassen's methods mix neighbours and take them apart again, so a sum that would
 have been a whole number, or equal to another, comes out a rounding away from that.
@@ -81,7 +81,7 @@ def by_output(op: top.Conv | top.Matmul, weight: Value) -> Array:
 
 
 class Exactness:
-    """Decides which float products with constant weights may use a method that mixes."""
+    """This decides which float products with constant weights may use a method that mixes."""
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
         self._before_steps = {x for graph in graphs for x in _before_steps(graph)}

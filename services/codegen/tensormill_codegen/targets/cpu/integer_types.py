@@ -1,4 +1,8 @@
-"""Gives each integer product the operands that the processor's dot product takes."""
+"""This module gives each integer product the operands that the processor's dot product takes.
+
+Those are four bytes to a word with VNNI or Arm's dot product, and otherwise two 16-bit values, on
+which Winograd's and Strassen's methods are exact while no sum wraps.
+"""
 
 import math
 from dataclasses import replace
@@ -56,7 +60,7 @@ def _as_type(x: Value, dtype: DType) -> Value:
 
 
 def _columns_for_words(op: top.IntConv, count: int) -> int | None:
-    """Zeros that make a line of the window whole words, if that beats padding each pixel."""
+    """Count the zeros that make a window's line whole words, if that beats padding each pixel."""
     channels, width = op.x.shape[1], op.window[-1]
     columns = -width % (count // math.gcd(channels, count))
     is_shorter = (width + columns) * channels < width * (channels + -channels % count)
@@ -64,7 +68,7 @@ def _columns_for_words(op: top.IntConv, count: int) -> int | None:
 
 
 def _on_words(op: Product, x: Value, count: int) -> Value:
-    """The same product of the converted `x`, with a whole number of words to sum over."""
+    """Return the same product of the converted `x`, with a whole number of words to sum over."""
     weight, shift = constant_array(op.weight), _SHIFTS.get((op.x.dtype, x.dtype), 0)
     result: Value
     if isinstance(op, top.IntMatmul):

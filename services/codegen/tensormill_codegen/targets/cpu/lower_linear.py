@@ -1,4 +1,7 @@
-"""Lowers matrix products, attention, convolutions and pooling. Each function names its method."""
+"""This module lowers matrix products, attention, convolutions and pooling.
+
+Each function names its method.
+"""
 
 import math
 from dataclasses import replace
@@ -17,7 +20,7 @@ from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.window import Window
 from tensormill_codegen.views import View
 
-# Pixels this close together share loads within one round of a product's loop.
+# Pixels this close together share loads within one iteration of a product's loop.
 _NEAR_BYTES = 20
 
 
@@ -56,7 +59,7 @@ def integer_matmul(context: CpuContext, group: Group, op: top.IntMatmul) -> str:
 def _method(
     context: CpuContext, op: strassen.Product, rows: int, dot: Dot | None
 ) -> tuple[bool, TileShape]:
-    """Whether to use Strassen's, and the register tile."""
+    """Return whether to use Strassen's method, and the register tile."""
     plain = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
     methods = {f"strassen {shape}": (True, shape) for shape in strassen.shapes(context, op, dot)}
     return context.tuning.choose(op, methods | {str(shape): (False, shape) for shape in plain})
@@ -78,7 +81,7 @@ def _image(context: CpuContext, op: top.WindowOp) -> View:
 
 
 def _unfolded(image: View, op: top.WindowOp) -> View:
-    """Batch, positions, channels and the window's cells, as one view with overlapping strides."""
+    """View the image as batch, positions, channels and window cells, with overlapping strides."""
     batch, channel, *spatial = image.strides
     moves = [stride * step for stride, step in zip(spatial, op.strides)]
     cells = [stride * step for stride, step in zip(spatial, op.dilations)]
@@ -87,7 +90,7 @@ def _unfolded(image: View, op: top.WindowOp) -> View:
 
 
 def _factors(context: CpuContext, op: top.Convolution, dot: Dot | None) -> tuple[View, View]:
-    """The unfolded image, and the weights. With `dot`, their channels are words."""
+    """Return the unfolded image, and the weights. With `dot`, their channels are words."""
     if not dot:
         return _unfolded(_image(context, op), op), context.view(op.weight)
     padded, channels, order = context.placement.padded[op], op.x.shape[1], channels_last(op.rank)
@@ -111,7 +114,7 @@ def _factors(context: CpuContext, op: top.Convolution, dot: Dot | None) -> tuple
 
 
 def _pixels(context: CpuContext, group: Group) -> Epilogue:
-    """The group's epilogue, as batch, positions and channels."""
+    """Return the group's epilogue, as batch, positions and channels."""
     order = channels_last(group.result.rank)
     return context.epilogue(group, order).map(lambda view: view.axes(order))
 

@@ -1,4 +1,4 @@
-"""Lowers a convolution by Winograd's method."""
+"""This module lowers a convolution by Winograd's method."""
 
 import math
 from dataclasses import replace
@@ -28,7 +28,10 @@ def convolve(
     m: int,
     shape: TileShape,
 ) -> None:
-    """The image and the epilogue have batch, height, width and channels."""
+    """Add a convolution's steps.
+
+    The image and the epilogue have batch, height, width and channels.
+    """
     if not isinstance(op, top.Conv):  # on integers it is exact
         _three_steps(context, op, image, epilogue, m, shape, None)
         return

@@ -1,4 +1,4 @@
-"""Chooses the CPU's kernel for each op."""
+"""This module chooses the CPU's kernel for each op."""
 
 from tensormill.ir import top
 from tensormill.ir.graph import Graph

@@ -1,4 +1,4 @@
-"""Estimates how large elements are, where a layer norm makes that independent of the inputs."""
+"""This module estimates elements' sizes, where a layer norm makes them independent of inputs."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Strassen's method: a product with constant weights as seven of half the size, and not eight.
+"""Strassen's method does a product with constant weights as seven of half the size, not eight.
 
 In float, its errors are those of the largest of the elements that it mixes. Rows are brought to
 one size as it runs, which also keeps a row of zeros or NaN to itself. Columns cannot be, so it is
@@ -65,7 +65,7 @@ def _pairs(op: Product) -> int:
 
 
 def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]:
-    """The best register tiles for the method, or none if it is slow or unsafe here."""
+    """Return the best register tiles for the method, or none if it is slow or unsafe here."""
     cpu, weight, count = context.cpu, op.operands[1], dot.count if dot else 1
     depth, columns = weight.shape[-2:]
     is_plain = weight.is_constant and weight.size == depth * columns and op.rank > 1
@@ -89,7 +89,7 @@ def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]
 
 
 def _loss(squares: Array, weight: Value) -> float:
-    """The most that mixing magnifies an element's error, from the left factor's mean squares."""
+    """Estimate the most that mixing magnifies an error, from the left factor's mean squares."""
     depth, columns = weight.shape[-2:]
     weights = np.square(constant_array(weight).reshape(depth, columns))
     rows = np.broadcast_to(squares, (*squares.shape[:-1], depth)).reshape(-1, depth)

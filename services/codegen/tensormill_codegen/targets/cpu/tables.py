@@ -1,4 +1,4 @@
-"""Writes a program as the C data that `runtime/program.h` declares."""
+"""This module writes a program as the C data that `runtime/program.h` declares."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from tensormill_codegen.views import Buffer
 
 @dataclass(frozen=True)
 class Emitted:
-    """What is known of a function once its code exists."""
+    """This holds what is known of a function once its code exists."""
 
     tasks: int
     # As `Code.scratch_offsets`.
@@ -23,13 +23,13 @@ class Emitted:
 
 
 def _string(text: str | bytes) -> str:
-    """Every byte is escaped, so a name from the model can never be read as code."""
+    """Spell a C string with every byte escaped, so that a model's name is never read as code."""
     data = text.encode() if isinstance(text, str) else text
     return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
 
 
 def _array(kind: str, name: str, items: Iterable[str]) -> str:
-    """It ends in a spare item, since C has no empty arrays."""
+    """Spell a C array. It ends in a spare item, since C has no empty arrays."""
     return f"static const {kind} {name}[] = {{\n" + "".join(f"{x},\n" for x in items) + "{0}};"
 
 
@@ -43,7 +43,7 @@ def _tensors(name: str, tensors: Iterable[tuple[str, Value]]) -> str:
 
 
 def _adapter(function: Function, emitted: Emitted) -> str:
-    """Calls a kernel with its arguments spread out."""
+    """Spell a C function that calls a kernel with its arguments spread out."""
     pointers = [f"a[{index}]" for index in range(len(function.arguments))]
     pointers += [f"scratch + {offset}" for offset in emitted.scratch_offsets[:-1]]
     return (

@@ -1,4 +1,4 @@
-"""From MLIR to a shared library."""
+"""This module compiles MLIR to a shared library."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _KERNEL_FLAGS = (
 
 
 def to_llvm_ir(module: Any) -> str:
-    """This changes the module."""
+    """Lower the module in place, and return its LLVM IR."""
     run_passes(module, *_TO_LLVM)
     return str(llvm.translate_module_to_llvmir(module.operation))
 
@@ -44,7 +44,7 @@ class Toolchain(Zig):
     cpu: Cpu
 
     def compile_kernels(self, name: str, llvm_ir: str) -> str:
-        """Makes `name.o`, and gives its assembly."""
+        """Make `name.o`, and return its assembly."""
         (self.folder / f"{name}.ll").write_text(llvm_ir)
         self._clang(*self.cpu.clang_flags, *_KERNEL_FLAGS, "-S", f"{name}.ll")
         self._clang(*self.cpu.clang_flags, "-c", f"{name}.s")
@@ -56,7 +56,10 @@ class Toolchain(Zig):
         self._clang("-O1", "-fvisibility=hidden", *headers, "-c", f"{name}.c")
 
     def link(self, objects: list[str]) -> bytes:
-        """Adds the runtime, which is built for the oldest processor so that it can refuse one."""
+        """Link the objects with the runtime.
+
+        That is built for the oldest processor, so that it can refuse one.
+        """
         return self._shared(
             "model.so",
             *("-cflags", "-std=gnu11", "-fvisibility=hidden"),

@@ -1,1 +1,1 @@
-"""Arm Ethos-U: TOSA, which Vela makes a command stream of."""
+"""This package compiles for Arm Ethos-U: it writes TOSA, which Vela makes a command stream of."""

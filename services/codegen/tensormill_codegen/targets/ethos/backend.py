@@ -1,4 +1,4 @@
-"""The Ethos-U back end: split, write TOSA, and have Vela compile it."""
+"""This module is the Ethos-U back end: it splits, writes TOSA, and has Vela compile it."""
 
 import csv
 import tempfile
@@ -70,7 +70,7 @@ def _compile(target: Target, graphs: list[Graph]) -> Compiled:
         gathered(target, graphs, members, listings),
         arena_bytes=arenas,
         constants_bytes=constants,
-        signatures=[Signature(estimate=_estimate(chip, *each)) for each in zip(graphs, summaries)],
+        signatures=[Signature(estimate=_estimate(chip, *pair)) for pair in zip(graphs, summaries)],
     )
 
 

@@ -1,4 +1,7 @@
-"""What Vela takes. It has no fallback of its own for TOSA, so the rest is kept from it."""
+"""This module decides which ops Vela takes.
+
+It has no fallback of its own for TOSA, so the rest is kept from it.
+"""
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
@@ -9,7 +12,7 @@ _LONGEST_AXIS, _LARGEST_WINDOW, _LARGEST_STRIDE = 1 << 16, 64, 3
 
 
 def channel_axis(x: Value) -> int:
-    """The one that comes last on the chip."""
+    """Return the axis that comes last on the chip."""
     return 1 if x.rank == 4 else x.rank - 1
 
 

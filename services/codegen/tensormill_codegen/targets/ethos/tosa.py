@@ -1,4 +1,7 @@
-"""Integer `top` as TOSA 1.0. A tensor of four axes has its channels last, at the edges too."""
+"""This module writes integer `top` as TOSA 1.0.
+
+A tensor of four axes has its channels last, at the edges too.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +22,7 @@ _BINARY = {"add": "add", "sub": "sub", "max": "maximum", "min": "minimum"}
 
 
 def to_tosa(graph: Graph) -> Any:
-    """A verified module, in the current context."""
+    """Return a verified module, in the current context."""
     module = ir.Module.create()
     sides = [[_type_of(x) for x in side] for side in (graph.inputs, graph.outputs.values())]
     main = func.FuncOp("main", tuple(sides), ip=ir.InsertionPoint(module.body))
@@ -66,8 +69,8 @@ def _shape(sizes: Ints) -> Any:
     return tosa.const_shape(ir.Type.parse(f"!tosa.shape<{len(sizes)}>"), dense)
 
 
-def _arrays(*each: Sequence[int]) -> list[Any]:
-    return [ir.DenseI64ArrayAttr.get(list(numbers)) for numbers in each]
+def _arrays(*integers: Sequence[int]) -> list[Any]:
+    return [ir.DenseI64ArrayAttr.get(list(numbers)) for numbers in integers]
 
 
 def _like(x: Any, shape: Ints) -> Any:
@@ -153,7 +156,7 @@ class _Writer:
         return _rescaled(op, x, 0)
 
     def _product(self, op: top.IntConv | top.IntMatmul, bias: Array) -> Any:
-        """A matrix product is a convolution of one column of pixels."""
+        """Emit a product. A matrix product becomes a convolution of one column of pixels."""
         weights, i32 = constant_array(op.weight), ir.TypeAttr.get(dialect.element_type(I32))
         if isinstance(op, top.IntMatmul):
             (depth, outputs), rows = weights.shape, math.prod(op.shape[:-1])

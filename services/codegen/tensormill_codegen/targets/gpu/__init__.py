@@ -1,1 +1,1 @@
-"""The GPU targets: one set of tile programs for NVIDIA, AMD and Vulkan."""
+"""This package compiles one set of tile programs for NVIDIA, AMD and Vulkan GPUs."""

@@ -1,4 +1,4 @@
-"""Evaluates one statement's expressions for a thread, with loads and stores as wide as can be."""
+"""This module evaluates a statement's expressions for a thread, with the widest accesses."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -29,7 +29,10 @@ def chunked(slots: Sequence[Slot], size: int) -> list[Sequence[Slot]]:
 
 
 class Accesses:
-    """It remembers what it has emitted, so it must not outlive a write to what that read."""
+    """This emits a thread's loads and stores.
+
+    It remembers them, so it must not outlive a write to what they read.
+    """
 
     def __init__(self, code: Code, mapped: mapping.Mapping, cells: Mapping[Buffer, Cells]) -> None:
         self.code, self.mapped, self.cells = code, mapped, cells
@@ -46,7 +49,7 @@ class Accesses:
         is_within = cache(lambda x, size: indices.simplified(x < size))
         found = []
         for offsets in layout.offsets:
-            places = [coordinate(*each) for each in enumerate(offsets)]
+            places = [coordinate(*numbered) for numbered in enumerate(offsets)]
             known = {axis: self.expressions(x, counters) for axis, x in zip(domain, places)}
             tests = map(is_within, places, counts(domain) or (1,))
             found.append(Slot({**counters, **known}, offsets, indices.all_of(list(tests))))
@@ -58,8 +61,8 @@ class Accesses:
             yield from [None] * known
             return
         holds = self.value(condition, slot)
-        for each in later:
-            self.expressions.ahead(each, slot.counters)
+        for value in later:
+            self.expressions.ahead(value, slot.counters)
         for _ in self.code.when(holds):
             with self.expressions.region():
                 yield

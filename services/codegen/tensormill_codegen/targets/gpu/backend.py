@@ -1,4 +1,4 @@
-"""The GPU back end: lower to tile programs, map them to threads, and compile those."""
+"""The GPU back end lowers to tile programs, maps them to threads, and compiles those."""
 
 import json
 import tempfile
@@ -100,7 +100,7 @@ def _emit(function: Function, module: Any, gpu: Gpu, constants: set[int]) -> Lau
         name=function.name,
         blocks=program.blocks,
         threads=program.threads,
-        rounds=min(code.rounds, 2**62),
+        rounds=min(code.iterations, 2**62),
         can_fail=code.can_fail,
         shared_bytes=code.dynamic_shared_bytes,
         awaits_inputs=gpu.overlaps_launches,

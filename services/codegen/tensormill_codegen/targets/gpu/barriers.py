@@ -1,4 +1,4 @@
-"""Finds where a block's threads must wait for each other."""
+"""This module finds where a block's threads must wait for each other."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,7 +10,7 @@ from tensormill_codegen.targets.gpu.shared_memory import SharedLayout
 def barriers(program: Program, shared: Mapping[Buffer, SharedLayout]) -> set[Statement]:
     """Return the statements that need one before them, since the last one leaves them a hazard.
 
-    Each round of a `Pipeline` starts with a barrier anyway.
+    Each iteration of a `Pipeline` starts with a barrier anyway.
     """
     overlapping = {
         x: {y for y, other in shared.items() if own.start < other.end and other.start < own.end}
@@ -23,26 +23,28 @@ def barriers(program: Program, shared: Mapping[Buffer, SharedLayout]) -> set[Sta
     written: set[Buffer] = set()
 
     def walk(statements: Iterable[Statement]) -> None:
-        for each in statements:
-            if isinstance(each, Pipeline):
-                if any(overlapping[x.target.buffer] & (read | written) for x in each.copies):
-                    found.add(each)
+        for statement in statements:
+            if isinstance(statement, Pipeline):
+                if any(overlapping[x.target.buffer] & (read | written) for x in statement.copies):
+                    found.add(statement)
                 read.clear()
                 written.clear()
-                walk(each.rest)
-            elif isinstance(each, Loop):
-                for _ in range(min(each.counter.count, 2)):  # the second meets what the first left
-                    walk(each.body)
+                walk(statement.rest)
+            elif isinstance(statement, Loop):
+                for _ in range(
+                    min(statement.counter.count, 2)
+                ):  # the second meets what the first left
+                    walk(statement.body)
             else:
-                sources = {load.buffer for load in reads(each) if load.buffer in overlapping}
-                targets = overlapping.get(each.target.buffer, set())
-                own = {each.target.buffer} if isinstance(each, Refill) else set()
-                if each in found or (sources | targets) & written or (targets - own) & read:
-                    found.add(each)
+                sources = {load.buffer for load in reads(statement) if load.buffer in overlapping}
+                targets = overlapping.get(statement.target.buffer, set())
+                own = {statement.target.buffer} if isinstance(statement, Refill) else set()
+                if statement in found or (sources | targets) & written or (targets - own) & read:
+                    found.add(statement)
                     read.clear()
                     written.clear()
                 read.update(sources)
-                written.update([each.target.buffer] * bool(targets))
+                written.update([statement.target.buffer] * bool(targets))
 
     walk(program.body)
     return found

@@ -1,4 +1,4 @@
-"""The kernel builder for one thread of a GPU, with that thread's three kinds of memory."""
+"""This module builds a kernel for one thread of a GPU, with its three kinds of memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -49,7 +49,10 @@ class Cells:
 
 
 class Code(KernelBuilder):
-    """A kernel whose arguments are added as they are asked for. Narrow types are held as words."""
+    """This builds a kernel whose arguments are added as they are asked for.
+
+    Narrow types are held as words.
+    """
 
     has_scalars, has_c_library = True, False
     _RETURN = "gpu.return"
@@ -62,8 +65,8 @@ class Code(KernelBuilder):
         # An op that comes before every statement, and is in no branch.
         self._start: Any = None
         self.dynamic_shared_bytes = 0
-        # How many rounds of loops a thread makes, and how often the code at hand runs.
-        self.rounds, self._repeats = 0, 1
+        # How many iterations of loops a thread makes, and how often the code at hand runs.
+        self.iterations, self._repeats = 0, 1
 
     def _kernel_attributes(self) -> dict[str, Any]:
         return {}
@@ -151,17 +154,17 @@ class Code(KernelBuilder):
         return self._number("thread_id", "x")
 
     def block(self, blocks: int) -> Iterator[Vector]:
-        """`for block in code.block(n)`: the body runs for the blocks that are wanted."""
+        """Run the body for the blocks that are wanted, as in `for block in code.block(n)`."""
         yield self._number("block_id", "x")
 
     def counted(self, count: int, carry: list[Vector] | None = None) -> Iterator[Vector]:
         """Loop as `loop` does, with an int32 counter."""
         self._repeats *= max(count, 1)
-        self.rounds += (self._repeats + self._repeats // count) if count > 1 else 0
+        self.iterations += (self._repeats + self._repeats // count) if count > 1 else 0
         for position in self.loop(count, carry=carry):
             yield self._word(self.index_value(position))
         self._repeats //= max(count, 1)
 
     def barrier(self, with_global: bool) -> None:
-        """It orders the accesses to shared memory, and if asked, those to global memory too."""
+        """Emit a barrier that orders accesses to shared memory, and if asked, global memory."""
         ir.Operation.create("gpu.barrier")

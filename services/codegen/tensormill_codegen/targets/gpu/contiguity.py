@@ -1,7 +1,8 @@
-"""Proves that a run of neighbouring positions reaches neighbouring, aligned elements.
+"""This module proves that a run of neighbouring positions reaches neighbouring, aligned elements.
 
 A run is `width` values of one counter, from a multiple of `width`. One instruction can then load or
-store all of it.
+store all of it. The proof uses only index expressions, so no kernel is written for a layout, and
+users' kernels gain too.
 """
 
 import math
@@ -35,7 +36,7 @@ def _pattern(root: Value, counter: Counter, width: int) -> _Pattern | None:
 def _follow(x: Value, given: list[_Pattern], width: int) -> _Pattern | None:
     if (only := indices.only_value(x)) is not None:
         return _Pattern(0, abs(only))
-    is_uniform = not any(each.step for each in given)
+    is_uniform = not any(pattern.step for pattern in given)
     if len(given) != 2 or x.operands[0].dtype.itemsize < 4 or x.operands[0].dtype.kind != "i":
         return _Pattern(0) if is_uniform else None
     (a, b), (first, second) = given, map(indices.only_value, x.operands)

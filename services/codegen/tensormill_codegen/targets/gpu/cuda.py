@@ -1,4 +1,4 @@
-"""The kernel builder for NVIDIA's GPUs, with the instructions that only they have."""
+"""This module builds kernels for NVIDIA's GPUs, with the instructions that only they have."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -108,7 +108,7 @@ class CudaCode(LlvmCode):
         self._ptx(f"cp.async.wait_group {pending};")
 
     def load_matrix(self, address: Vector, is_turned: bool) -> list[Any]:
-        """Read four 8x8 matrices of halves. Each lane gives the address of one row."""
+        """Read four 8x8 half-precision matrices. Each lane gives the address of one row."""
         text = (
             f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * is_turned}.shared.b16 {_names(0, 4)}, [$4];"
         )
@@ -116,7 +116,7 @@ class CudaCode(LlvmCode):
         return self._ptx(text, [*["=r"] * 4, "r"], [address.value], pairs)
 
     def factor_registers(self, elements: Sequence[Vector]) -> list[Any]:
-        return [self._halves(elements[n : n + 2]) for n in range(0, len(elements), 2)]
+        return [self._half_vector(elements[n : n + 2]) for n in range(0, len(elements), 2)]
 
     def multiply(self, left: list[Any], right: list[Any], sums: list[Vector]) -> list[Vector]:
         kind, found = ir.Type.parse("!llvm.struct<(f32, f32, f32, f32)>"), []

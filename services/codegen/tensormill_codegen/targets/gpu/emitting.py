@@ -1,4 +1,4 @@
-"""Emits what one thread of a mapped tile program does: its statements, loops and waits."""
+"""This module emits one thread of a mapped tile program: its statements, loops and waits."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
@@ -77,21 +77,21 @@ class _Thread:
         if gpu.api == "cuda" and program.blocks <= _FEW_BLOCKS * gpu.units and type(last) is Store:
             self._last = StoreEmitter(self.accesses(), last, counters)
             self._fetch_early(lambda load: load.buffer not in self._varying)
-        for each in program.body:
-            if isinstance(each, Pipeline):
-                self._pipeline(each, counters, is_outermost=True)
+        for statement in program.body:
+            if isinstance(statement, Pipeline):
+                self._pipeline(statement, counters, is_outermost=True)
                 continue
-            if self._is_varying(each):
+            if self._is_varying(statement):
                 self._await_inputs()
-            if each is last and self._last:
-                self._synchronize(each)
+            if statement is last and self._last:
+                self._synchronize(statement)
                 self._last.emit()
             else:
-                self._run([each], counters)
+                self._run([statement], counters)
         self._await_inputs()
 
     def _is_varying(self, statement: Statement) -> bool:
-        used = (x for each in leaves([statement]) for x in (each.target, *reads(each)))
+        used = (x for leaf in leaves([statement]) for x in (leaf.target, *reads(leaf)))
         return any(x.buffer in self._varying for x in used)
 
     def _await_inputs(self) -> None:
@@ -125,30 +125,30 @@ class _Thread:
         host = next((x for x in body if x in self._on_warpgroups), None)
         if meanwhile and not host:
             meanwhile()
-        for each in body:
-            if isinstance(each, Pipeline):
-                self._pipeline(each, counters)
-            elif isinstance(each, Loop):
-                for known in self._rounds(each, counters):
-                    self._run(each.body, known)
-            elif isinstance(each, Gemm):
-                self._synchronize(each)
-                (gemm := GemmEmitter(self.accesses(), each, counters)).start()
-                if meanwhile and each is host:
+        for statement in body:
+            if isinstance(statement, Pipeline):
+                self._pipeline(statement, counters)
+            elif isinstance(statement, Loop):
+                for known in self._iterations(statement, counters):
+                    self._run(statement.body, known)
+            elif isinstance(statement, Gemm):
+                self._synchronize(statement)
+                (gemm := GemmEmitter(self.accesses(), statement, counters)).start()
+                if meanwhile and statement is host:
                     meanwhile()
                 gemm.finish()
             else:
-                self._synchronize(each)
-                StoreEmitter(self.accesses(), each, counters).emit()
+                self._synchronize(statement)
+                StoreEmitter(self.accesses(), statement, counters).emit()
 
-    def _rounds(self, loop: Loop, counters: Counters) -> Iterable[Counters]:
+    def _iterations(self, loop: Loop, counters: Counters) -> Iterable[Counters]:
         code, count = self._code, loop.counter.count
         unrolled = (code.constant(n, I32) for n in range(count))
         numbers = unrolled if loop.unrolled else code.counted(count)
         return ({**counters, loop.counter: number} for number in numbers)
 
     def _pipeline(self, loop: Pipeline, counters: Counters, is_outermost: bool = False) -> None:
-        """Run a loop in which a round's copies are one group, which may be empty."""
+        """Run a loop in which an iteration's copies are one group, which may be empty."""
         code, counter = self._code, loop.counter
         assert isinstance(code, CudaCode)
         first: list[Counters] = [
@@ -171,7 +171,7 @@ class _Thread:
                 self._run(loop.copies, {**known, counter: later})
             code.end_copy_group()
 
-        for known in self._rounds(loop, counters):
+        for known in self._iterations(loop, counters):
             code.await_copies(pending=loop.ahead - 1)
             self._barrier()
             self._run(loop.rest, known, partial(copy_ahead, known))

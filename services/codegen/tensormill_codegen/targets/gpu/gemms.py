@@ -1,4 +1,4 @@
-"""Emits a `Gemm`: by multiply-adds, on a warp's matrix unit, or on a warpgroup's."""
+"""This module emits a `Gemm`: by multiply-adds, on a warp's matrix unit, or on a warpgroup's."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -19,13 +19,16 @@ from tensormill_codegen.targets.gpu.llvm_code import LlvmCode, Pointer
 from tensormill_codegen.targets.gpu.matrix_units import DEPTH
 from tensormill_codegen.targets.gpu.shared_memory import CHUNK
 
-# Steps of a sum of products in one round of its loop.
+# Steps of a sum of products in one iteration of its loop.
 _UNROLL = 4
 _LEFT, _RIGHT = range(2)
 
 
 class GemmEmitter:
-    """`start` begins the product, and `finish` must follow before anything reads its target."""
+    """This emits one product.
+
+    `start` begins the product, and `finish` must follow before anything reads its target.
+    """
 
     def __init__(self, accesses: Accesses, gemm: Gemm, counters: Counters) -> None:
         self._accesses, self._gemm, self._outside = accesses, gemm, Slot(counters)
@@ -59,7 +62,10 @@ class GemmEmitter:
                 accesses.write(target, slot, [total])
 
     def _clamped(self, start: Value, offset: int, axis: Counter, slot: Slot) -> Vector:
-        """A slot outside the tile computes with the last row or column, for nobody."""
+        """Return a slot's row or column.
+
+        One outside the tile takes the last, and its result is unused.
+        """
         x = indices.dot([start], [1], offset)
         return self._accesses.value(
             x if indices.is_within(x, axis.count) else top.minimum(x, axis.count - 1), slot
@@ -90,11 +96,11 @@ class GemmEmitter:
                 pairs = zip(layout.offsets, sums)
                 sums[:] = [left[i][k].fma(right[j][k], old) for (i, j), old in pairs]
 
-        rounds, rest = divmod(gemm.depth.count, _UNROLL)
-        for number in self._code.counted(rounds, sums):
+        iterations, rest = divmod(gemm.depth.count, _UNROLL)
+        for number in self._code.counted(iterations, sums):
             with accesses.expressions.region():
                 add([number * _UNROLL + n for n in range(_UNROLL)])
-        add([self._code.constant(rounds * _UNROLL + n, I32) for n in range(rest)])
+        add([self._code.constant(iterations * _UNROLL + n, I32) for n in range(rest)])
 
     def _elements(
         self, layout: MatrixLayout, side: int, corner: int, step: int | Counter, known: Slot

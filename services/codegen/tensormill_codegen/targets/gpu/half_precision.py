@@ -1,4 +1,4 @@
-"""Moves conversions to and from f16 to where a kernel can do them as it writes or reads."""
+"""This module moves casts to and from f16 to where a kernel can do them as it writes or reads."""
 
 from dataclasses import replace
 

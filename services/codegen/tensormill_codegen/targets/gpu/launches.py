@@ -1,4 +1,4 @@
-"""Gives every buffer of a program its place on the device, and writes the steps for the runtime."""
+"""This module places a program's buffers on the device, and writes the steps for the runtime."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -35,7 +35,10 @@ def constant_arguments(program: Program) -> dict[str, set[int]]:
 
 
 class Planner:
-    """Each constant has an allocation of its own, so that those which only loading needs can go."""
+    """A planner places buffers.
+
+    Each constant has its own allocation, so that those which only loading needs can go.
+    """
 
     def __init__(self, program: Program) -> None:
         self._program, self._places = program, dict[Buffer, tuple[int, int]]()
@@ -84,7 +87,9 @@ class Planner:
             sizes = (
                 aligned(x.bounds[1] * x.dtype.itemsize, _WORD) for x in step.function.arguments
             )
-            arguments = [self._place(*each, size) for each, size in zip(step.arguments, sizes)]
+            arguments = [
+                self._place(*argument, size) for argument, size in zip(step.arguments, sizes)
+            ]
             return Launches.Step(
                 function=numbers[step.function.name], arguments=arguments, layer=layer
             )

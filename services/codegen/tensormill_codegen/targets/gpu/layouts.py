@@ -1,4 +1,4 @@
-"""Which thread holds which elements of a tile."""
+"""This module describes which thread holds which elements of a tile."""
 
 import itertools
 import math
@@ -20,7 +20,9 @@ _FEWEST_ACROSS = 4
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A thread's slots are at its own `start` plus each offset. Some may be outside the tile.
+    """A layout deals a tile out to threads.
+
+    A thread's slots are at its own `start` plus each offset. Some may be outside the tile.
 
     They come in runs of `run` neighbours along the last axis. So many lanes `across` share a row.
     """
@@ -42,7 +44,10 @@ class Layout:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixLayout(Layout):
-    """This is an accumulator's. Each warp has some of a unit's tiles, which are at `corners`."""
+    """This is an accumulator's layout.
+
+    Each warp has some of a unit's tiles, which are at `corners`.
+    """
 
     unit: MatrixUnit
     lane: Value
@@ -60,7 +65,7 @@ def interleaved(shape: Ints, thread: Counter, spread: Ints, run: int = 1) -> Lay
 
 
 def row_major(shape: Ints, thread: Counter, run: int = 1) -> Layout:
-    """Neighbouring threads have neighbouring runs, so their reads of memory merge."""
+    """Give neighbouring threads neighbouring runs, so that their reads of memory merge."""
     spread: list[int] = []
     left = thread.count
     for size in reversed((*shape[:-1], shape[-1] // run)[1:]):
@@ -72,7 +77,7 @@ def row_major(shape: Ints, thread: Counter, run: int = 1) -> Layout:
 
 
 def _split(count: int, rows: int, columns: int) -> tuple[int, int]:
-    """Workers down and across, so that each has the fewest products, and then the fewest reads."""
+    """Split the workers down and across, for the fewest products each, then the fewest reads."""
 
     def cost(split: tuple[int, int]) -> tuple[int, int]:
         height, width = ceil_div(rows, split[0]), ceil_div(columns, split[1])

@@ -1,4 +1,4 @@
-"""The kernel builder for the GPUs that LLVM compiles for, and its subclass for AMD's."""
+"""This module builds kernels for the GPUs that LLVM compiles for, with a subclass for AMD's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,7 +68,7 @@ class LlvmCode(Code):
     _HAS_DYNAMIC_SHARED = False
 
     def emit(self, op: str, result: Any, operands: Sequence[Any], **attributes: Any) -> Any:
-        """MLIR would make a `math` op a call to the vendor's library."""
+        """Emit an op without `math`, which MLIR would make a call to the vendor's library."""
         dialect, _, name = op.partition(".")
         if dialect != "math":
             return super().emit(op, result, operands, **attributes)
@@ -138,7 +138,7 @@ class LlvmCode(Code):
         op = ir.Operation.create("gpu.shuffle", results, [x.value, *numbers], mode)
         return Vector(self, op.results[0], x.dtype, 1)
 
-    def _halves(self, bits: Sequence[Vector]) -> Any:
+    def _half_vector(self, bits: Sequence[Vector]) -> Any:
         return self.from_scalars([x.to(_U16).bits_as(F16).value for x in bits], F16).value
 
     def factor_registers(self, elements: Sequence[Vector]) -> list[Any]:
@@ -154,7 +154,7 @@ class RocmCode(LlvmCode):
     _PRIVATE_SPACE = "5"
 
     def factor_registers(self, elements: Sequence[Vector]) -> list[Any]:
-        return [self._halves(elements)]
+        return [self._half_vector(elements)]
 
     def multiply(self, left: list[Any], right: list[Any], sums: list[Vector]) -> list[Vector]:
         total = self.from_scalars([x.value for x in sums], F32)

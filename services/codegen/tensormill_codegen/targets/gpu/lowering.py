@@ -1,4 +1,4 @@
-"""Chooses the GPU's kernel for each op."""
+"""This module chooses the GPU's kernel for each op."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ from tensormill_codegen.views import View, merge_axes
 ALIGNMENT = 256
 # Each op of a group may need a binding, or two, and a Vulkan device may have only 31.
 _VULKAN_GROUP_OPS = 13
-# Half of what an index can hold, which leaves room for the tiles past the edge.
+# Half of what an index can hold, which leaves headroom for the tiles past the edge.
 _MAX_ELEMENTS = 1 << 30
 
 
@@ -70,7 +70,7 @@ class Lowering(Context):
             if x.dtype == F32 and x.x.dtype in HALVES:
                 self._skipped |= {x} if all(is_factor(x, reader) for reader in readers) else set()
             elif x.dtype == F16 and x.x.dtype == F32 and self._skipped.issuperset(readers):
-                # If only this reads it, it is better stored as halves.
+                # If only this reads it, it is better stored in half precision.
                 is_stored = graph.uses[x.x] > 1 or isinstance(x.x, top.Input | top.ViewOp)
                 self._skipped |= {x} if is_stored and not x.is_constant else set()
         if self.gpu.api == "vulkan":
@@ -97,13 +97,13 @@ class Lowering(Context):
         return x
 
     def _factors(self, op: Value, *operands: Value) -> DType:
-        """The type to multiply in."""
+        """Return the type to multiply in."""
         if all(x in self._skipped and x.operands[0].dtype == F16 for x in operands):
             return F16 if self.gpu.matrix_unit else op.dtype
         return op.dtype
 
     def _factor(self, x: Value, factors: DType) -> View:
-        """Converting it to the factors' type gives the operand."""
+        """Return a view that gives the operand when it is converted to the factors' type."""
         source = self._source(x)
         if x in self._skipped and source is not x.operands[0] and factors != F16:
             return self.converted(source, F16, self.view(source).order)
@@ -149,7 +149,7 @@ class Lowering(Context):
         )
 
     def _arranged(self, x: Value, factors: DType, order: Ints) -> View:
-        """A constant is laid out in that order at load."""
+        """Return a factor's view. A constant is laid out in that order at load."""
         view = self._factor(x, factors)
         if not x.is_constant or view.strides == View.dense(view.dtype, view.shape, order).strides:
             return view
@@ -169,7 +169,10 @@ class Lowering(Context):
         return self._product(op, Matrix(left), Matrix(right), epilogue, len(batch), factors)
 
     def _window(self, group: Group, op: top.WindowOp) -> str:
-        """Groups are the batch of a product. A pool has a group for each channel."""
+        """Lower a convolution or a pool.
+
+        Groups are the batch of a product. A pool has a group for each channel.
+        """
         groups = op.groups if isinstance(op, top.Convolution) else op.shape[1]
         factors = self._factors(op, *op.operands)
 

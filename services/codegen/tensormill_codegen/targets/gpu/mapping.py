@@ -1,4 +1,7 @@
-"""Maps a tile program to a block's threads and memories, and refuses one that does not fit."""
+"""This module maps a tile program to a block's threads and memories, if it fits.
+
+A fragment that does not line up with the threads goes to shared memory, which is always right.
+"""
 
 import math
 from collections.abc import Iterator
@@ -48,7 +51,7 @@ _DOUBLE_OPS = (
 
 
 def lacked_double(gpu: Gpu, op: str) -> str | None:
-    """What the GPU lacks for this elementwise op to give float64, if anything."""
+    """Return what the GPU lacks for this elementwise op to give float64, if anything."""
     if gpu.api == "vulkan":
         return "float64"
     return None if op in _DOUBLE_OPS.split() else f"{op} in float64"
@@ -63,10 +66,12 @@ class Mapping:
         self.width, self.layout = cache(self._width), cache(self._layout)
         self.program = pipelined(initialized(program), self._async_width)
         self._statements = list(leaves(self.program.body))
-        for each in self._statements:
-            for x in post_order([each.target, *each.operands]):
+        for statement in self._statements:
+            for x in post_order([statement.target, *statement.operands]):
                 if x.dtype == F64 and (lacked := lacked_double(gpu, x.op)):
-                    raise KernelError(f"{each.where}: {gpu.name} has no {lacked}", "use float32")
+                    raise KernelError(
+                        f"{statement.where}: {gpu.name} has no {lacked}", "use float32"
+                    )
         self._gemms = [x for x in self._statements if isinstance(x, Gemm)]
         # By their number of rows, the shape of the tiles that are reduced by shuffles.
         self._reduced = {
@@ -109,7 +114,9 @@ class Mapping:
 
     def run_length(self, stores: list[Store], threads: int) -> int:
         """Return the longest run that their accesses can use, with work for so many threads."""
-        accesses = [(x, each.domain[-1]) for each in stores for x in (each.target, *reads(each))]
+        accesses = [
+            (x, store.domain[-1]) for store in stores for x in (store.target, *reads(store))
+        ]
         deciding = [pair for pair in accesses if pair[0].buffer.is_global] or accesses
         run = max((self.width(*pair) for pair in deciding), default=1)
         while run > 1 and math.prod(counts(stores[0].domain)) < run * threads:
@@ -217,11 +224,14 @@ class Mapping:
                 )
 
     def _in_registers(self) -> Iterator[tuple[Buffer, Ints]]:
-        """A fragment can stay there if each use of an element is by the thread that holds it."""
+        """Yield the fragments that can stay in registers.
+
+        Each use of an element must be by the thread that holds it.
+        """
         shapes: dict[Buffer, set[Ints | None]] = {}
-        for each in self._statements:
-            for load in dict.fromkeys([each.target, *reads(each)]):
-                shapes.setdefault(load.buffer, set()).add(self._spread_shape(each, load))
+        for statement in self._statements:
+            for load in dict.fromkeys([statement.target, *reads(statement)]):
+                shapes.setdefault(load.buffer, set()).add(self._spread_shape(statement, load))
         for buffer, (shape, *others) in shapes.items():
             if buffer.space == FRAGMENT and shape is not None and not others:
                 yield buffer, shape

@@ -1,4 +1,4 @@
-"""The instructions by which a warp multiplies f16 matrices, and which lane holds which element."""
+"""This module describes a warp's f16 matrix instructions, and which lane holds which element."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,9 @@ WARPGROUP_LANES, WARPGROUP_ROWS, WARPGROUP_COLUMNS = 128, 64, 256
 
 @dataclass(frozen=True)
 class Operand:
-    """A lane's elements are at `start(lane)` plus each offset, in the order of its registers.
+    """This says which elements of a matrix each lane holds.
+
+    A lane's elements are at `start(lane)` plus each offset, in the order of its registers.
 
     Both factors are given as an outer index and a depth.
     """

@@ -1,4 +1,4 @@
-"""Merges the products that share their input, as those of queries, keys and values do.
+"""This module merges the products that share their input, as those of queries, keys and values do.
 
 One wide product fills a GPU where several narrow ones, one after another, do not.
 """
@@ -46,7 +46,7 @@ def _continued(merged: Value, ends: Sequence[Value], ops: Sequence[Value]) -> Va
 
 
 def _name(merged: Value, parts: Sequence[Value]) -> None:
-    """Name it for all its parts, since an error may be about any of them."""
+    """Name the merged op for all its parts, since an error may be about any of them."""
     if source := parts[0].source:
         label(merged, replace(source, name=", ".join(x.layer for x in parts), exact=False))
 

@@ -1,8 +1,8 @@
-"""Starts a loop's copies from global to shared memory some rounds before they are needed.
+"""This module starts a loop's copies from global to shared memory some iterations ahead.
 
-Each buffer becomes a ring. Where the GPU can, a copy is asynchronous and uses no registers. Else a
-round first reads a later round's part into registers, then computes, and only then stores that
-part, so the computing hides the wait for memory.
+Each buffer becomes a ring. Where the GPU can, a copy is asynchronous and uses no registers. Else an
+iteration first reads a later iteration's part into registers, then computes, and only then stores
+that part, so the computing hides the wait for memory.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -29,19 +29,19 @@ from tensormill_codegen.initializing import overwrites
 
 @dataclass(frozen=True, eq=False)
 class Refill(Store):
-    """It writes a slot of a ring that this round does not read."""
+    """This store writes a slot of a ring that the current iteration does not read."""
 
 
 @dataclass(frozen=True, eq=False)
 class AsyncCopy(Store):
-    """It fills the slot of a ring for its loop's round, in runs of `width` elements."""
+    """This copy fills the slot of a ring for its loop's iteration, in runs of `width` elements."""
 
     width: int = 1
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline(Loop):
-    """This is a loop whose asynchronous copies start so many rounds `ahead` of the rest."""
+    """This is a loop whose asynchronous copies start so many iterations `ahead` of the rest."""
 
     ahead: int = 1
 
@@ -73,23 +73,23 @@ def pipelined(program: Program, async_width: Callable[[Store], int]) -> Program:
     def is_read_only_in(loop: Loop, copy: Store) -> bool:
         buffer, later = copy.target.buffer, set(leaves(loop.body[loop.body.index(copy) + 1 :]))
         return all(
-            each.target.buffer is not buffer
-            and (each in later or all(x.buffer is not buffer for x in reads(each)))
-            for each in leaves(program.body)
-            if each is not copy
+            statement.target.buffer is not buffer
+            and (statement in later or all(x.buffer is not buffer for x in reads(statement)))
+            for statement in leaves(program.body)
+            if statement is not copy
         )
 
     def convert(body: Iterable[Statement]) -> Iterator[Statement]:
-        for each in body:
-            if not isinstance(each, Loop):
-                yield each
+        for statement in body:
+            if not isinstance(statement, Loop):
+                yield statement
                 continue
             widths = {
                 x: async_width(x)
-                for x in (each.body if each.stages > 1 else ())
-                if isinstance(x, Store) and _is_copy(x) and is_read_only_in(each, x)
+                for x in (statement.body if statement.stages > 1 else ())
+                if isinstance(x, Store) and _is_copy(x) and is_read_only_in(statement, x)
             }
-            loop = replace(each, body=tuple(convert(each.body)))
+            loop = replace(statement, body=tuple(convert(statement.body)))
             yield from _staged(loop, widths) if widths else [loop]
 
     return replace(program, body=tuple(convert(program.body)))
@@ -102,7 +102,7 @@ def _is_copy(store: Store) -> bool:
 
 def _staged(loop: Loop, widths: dict[Store, int]) -> Iterator[Statement]:
     counter, stages = loop.counter, min(loop.stages, loop.counter.count)
-    # A ring with a slot for every round is filled before the loop.
+    # A ring with a slot for every iteration is filled before the loop.
     ahead = stages - (stages < counter.count)
     rings = {
         x.target.buffer: replace(x.target.buffer, shape=(stages, *x.target.buffer.shape))
@@ -128,13 +128,13 @@ def _staged(loop: Loop, widths: dict[Store, int]) -> Iterator[Statement]:
             continue
         buffer = copy.target.buffer
         held = Load(Buffer(FRAGMENT, buffer.dtype, buffer.shape, buffer.where), copy.target.indices)
-        # Past the end, the last round is fetched again, for nobody.
+        # Past the end, the last iteration is fetched again, for nobody.
         value = indices.substituted(copy.value, {counter: top.minimum(later, counter.count - 1)})
         fetches.append(replace(copy, target=held, value=value))
         refills.append(Refill(copy.domain, in_ring(copy.target, later), held, copy.where))
     redirect = indices.rewriter(
         lambda x: in_ring(x, counter) if isinstance(x, Load) and x.buffer in rings else None
     )
-    rest = (each.map(redirect) for each in loop.body if each not in widths)
+    rest = (statement.map(redirect) for statement in loop.body if statement not in widths)
     staged = replace(loop, body=(*fetches, *rest, *refills))
     yield Pipeline(**vars(staged), ahead=ahead) if any(widths.values()) else staged

@@ -1,4 +1,4 @@
-"""Lays out a block's buffers in shared memory, so that a warp's accesses lie in different banks."""
+"""This module lays out shared memory, so that a warp's accesses lie in different banks."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from tensormill_codegen.memory import plan_arena
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 
 _BANK_BYTES, _ALL_BANKS_BYTES = 4, 128
-# NVIDIA's swizzles permute chunks of 8 halves, and repeat after 8 rows of at most 64.
+# NVIDIA's swizzles permute chunks of 8 f16 values, and repeat after 8 rows of at most 64.
 CHUNK, SWIZZLE_ROWS, _WIDEST_PANEL = 8, 8, 64
 SWIZZLE_ALIGNMENT = 1024
 
@@ -73,14 +73,14 @@ def _lifetimes(program: Program, gpu: Gpu) -> list[list[Buffer]]:
     if gpu.api == "vulkan":
         return [program.locals]
     return [
-        [x.buffer for each in leaves([statement]) for x in (*reads(each), each.target)]
+        [x.buffer for leaf in leaves([statement]) for x in (*reads(leaf), leaf.target)]
         for statement in program.body
     ]
 
 
 def lay_out(program: Program, buffers: Collection[Buffer], gpu: Gpu) -> dict[Buffer, SharedLayout]:
-    """Place the buffers, with padded rows if those fit. Raises `KernelError` if nothing does."""
-    gemms = (each for each in leaves(program.body) if isinstance(each, Gemm))
+    """Place the buffers, with padded rows if those fit. Raise `KernelError` if nothing does."""
+    gemms = (statement for statement in leaves(program.body) if isinstance(statement, Gemm))
     factors = {x.buffer for gemm in gemms for x in loads_in(gemm.left, gemm.right)}
     steps = [[x for x in step if x in buffers] for step in _lifetimes(program, gpu)]
     for is_padded in True, False:

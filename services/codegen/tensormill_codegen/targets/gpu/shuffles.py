@@ -1,4 +1,4 @@
-"""The statement by which the lanes of a warp reduce rows that they hold in registers."""
+"""This module defines the statement by which a warp's lanes reduce rows held in registers."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from tensormill.tile.values import Tile, written
 
 @dataclass(frozen=True, eq=False)
 class RowReduction(Store):
-    """It combines the value along the last axis of its domain, into a column."""
+    """This statement combines the value along the last axis of its domain, into a column."""
 
     combine: str = "add"
 

@@ -1,4 +1,4 @@
-"""Emits the statements that compute a tile elementwise: stores, copies and row reductions."""
+"""This module emits the elementwise statements on a tile: stores, copies and row reductions."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ Run = Sequence[Slot]
 
 
 class StoreEmitter:
-    """It emits one `Store`, a run of slots at a time."""
+    """This emits one `Store`, a run of slots at a time."""
 
     def __init__(self, accesses: Accesses, store: Store, counters: Counters) -> None:
         self._accesses, self._store, self._counters = accesses, store, counters
@@ -39,7 +39,7 @@ class StoreEmitter:
             for x in self._loads
             if x.buffer.is_global and all(map(accesses.expressions.is_harmless, x.indices))
         ]
-        self._round: Counter | None = None
+        self._iteration: Counter | None = None
         self._runs: list[Run] = []
         thread, size = mapped.thread, math.prod(shape)
         if mapped.has_registers(store):
@@ -53,8 +53,8 @@ class StoreEmitter:
         if size <= min(_MOST_RUNS * run, _MOST_SLOTS) * thread.count:
             self._layout = layouts.row_major(shape, thread, run)
         else:
-            self._round = Counter(ceil_div(size, thread.count * run))
-            first = indices.dot([self._round, thread], [thread.count * run, run])
+            self._iteration = Counter(ceil_div(size, thread.count * run))
+            first = indices.dot([self._iteration, thread], [thread.count * run, run])
             offsets = [(*[0] * (len(shape) - 1), n) for n in range(run)]
             self._layout = Layout(indices.unravel(first, shape), offsets, run)
 
@@ -63,10 +63,10 @@ class StoreEmitter:
         return chunked(slots, self._layout.run)
 
     def _batches(self) -> Iterator[list[Run]]:
-        if self._round:
-            for number in self._accesses.code.counted(self._round.count):
+        if self._iteration:
+            for number in self._accesses.code.counted(self._iteration.count):
                 with self._accesses.expressions.region():
-                    yield self._find_runs({**self._counters, self._round: number})
+                    yield self._find_runs({**self._counters, self._iteration: number})
             return
         runs, size = self._runs or self._find_runs(self._counters), _BATCH // self._layout.run
         for start in range(0, len(runs), size):
@@ -79,7 +79,7 @@ class StoreEmitter:
 
     def fetch_early(self, is_wanted: Callable[[Load], bool], most: int) -> None:
         """Load now what `emit` will need of some inputs, as far as so many registers hold it."""
-        if self._round:
+        if self._iteration:
             return
         self._runs = self._runs or self._find_runs(self._counters)
         for load in filter(is_wanted, self._hoisted):
@@ -105,7 +105,10 @@ class StoreEmitter:
         return [self._store.value] * (len(run) == 1)
 
     def _write(self, run: Run) -> None:
-        """Nothing is computed for a position outside, where it could fail for no reason."""
+        """Store a run.
+
+        Nothing is computed for a position outside, where it could fail for no reason.
+        """
         accesses, target, along = self._accesses, self._store.target, self._along
         mapped = accesses.mapped
         width = len(run)

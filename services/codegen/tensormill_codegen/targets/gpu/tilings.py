@@ -1,4 +1,4 @@
-"""The candidates for a product's and an attention's tiles, the most promising first."""
+"""This module ranks the candidates for a product's and an attention's tiles."""
 
 import itertools
 import math
@@ -43,7 +43,7 @@ class Costs(NamedTuple):
     results: float = 8
     barrier: float = 100
     memory_wait: float = 800
-    first_round: float = 1000
+    first_iteration: float = 1000
     # For a split sum: the second kernel, and its rate of terms for the whole chip.
     launch: float = 2500
     terms: float = 800
@@ -111,7 +111,7 @@ def _costs(gpu: Gpu, p: Problem, t: Tiling) -> Costs:
 def cycles(gpu: Gpu, p: Problem, t: Tiling, costs: Costs) -> float:
     """Estimate the time: a unit's work if its blocks hide each other's waits, or else one's."""
     blocks = p.batch * ceil_div(p.rows, t.rows) * ceil_div(p.columns, t.columns) * t.splits
-    each, steps, sums = ceil_div(blocks, gpu.units), _steps(p, t), t.rows * t.columns
+    per_unit, steps, sums = ceil_div(blocks, gpu.units), _steps(p, t), t.rows * t.columns
     resident = min(
         gpu.shared_bytes // _shared_bytes(gpu, p, t),
         _UNIT_REGISTERS // (_held(gpu, p, t) + 64 * t.threads),
@@ -128,10 +128,10 @@ def cycles(gpu: Gpu, p: Problem, t: Tiling, costs: Costs) -> float:
         alone += costs.memory_wait
     elif steps > t.stages:
         alone = max(alone, costs.memory_wait / (t.stages - 1 if gpu.api == "cuda" else 1))
-    waves = ceil_div(each, max(resident, 1))
-    total = max(each * steps * work, waves * steps * alone) + waves * costs.first_round
+    waves = ceil_div(per_unit, max(resident, 1))
+    total = max(per_unit * steps * work, waves * steps * alone) + waves * costs.first_iteration
     summing = costs.launch + p.batch * p.rows * p.columns * t.splits / costs.terms
-    return total + each * sums / costs.results + summing * (t.splits > 1)
+    return total + per_unit * sums / costs.results + summing * (t.splits > 1)
 
 
 @cache

@@ -1,4 +1,7 @@
-"""From MLIR's `gpu` dialect to PTX, an AMD code object or SPIR-V, with no vendor's tools."""
+"""This module compiles MLIR's `gpu` dialect to PTX, an AMD code object or SPIR-V.
+
+It needs no vendor's tools.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,7 +30,7 @@ class Binary:
 
 
 def new_module(gpu: Gpu) -> tuple[Any, Any]:
-    """A module, and the one inside it for the kernels."""
+    """Return a module, and the one inside it for the kernels."""
     module = ir.Module.create()
     module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
     if gpu.api == "vulkan":
@@ -41,7 +44,10 @@ def new_module(gpu: Gpu) -> tuple[Any, Any]:
 
 
 def translate(module: Any, gpu: Gpu, zig: Zig, name: str) -> Callable[[], Binary]:
-    """It changes the module. Any thread may call the result, which needs no MLIR."""
+    """Lower the module in place, and return a function that finishes the binary.
+
+    Any thread may call the result, which needs no MLIR.
+    """
     if gpu.api == "vulkan":
         binary = _spirv(module)
         return lambda: binary

@@ -1,4 +1,4 @@
-"""The kernel builder for Vulkan, which keeps to what wgpu's reader of SPIR-V gets right.
+"""This module builds Vulkan kernels from only what wgpu's reader of SPIR-V gets right.
 
 MLIR declares every integer unsigned, and that reader takes an op's sign from the declaration. So
 it would shift, divide and convert negative numbers wrongly, in silence.
@@ -23,7 +23,7 @@ _TYPES: dict[str, DType] = {"i32": U32, "i64": np.dtype(np.uint64), "f32": F32}
 
 
 def _sign(x: Vector) -> Vector:
-    """All ones for a negative number, and else zero."""
+    """Return all ones for a negative number, and else zero."""
     return -(x >> 8 * x.dtype.itemsize - 1)
 
 
@@ -47,7 +47,10 @@ _UNSIGNED: dict[str, Callable[..., Vector]] = {
 
 
 class _Packed(Cells):
-    """Narrow elements, several to a word. Other threads may write a word's other parts."""
+    """This array holds narrow elements, several to a word.
+
+    Other threads may write a word's other parts.
+    """
 
     def _part(self, address: Vector) -> tuple[Vector, Vector]:
         byte = address.bits_as(U32) * self.dtype.itemsize

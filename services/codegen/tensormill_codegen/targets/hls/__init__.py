@@ -1,1 +1,1 @@
-"""FPGAs: tile programs as C++ for Vitis HLS."""
+"""This package writes tile programs as C++ for Vitis HLS, for FPGAs."""

@@ -1,4 +1,4 @@
-"""The `hls` back end: lower, fit the budgets, write the project, and compile its C simulation."""
+"""The `hls` back end lowers, fits budgets, writes the project, and compiles its C simulation."""
 
 import json
 import tempfile
@@ -84,17 +84,19 @@ def _estimate(design: Design, options: FpgaOptions) -> FpgaEstimate:
     found = FpgaEstimate(part=options.part, clock_mhz=options.clock_mhz)
     found.dsps, found.brams, found.cycles = design.dsps, design.brams, design.cycles
     found.dsp_budget, found.bram_budget = options.dsps, options.brams
-    for each in design.processes:
-        own, layer = each.function, each.layer.main.layer
+    for process in design.processes:
+        own, layer = process.function, process.layer.main.layer
         costs = {"dsps": own.dsps, "brams": own.brams, "cycles": own.cycles}
-        found.functions.add(name=each.name, layer=layer, schedule=fitting.describe(each), **costs)
+        found.functions.add(
+            name=process.name, layer=layer, schedule=fitting.describe(process), **costs
+        )
     return found
 
 
 def _schedule(design: Design, estimate: FpgaEstimate) -> str:
     lines = []
     for process, x in zip(design.processes, estimate.functions):
-        places = ", ".join(sorted(each.kind for each in design.written_by(process)))
+        places = ", ".join(sorted(storage.kind for storage in design.written_by(process)))
         lines += [
             f"{x.layer!r}: {x.name}, with {x.schedule}, to {places}",
             f"  an estimated {x.cycles:,} cycles, {x.dsps:,} DSP slices and {x.brams:,} block RAMs",

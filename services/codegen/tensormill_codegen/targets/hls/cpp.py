@@ -1,4 +1,9 @@
-"""`top`'s types, numbers and elementwise ops, as C++. What C++ lacks is in `tensormill.h`."""
+"""This module spells `top`'s types, numbers and elementwise ops, as C++.
+
+What C++ lacks is in `tensormill.h`.
+
+It uses C's own types, so no vendor's header is needed.
+"""
 
 import math
 from typing import NamedTuple
@@ -80,12 +85,13 @@ def _call(name: str, *arguments: Text | int | str) -> Text:
 
 def choice(condition: Text, x: Text, y: Text) -> Text:
     return Text(
-        "{} ? {} : {}".format(*(each.within(CHOICE - 1) for each in (condition, x, y))), CHOICE
+        "{} ? {} : {}".format(*(operand.within(CHOICE - 1) for operand in (condition, x, y))),
+        CHOICE,
     )
 
 
 def operation(op: Value, operands: list[Text], first_fault: int) -> Text:
-    """`first_fault` is the layer's first code for the variable `fault`."""
+    """Spell an elementwise op. `first_fault` is the layer's first code for the variable `fault`."""
     kind, name = (op, *op.operands)[-1].dtype, type_name(op.dtype)
     match op:
         case top.Select():

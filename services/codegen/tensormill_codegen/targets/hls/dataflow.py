@@ -1,4 +1,4 @@
-"""Joins neighbouring processes by streams, so that they run at once.
+"""This module joins neighbouring processes by streams, so that they run at once.
 
 C simulation treats a stream as an array, so the order of its accesses is checked here. A region is
 a chain, which cannot deadlock at any depth of its streams.
@@ -30,7 +30,7 @@ _LARGEST_STREAM, _LONGEST_REGION = 1 << 18, 8
 
 
 def connect(design: Design, bram_budget: int) -> None:
-    users = Tally(x for each in design.processes for x in design.used_by(each))
+    users = Tally(x for process in design.processes for x in design.used_by(process))
     regions: list[list[Process]] = []
     for process in design.processes:
         last = regions[-1] if regions else []
@@ -43,18 +43,21 @@ def connect(design: Design, bram_budget: int) -> None:
             if more <= max(bram_budget - design.brams, 0):
                 stream.kind, stream.depth = STREAM, depth
                 last.append(process)
-                for each in last[-2:]:
-                    each.function = design.function(each.kernel, each.lanes)
+                for member in last[-2:]:
+                    member.function = design.function(member.kernel, member.lanes)
                 continue
         regions.append([process])
     design.regions = regions
 
 
 def _stream(design: Design, region: list[Process], process: Process) -> Storage | None:
-    """Vitis lets only one process of a region have any other array or port."""
+    """Return the tensor that can stream from the region to the process, if any.
 
-    def claims(each: Process) -> set[object]:
-        return {x.port or x for x in design.used_by(each) if x.kind != ROM and x is not stream}
+    Vitis lets only one process of a region have any other array or port.
+    """
+
+    def claims(member: Process) -> set[object]:
+        return {x.port or x for x in design.used_by(member) if x.kind != ROM and x is not stream}
 
     producer, written = region[-1], design.written_by(region[-1])
     if not all(
@@ -65,13 +68,13 @@ def _stream(design: Design, region: list[Process], process: Process) -> Storage 
     fits = stream.kind in (BRAM, SCRATCH) and stream.size * stream.dtype.itemsize <= _LARGEST_STREAM
     if not fits or stream in design.written_by(process):
         return None
-    if any(claims(process) & claims(each) for each in region):
+    if any(claims(process) & claims(member) for member in region):
         return None
     return stream if all(is_in_order(design, x, stream) for x in (producer, process)) else None
 
 
 def is_in_order(design: Design, process: Process, storage: Storage) -> bool:
-    """Whether it accesses each element once, from the first to the last."""
+    """Tell whether the process accesses each element once, from the first to the last."""
     function, number = process.function, indices.Numbering()
     times, addresses = [np.empty(0, int)], [np.empty(0, int)]
     for store, path in function.stores:
@@ -88,11 +91,11 @@ def is_in_order(design: Design, process: Process, storage: Storage) -> bool:
             return False
         grid = dict(zip((loop.counter for loop in path), np.indices(counts, sparse=True)))
         time, body = np.zeros(counts, int), function.nest
-        for each in (*path, store):
-            time += _length(body[: body.index(each)])
-            if isinstance(each, Loop):
-                body = each.body  # type: ignore[assignment]
-                time += grid[each.counter] * _length(body)
+        for statement in (*path, store):
+            time += _length(body[: body.index(statement)])
+            if isinstance(statement, Loop):
+                body = statement.body  # type: ignore[assignment]
+                time += grid[statement.counter] * _length(body)
         address, inside = (
             np.broadcast_to(x, counts) for x in _located(access, function.bound, grid)
         )
@@ -111,5 +114,5 @@ def _located(
 
 
 def _length(body: Iterable[Statement]) -> int:
-    """How many stores it runs."""
+    """Count the stores that the body runs."""
     return sum(x.counter.count * _length(x.body) if isinstance(x, Loop) else 1 for x in body)

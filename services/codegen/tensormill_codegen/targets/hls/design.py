@@ -1,4 +1,4 @@
-"""A whole design: a process for each step of a program, and where each tensor is kept."""
+"""A design has a process for each step of a program, and says where each tensor is kept."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _SMALL_CONSTANT = 4096
 
 
 def identifier(prefix: str, name: str) -> str:
-    """The prefix makes it unique, and no keyword."""
+    """Return a C++ name, which the prefix makes unique and no keyword."""
     words = re.findall("[A-Za-z0-9]+", re.sub(r"_output_\d+", "", name))
     return "_".join([prefix, *words])[:60].rstrip("_")
 
@@ -89,10 +89,10 @@ class Design:
                     Process(name, number, layer, self._bound(step, number, layer))
                 )
         # Runs of processes. Those of a longer one run at once.
-        self.regions = [[each] for each in self.processes]
+        self.regions = [[process] for process in self.processes]
 
     def _bound(self, step: Step, number: int, layer: Layer) -> Kernel:
-        """The step's kernel on the buffers themselves."""
+        """Return the step's kernel on the buffers themselves."""
 
         def bind(view: View) -> View:
             assert isinstance(view.buffer, int)
@@ -126,17 +126,17 @@ class Design:
         return {self.of(bound[x]) for x in targets if x in bound}
 
     def on_chip(self) -> Iterator[Storage]:
-        """A function has its own copy of a constant."""
+        """Yield what is stored on the chip. A function has its own copy of a constant."""
         yield from (x for x in self.storages.values() if x.kind in (BRAM, STREAM))
-        yield from (x for each in self.processes for x in self.used_by(each) if x.kind == ROM)
+        yield from (x for process in self.processes for x in self.used_by(process) if x.kind == ROM)
 
     @property
     def dsps(self) -> int:
-        return sum(each.function.dsps for each in self.processes)
+        return sum(process.function.dsps for process in self.processes)
 
     @property
     def brams(self) -> int:
-        own = sum(each.function.brams for each in self.processes)
+        own = sum(process.function.brams for process in self.processes)
         return own + sum(x.brams for x in self.on_chip())
 
     @property
@@ -147,8 +147,10 @@ class Design:
         """
         total = 0
         for region in self.regions:
-            slowest = max(region, key=lambda each: each.function.cycles)
-            for each in region:
-                shares = [2 * x.depth / x.size for x in self.used_by(each) if x.kind == STREAM]
-                total += int(each.function.cycles * (1 if each is slowest else min(max(shares), 1)))
+            slowest = max(region, key=lambda process: process.function.cycles)
+            for process in region:
+                shares = [2 * x.depth / x.size for x in self.used_by(process) if x.kind == STREAM]
+                total += int(
+                    process.function.cycles * (1 if process is slowest else min(max(shares), 1))
+                )
         return total

@@ -1,4 +1,9 @@
-"""Spends the budgets: on keeping tensors on the chip, and on the multipliers that save most."""
+"""This module spends the budgets on keeping tensors on the chip, and on multipliers.
+
+It takes the multipliers that save most.
+
+Each candidate is traced and analysed, so the estimates are of the loops that are printed.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -33,11 +38,11 @@ def fit(design: Design, options: FpgaOptions) -> None:
     _assign(design, options.schedules)
     _keep_tensors(design, int(options.brams * _SHARE))
     _start(design, int(options.brams * _SHARE))
-    moves = {each: list(_moves(design, each)) for each in design.processes}
+    moves = {process: list(_moves(design, process)) for process in design.processes}
     while True:
         dsps, brams = options.dsps - design.dsps, options.brams - design.brams
         least, best = _LEAST_GAIN * design.cycles, (0.0, None, None)
-        for process, move in ((each, move) for each, own in moves.items() for move in own):
+        for process, move in ((process, move) for process, own in moves.items() for move in own):
             old, new = process.function, move.function
             more, gain = (new.dsps - old.dsps, new.brams - old.brams), old.cycles - new.cycles
             if gain > least and more[0] <= max(dsps, 0) and more[1] <= max(brams, 0):
@@ -50,8 +55,11 @@ def fit(design: Design, options: FpgaOptions) -> None:
 
 
 def _assign(design: Design, schedules: Mapping[str, LayerSchedule]) -> None:
-    """A layer's own name goes before a pattern, and a longer pattern before a shorter one."""
-    known = {op.layer for each in design.processes for op in each.layer.ops}
+    """Give the processes the user's schedules.
+
+    A layer's own name goes before a pattern, and a longer pattern before a shorter one.
+    """
+    known = {op.layer for process in design.processes for op in process.layer.ops}
     for pattern in sorted(schedules, key=lambda x: (x in known, len(x), x)):
         named = [x for x in design.processes if any(matches(op, pattern) for op in x.layer.ops)]
         if not named:
@@ -62,8 +70,8 @@ def _assign(design: Design, schedules: Mapping[str, LayerSchedule]) -> None:
                 f"--schedule gives {min(unused)} to {pattern[:200]!r}, which has no such setting",
                 "only a product, a convolution or a pool has it",
             )
-        for each in named:
-            each.schedule.MergeFrom(schedules[pattern])
+        for process in named:
+            process.schedule.MergeFrom(schedules[pattern])
 
 
 def _settings(process: Process) -> set[str]:
@@ -78,27 +86,27 @@ def _columns(kernel: Kernel) -> int:
     return max((x.domain[1].count for x in body if isinstance(x, Gemm)), default=0)
 
 
-def _keep_tensors(design: Design, room: int) -> None:
+def _keep_tensors(design: Design, capacity: int) -> None:
     asked = {
         design.of(x.layer.result): x.schedule.result for x in design.processes if x.schedule.result
     }
     tensors = (x for x in design.storages.values() if x.kind == SCRATCH)
     for x in sorted(tensors, key=lambda x: (x not in asked, x.size * x.dtype.itemsize)):
         brams = memories.brams(x.size * x.dtype.itemsize)
-        if asked.get(x) == BRAM or (x not in asked and brams <= room):
-            x.kind, room = BRAM, room - brams
+        if asked.get(x) == BRAM or (x not in asked and brams <= capacity):
+            x.kind, capacity = BRAM, capacity - brams
 
 
-def _start(design: Design, room: int) -> None:
-    """One multiplier each, unless the user has asked for more."""
+def _start(design: Design, capacity: int) -> None:
+    """Give each product one multiplier, unless the user has asked for more."""
     products = {x: x.kernel for x in design.processes if isinstance(x.kernel, Product)}
-    tile_bytes = memories.BRAM_BYTES * room // max(len(products), 1)
+    tile_bytes = memories.BRAM_BYTES * capacity // max(len(products), 1)
     for process, kernel in sorted(products.items(), key=lambda x: _weight_bytes(x[1])):
         asked, size = process.schedule, _weight_bytes(kernel)
         is_constant = bool(kernel.weights and design.of(kernel.weights).content is not None)
-        is_small = size <= _LARGEST_ROM and memories.brams(size) <= room
+        is_small = size <= _LARGEST_ROM and memories.brams(size) <= capacity
         is_rom = is_constant and (asked.weights == "rom" or (is_small and not asked.weights))
-        room -= memories.brams(size) * is_rom
+        capacity -= memories.brams(size) * is_rom
         total = kernel.epilogue.out.shape[-1]
         block = _divisor(process, "block", asked.block or total, total)
         outputs = _divisor(process, "outputs", asked.outputs or 1, block)
@@ -135,7 +143,7 @@ def _weight_bytes(kernel: Product) -> int:
 
 
 def _channel_bytes(kernel: Product, is_rom: bool) -> int:
-    """What each channel of a block needs on the chip."""
+    """Return the bytes that each channel of a block needs on the chip."""
     item = kernel.x.dtype.itemsize
     sums = math.prod(kernel.epilogue.out.shape[kernel.batch_rank + 1 : -1]) * kernel.total.itemsize
     weights = math.prod(kernel.window) * kernel.depth * item * (not is_rom)

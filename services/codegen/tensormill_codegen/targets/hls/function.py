@@ -1,4 +1,4 @@
-"""One kernel as a function of the design: its loops, its pragmas and its estimates."""
+"""This module makes a kernel a function of the design, with loops, pragmas and estimates."""
 
 import math
 from collections import Counter as Tally
@@ -28,7 +28,7 @@ MAX_UNROLLED = 1 << 14
 
 
 class Function:
-    """Making it raises `KernelError` if a pragma cannot be met.
+    """This is one function of the design. Making it raises `KernelError` if a pragma cannot be met.
 
     `outside` gives the memory that has a view, or None for an AXI port of its own.
     """
@@ -50,7 +50,9 @@ class Function:
                 )
 
         loops = list(nests.innermost(self.nest))
-        private = {x for x, path in self.homes.items() for each in loops if each[-1] in path}
+        private = {
+            x for x, path in self.homes.items() for nest_path in loops if nest_path[-1] in path
+        }
         self.memories = {x: outside(view) or Memory(AXI, x) for x, view in self.bound.items()}
         self.memories |= {x: memories.on_chip(x, banks) for x, banks in self._banks(loops).items()}
         self.memories |= {x: Memory(REGISTERS, x) for x in private}
@@ -59,7 +61,7 @@ class Function:
             for x in self.memories
         }
         self.pipelines: dict[Loop, Pipeline] = {
-            each[-1]: pipelines.pipeline(each, self.memories, private, names) for each in loops
+            path[-1]: pipelines.pipeline(path, self.memories, private, names) for path in loops
         }
         self.cycles, self.dsps = self._cycles(self.nest), self._dsps()
         self.brams = sum(
@@ -69,7 +71,10 @@ class Function:
         )
 
     def _banks(self, loops: Iterable[nests.Path]) -> dict[Buffer, dict[int, Banks]]:
-        """A buffer that was given none gets what its unrolled accesses need."""
+        """Return each buffer's banks.
+
+        A buffer that was given none gets what its unrolled accesses need.
+        """
         found = {x: dict(x.banks) for x in self.homes}
         for path in loops:
             body = pipelines.unrolled(path)
@@ -77,20 +82,20 @@ class Function:
             for buffer in {
                 x.buffer for x, _ in every if not (x.buffer.is_global or x.buffer.banks)
             }:
-                own = [each for each in every if each[0].buffer is buffer]
+                own = [access for access in every if access[0].buffer is buffer]
                 for axis, banks in memories.wanted_banks(buffer, own):
                     found[buffer][axis] = max(banks, found[buffer].get(axis, banks))
         return found
 
     def _cycles(self, body: Iterable[Statement]) -> int:
         outermost, total = {x.loops[0]: x for x in self.pipelines.values()}, 0
-        for each in body:
-            if isinstance(each, Store):
-                total += pipelines.statement_cycles(each, self.memories)
-            elif isinstance(each, Loop) and each in outermost:
-                total += outermost[each].cycles
-            elif isinstance(each, Loop):
-                total += each.counter.count * (self._cycles(each.body) + 1)
+        for statement in body:
+            if isinstance(statement, Store):
+                total += pipelines.statement_cycles(statement, self.memories)
+            elif isinstance(statement, Loop) and statement in outermost:
+                total += outermost[statement].cycles
+            elif isinstance(statement, Loop):
+                total += statement.counter.count * (self._cycles(statement.body) + 1)
         return total
 
     def _dsps(self) -> int:

@@ -1,4 +1,4 @@
-"""The kernels that are written for an FPGA: scalar loops, with a line buffer for a window."""
+"""These kernels are written for an FPGA: scalar loops, with a line buffer for a window."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -37,13 +37,13 @@ class Wiring(Arrays):
     def loops(
         self, counts: Mapping[str, int], unroll: bool = False, ii: int = 0
     ) -> Iterator[list[Tile]]:
-        """A nest. `ii` is for the innermost that has several rounds."""
+        """Open a loop nest. `ii` is for the innermost that has several iterations."""
         last = next((name for name in reversed(list(counts)) if counts[name] > 1), None)
         with ExitStack() as stack:
             counters = []
             for name, count in counts.items():
-                rounds = language.rounds(count, 1, unroll, ii if ii and name == last else None)
-                counters.append(stack.enter_context(contextmanager(lambda x=rounds: x)()))
+                loop = language.rounds(count, 1, unroll, ii if ii and name == last else None)
+                counters.append(stack.enter_context(contextmanager(lambda x=loop: x)()))
                 self.names[tracing.current().scopes[-1].counter] = name  # type: ignore[index]
             yield counters
 
@@ -74,7 +74,7 @@ class Knobs(NamedTuple):
 
 @dataclass(frozen=True)
 class Product(Kernel):
-    """A convolution, a pool, or with a window of one cell, a matrix product.
+    """This kernel is a convolution, a pool, or with a window of one cell, a matrix product.
 
     All views start with the batch's axes. `x` and the epilogue then have positions and channels.
     The weights have output channels, the window's cells and input channels. In a depthwise one,
@@ -101,7 +101,7 @@ class Product(Kernel):
 
     @property
     def lines(self) -> Ints:
-        """The rows that the window sees at once, and their padded size on each other axis."""
+        """Return the rows that the window sees at once, and their padded size on other axes."""
         spans = [(n - 1) * step + 1 for n, step in zip(self.window, self.dilations)]
         columns = zip(
             self.epilogue.out.shape[self.batch_rank + 1 : -1], self.strides[1:], spans[1:]
@@ -142,7 +142,7 @@ class Product(Kernel):
                     )
 
     def _weights(self, arrays: Wiring, batch: list[Tile], first: Tile) -> Tile | None:
-        """Those of this block, on the chip."""
+        """Return this block's weights, on the chip."""
         if not (view := self.weights):
             return None
         if self.knobs.weights == "rom":
@@ -157,7 +157,10 @@ class Product(Kernel):
     def _accumulate(
         self, arrays: Wiring, lines: Tile, weights: Tile | None, sums: Tile, row: Tile
     ) -> None:
-        """The summed loops are outermost, so that a sum is ready before it is needed again."""
+        """Add up the products.
+
+        The summed loops are outermost, so that a sum is ready before it is needed again.
+        """
         knobs, combine, rank = self.knobs, language.COMBINERS[self.combine], len(self.window)
         counts = _named("cell", self.window) | {"depth": self.depth // knobs.inputs}
         counts |= _named("column", sums.shape[:-1]) | {"group": knobs.block // knobs.outputs}

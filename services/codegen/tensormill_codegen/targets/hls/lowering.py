@@ -1,4 +1,7 @@
-"""Chooses the FPGA's kernel for each op. Constants are computed here, and not on the chip."""
+"""This module chooses the FPGA's kernel for each op.
+
+Constants are computed here, and not on the chip.
+"""
 
 import math
 from collections.abc import Iterable
@@ -59,7 +62,10 @@ class Lowering(Context):
         return self._stored(value, range(value.rank)) if value.is_constant else super().view(value)
 
     def _stored(self, value: Value, order: Iterable[int]) -> View:
-        """A constant is laid out in that order, with no copies for a broadcast."""
+        """Return an operand's view.
+
+        A constant is laid out in that order, with no copies for a broadcast.
+        """
         axes = tuple(order)
 
         def store() -> View:
@@ -102,7 +108,10 @@ class Lowering(Context):
         )
 
     def _window(self, group: Group, op: top.WindowOp) -> Kernel:
-        """Groups are an axis of the batch, unless each channel has its own."""
+        """Return the kernel of a convolution or a pool.
+
+        Groups are an axis of the batch, unless each channel has its own.
+        """
         order, conv = channels_last(op.rank), op if isinstance(op, top.Convolution) else None
         is_depthwise = not conv or conv.groups == op.shape[1] == op.x.shape[1]
         groups = conv.groups if conv and not is_depthwise else 1

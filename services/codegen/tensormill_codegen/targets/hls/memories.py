@@ -1,4 +1,4 @@
-"""The memories that a function reads and writes, their banks, and how many accesses those take."""
+"""This module models a function's memories, their banks, and how many accesses those take."""
 
 import math
 from collections import Counter as Tally
@@ -27,8 +27,8 @@ class Memory:
 
 
 def brams(nbytes: int, banks: int = 1) -> int:
-    each = -(-nbytes // banks)
-    return banks * -(-each // BRAM_BYTES) if each * 8 > _LEAST_BITS else 0
+    per_bank = -(-nbytes // banks)
+    return banks * -(-per_bank // BRAM_BYTES) if per_bank * 8 > _LEAST_BITS else 0
 
 
 def on_chip(buffer: Buffer, banks: Mapping[int, Banks]) -> Memory:
@@ -39,7 +39,7 @@ def on_chip(buffer: Buffer, banks: Mapping[int, Banks]) -> Memory:
 def wanted_banks(
     buffer: Buffer, accesses: Sequence[tuple[Load, Sequence[Counter]]]
 ) -> Iterator[tuple[int, Banks]]:
-    """Enough for each of a round's accesses, in each of its unrolled lanes, to have its own."""
+    """Yield enough banks to give each access of an iteration its own, in each unrolled lane."""
     for axis, size in enumerate(buffer.shape):
         number, ends = Numbering(), list[int]()
         for access, lanes in accesses:
@@ -51,7 +51,7 @@ def wanted_banks(
 
 
 class Pressure:
-    """The most accesses that one bank can get in a round, whatever the round."""
+    """This counts the most accesses that one bank can get in any one iteration."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self._number = memory, Numbering()
@@ -87,7 +87,7 @@ class Pressure:
             self._accesses[address] = tuple(x for x, _ in parts), tuple(x for _, x in parts)
 
     def _bank(self, access: Load, axis: int, banks: Banks) -> tuple[Affine, int]:
-        """The index, and the modulus, or for blocks, minus their size."""
+        """Return the index and the modulus, or for blocks, minus their size."""
         index = access.indices[axis]
         if banks.kind == BLOCK and banks.factor < access.buffer.shape[axis]:
             return self._number.affine(index), access.buffer.shape[axis] // -banks.factor
@@ -105,7 +105,10 @@ class Pressure:
 
     @property
     def most(self) -> int:
-        """Accesses that differ in what is unknown may all meet."""
+        """Return the most accesses to one bank.
+
+        Accesses that differ in what is unknown may all meet.
+        """
         worst: dict[Hashable, int] = {}
         for (unknown, _), count in Tally(self._accesses.values()).items():
             worst[unknown] = max(worst.get(unknown, 0), count)

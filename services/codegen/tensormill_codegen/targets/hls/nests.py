@@ -1,4 +1,7 @@
-"""A tile program as loops around scalar stores, which is all that the rest of this target reads."""
+"""This module rewrites a tile program as loops around scalar stores.
+
+The rest of this target reads only those.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +22,7 @@ def divisors(number: int) -> list[int]:
 
 
 def scalar_loops(program: Program, lanes: int) -> Nest:
-    """A product computes up to so many columns at once."""
+    """Rewrite a program as scalar loops. A product computes up to so many columns at once."""
     return list(_expanded(_around(program.grid, program.body), lanes, False))
 
 
@@ -33,25 +36,28 @@ def _around(
 
 
 def _expanded(body: Iterable[Statement], lanes: int, unrolls: bool) -> Iterator[Loop | Store]:
-    """All that is inside a pipelined loop is unrolled."""
-    for each in body:
-        if isinstance(each, Gemm):
-            yield from _expanded(_product(each, 1 if unrolls else lanes), lanes, unrolls)
-        elif isinstance(each, Store) and each.domain:
-            loops = _around(each.domain, [replace(each, domain=())], each.where)
+    """Yield the statements as loops and stores, and unroll all that is in a pipelined loop."""
+    for statement in body:
+        if isinstance(statement, Gemm):
+            yield from _expanded(_product(statement, 1 if unrolls else lanes), lanes, unrolls)
+        elif isinstance(statement, Store) and statement.domain:
+            loops = _around(statement.domain, [replace(statement, domain=())], statement.where)
             yield from _expanded(loops, lanes, unrolls)
-        elif isinstance(each, Store):
-            yield each
-        elif each.counter.count == 1:
-            first = partial(indices.substituted, replacements={each.counter: indices.index(0)})
-            yield from _expanded(each.map(first).body, lanes, unrolls)
-        elif inside := tuple(_expanded(each.body, lanes, unrolls or bool(each.ii))):
-            ii = 0 if unrolls else each.ii
-            yield replace(each, body=inside, unrolled=each.unrolled or unrolls, ii=ii)
+        elif isinstance(statement, Store):
+            yield statement
+        elif statement.counter.count == 1:
+            first = partial(indices.substituted, replacements={statement.counter: indices.index(0)})
+            yield from _expanded(statement.map(first).body, lanes, unrolls)
+        elif inside := tuple(_expanded(statement.body, lanes, unrolls or bool(statement.ii))):
+            ii = 0 if unrolls else statement.ii
+            yield replace(statement, body=inside, unrolled=statement.unrolled or unrolls, ii=ii)
 
 
 def _product(gemm: Gemm, lanes: int) -> list[Statement]:
-    """The depth is outermost, so that a sum is ready before it is needed again."""
+    """Return a product's loops.
+
+    The depth is outermost, so that a sum is ready before it is needed again.
+    """
     (row, column), total = gemm.domain, gemm.target
     lane = Counter(max(n for n in divisors(column.count) if n <= lanes))
     group = Counter(column.count // lane.count)
@@ -63,12 +69,12 @@ def _product(gemm: Gemm, lanes: int) -> list[Statement]:
 
 
 def stores(body: Iterable[Statement], path: Path = ()) -> Iterator[tuple[Store, Path]]:
-    for each in body:
-        if isinstance(each, Loop):
-            yield from stores(each.body, (*path, each))
+    for statement in body:
+        if isinstance(statement, Loop):
+            yield from stores(statement.body, (*path, statement))
         else:
-            assert isinstance(each, Store)
-            yield each, path
+            assert isinstance(statement, Store)
+            yield statement, path
 
 
 def homes(nest: Nest) -> dict[Buffer, Path]:
@@ -81,11 +87,11 @@ def homes(nest: Nest) -> dict[Buffer, Path]:
 
 
 def innermost(body: Iterable[Statement], outer: Path = ()) -> Iterator[Path]:
-    """The loops to pipeline, each after those outer ones that hold nothing else."""
-    for each in (x for x in body if isinstance(x, Loop)):
-        rolled = (x for _, path in stores(each.body) for x in path if not x.unrolled)
-        if not each.unrolled and not any(rolled):
-            yield (*outer, each)
+    """Yield the loops to pipeline, each after those outer ones that hold nothing else."""
+    for loop in (x for x in body if isinstance(x, Loop)):
+        rolled = (x for _, path in stores(loop.body) for x in path if not x.unrolled)
+        if not loop.unrolled and not any(rolled):
+            yield (*outer, loop)
         else:
-            is_perfect = len(each.body) == 1 and not each.unrolled
-            yield from innermost(each.body, (*outer, each) if is_perfect else ())
+            is_perfect = len(loop.body) == 1 and not loop.unrolled
+            yield from innermost(loop.body, (*outer, loop) if is_perfect else ())

@@ -1,4 +1,7 @@
-"""What an op costs on an FPGA. These are rough figures for UltraScale+ at about 200 MHz."""
+"""This module estimates what an op costs on an FPGA.
+
+These are rough figures for UltraScale+ at about 200 MHz.
+"""
 
 from collections.abc import Callable
 
@@ -22,7 +25,7 @@ _FUNCTION = 20, 12
 
 
 def cost(op: Value) -> tuple[int, int]:
-    """Its cycles, and its DSP slices."""
+    """Return an op's cycles and its DSP slices."""
     if isinstance(op, Load) or not op.operands:
         return 0, 0
     if any(is_float(x.dtype) for x in (op, *op.operands)):

@@ -1,4 +1,4 @@
-"""Checks a pipelined loop against its ports and its dependences, as C simulation cannot."""
+"""This module checks a pipelined loop's ports and dependences, as C simulation cannot."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -26,7 +26,7 @@ Unrolled = tuple[Store, list[Counter]]
 
 
 class Limit(NamedTuple):
-    """The least initiation interval that something allows."""
+    """A limit is the least initiation interval that something allows."""
 
     ii: int
     cause: str = ""
@@ -38,9 +38,9 @@ class Pipeline:
     # They are flattened into one.
     loops: Path
     ii: int
-    # From a round's start to its end.
+    # From an iteration's start to its end.
     depth: int
-    # For buffers that it both reads and writes: the fewest rounds from a write to a later use of
+    # For buffers that it reads and writes: the fewest iterations from a write to a later use of
     # that element, or None if there is no such use.
     distances: Mapping[Buffer, int | None]
 
@@ -56,7 +56,10 @@ def unrolled(loops: Path) -> list[Unrolled]:
 def pipeline(
     loops: Path, memory: Mapping[Buffer, Memory], private: Set[Buffer], names: Mapping[Buffer, str]
 ) -> Pipeline:
-    """The quickest that has the last of these loops. `private` buffers last for one round."""
+    """Return the quickest pipeline that has the last of these loops.
+
+    `private` buffers last for one iteration.
+    """
     body, loop = unrolled(loops), loops[-1]
     ports = max(_port_limits(body, memory, names), default=Limit(1))
     read = {x.buffer for store, _ in body for x in reads(store)}
@@ -99,10 +102,10 @@ def _port_limits(
         )
 
 
-def _dependence(name: str, latency: int, rounds: int) -> Limit:
+def _dependence(name: str, latency: int, apart: int) -> Limit:
     return Limit(
-        -(-latency // rounds),
-        f"updating {name} takes {latency} cycles, and the result is needed {rounds} round(s) later",
+        -(-latency // apart),
+        f"updating {name} takes {latency} cycles, and the result is needed {apart} round(s) later",
         "put a loop over independent elements inside the one that accumulates",
     )
 
@@ -138,7 +141,7 @@ def _timed(body: Sequence[Unrolled], ready: dict[Buffer, int], waits: Mapping[Bu
 
 
 def _recurrence(body: Sequence[Unrolled], buffer: Buffer, latency: int) -> int:
-    """The cycles from reading the buffer until what depends on that can be read from it."""
+    """Count the cycles from reading the buffer until what depends on that can be read from it."""
     _timed(body, ready := {buffer: latency}, {})
     return ready[buffer] + latency
 
@@ -149,7 +152,7 @@ def _depth(body: Sequence[Unrolled], memory: Mapping[Buffer, Memory]) -> int:
 
 
 def statement_cycles(store: Store, memory: Mapping[Buffer, Memory]) -> int:
-    """Outside a pipeline."""
+    """Return the cycles of a store outside a pipeline."""
 
     def latency(load: Load) -> int:
         return LATENCY[memory[load.buffer].kind]

@@ -1,4 +1,4 @@
-"""Writes a design as a Vitis HLS project: the source, a test bench, its vectors and a script."""
+"""This module writes a design as a Vitis HLS project: source, test bench, vectors and script."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -70,12 +70,12 @@ class Project:
         self.files["run.tcl"] = _text(_script(options))
 
     def _lay_out(self) -> None:
-        """Gives each port its size, and each array in DRAM its place."""
+        """Give each port its size, and each array in DRAM its place."""
         design, ports = self._design, self.ports.ports
         for x in design.storages.values():
             if x.kind in (INPUT, OUTPUT, LENGTHS):
                 ports.add(name=x.name, role=x.kind, dtype=x.dtype.name, size=x.size)
-        used = [design.used_by(each) for each in design.processes]
+        used = [design.used_by(process) for process in design.processes]
         pooled = {x: Buffer(x.size) for own in used for x in own if x.kind in (WEIGHTS, SCRATCH)}
         for port in sorted({x.port for x in pooled}):
             own = [x for x in pooled if x.port == port]
@@ -98,7 +98,7 @@ class Project:
         return parameter(storage, port.name, port.role not in (INPUT, WEIGHTS))
 
     def _outer(self, region: Sequence[Process]) -> list[Storage]:
-        used = (x for each in region for x in self._design.used_by(each))
+        used = (x for process in region for x in self._design.used_by(process))
         return [x for x in used if x.kind != ROM and (x.kind != STREAM or len(region) == 1)]
 
     def _call(self, process: Process, is_in_region: bool) -> Iterator[str]:
@@ -117,14 +117,14 @@ class Project:
             yield f"TENSORMILL_TRACE({process.number}, {place(result, view.offset)});"
 
     def _region(self, region: Sequence[Process]) -> list[str]:
-        written = {x for each in region for x in self._design.written_by(each)}
+        written = {x for process in region for x in self._design.written_by(process)}
         parameters = [parameter(x, x.name, x in written) for x in self._outer(region)]
         *head, last = signature(f"static void {_region_name(region)}", parameters)
         body = ["#pragma HLS inline off", "#pragma HLS dataflow"]
         for (x,) in map(self._design.written_by, region[:-1]):
             body += [f"{cpp.type_name(x.dtype)} {x.name}[{x.size}];"]
             body += [f"#pragma HLS stream variable={x.name} type=fifo depth={x.depth}"]
-        body += [line for each in region for line in self._call(each, True)]
+        body += [line for process in region for line in self._call(process, True)]
         return [*head, f"{last} {{", *indented(body), "}", ""]
 
     def _top(self) -> Iterator[str]:
@@ -132,8 +132,8 @@ class Project:
             how = f"port={x.name} bundle=axi_{x.name} offset=slave depth={max(x.size, 1)}"
             yield f"#pragma HLS interface mode=m_axi {how}"
         yield "#pragma HLS interface mode=s_axilite port=return"
-        for each in (x for x in self._design.storages.values() if x.kind == BRAM):
-            yield f"static {cpp.type_name(each.dtype)} {each.name}[{each.size}];"
+        for storage in (x for x in self._design.storages.values() if x.kind == BRAM):
+            yield f"static {cpp.type_name(storage.dtype)} {storage.name}[{storage.size}];"
         yield "int32_t fault = 0;"
         for region in self._design.regions:
             if len(region) == 1:
@@ -178,7 +178,7 @@ class Project:
         ]
 
     def simulation(self) -> str:
-        """The source of the library that a worker calls."""
+        """Return the source of the library that a worker calls."""
         kinds = (cpp.type_name(dtype_named(x.dtype)) for x in self.ports.ports)
         arguments = ", ".join(f"({kind} *)ports[{n}]" for n, kind in enumerate(kinds))
         return (
@@ -196,7 +196,7 @@ def _region_name(region: Sequence[Process]) -> str:
 
 
 def _vectors(graph: Graph) -> tuple[list[Array], list[Array]]:
-    """Seeded inputs, or plainer ones if those fail, and the evaluator's untrimmed outputs."""
+    """Return seeded inputs, or plainer ones if they fail, and the evaluator's untrimmed outputs."""
     whole = {n: x.x if isinstance(x, top.Trim) else x for n, x in graph.outputs.items()}
     seeded = seeded_inputs(input_specs(graph))
     for change in np.asarray, np.ones_like, np.zeros_like:

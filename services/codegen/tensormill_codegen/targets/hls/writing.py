@@ -1,4 +1,8 @@
-"""Writes one process as a C++ function."""
+"""This module writes one process as a C++ function.
+
+It prints from the tile program, and not through EmitC, so the code has names, `for` loops and plain
+index sums that people can read, and needs no further tools.
+"""
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Iterator
@@ -51,7 +55,9 @@ class Writer:
             self._names[buffer] = self._name(storage, "constant" if is_table else hint)
         for buffer in function.homes:
             self._name(buffer, function.wiring.names.get(buffer, buffer.space))
-        self._flattened = {x: each for each in function.pipelines.values() for x in each.loops}
+        self._flattened = {
+            x: pipeline for pipeline in function.pipelines.values() for x in pipeline.loops
+        }
 
     def _name(self, thing: object, hint: str, taken: Iterable[str] | None = None) -> str:
         if thing not in self._names or taken is not None:
@@ -85,7 +91,7 @@ class Writer:
         return [head, f'  #include "{file}"', "};"]
 
     def _declared(self, buffer: Buffer) -> Iterator[str]:
-        """Axes of size 1 are left out."""
+        """Yield a buffer's declaration, without its axes of size 1."""
         name, axes = self._names[buffer], [n for n, size in enumerate(buffer.shape) if size > 1]
         shape, memory = tuple(buffer.shape[n] for n in axes), self._function.memories[buffer]
         if view := self._function.wiring.roms.get(buffer):
@@ -110,8 +116,12 @@ class Writer:
     def _block(self, body: Iterable[Statement], path: Path) -> list[str]:
         homes = self._function.homes
         lines = [line for x in homes if homes[x] == path for line in self._declared(x)]
-        for each in body:
-            lines += self._loop(each, path) if isinstance(each, Loop) else self._store(each)  # type: ignore[arg-type]
+        for statement in body:
+            lines += (
+                self._loop(statement, path)
+                if isinstance(statement, Loop)
+                else self._store(statement)
+            )  # type: ignore[arg-type]
         return lines
 
     def _loop(self, loop: Loop, outer: Path) -> list[str]:
@@ -135,9 +145,11 @@ class Writer:
             yield "#pragma HLS loop_flatten off"
         if loop is pipeline.loops[-1]:
             yield f"#pragma HLS pipeline II={pipeline.ii}"
-            for buffer, rounds in pipeline.distances.items():
-                if rounds != 1 and not buffer.is_global:
-                    how = f"distance={rounds} dependent=true" if rounds else "dependent=false"
+            for buffer, iterations in pipeline.distances.items():
+                if iterations != 1 and not buffer.is_global:
+                    how = (
+                        f"distance={iterations} dependent=true" if iterations else "dependent=false"
+                    )
                     yield f"#pragma HLS dependence variable={self._names[buffer]} type=inter {how}"
 
     def _store(self, store: Store) -> list[str]:
@@ -166,7 +178,10 @@ class Writer:
         )
 
     def _text(self, root: Value) -> Text:
-        """A read from outside the function always gets a name, so that it is made exactly once."""
+        """Spell an expression.
+
+        A read from outside the function always gets a name, so that it is made exactly once.
+        """
 
         def is_known(x: Value) -> bool:
             return self._number(x) in self._known

@@ -1,1 +1,1 @@
-"""Sophgo: the Top dialect of TPU-MLIR, whose back end makes a `.bmodel` of it."""
+"""This package writes TPU-MLIR's Top dialect, which Sophgo's back end makes a `.bmodel` of."""

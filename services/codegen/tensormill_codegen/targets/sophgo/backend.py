@@ -1,4 +1,4 @@
-"""The Sophgo back end: split, write the vendor's dialect, and have `tpuc-opt` compile it."""
+"""The Sophgo back end splits, writes the vendor's dialect, and has `tpuc-opt` compile it."""
 
 import tempfile
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""What is handed to Sophgo's back end, and the calibrated range that each tensor takes along."""
+"""This module decides what Sophgo's back end gets, and each tensor's calibrated range."""
 
 import math
 from collections.abc import Sequence

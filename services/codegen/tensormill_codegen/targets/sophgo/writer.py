@@ -1,4 +1,4 @@
-"""Float `top` in TPU-MLIR's own dialect, which is also called top, with its weights and ranges."""
+"""This module writes float `top`, with its weights and ranges, in TPU-MLIR's own top dialect."""
 
 import math
 from typing import Any
@@ -55,7 +55,10 @@ def _number(x: Value) -> float | None:
 
 
 class Writer:
-    """The vendor keys everything by name, so the names are ours and never the model's."""
+    """A writer translates one graph.
+
+    The vendor keys everything by name, so the names are ours and never the model's.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._results = graph, dict[Value, Any]()
@@ -105,7 +108,7 @@ class Writer:
         return ir.Operation.create("top.Weight", [_type(array.shape)], loc=place).result
 
     def _next(self, op: Value, kinds: Any) -> tuple[Value, Array] | None:
-        """The op that alone reads this one, if it is of those kinds, and its constant."""
+        """Return the op that alone reads this one, if it is of those kinds, and its constant."""
         reader, *others = self._graph.readers[op] or [op]
         if others or op in self._names or not isinstance(reader, kinds) or reader.shape != op.shape:
             return None
@@ -122,7 +125,7 @@ class Writer:
         return op, self._none
 
     def _mean(self, op: Value, count: int) -> Value | None:
-        """The mean that a sum of so many is taken for, which has the better range."""
+        """Return the mean that a sum of so many is taken for, which has the better range."""
         if (found := self._next(op, top.Mul | top.Div)) and found[1].size == 1:
             wanted = count if isinstance(found[0], top.Div) else 1 / count
             return found[0] if math.isclose(found[1].item(), wanted, rel_tol=1e-6) else None
@@ -178,7 +181,7 @@ class Writer:
                 self._add(op, UNARY[op.op], *op.operands)
 
     def _average(self, op: top.Pool | top.Reduce, count: int, window: dict[str, Ints]) -> None:
-        """The vendor has no sum of a window."""
+        """Write an average pool, since the vendor has no sum of a window."""
         if not (mean := self._mean(op, count)):
             mean = op / count
             if isinstance(found := op.source, Calibrated):
@@ -218,7 +221,10 @@ def _window(op: top.WindowOp) -> dict[str, Ints]:
 
 
 def _reshapes_a_product(x: Value) -> bool:
-    """The vendor moves an activation function ahead of the reshape."""
+    """Tell whether the value is a reshaped product.
+
+    The vendor moves an activation function ahead of the reshape.
+    """
     is_reshaped = False
     while isinstance(x, top.Reshape | top.Max | top.Min | top.Add):
         x, is_reshaped = x.x, is_reshaped or isinstance(x, top.Reshape)

@@ -1,1 +1,1 @@
-"""The back end for any chip that a description gives."""
+"""This package is the back end for any chip that a description gives."""

@@ -1,4 +1,4 @@
-"""Gives every block an address: whole tensors by their lifetimes, and tiles in a ring."""
+"""This module gives every block an address: whole tensors by lifetime, and tiles in a ring."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir.value import Value
 from tensormill.runtime.tpu import isa
 from tensormill_codegen.memory import aligned, plan_arena
-from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.targets.tpu.grouping import LayerGroup
 from tensormill_codegen.targets.tpu.layers import Layers, root_of
 from tensormill_codegen.targets.tpu.resources import Resources
@@ -19,7 +19,10 @@ Extent = tuple[int, int]
 def place_tensors(
     layers: Layers, groups: Sequence[LayerGroup], resources: Resources, pins: Mapping[Value, int]
 ) -> int:
-    """Gives the bytes of DRAM. The shortest-lived get the chip's memories, and the rest spill."""
+    """Place the whole tensors, and return the bytes of DRAM.
+
+    The shortest-lived get the chip's memories, and the rest spill.
+    """
     lives = {x: [0, 0] for x in [*layers.graph.inputs]} | dict[Value, list[int]]()
     for number, group in enumerate(groups):
         ops = (op for layer in group.layers for op in layer.ops)
@@ -45,8 +48,8 @@ def place_tensors(
                 extent for start, end, extent in others if start <= last and end >= first
             )
             size = aligned(block.nbytes, memory.alignment)
-            room = resources.reserved[number] if number in resources.for_tiles else memory.size
-            if (address := _first_gap(taken, size, 0, min(room, memory.size))) is not None:
+            capacity = resources.reserved[number] if number in resources.for_tiles else memory.size
+            if (address := _first_gap(taken, size, 0, min(capacity, memory.size))) is not None:
                 block.memory, block.address = number, address
                 others.append((first, last, (address, address + size)))
                 break
@@ -64,7 +67,7 @@ def cannot_hold(x: Value, memory: isa.Memory, taken: int) -> UnsupportedError:
 
 
 class Tiles:
-    """Places one core's tiles in its memories.
+    """This places one core's tiles in its memories.
 
     A new tile goes after the last, into the place that has been free for longest. So a transfer
     into it need not wait for the units, and that is the double buffering. Without it, a tile takes
@@ -75,7 +78,7 @@ class Tiles:
         self._resources, self._next = resources, dict[int, int]()
 
     def place(self, steps: Sequence[Step]) -> bool:
-        """Whether they fit. No tile outlives the steps."""
+        """Place the steps' tiles, and tell whether they fit. No tile outlives the steps."""
         resources = self._resources
         for number in resources.for_tiles:
             used, memory = tiles_in(steps, number), resources.memories[number]
@@ -110,7 +113,7 @@ class Tiles:
 
 
 def _first_gap(taken: Iterable[Extent], size: int, start: int, end: int) -> int | None:
-    """The extents are in order."""
+    """Return the start of the first gap that fits, if any. The extents must be in order."""
     for low, high in taken:
         if start + size <= low:
             break

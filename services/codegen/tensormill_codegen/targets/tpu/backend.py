@@ -1,4 +1,4 @@
-"""The `tpu` back end: split, group, slice, allocate, sync and encode."""
+"""This module is the `tpu` back end: it splits, groups, slices, allocates, syncs and encodes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -39,15 +39,17 @@ def _compile(target: Npu, options: CodegenOptions, graphs: list[Graph]) -> Compi
     resources = Resources(chip, MEMORY_SHARE.of(options), DOUBLE_BUFFERING.of(options), {})
 
     def likely_memory(x: Value) -> int:
-        roomy = (n for n in resources.for_tensors if 2 * x.nbytes <= resources.memories[n].size)
-        return next(roomy, isa.DRAM)
+        large_enough = (
+            n for n in resources.for_tensors if 2 * x.nbytes <= resources.memories[n].size
+        )
+        return next(large_enough, isa.DRAM)
 
     parts = [Layers(graph, likely_memory) for graph in graphs]
     constants, lowered = Constants(resources.memories[isa.CONSTANTS].alignment), []
     for layers, pins in zip(parts, find_pins(parts, PINS.of(options), resources)):
         own = replace(resources, reserved=reserved_for(pins, resources))
         lowered.append(lower(layers, own, pins, GROUPING.of(options), constants))
-    arenas = [each.entry.dram_bytes for each in lowered]
+    arenas = [part.entry.dram_bytes for part in lowered]
     if constants.size + max(arenas, default=0) > chip.dram.mib << 20:
         raise UnsupportedError(
             f"the weights need {constants.size:,} bytes of DRAM and the tensors {max(arenas):,},"
@@ -58,13 +60,13 @@ def _compile(target: Npu, options: CodegenOptions, graphs: list[Graph]) -> Compi
     header = TpuHeader(
         chip=chip, entries=[x.entry for x in lowered], constants_bytes=constants.size
     )
-    encoded = Binary(header, [each.instructions for each in lowered]).encode()
+    encoded = Binary(header, [part.instructions for part in lowered]).encode()
     binary = Binary.decode(encoded)
     partition = Partition(target=target.name, binary="model.tpu", weights="constants.bin")
     return Compiled(
         partition,
         {partition.binary: encoded, partition.weights: constants.chunks()},
-        [each.layers for each in lowered],
+        [part.layers for part in lowered],
         arenas,
         constants.size,
         listings=[

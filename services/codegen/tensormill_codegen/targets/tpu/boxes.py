@@ -1,4 +1,4 @@
-"""Parts of tensors, and which part of its operands a part of a result needs."""
+"""This module cuts tensors into parts, and finds what a part of a result needs of its operands."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill_codegen.fusion import Group
-from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.placement import parts_of
 from tensormill_codegen.views import View
 
@@ -47,7 +47,7 @@ def pieces(positions: range, count: int, unit: int = 1) -> list[range]:
 
 
 def counts_for(shape: Ints, parts: int) -> Ints:
-    """How many pieces to cut each axis into, outermost first, to get at least so many parts."""
+    """Count the pieces to cut each axis into, outermost first, to get at least so many parts."""
     counts = []
     for size in shape:
         counts.append(min(size, parts))
@@ -60,12 +60,12 @@ def divided(box: Box, counts: Sequence[int]) -> Iterator[Box]:
 
 
 def blocks(box: Box, most: int) -> Iterator[Box]:
-    """Parts of about that many positions."""
+    """Yield parts of about that many positions."""
     return divided(box, counts_for(shape_of(box), -(-size_of(box) // max(most, 1))))
 
 
 def part_of(whole_box: Box, start: Ints, shape: Ints) -> Box | None:
-    """What a box has of a tensor that lies at `start`, in that tensor's own positions."""
+    """Return what a box has of a tensor that lies at `start`, in that tensor's own positions."""
     axes = zip(whole_box, start, shape)
     found = tuple(range(max(x.start - at, 0), min(x.stop - at, n)) for x, at, n in axes)
     return found if all(found) else None

@@ -14,7 +14,10 @@ from tensormill_codegen.views import View
 
 
 class Core:
-    """One core's steps for a group. With `keeps_constants`, later slices find those in place."""
+    """A core collects its steps for a group.
+
+    With `keeps_constants`, later slices find those in place.
+    """
 
     def __init__(
         self, layers: Layers, resources: Resources, group: Sequence[Group], keeps_constants: bool
@@ -32,7 +35,7 @@ class Core:
         return new_view(memory or self.resources.local, dtype, shape, name, is_tile=True)
 
     def moved(self, source: View, memory: int, name: str) -> View:
-        """The view if it is a tile in that memory, and else a copy there."""
+        """Return the view if it is a tile in that memory, and else a copy there."""
         block = block_of(source)
         if block.is_tile and block.memory == memory:
             return source
@@ -47,7 +50,10 @@ class Core:
         return copy.broadcast(source.shape)
 
     def read(self, value: Value, box: Box) -> View:
-        """All that the slice needs of a tensor is loaded when it is first asked for."""
+        """Return a part of a tensor.
+
+        All that the slice needs of it is loaded when it is first asked for.
+        """
         if value not in self._tiles:
             source = cut(self.layers.view(value), self._needs[value])
             name = f"constants of {self._layer.result.layer}" if value.is_constant else value.layer

@@ -1,4 +1,7 @@
-"""The `tpu` dialect: the instructions as MLIR, on strided memrefs of the chip's memories."""
+"""The `tpu` dialect shows the instructions as MLIR, on strided memrefs of the chip's memories.
+
+It is built from the decoded binary, so it shows what really runs.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -54,7 +57,7 @@ def _context() -> Any:
 
 
 def to_text(binary: Binary) -> str:
-    """Verified, with a function for each entry."""
+    """Return the binary as verified MLIR, with a function for each entry."""
     names = [memory.name for memory in isa.memories_of(binary.header.chip, 0, 0)]
     with _context(), ir.Location.unknown():
         module = ir.Module.create()
@@ -88,13 +91,17 @@ def _emit(stream: Sequence[Instruction], layers: Sequence[Any], memories: Sequen
             "tpu.view", [memref], [], {"address": ir.IntegerAttr.get(i64, x.address)}
         ).result
 
-    for each in stream:
+    for instruction in stream:
         attributes = {
-            "on": string(f"{each.core}.{isa.ENGINES[each.engine]}"),
-            "settings": ir.DenseI64ArrayAttr.get(list(each.settings)),
+            "on": string(f"{instruction.core}.{isa.ENGINES[instruction.engine]}"),
+            "settings": ir.DenseI64ArrayAttr.get(list(instruction.settings)),
         }
-        name = each.opcode if each.opcode in _OPS else f"vector{len(each.operands) - 1}"
-        if name != each.opcode:
-            attributes["op"] = string(each.opcode)
-        operands = list(map(view, each.operands))
-        ir.Operation.create(f"tpu.{name}", [], operands, attributes, loc=layers[each.layer])
+        name = (
+            instruction.opcode
+            if instruction.opcode in _OPS
+            else f"vector{len(instruction.operands) - 1}"
+        )
+        if name != instruction.opcode:
+            attributes["op"] = string(instruction.opcode)
+        operands = list(map(view, instruction.operands))
+        ir.Operation.create(f"tpu.{name}", [], operands, attributes, loc=layers[instruction.layer])

@@ -1,4 +1,4 @@
-"""Groups neighbouring layers, so that the tensors between them never leave a core."""
+"""This module groups neighbouring layers, so that the tensors between them never leave a core."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass

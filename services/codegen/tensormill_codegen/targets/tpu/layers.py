@@ -1,4 +1,4 @@
-"""A part of the model as layers, and the whole tensors that lie between them."""
+"""This module describes a part of the model as layers, and the whole tensors between them."""
 
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -12,13 +12,16 @@ from tensormill.ir.value import Source, Value
 from tensormill.runtime.tpu import isa
 from tensormill.tensors import Array, DType, Ints
 from tensormill_codegen.fusion import Group, fuse
-from tensormill_codegen.npu.halves import operands_read, own_widenings
+from tensormill_codegen.npu.half_precision import operands_read, own_widenings
 from tensormill_codegen.targets.tpu.steps import block_of, new_view
 from tensormill_codegen.views import View
 
 
 class Layers:
-    """A reshape, a transpose, a slice or a broadcast is no layer, but a view of a whole tensor."""
+    """This holds a part's layers.
+
+    A reshape, a transpose, a slice or a broadcast is no layer, but a view of a whole tensor.
+    """
 
     def __init__(self, graph: Graph, likely_memory: Callable[[Value], int]) -> None:
         self.graph, widenings = own_widenings(_with_copies(graph))
@@ -75,7 +78,7 @@ def _is_view(value: Value) -> bool:
 
 
 def _with_copies(graph: Graph) -> Graph:
-    """Whole tensors are row-major, so a view is copied if strides cannot give it or it leaves."""
+    """Copy each view that strides cannot give or that leaves, as whole tensors are row-major."""
     views: dict[Value, View] = {}
 
     def copied(x: Value) -> Value:

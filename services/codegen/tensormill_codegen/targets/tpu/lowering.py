@@ -1,4 +1,8 @@
-"""Lowers one part of a model to a stream of instructions."""
+"""This module lowers one part of a model to a stream of instructions.
+
+The stream has no loops, and no address depends on data, so one check at load covers every input and
+every order that the syncs allow.
+"""
 
 import hashlib
 import math
@@ -15,7 +19,7 @@ from tensormill.v1.bundle_pb2 import Layer, StridedTensor
 from tensormill.v1.npu_pb2 import TpuHeader
 from tensormill_codegen.listing import describe
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.targets.tpu.allocation import Tiles, place_tensors
 from tensormill_codegen.targets.tpu.grouping import LayerGroup, group_layers
 from tensormill_codegen.targets.tpu.layers import Layers
@@ -34,7 +38,7 @@ _MOST_SYMBOLS = 200
 
 @dataclass
 class Constants:
-    """The start of DRAM, which all parts share. Equal contents are stored once."""
+    """This is the start of DRAM, which all parts share. Equal contents are stored once."""
 
     alignment: int
     size: int = 0
@@ -86,8 +90,8 @@ def lower(
 
     lowered = Lowered(entry, stream.instructions, [], [])
     for group in groups:
-        room = MAX_INSTRUCTIONS - len(stream.instructions)
-        slicing, by_core = _steps(layers, resources, group, tiles, room)
+        capacity = MAX_INSTRUCTIONS - len(stream.instructions)
+        slicing, by_core = _steps(layers, resources, group, tiles, capacity)
         for core, steps in enumerate(by_core):
             for step in steps:
                 constants.place(block_of(step.views[-1]))
@@ -101,18 +105,21 @@ def lower(
 
 
 def _steps(
-    layers: Layers, resources: Resources, group: LayerGroup, tiles: Sequence[Tiles], room: int
+    layers: Layers, resources: Resources, group: LayerGroup, tiles: Sequence[Tiles], capacity: int
 ) -> tuple[Slicing, list[list[Step]]]:
-    """One slice stood for all in the choice, so another may not fit after all."""
+    """Return the first slicing that fits, and each core's steps.
+
+    One slice stood for all in the choice, so another may not fit after all.
+    """
     name = group.result.layer
     for slicing in group.slicings:
         by_core, count = [], math.prod(map(len, slicing.pieces))
-        _check_room(name, count, room)
+        _check_capacity(name, count, capacity)
         for boxes in slicing.by_core(len(tiles)):
             core = SlicingCore(layers, resources, group.layers, slicing.keeps_constants)
             for done, box in enumerate(boxes, 1):
                 core.add_slice(box)
-                _check_room(name, len(core.steps) * count // done, room)
+                _check_capacity(name, len(core.steps) * count // done, capacity)
             by_core.append(core.steps)
         if all(own.place(steps) for own, steps in zip(tiles, by_core)):
             return slicing, by_core
@@ -122,8 +129,8 @@ def _steps(
     )
 
 
-def _check_room(layer: str, count: int, room: int) -> None:
-    if count > room:
+def _check_capacity(layer: str, count: int, capacity: int) -> None:
+    if count > capacity:
         raise UnsupportedError(
             f"at layer {layer!r}, the model is over the limit of {MAX_INSTRUCTIONS:,} instructions",
             "compile for smaller shapes, or for a chip with larger memories",

@@ -1,4 +1,4 @@
-"""The tensors that a user wants in a memory of their choice."""
+"""This module finds the tensors that a user wants in a memory of their choice."""
 
 from collections.abc import Mapping, Sequence
 
@@ -37,7 +37,10 @@ def find_pins(
 
 
 def _by_name(part: Layers) -> dict[str, Value]:
-    """A layer is known by its result, or else by any of its ops."""
+    """Return the layers' results by name.
+
+    A layer is known by its result, or else by any of its ops.
+    """
     by_op = {op.layer: layer.result for layer in part.all for op in layer.ops}
     return by_op | {layer.result.layer: layer.result for layer in part.all}
 

@@ -1,4 +1,4 @@
-"""Tiles a convolution or a matrix product to the array.
+"""This module tiles a convolution or a matrix product to the array.
 
 The weights go in panels as wide as the array, with zeros up to whole tiles. A sum too long for one
 block of weights is made in chunks of its input channels.
@@ -14,7 +14,7 @@ from tensormill.ir.value import Value
 from tensormill.runtime.tpu import isa
 from tensormill.tensors import Array
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.targets.tpu import boxes, windows
 from tensormill_codegen.targets.tpu.boxes import Box, shape_of, with_axis
 from tensormill_codegen.targets.tpu.core import Core
@@ -27,11 +27,11 @@ def channel_axis(op: Value) -> int:
 
 
 def multiply(core: Core, op: Value, box: Box) -> Iterator[tuple[Box, View]]:
-    """Each block of the result, and its sums in the vector unit's memory."""
+    """Yield each block of the result, and its sums in the vector unit's memory."""
     product, axis = _Product(core, op), channel_axis(op)
     positions = list(product.positions(with_axis(box, axis, range(1))))
     for group, panels, channels in product.panels(box[axis], max(map(boxes.size_of, positions))):
-        for part in (with_axis(each, axis, channels) for each in positions):
+        for part in (with_axis(position_box, axis, channels) for position_box in positions):
             yield part, product.sums(part, group, panels)
 
 
@@ -48,14 +48,14 @@ class _Product:
 
         inputs = weight.shape[1 if self._conv else -2]
         row = self._columns * weight.dtype.itemsize
-        room = resources.block(resources.weights)
+        capacity = resources.block(resources.weights)
         if not self._is_packed_ahead:
-            room = min(room, resources.block(resources.local))
-        most = max(room // row // self._rows, 1) * self._rows // self._taps or 1
+            capacity = min(capacity, resources.block(resources.local))
+        most = max(capacity // row // self._rows, 1) * self._rows // self._taps or 1
         unit = self._rows // math.gcd(self._rows, self._taps)
         unit = unit if unit <= most else 1
         self._chunks = boxes.pieces(range(inputs), -(-inputs // (most // unit * unit)), unit)
-        self._most_panels = room // (self._depth(self._chunks[0]) * row)
+        self._most_panels = capacity // (self._depth(self._chunks[0]) * row)
         self._most_sums = min(map(resources.block, (resources.local, resources.sums))) // 4
 
     @property
@@ -66,17 +66,20 @@ class _Product:
         return aligned(len(chunk) * self._taps, self._rows)
 
     def positions(self, box: Box) -> Iterator[Box]:
-        """An instruction has one matrix of weights, and one axis of the batch."""
+        """Split the positions among instructions.
+
+        An instruction has one matrix of weights, and one axis of the batch.
+        """
         resources, most = self._core.resources, self._most_sums // self._columns
         if resources.inputs != resources.local:
             seen = self._depth(self._chunks[0]) * self._x.dtype.itemsize
             most = min(most, resources.block(resources.inputs) // seen)
         single = 0 if self._conv else max(len(box) - 3 + self._is_batched, 0)
-        for each in boxes.divided(box, [*shape_of(box[:single]), *[1] * (len(box) - single)]):
-            yield from boxes.blocks(each, most)
+        for piece in boxes.divided(box, [*shape_of(box[:single]), *[1] * (len(box) - single)]):
+            yield from boxes.blocks(piece, most)
 
     def panels(self, channels: range, positions: int) -> Iterator[tuple[int, range, range]]:
-        """A group, some of its panels, and the channels that are wanted of those."""
+        """Yield a group, some of its panels, and the channels that are wanted of those."""
         most = max(min(self._most_panels, self._most_sums // (positions * self._columns)), 1)
         for group in range(channels.start // self._outputs, -(-channels.stop // self._outputs)):
             first = group * self._outputs

@@ -1,4 +1,4 @@
-"""How much of a core's memories the compiler lets each thing take."""
+"""This module decides how much of a core's memories the compiler lets each thing take."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Resources:
 
     @cached_property
     def for_tensors(self) -> list[int]:
-        """Those that every core reaches, and that no unit works in."""
+        """Return the memories that every core reaches, and that no unit works in."""
         return [
             number
             for number, memory in enumerate(self.memories)
@@ -57,6 +57,6 @@ class Resources:
         return min(int(size * self.share), size - self.reserved.get(memory, 0))
 
     def block(self, memory: int) -> int:
-        """The bytes of one instruction's operand, so that several are in flight at once."""
+        """Return the bytes of one instruction's operand, so that several are in flight at once."""
         roles = [self.inputs, self.weights, self.sums].count(memory)
         return self.budget(memory) // (10 if memory == self.local else 3 * roles)

@@ -1,4 +1,4 @@
-"""Lowers one slice of a group of layers to steps, on tiles in a core's memories."""
+"""This module lowers one slice of a group of layers to steps, on tiles in a core's memories."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tensormill_codegen.views import View
 
 
 class SlicingCore(Core):
-    """A core that computes a group's result one slice at a time."""
+    """This core computes a group's result one slice at a time."""
 
     def add_slice(self, box: Box) -> None:
         self._needs, self._tiles = boxes.needs(self._group, box), {}
@@ -58,7 +58,7 @@ class SlicingCore(Core):
         out, read = known[op], boxes.reads(op, box)
         if isinstance(op, top.WindowOp):
             opcode = f"pool_{op.combine}" if isinstance(op, top.Pool) else "depthwise"
-            views = map(windows.with_two_axes, [out, *(self.read(*each) for each in read)])
+            views = map(windows.with_two_axes, [out, *(self.read(*operand) for operand in read)])
             self.add(isa.VECTOR, opcode, *views, settings=windows.window(op, box, read[0][1]))
             return
         if isinstance(op, top.Reduce):

@@ -1,4 +1,7 @@
-"""Chooses how to slice a group of layers, by lowering one slice and timing its steps."""
+"""This module chooses how to slice a group of layers, by lowering one slice and timing its steps.
+
+So there is one cycle model, and no formula for each op to keep in step with it.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -63,7 +66,7 @@ class Slicer:
         self.overflow: Overflow | None = None
 
     def candidates(self) -> list[Slicing]:
-        """Those that fit, fastest first."""
+        """Return the slicings that fit, fastest first."""
         chip, found = self._resources.chip, list[Slicing]()
         panels = 1 if self._axis is None else -(-self._shape[self._axis] // chip.matrix.columns)
         counts = {n for n in range(1, chip.cores + 1) if chip.cores % n == 0}
@@ -104,20 +107,20 @@ class Slicer:
         core = SlicingCore(self._layers, resources, self._group, keeps_constants=False)
         core.add_slice(box)
         slices, cores = math.prod(map(len, pieces)), resources.chip.cores
-        rounds, active = -(-slices // cores), min(slices, cores)
+        iterations, active = -(-slices // cores), min(slices, cores)
         turns = 1 if self._axis is None else -(-len(pieces[self._axis]) // cores)
         fullness = math.prod(self._shape) / (slices * boxes.size_of(box))
         found, costs = [], list[Cost]()
-        for keeps in (True, False) if rounds > turns else (False,):
-            if overflow := self._overflow(core.steps, keeps, rounds > 1):
+        for keeps in (True, False) if iterations > turns else (False,):
+            if overflow := self._overflow(core.steps, keeps, iterations > 1):
                 self.overflow = overflow
                 continue
             costs = costs or [self._model.cost(step.placed()) for step in core.steps]
             first, later = _cycles(core.steps, costs, active, fetches=True)
             if keeps:
                 later = _cycles(core.steps, costs, active, fetches=False)[1]
-            starts = turns if keeps else 1 if resources.double_buffering else rounds
-            cycles = starts * first + (rounds - starts) * later * fullness
+            starts = turns if keeps else 1 if resources.double_buffering else iterations
+            cycles = starts * first + (iterations - starts) * later * fullness
             found.append(Slicing(pieces, self._axis or 0, keeps, cycles))
         return found
 
@@ -142,7 +145,7 @@ class Slicer:
 
 
 def _typical(pieces: Sequence[range]) -> range:
-    """The largest that is nearest the middle, where it has a halo on both sides."""
+    """Return the largest piece that is nearest the middle, where it has a halo on both sides."""
     return max(pieces, key=lambda x: (len(x), -abs(x.start + x.stop - pieces[-1].stop)))
 
 

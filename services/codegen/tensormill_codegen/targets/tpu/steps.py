@@ -1,4 +1,7 @@
-"""Instructions whose memory has no addresses yet."""
+"""This module defines instructions whose memory has no addresses yet.
+
+They are Python tuples, since the search lowers many candidates and an MLIR op is slow to build.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,7 +47,7 @@ def immediate(number: Array) -> View:
 
 
 class Step(NamedTuple):
-    """It writes its first view, and reads the others."""
+    """A step writes its first view, and reads the others."""
 
     engine: int
     opcode: str

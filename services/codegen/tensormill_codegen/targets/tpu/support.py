@@ -1,4 +1,4 @@
-"""Which unit of a chip runs an op, if any does."""
+"""This module decides which unit of a chip runs an op, if any does."""
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
@@ -6,7 +6,7 @@ from tensormill.runtime.tpu import isa
 from tensormill.targets.chips import VECTOR_OPS
 from tensormill.tensors import BOOL, is_float
 from tensormill.v1.npu_pb2 import Chip
-from tensormill_codegen.npu.halves import operands_read
+from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.targets.tpu.tables import FUNCTIONS
 
 PRODUCTS = top.Convolution | top.Matmul | top.IntMatmul

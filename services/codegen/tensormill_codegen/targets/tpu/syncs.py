@@ -1,4 +1,8 @@
-"""Makes each engine wait for what it depends on, and for nothing that it knows to be done."""
+"""This module makes each engine wait for what it depends on, unless it knows that to be done.
+
+Syncs are placed here by blocks of memory, and checked by bytes with separate code, so a mistake in
+one cannot hide in the other.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -11,7 +15,10 @@ from tensormill_codegen.targets.tpu.steps import Block, Step, block_of
 
 @dataclass
 class _History:
-    """An instruction is known by its queue and its count there."""
+    """A history records the accesses to a block.
+
+    An instruction is known by its queue and its count there.
+    """
 
     # What had the block's bytes before, by queue.
     inherited: dict[int, int]
@@ -21,7 +28,10 @@ class _History:
 
 
 class Stream:
-    """Steps are added in an order that one engine could run them in."""
+    """A stream collects instructions and their syncs.
+
+    Steps are added in an order that one engine could run them in.
+    """
 
     def __init__(self, cores: int) -> None:
         queues = cores * len(isa.ENGINES)
@@ -36,10 +46,10 @@ class Stream:
         self._owners: dict[tuple[int, int], list[tuple[int, int, _History]]] = defaultdict(list)
 
     def add(self, step: Step, core: int) -> None:
-        each = step.placed(core)
+        instruction = step.placed(core)
         uses = [
             (not index, block, self._history(block, core), x.span)
-            for index, (block, x) in enumerate(zip(map(block_of, step.views), each.operands))
+            for index, (block, x) in enumerate(zip(map(block_of, step.views), instruction.operands))
             if block.memory not in (isa.CONSTANTS, isa.IMMEDIATE)
         ]
         awaited: set[tuple[int, int]] = set()
@@ -51,28 +61,28 @@ class Stream:
                 awaited.update(
                     {q: n for q, n, a, b in history.writes if a < high and b > low}.items()
                 )
-        clock = self._clocks[each.queue]
+        clock = self._clocks[instruction.queue]
         for queue, count in sorted(awaited, key=lambda x: -self._done[x[0]][x[1] - 1][0]):
             if clock[queue] < count:
                 clock[:] = map(max, clock, self._done[queue][count - 1][1])
                 settings = (*divmod(queue, len(isa.ENGINES)), count)
                 self.instructions.append(
-                    each._replace(opcode="sync", operands=(), settings=settings)
+                    instruction._replace(opcode="sync", operands=(), settings=settings)
                 )
 
-        clock[each.queue] += 1
+        clock[instruction.queue] += 1
         position = len(self.instructions)
-        self._done[each.queue].append((position, tuple(clock)))
-        self.instructions.append(each)
+        self._done[instruction.queue].append((position, tuple(clock)))
+        self.instructions.append(instruction)
         for writes, block, history, span in uses:
-            history.accesses[each.queue] = clock[each.queue]
+            history.accesses[instruction.queue] = clock[instruction.queue]
             if writes and block.is_rewritten:  # it has waited for all the others
                 history.writes, span = [], (block.address, block.address + block.nbytes)
-            history.writes += [(each.queue, clock[each.queue], *span)] * writes
+            history.writes += [(instruction.queue, clock[instruction.queue], *span)] * writes
             self.lives.setdefault(block, [position, position, core])[1] = position
 
     def hold(self, block: Block) -> None:
-        """The host has written it before the first instruction."""
+        """Note a block that the host has written before the first instruction."""
         self._history(block, 0)
 
     def _history(self, block: Block, core: int) -> _History:

@@ -1,4 +1,4 @@
-"""Tables for the `lookup` instruction: a cubic around each of 257 evenly spaced knots."""
+"""A table for the `lookup` instruction holds a cubic around each of 257 evenly spaced knots."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ FUNCTIONS: dict[str, tuple[Callable[[Array], Array], float]] = {
 
 @cache
 def table(op: str) -> tuple[Array, Array]:
-    """The coefficients, and what makes a knot's number of an operand."""
+    """Return the coefficients, and what makes a knot's number of an operand."""
     function, reach = FUNCTIONS[op]
     scale = np.array(_KNOTS.max() / reach, F32)
     # Each cubic meets the function at its knot, so that a result near 0 keeps its digits.

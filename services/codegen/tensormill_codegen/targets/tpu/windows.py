@@ -1,4 +1,4 @@
-"""Window ops as the chip takes them: over two axes, and on a tile that has its halo."""
+"""The chip takes window ops over two axes, and on a tile that has its halo."""
 
 from tensormill.ir import top
 from tensormill.runtime.tpu.isa import Window

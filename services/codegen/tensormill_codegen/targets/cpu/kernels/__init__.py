@@ -1,1 +1,4 @@
-"""CPU kernels. Each is a frozen dataclass that describes a loop nest and can emit it."""
+"""This package holds the CPU's kernels.
+
+Each is a frozen dataclass that describes a loop nest and can emit it.
+"""

@@ -1,4 +1,4 @@
-"""Attention, a few query rows at a time, so that the scores never leave the cache."""
+"""Attention runs a few query rows at a time, so that the scores never leave the cache."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ _STRIPS_IN_A_TASK = 48
 
 @dataclass(frozen=True)
 class Attention(Kernel):
-    """All views have the same batch axes. `masking` turns a product into the softmax's operand."""
+    """This kernel computes attention.
+
+    All views have the same batch axes. `masking` turns a product into the softmax's operand.
+    """
 
     query: View
     key: View
@@ -114,7 +117,7 @@ def _matrix(view: View, batch: Position) -> Position:
 
 
 def _pack(code: Code, view: View, batch: Position, shape: TileShape) -> Memory:
-    """One matrix of the view as panels, in scratch memory."""
+    """Pack one matrix of the view as panels, in scratch memory."""
     (depth, length), (down, across) = view.shape[-2:], view.strides[-2:]
     packed = code.scratch(view.dtype, ceil_div(length, shape.width) * shape.width * depth)
     origin = _matrix(view, batch)

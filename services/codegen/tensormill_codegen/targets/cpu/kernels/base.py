@@ -1,4 +1,4 @@
-"""What CPU kernels have in common."""
+"""This module holds what CPU kernels have in common."""
 
 import dataclasses
 import math
@@ -27,12 +27,15 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def plane_pitch(length: int, dtype: DType) -> int:
-    """A spare line keeps the planes out of each other's cache sets."""
+    """Return the distance between planes.
+
+    A spare line keeps them out of each other's cache sets.
+    """
     return length + CACHE_LINE_BYTES // dtype.itemsize
 
 
 class Code(KernelBuilder):
-    """A function of the task's number, a status, the kernel's views, and its scratch arrays."""
+    """This builds a function of a task number, a status, the kernel's views and scratch arrays."""
 
     def __init__(self, module: Any, name: str, cpu: Cpu, views: list[View]) -> None:
         super().__init__(module, name, cpu.has_fma)
@@ -70,13 +73,16 @@ class Code(KernelBuilder):
         return unravel(self.task, counts)
 
     def shared_loop(self, count: int, work: int) -> Iterator[Position]:
-        """A loop whose rounds are dealt out as tasks. `work` is the cost of one round."""
-        each = ceil_div(TASK_WORK, max(work, 1))
-        (task,) = self.parallel(ceil_div(count, each))
-        if each == 1:
+        """Emit a loop whose iterations are dealt out as tasks.
+
+        `work` is the cost of one iteration.
+        """
+        per_task = ceil_div(TASK_WORK, max(work, 1))
+        (task,) = self.parallel(ceil_div(count, per_task))
+        if per_task == 1:
             yield task
         else:
-            yield from self.loop(smaller(task * each + each, count), task * each)
+            yield from self.loop(smaller(task * per_task + per_task, count), task * per_task)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Kernel(program.Kernel):
 
 
 def unravel(flat: Position, sizes: tuple[int, ...]) -> list[Position]:
-    """The coordinates of a row-major position."""
+    """Return the coordinates of a row-major position."""
     coordinates: list[Position] = []
     for axis, size in enumerate(sizes):
         inside = flat // math.prod(sizes[axis + 1 :]) if size > 1 else 0
@@ -95,7 +101,7 @@ def unravel(flat: Position, sizes: tuple[int, ...]) -> list[Position]:
 
 
 def distance(view: View, flat: Position, axes: range | None = None) -> Position:
-    """How far the row-major position `flat` over these axes is from the view's first element."""
+    """Return the offset in the view of the row-major position `flat` over these axes."""
     (merged,) = merge_axes([view if axes is None else view.axes(axes)])
     total: Position = 0
     for coordinate, stride in zip(unravel(flat, merged.shape), merged.strides):

@@ -1,4 +1,6 @@
-"""The algebra of Winograd's F(m x m, 3 x 3), which trades multiplications for additions.
+"""This module holds the algebra of Winograd's F(m x m, 3 x 3).
+
+It trades multiplications for additions.
 
 An input tile becomes (m + 2)² planes, each plane is one matrix product over the channels, and
 the planes become an output tile.
@@ -33,14 +35,17 @@ def largest_exact_sum(m: int) -> int:
 
 
 def divided_out(total: Vector, m: int) -> Vector:
-    """An odd factor has an inverse among the wrapping integers."""
+    """Divide out the transforms' scale.
+
+    Its odd factor has an inverse among the wrapping integers.
+    """
     odd = _MULTIPLE[m] ** 2 >> _lost_bits(m)
     return (total * pow(odd, -1, 1 << 32)) >> _lost_bits(m)
 
 
 @cache
 def matrices(m: int, dtype: DType) -> tuple[Array, Array, Array]:
-    """The transforms of the input, the weights and the output, by Cook and Toom's method."""
+    """Return the transforms of the input, the weights and the output, by Cook and Toom's method."""
     points = np.array((_POINTS if dtype.kind == "f" else _INTEGER_POINTS)[m], float)
     others = [np.delete(points, index) for index in range(len(points))]
     inputs = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
@@ -68,7 +73,10 @@ def combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
 
 
 def _to_point(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
-    """A pair of rows shares the sum over the even columns, and that over the odd ones."""
+    """Apply a row of a transform to the points.
+
+    A pair of rows shares the sum over the even columns, and that over the odd ones.
+    """
     halves = [[(c, x) for c, x in list(zip(row, xs))[parity::2] if c] for parity in (0, 1)]
     if xs[0].dtype.kind != "f" and any(c % half[-1][0] for half in halves for c, _ in half):
         return combination(zip(row, xs))
@@ -78,7 +86,10 @@ def _to_point(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
 
 
 def _from_points(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
-    """Every row takes either the sum or the difference of a pair of columns."""
+    """Apply a row of a transform from the points.
+
+    Every row takes either the sum or the difference of a pair of columns.
+    """
     pairs = [
         (row[i], xs[i] + xs[i + 1] if row[i] == row[i + 1] else xs[i] - xs[i + 1])
         for i in range(1, len(xs) - 1, 2)
@@ -87,7 +98,7 @@ def _from_points(row: Sequence[float], xs: Sequence[Vector]) -> Vector:
 
 
 def transform(matrix: Array, load: Callable[[int, int], Vector]) -> Iterator[list[Vector]]:
-    """The rows of `matrix @ tile @ matrix.T`. Each is computed when it is asked for."""
+    """Yield the rows of `matrix @ tile @ matrix.T`. Each is computed when it is asked for."""
     rows, side = matrix.tolist(), matrix.shape[1]
     dot = _from_points if len(rows) < side else _to_point
     columns = []

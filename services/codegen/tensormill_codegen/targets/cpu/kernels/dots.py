@@ -1,4 +1,4 @@
-"""Exact dot products of small integers.
+"""This module emits exact dot products of small integers.
 
 Each 32-bit lane holds a few neighbouring values, and gains the sum of their products. So a
 product of 8-bit matrices is a product of matrices of words, on the same tiles as a float one.
@@ -20,7 +20,7 @@ class Dot:
 
     @property
     def count(self) -> int:
-        """How many values a word holds."""
+        """Return how many values a word holds."""
         return I32.itemsize // self.left.itemsize
 
     def needs_a_register(self, cpu: Cpu) -> bool:

@@ -1,4 +1,7 @@
-"""The general kernel: a formula over any strided views. It also does copies, fills and gathers."""
+"""This module holds the general kernel: a formula over any strided views.
+
+It also does copies, fills and gathers.
+"""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +29,7 @@ class Map(Kernel):
             if abs(view.strides[last]) > 1 and 1 in view.strides:
                 across = view.strides.index(1)
                 order = (*(axis for axis in range(last) if axis != across), across, last)
-                return cls(epilogue.with_views([each.axes(order) for each in epilogue.views]), True)
+                return cls(epilogue.with_views([view.axes(order) for view in epilogue.views]), True)
         return cls(epilogue)
 
     def emit(self, code: Code) -> None:

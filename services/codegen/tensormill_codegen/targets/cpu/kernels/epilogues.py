@@ -1,4 +1,4 @@
-"""Emits a kernel's epilogue: the fused elementwise ops, applied in registers before the store."""
+"""This module emits an epilogue: the fused elementwise ops, applied in registers before a store."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ def compute(
     lanes: int,
     anchor: Vector | None = None,
 ) -> Vector:
-    """The result for `lanes` elements along the last axis, from an address in each view."""
+    """Compute the result for `lanes` elements along the last axis, from an address in each view."""
     emitted = Expressions(code)
     for x in formula.expression.steps:
         match x:
@@ -56,7 +56,7 @@ class Row:
 
     @classmethod
     def at(cls, code: Code, epilogue: Epilogue, flat: Position) -> "Row":
-        """The row at a row-major position over all axes but the last."""
+        """Return the row at a row-major position over all axes but the last."""
         return cls(
             code, epilogue, [address(view, flat, range(view.rank - 1)) for view in epilogue.views]
         )
@@ -68,7 +68,7 @@ class Row:
         return Row(self.code, self.epilogue, starts)
 
     def write(self, column: Position, lanes: int, anchor: Vector | None = None) -> None:
-        """A wider `anchor` is cut to `lanes`."""
+        """Apply the epilogue and store the result. A wider `anchor` is cut to `lanes`."""
         where, out = self.moved(-1, column).starts, self.epilogue.out
         result = compute(
             self.epilogue.formula, self.code, where, lanes, anchor and anchor.part(0, lanes)

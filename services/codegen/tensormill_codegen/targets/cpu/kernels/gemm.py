@@ -1,4 +1,4 @@
-"""Matrix products and convolutions, as register tiles on packed panels of the right operand.
+"""Matrix products and convolutions run as register tiles, on packed panels of the right operand.
 
 A convolution needs no unfolding: its left operand is a view with overlapping strides.
 """
@@ -34,7 +34,10 @@ _FEW_PANELS = 4
 
 
 def packed_like(right: View, batch_rank: int, shape: TileShape) -> View:
-    """Room for `right` (batch, depth, columns) as batch, panels, depth and a tile's width."""
+    """Allocate panels for `right` (batch, depth, columns).
+
+    Their axes are batch, panels, depth and a tile's width.
+    """
     *outer, columns = right.shape
     panels = ceil_div(columns, shape.width)
     return View.dense(right.dtype, (*outer[:batch_rank], panels, *outer[batch_rank:], shape.width))
@@ -58,7 +61,7 @@ def pack(right: View, packed: View, batch_rank: int) -> Iterator[Epilogue]:
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """Multiplies matrices in register tiles.
+    """This kernel multiplies matrices in register tiles.
 
     `left` has batch, row and depth axes, and the epilogue the same batch and row axes, and columns.
 
@@ -107,7 +110,7 @@ class _Loops:
         return self.code.loop(smaller(index * size + size, self.tiles), index * size)
 
     def _rows_outside(self) -> None:
-        """The whole right operand stays in cache, and the result is written row by row."""
+        """Emit loops that keep all of the right operand in cache, and write row by row."""
         code, shape = self.code, self.gemm.shape
         size = ceil_div(_TASK_MACS, shape.height * self.columns * self.depth_size)
         batch, block = code.parallel(self.batch, ceil_div(self.tiles, size))
@@ -117,7 +120,7 @@ class _Loops:
                     self._product(batch, rows, column // shape.width, columns)
 
     def _panels_outside(self) -> None:
-        """A block of rows stays in cache while the panels stream past it."""
+        """Emit loops that keep a block of rows in cache while the panels stream past it."""
         code, shape, item = self.code, self.gemm.shape, self.gemm.left.dtype.itemsize
         matrix = self.gemm.left.axes(range(self.gemm.batch_rank, self.gemm.left.rank))
         left_bytes = min(matrix.nbytes_spanned, self.rows * self.depth_size * item)
@@ -149,7 +152,10 @@ class _Loops:
             yield [list(row) for row in zip(*columns)]
 
     def _fetch_later_rows(self, first: Position, height: int, done: Position) -> None:
-        """Short rows that are read side by side look like no stream to the hardware."""
+        """Prefetch later rows.
+
+        Short rows that are read side by side look like no stream to the hardware.
+        """
         left = self.gemm.left
         contiguous = self.depth == [(self.depth_size, 1)] and self.spacing[0].strides[-1:] == (
             self.depth_size,
@@ -161,7 +167,10 @@ class _Loops:
     def _fetch_next_panel(
         self, panel: Position, tile: Position, count: int, done: Position
     ) -> None:
-        """Weights come from main memory, so each of `count` tiles asks for a part of the next."""
+        """Prefetch the next panel.
+
+        Weights come from main memory, so each of `count` tiles asks for a part of the next.
+        """
         pace = ceil_div(self.gemm.shape.width, count)
         at = panel + self.panel_size + (tile * self.depth_size + done) * pace
         self.code.fetch(self.gemm.packed, at, pace * self.gemm.shape.unroll)
@@ -174,7 +183,10 @@ class _Loops:
         columns: int,
         share: tuple[Position, int] | None = None,
     ) -> None:
-        """One tile. `share` is its number among those that use the panel, and their count."""
+        """Compute one tile.
+
+        `share` is its number among those that use the panel, and their count.
+        """
         code, gemm, column = self.code, self.gemm, panel * self.gemm.shape.width
         start = address(gemm.packed, batch, self.batch_axes) + panel * self.panel_size
         starts, targets = (

@@ -1,4 +1,4 @@
-"""Sums and differences of equal blocks, as Strassen's method needs around its products."""
+"""This module adds and subtracts equal blocks, as Strassen's method needs around its products."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,9 @@ _EXPONENT, _SMALLEST_NORMAL = 0x7F800000, 2.0**-126
 
 @dataclass(frozen=True)
 class Mix(Kernel):
-    """Each epilogue gets the sources, times its own row of factors. All have one shape.
+    """This kernel gives each epilogue the sources, times its own row of factors.
+
+    All have one shape.
 
     In float, two rows are brought to one size before they are mixed, so that neither drowns the
     other. The sources are then each row's two halves, and `measured` gets what each line was

@@ -1,4 +1,4 @@
-"""Kernels that go along the last axis: reductions, softmax and layer normalization."""
+"""These kernels go along the last axis: reductions, softmax and layer normalization."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ def reader(code: Code, view: View, start: Position) -> Reader:
 
 
 def shared_rows(code: Code, x: View, work: int) -> Iterator[tuple[Position, Reader]]:
-    """Each row's number and reader, dealt out as tasks. `work` is the cost of one element."""
+    """Yield each row's number and reader, dealt out as tasks. `work` is the cost of one element."""
     length = x.shape[-1]
     for index in code.shared_loop(x.size // length, work * length):
         yield index, reader(code, x, address(x, index, range(x.rank - 1)))
@@ -106,7 +106,7 @@ class LayerNorm(Kernel):
 
 @dataclass(frozen=True)
 class Reduce(Kernel):
-    """`x` has the epilogue's axes, and then those to combine."""
+    """This kernel reduces. `x` has the epilogue's axes, and then those to combine."""
 
     x: View
     epilogue: Epilogue

@@ -1,4 +1,4 @@
-"""Kernels in which each element depends on those before it."""
+"""This module holds kernels in which each element depends on those before it."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Scan(Kernel):
 
 @dataclass(frozen=True)
 class TopK(Kernel):
-    """Keeps the positions of the best so far in a heap, with the worst of them on top."""
+    """This kernel keeps the positions of the best so far in a heap, with the worst on top."""
 
     x: View
     epilogue: Epilogue
@@ -95,7 +95,7 @@ class _Heap:
 
 @dataclass(frozen=True)
 class Scatter(Kernel):
-    """Updates `out` in place, as one task, so that repeated indices take effect in order."""
+    """This kernel updates `out` in place, as one task, so that repeated indices apply in order."""
 
     indices: View
     updates: View
@@ -119,7 +119,10 @@ class Scatter(Kernel):
 
 @dataclass(frozen=True)
 class Suppress(Kernel):
-    """Each round drops some of the boxes that are left, and finds the best of the rest."""
+    """This kernel does non-maximum suppression.
+
+    Each iteration drops some of the boxes that are left, and finds the best of the rest.
+    """
 
     boxes: View
     scores: View
@@ -139,7 +142,10 @@ class Suppress(Kernel):
             def offer(
                 state: list[Vector], index: Vector, stays: Vector, read: Reader = score_of
             ) -> None:
-                """`state` is how many are left, the best of them, and its score."""
+                """Keep a box if it stays, and track the best.
+
+                `state` is how many are left, the best of them, and its score.
+                """
                 (kept, best, peak), score = state, read(index.to_index(), 1)
                 left.store(kept.to_index(), index)
                 wins = stays & (kept.equals(0) | (score > peak))

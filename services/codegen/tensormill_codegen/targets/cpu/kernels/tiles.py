@@ -1,4 +1,4 @@
-"""The register tile that every matrix product is made of."""
+"""This module emits the register tile that every matrix product is made of."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ class TileShape:
     height: int
     vectors: int
     lanes: int
-    # Steps of the sum in one round of its loop.
+    # Steps of the sum in one iteration of its loop.
     unroll: int
 
     @property
@@ -39,7 +39,7 @@ class TileShape:
     def ranked(
         cls, cpu: Cpu, dtype: DType, rows: int, columns: int, dot: Dot | None = None, depth: int = 1
     ) -> list["TileShape"]:
-        """Those that fill the registers, by estimated cycles, and then the smaller ones."""
+        """Rank the shapes that fill the registers by estimated cycles, and then smaller ones."""
         lanes = lanes_of(cpu, dtype)
         # Beside the sums: the right operand's vectors, the left's value, and a product's result.
         separate = dot.needs_a_register(cpu) if dot else not cpu.has_fma
@@ -65,7 +65,7 @@ class TileShape:
 
 
 def overflow(cpu: Cpu, dtype: DType, depth: int, vectors: int = 2) -> float:
-    """How much slower a product is once its panel crowds the level 2 cache.
+    """Estimate how much slower a product is once its panel crowds the level 2 cache.
 
     A panel of one vector is no way out, since then the loads set the pace.
     """
@@ -75,7 +75,7 @@ def overflow(cpu: Cpu, dtype: DType, depth: int, vectors: int = 2) -> float:
 
 @dataclass(frozen=True)
 class Strips:
-    """Rows cut into strips that differ in height by at most one, so that none is a sliver."""
+    """This cuts rows into strips that differ in height by at most one, so that none is a sliver."""
 
     count: int
     height: int
@@ -98,7 +98,7 @@ class Strips:
         return index * (self.height - 1) + smaller(index, self.tall)
 
     def strip(self, code: Code, index: Position) -> Iterator[tuple[Position, int]]:
-        """A strip's first row and height. The body is traced once for each height."""
+        """Yield a strip's first row and height. The body is traced once for each height."""
         first = self.start(index)
         for tall in code.branches(self.tall == self.count or index < self.tall):
             yield first, self.height if tall else self.height - 1
@@ -117,12 +117,12 @@ def multiply(
     panel: Position,
     shape: TileShape,
     columns: int,
-    each_round: Callable[[Position], None] = lambda _: None,
+    on_progress: Callable[[Position], None] = lambda _: None,
     dot: Dot | None = None,
 ) -> list[list[Vector]]:
-    """The products of `rows` with the first `columns` of a packed panel, by row and vector.
+    """Return the products of `rows` with the first `columns` of a packed panel, by row and vector.
 
-    `each_round` is told how far the sum has come, once for every few steps. With `dot`, the
+    `on_progress` is told how far the sum has come, once for every few steps. With `dot`, the
     operands are words of small integers, though `left` may be addressed by its elements.
     """
     lanes, vectors = shape.lanes, ceil_div(columns, shape.lanes)
@@ -149,22 +149,22 @@ def multiply(
         for start, count in code.chunks(
             size, shape.unroll if size >= 2 * shape.unroll else size, sums
         ):
-            each_round(done + start)
+            on_progress(done + start)
             first, place = moved + start * stride, done + start
             for k in range(count):
                 step(first + k * stride, place + k)
 
     def total(axes: Depth, moved: Position, done: Position) -> list[Vector]:
         (size, stride), *inner = axes
-        each = math.prod(n for n, _ in inner)
-        if size * each <= 2 * _BLOCK:
+        per_iteration = math.prod(n for n, _ in inner)
+        if size * per_iteration <= 2 * _BLOCK:
             sums[:] = zeros
             descend(axes, moved, done)
             return list(sums)
         totals = list(zeros)
-        for start, count in code.chunks(size, max(_BLOCK // each, 1), totals):
+        for start, count in code.chunks(size, max(_BLOCK // per_iteration, 1), totals):
             block = [(count, stride), *inner] if count > 1 or not inner else inner
-            part = total(block, moved + start * stride, done + start * each)
+            part = total(block, moved + start * stride, done + start * per_iteration)
             totals[:] = map(Vector.__add__, totals, part)
         return totals
 

@@ -1,4 +1,7 @@
-"""A user's tile program. A block is a task, and a statement's last axis runs along the vectors."""
+"""This module emits a user's tile program.
+
+A block is a task, and a statement's last axis runs along the vectors.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -71,15 +74,15 @@ class _Block:
         return self.code.to_vector(position).to(I32)
 
     def run(self, body: Iterable[Statement], counters: Counters) -> None:
-        for each in body:
-            if isinstance(each, Loop):
-                count = each.counter.count
-                for position in range(count) if each.unrolled else self.code.loop(count):
-                    self.run(each.body, {**counters, each.counter: self.number(position)})
-            elif isinstance(each, Gemm):
-                self._gemm(each, counters)
+        for statement in body:
+            if isinstance(statement, Loop):
+                count = statement.counter.count
+                for position in range(count) if statement.unrolled else self.code.loop(count):
+                    self.run(statement.body, {**counters, statement.counter: self.number(position)})
+            elif isinstance(statement, Gemm):
+                self._gemm(statement, counters)
             else:
-                self._store(each, counters)
+                self._store(statement, counters)
 
     def _place(self, buffer: Buffer) -> tuple[Memory, View]:
         if buffer not in self.places:
@@ -128,7 +131,11 @@ class _Block:
         return mask.select(found, 0) if mask else found
 
     def _locate(self, load: Load, counters: Counters) -> tuple[Memory, Vector, Vector | None, bool]:
-        """The lanes' addresses, which are inside unless all are, and if they are neighbours."""
+        """Locate a load's lanes.
+
+        Return their memory and addresses, a mask unless all are inside, and whether they are
+        neighbours.
+        """
         memory, view = self._place(load.buffer)
         address, inside = (
             indices.dot(load.indices, view.strides, view.offset),
@@ -139,7 +146,10 @@ class _Block:
         return memory, at, mask, at.lanes > 1 and indices.slope(address, self._along) == 1
 
     def _gemm(self, gemm: Gemm, counters: Counters) -> None:
-        """The factors are packed in the accumulator's type, for the usual register tiles."""
+        """Emit a product on the usual register tiles.
+
+        The factors are packed in the accumulator's type.
+        """
         code, dtype, (row, column), depth = self.code, gemm.target.dtype, gemm.domain, gemm.depth
         rows, columns = counts(gemm.domain)
         shape = tiles.TileShape.ranked(code.cpu, dtype, rows, columns)[0]

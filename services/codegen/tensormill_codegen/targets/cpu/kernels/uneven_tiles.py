@@ -1,8 +1,9 @@
-"""The run-time check of Winograd's method in float, and the repair of the tiles that fail it.
+"""This module checks Winograd's method in float at run time, and repairs the tiles that fail.
 
-The method's error follows the largest input in a tile, and reaches all of the tile's outputs.
-That is harmless while every window is about as large as the tile. Any other tile is computed again
-directly: one with an outlier, an infinity or NaN, or a window of zeros beside numbers.
+The method's error follows the largest input in a tile, and reaches all of the tile's outputs. That
+is harmless while every window is about as large as the tile. Any other tile is computed again
+directly: one with an outlier, an infinity or NaN, or a window of zeros beside numbers. The check is
+cheap, since it uses values that are in registers already, and ordinary images have few such tiles.
 """
 
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ _LINES = 2
 
 @dataclass(frozen=True)
 class SpreadCheck:
-    """The part of the input's transform that marks the uneven tiles."""
+    """This is the part of the input's transform that marks the uneven tiles."""
 
     # For each channel: what its square counts for, going by the weights that read it.
     gains: View
@@ -65,7 +66,7 @@ class SpreadCheck:
 
     def mark(self, code: Code, sums: list[Vector], m: int, tile: Position) -> None:
         """Mark the tile unless it is even. NaN, overflow and underflow all fail the comparison."""
-        whole, *witnesses = (each.fold(Vector.__add__) for each in sums)
+        whole, *witnesses = (total.fold(Vector.__add__) for total in sums)
         is_even = whole * (1 / (_MOST_SPREAD * (m + 2)) ** 2) < reduce(Vector.at_most, witnesses)
         code.memory(self.marks).store(address(self.marks, tile), ~is_even)
 
@@ -76,7 +77,7 @@ def _squared(xs: list[Vector]) -> Vector:
 
 @dataclass(frozen=True)
 class RepairTiles(Kernel):
-    """Computes each marked tile directly, and writes it over what Winograd's method gave.
+    """This kernel computes each marked tile directly, and overwrites Winograd's result.
 
     `taps` has panels, channels, the window's two axes, and one vector.
     """

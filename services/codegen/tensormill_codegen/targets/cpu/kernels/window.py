@@ -1,4 +1,4 @@
-"""Depthwise convolution and pooling: a window on each channel, with channels in the lanes."""
+"""Depthwise convolution and pooling slide a window on each channel, with channels in the lanes."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,9 @@ _MAX_UNROLLED_TAPS = 9
 
 @dataclass(frozen=True)
 class Window(Kernel):
-    """The epilogue has position axes and then channels. `x` has those, and then the window's axes.
+    """This kernel slides a window over each channel.
+
+    The epilogue has position axes and then channels. `x` has those, and then the window's axes.
 
     `weights`, if any, has the window's axes and then channels. With weights of another type than
     `x`, that holds 8-bit integers: they are summed in the weights' type, and given as int32.
@@ -51,7 +53,10 @@ class Window(Kernel):
     def _fetch_next_strip(
         self, code: Code, start: Position, row: Row, count: int, channel: Position, lanes: int
     ) -> None:
-        """A strip is visited channel by channel, an order that hardware does not fetch ahead."""
+        """Prefetch the next strip.
+
+        A strip is visited channel by channel, an order that hardware does not fetch ahead.
+        """
         x, out, rank = self.x, self.epilogue.out, self.epilogue.out.rank
         last_line = start + distance(x, math.prod(x.shape[rank:-1]) - 1, range(rank, x.rank - 1))
         streams = [(x, last_line), (out, row.starts[-1])]
@@ -66,7 +71,10 @@ class Window(Kernel):
     def _strip(
         self, code: Code, start: Position, count: int, channel: Position, lanes: int
     ) -> list[Vector]:
-        """The results for `count` neighbouring positions. They share loads where they overlap."""
+        """Compute the results for `count` neighbouring positions.
+
+        They share loads where they overlap.
+        """
         x, rank = self.x, self.epilogue.out.rank
         pixel_stride, channel_stride = x.strides[rank - 2 : rank]
         dtype = (self.weights or x).dtype

@@ -1,4 +1,8 @@
-"""The kernels of Winograd's method: its three steps apart, and two ways to merge steps."""
+"""These kernels do Winograd's method: its three steps apart, and two ways to merge steps.
+
+Fusing all three saves the planes' trips through memory. Transforming the taps in registers fetches
+as little as a quarter of the weights.
+"""
 
 import itertools
 from collections.abc import Iterable
@@ -41,7 +45,7 @@ _SPARE_REGISTERS = 8
 
 @dataclass(frozen=True)
 class _Planes:
-    """Square tiles whose cells lie one on each plane."""
+    """These are square tiles whose cells lie one on each plane."""
 
     memory: Memory
     pitch: int
@@ -115,7 +119,7 @@ def _from_planes(
 
 @dataclass(frozen=True)
 class TransformWeights(Kernel):
-    """Transforms the weights from 9 planes to (m + 2)², element by element."""
+    """This kernel transforms the weights from 9 planes to (m + 2)², element by element."""
 
     source: View
     out: View
@@ -132,7 +136,7 @@ class TransformWeights(Kernel):
 
 @dataclass(frozen=True)
 class TransformInput(Kernel):
-    """Transforms an image to planes, tiles and channels."""
+    """This kernel transforms an image to planes, tiles and channels."""
 
     image: View
     planes: View
@@ -149,7 +153,7 @@ class TransformInput(Kernel):
 
 @dataclass(frozen=True)
 class TransformOutput(Kernel):
-    """Transforms planes, tiles and channels back to an image."""
+    """This kernel transforms planes, tiles and channels back to an image."""
 
     planes: View
     epilogue: Epilogue
@@ -164,7 +168,9 @@ class TransformOutput(Kernel):
 
 @dataclass(frozen=True)
 class FusedWinograd(Kernel):
-    """Takes a few tiles through all three steps in one task's cache, which suits small weights.
+    """This kernel takes a few tiles through all three steps in one task's cache.
+
+    That suits small weights.
 
     `weights` has planes, panels, depth and the tile's width.
     """
@@ -211,13 +217,13 @@ class FusedWinograd(Kernel):
 
 
 def can_use_taps(cpu: Cpu, m: int, count: int) -> bool:
-    """Whether `ProductOfTaps` has the registers for so many tiles."""
+    """Tell whether `ProductOfTaps` has the registers for so many tiles."""
     return (m + 2) * count + _SPARE_REGISTERS <= cpu.vector_registers
 
 
 @dataclass(frozen=True)
 class ProductOfTaps(Kernel):
-    """Multiplies by weights that stay 3 x 3 in memory.
+    """This kernel multiplies by weights that stay 3 x 3 in memory.
 
     They are transformed in registers, a line of planes at a time. That suits few tiles, whose time
     is that of fetching the weights.
@@ -247,8 +253,8 @@ class ProductOfTaps(Kernel):
                 sums = [kept.load(at, lanes) for at in places]
                 for channel in code.loop(first + length, first, sums):
                     self._step(code, rows, line, panel * channels + channel, channel, sums)
-                for at, each in zip(places, sums):
-                    kept.store(at, each)
+                for at, plane_sum in zip(places, sums):
+                    kept.store(at, plane_sum)
         for plane, (down, across) in enumerate(itertools.product(factors, factors)):
             for row in code.loop(plane * total + total, plane * total):
                 out = address(self.result, row, range(2)) + panel * lanes

@@ -224,8 +224,8 @@ static void close_gaps(char *data, const tensormill_tensor *t, int64_t length) {
   if (!t->bytes) return;
   size_t rows = 1;
   for (int32_t axis = 0; axis < t->bounded_axis; axis++) rows *= t->shape[axis];
-  size_t room = t->bytes / rows, used = room / t->shape[t->bounded_axis] * length;
-  for (size_t row = 1; row < rows; row++) memmove(data + row * used, data + row * room, used);
+  size_t capacity = t->bytes / rows, used = capacity / t->shape[t->bounded_axis] * length;
+  for (size_t row = 1; row < rows; row++) memmove(data + row * used, data + row * capacity, used);
 }
 
 tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,

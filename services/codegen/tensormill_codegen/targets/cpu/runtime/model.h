@@ -76,7 +76,7 @@ void tensormill_destroy(tensormill_model *model);
 
 /* `inputs` and `outputs` hold a buffer for each tensor of the signature, in order, aligned for
  * its type. An output must not overlap any other buffer. `output_shapes` is NULL, or holds for
- * each output room for its rank's worth of sizes, and receives the shapes that the run gave. It
+ * each output space for its rank's worth of sizes, and receives the shapes that the run gave. It
  * must not be NULL if an output has a bounded axis.
  *
  * Any number of threads may run one model at once.

@@ -1,1 +1,1 @@
-"""The kernels of whole models, written in the tile language."""
+"""This package holds the kernels of whole models, written in the tile language."""

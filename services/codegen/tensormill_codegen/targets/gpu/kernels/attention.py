@@ -1,4 +1,4 @@
-"""Attention that never stores its scores: it takes the keys a tile at a time, and rescales.
+"""This attention never stores its scores: it takes the keys a tile at a time, and rescales.
 
 This is FlashAttention-2's method. With shuffles, the scores and each row's state stay in registers.
 """
@@ -74,13 +74,13 @@ class Attention(Kernel):
         columns = j * wide + tile.arange(wide)
 
         def part(view: View, outer: Tile, inner: Tile) -> Tile:
-            """The threads follow the axis that is contiguous in memory."""
+            """Load a part of the view. The threads follow the axis that is contiguous in memory."""
             x = arrays(view)[*batch, outer, inner].to(self.factors)
             return tile.shared(x.T).T if view.strides[-2] == 1 else tile.shared(x)
 
         turned = self.key.axes((*range(len(batches)), -1, -2))
         steps = tile.ceil_div(length, size.keys)
-        # With one round, its copy is in flight together with those of the keys and values.
+        # With one iteration, its copy is in flight together with those of the keys and values.
         query = part(self.query, rows, tile.arange(deep)) if steps > 1 else None
         peak = tile.fragment((size.queries, 1), self.total, -math.inf)
         mass = tile.fragment((size.queries, 1), self.total)

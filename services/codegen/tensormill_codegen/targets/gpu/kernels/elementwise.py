@@ -1,4 +1,7 @@
-"""The kernel for a formula over any strided views. It also does copies, fills and gathers."""
+"""This module holds the kernel for a formula over any strided views.
+
+It also does copies, fills and gathers.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Matrix products, and convolutions as products whose left factor is never unfolded."""
+"""These kernels do matrix products, and convolutions as products with no unfolded left factor."""
 
 import math
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ def _is_aligned(view: View, *steps: int) -> bool:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Batch axes, then rows or columns, and last the depth, on any number of axes."""
+    """A matrix has batch axes, then rows or columns, and last the depth, on any number of axes."""
 
     view: View
     depth_rank: int = 1
@@ -64,7 +64,7 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Windows:
-    """What a window sees of an image, which is groups, batch, positions and channels.
+    """This is what a window sees of an image, which is groups, batch, positions and channels.
 
     The rows are batch and positions. The depth is the window's cells and the channels, in the
     order that they have in memory.
@@ -104,7 +104,9 @@ class Windows:
 
 @dataclass(frozen=True)
 class Product(Kernel):
-    """The epilogue has the batch axes, the rows on any number of axes, and the columns.
+    """This kernel multiplies in tiles.
+
+    The epilogue has the batch axes, the rows on any number of axes, and the columns.
 
     With splits, it has an axis for them first. The left factor has the rows on axes of its own.
     """
@@ -134,7 +136,10 @@ class Product(Kernel):
         columns = j * tiling.columns + tile.arange(tiling.columns)
 
         def staged(x: Matrix | Windows, outer: list[Tile], k: Tile) -> Tile:
-            """The threads follow the axis that is contiguous in memory."""
+            """Stage a tile of a factor.
+
+            The threads follow the axis that is contiguous in memory.
+            """
             part = x.element(arrays, batch, outer, k)
             part = tile.where(k < depth, part, 0).to(self.factors)
             return tile.shared(part) if x.runs_along_the_depth else tile.shared(part.T).T
@@ -154,7 +159,10 @@ class Product(Kernel):
 
 @dataclass(frozen=True)
 class Direct(Kernel):
-    """Gives each result a thread, with axes as in `Product`. With no right factor, it pools."""
+    """This kernel gives each result a thread, with axes as in `Product`.
+
+    With no right factor, it pools.
+    """
 
     left: Matrix | Windows
     right: Matrix | None

@@ -1,4 +1,4 @@
-"""Softmax and layer norm for rows that a warp can hold, so that it reads each element once."""
+"""These kernels do softmax and layer norm on rows that a warp holds, reading each element once."""
 
 import math
 from dataclasses import dataclass

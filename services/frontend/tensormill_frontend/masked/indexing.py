@@ -1,4 +1,7 @@
-"""Gathers and scatters. An index in the padding is made harmless, and none reaches the padding."""
+"""This module masks gathers and scatters.
+
+An index in the padding is made harmless, and none reaches the padding.
+"""
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
@@ -18,7 +21,10 @@ from tensormill_frontend.node import Node, Plain, axis_of, honours
 
 
 def _into(x: Tensor, axis: int, indices: Tensor) -> Value:
-    """Indices into that axis of the padded tensor. One past the length is past the bound too."""
+    """Return indices into that axis of the padded tensor.
+
+    One past the length is past the bound too.
+    """
     if not (isinstance(x, Bounded) and x.axis == axis):
         return masked(indices, 0)
     given = top.cast(padded(indices), I64)
@@ -41,13 +47,13 @@ def gather(node: Node, plain: Plain, x: Tensor, indices: Tensor) -> Tensor:
 @honours("GatherElements")
 def gather_elements(node: Node, plain: Plain, x: Tensor, indices: Tensor) -> Tensor:
     axis = axis_of(node["axis"], x.rank)
-    across = {each.axis for each in (x, indices) if isinstance(each, Bounded)} - {axis}
+    across = {tensor.axis for tensor in (x, indices) if isinstance(tensor, Bounded)} - {axis}
     for other in across:  # on which the indices may be the shorter
         if len(across) > 1 or (isinstance(indices, Bounded) and indices.axis != other):
             raise refusal("a second such axis beside")
-        length, room = length_of(indices, other), min(x.shape[other], indices.shape[other])
+        length, capacity = length_of(indices, other), min(x.shape[other], indices.shape[other])
         length = checked(length, length <= length_of(x, other))
-        indices = bounded(top.narrow(padded(indices), other, 0, room), other, length)
+        indices = bounded(top.narrow(padded(indices), other, 0, capacity), other, length)
     result: Value = plain(padded(x), _into(x, axis, indices))
     return indices.holding(result) if isinstance(indices, Bounded) else result
 
@@ -56,8 +62,8 @@ def _tuples_into(x: Tensor, indices: Tensor) -> Value:
     if isinstance(indices, Bounded) and indices.axis == indices.rank - 1:
         raise refusal()
     columns = [top.narrow(padded(indices), -1, at, 1) for at in range(indices.shape[-1])]
-    each = [indices.holding(c) if isinstance(indices, Bounded) else c for c in columns]
-    safe = [top.cast(_into(x, axis, column), I64) for axis, column in enumerate(each)]
+    components = [indices.holding(c) if isinstance(indices, Bounded) else c for c in columns]
+    safe = [top.cast(_into(x, axis, column), I64) for axis, column in enumerate(components)]
     return top.concat(safe, indices.rank - 1)
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic: operators that work by element, by row, or along an axis."""
+"""This module masks the operators that work by element, by row, or along an axis."""
 
 import math
 from typing import Any
@@ -142,7 +142,10 @@ def arg_extreme(node: Node, plain: Plain, x: Bounded) -> Tensor:
 
 
 def _worst(x: Tensor, largest: bool) -> Any:
-    """It loses every tie too, since the padding comes last. NaN ranks above all numbers."""
+    """Return the value that ranks last.
+
+    It loses every tie too, since the padding comes last. NaN ranks above all numbers.
+    """
     return (
         math.nan if is_float(x.dtype) and not largest else _neutral("max" if largest else "min", x)
     )
@@ -161,7 +164,7 @@ def top_k(node: Node, plain: Plain, x: Tensor, k: Value | None = None) -> tuple[
     found = plain(masked(x, _worst(x, node.get("largest", 1))), k and top.constant([most], I64))
     fits = (wanted >= 0) & (wanted <= length_of(x, axis))
     if is_fixed:
-        return tuple(checked(each, fits) for each in found)
+        return tuple(checked(result, fits) for result in found)
     values = bounded(found[0], axis, checked(wanted, fits))
     return values, values.holding(found[1]) if isinstance(values, Bounded) else found[1]
 
@@ -170,5 +173,5 @@ def top_k(node: Node, plain: Plain, x: Tensor, k: Value | None = None) -> tuple[
 def roi_align(node: Node, plain: Plain, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
     (image, *regions), length = aligned([x, rois, images], [None, 0, 0])
     return Bounded(
-        plain(image, *(Bounded(each, 0, length).masked(0) for each in regions)), 0, length
+        plain(image, *(Bounded(tensor, 0, length).masked(0) for tensor in regions)), 0, length
     )

@@ -1,4 +1,4 @@
-"""Operators that give, take or change a shape."""
+"""This module masks the operators that give, take or change a shape."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from tensormill_frontend.bounded import (
     reshaped,
     stretched,
 )
-from tensormill_frontend.honouring.along_axes import only_first
+from tensormill_frontend.masked.along_axes import only_first
 from tensormill_frontend.node import Node, Plain, axes_of, axis_of, honours
 
 # A number, or an int64 scalar where the data decides.
@@ -118,10 +118,10 @@ def reshape(node: Node, plain: Plain, x: Tensor, shape: Value) -> Tensor:
         if isinstance(size, int) and size == 0 and not keeps_zero:
             require(at < x.rank, f"there is no axis {at} to copy")
             sizes[at] = x.length if at == x.axis else x.shape[at]
-    axis, each = _one_open(sizes), x.padded.size // x.bound
+    axis, per_step = _one_open(sizes), x.padded.size // x.bound
     fixed = [size if isinstance(size, int) else 1 for size in sizes]
     if axis is None and -1 not in fixed:  # the length can then be only one number
-        count = top.full(fixed, 0, x.dtype).size // max(each, 1)
+        count = top.full(fixed, 0, x.dtype).size // max(per_step, 1)
         return checked(
             plain(x.with_bound(count), top.constant(fixed, I64)), top.equal(x.length, count)
         )
@@ -149,8 +149,8 @@ def expand(node: Node, plain: Plain, x: Tensor, shape: Value) -> Tensor:
         if axis not in (None, own):
             raise refusal("a second such axis beside")
         size, sizes[own] = sizes[own], 1
-        room = size if isinstance(size, int) else _bound(node, size, "shape")
-        like: Tensor = top.full((room, *[1] * (rank - own - 1)), 0, I64)
+        capacity = size if isinstance(size, int) else _bound(node, size, "shape")
+        like: Tensor = top.full((capacity, *[1] * (rank - own - 1)), 0, I64)
         like = like if isinstance(size, int) else bounded(padded(like), 0, size)
         (values, _), length = stretched([x, like], rank - own)
         return bounded(plain(values, top.constant(sizes, I64)), own, length)
@@ -234,16 +234,18 @@ def slice_(node: Node, plain: Plain, x: Tensor, *settings: Any) -> Tensor:
 def _slice_at_run_time(
     node: Node, x: Tensor, axis: int, start: Value, end: Value, step: int
 ) -> Tensor:
-    length, room = length_of(x, axis), x.shape[axis]
-    start, end = (top.where(at < 0, top.maximum(at, -room - 1) + length, at) for at in (start, end))
-    step = max(min(step, room + 1), -room - 1)
+    length, capacity = length_of(x, axis), x.shape[axis]
+    start, end = (
+        top.where(at < 0, top.maximum(at, -capacity - 1) + length, at) for at in (start, end)
+    )
+    step = max(min(step, capacity + 1), -capacity - 1)
     if step > 0:
         start, end = top.clip(start, 0, length), top.clip(end, 0, length)
     else:
         start, end = top.clip(start, 0, length - 1), top.clip(end, -1, length - 1)
     count = (top.maximum(end - start if step > 0 else start - end, 0) + (abs(step) - 1)) / abs(step)
-    most = min(node.facts.most(count), room)
-    sources = top.clip(start + top.iota(most) * step, 0, room - 1)
+    most = min(node.facts.most(count), capacity)
+    sources = top.clip(start + top.iota(most) * step, 0, capacity - 1)
     return bounded(top.Gather(padded(x), sources, axis), axis, count)
 
 

@@ -1,4 +1,7 @@
-"""`top` widens halves to multiply them. An accelerator reads them as they are."""
+"""An accelerator reads half-precision factors as they are, though `top` widens them.
+
+An accelerator reads them as they are.
+"""
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALVES
@@ -7,7 +10,7 @@ from tensormill.ir.value import Value
 
 
 def operands_read(op: Value) -> tuple[Value, ...]:
-    """Those of a product of halves are the halves."""
+    """Return the operands that an op reads: for a half-precision product, those before widening."""
     if isinstance(op, top.Conv | top.Matmul):
         narrow = tuple(x.x for x in op.operands if isinstance(x, top.Cast) and x.x.dtype in HALVES)
         if len(narrow) == 2 and narrow[0].dtype == narrow[1].dtype:
@@ -16,7 +19,7 @@ def operands_read(op: Value) -> tuple[Value, ...]:
 
 
 def own_widenings(graph: Graph) -> tuple[Graph, set[Value]]:
-    """Give each product of halves casts that nothing else reads, so that they can be left out."""
+    """Give each half-precision product its own casts, so that they can be left out."""
     widenings: set[Value] = set()
 
     def change(old: Value, operands: list[Value]) -> Value:

@@ -1,4 +1,4 @@
-"""Rounds the operands of products to half precision, for chips that multiply halves."""
+"""This module rounds the operands of products to half precision, for chips that multiply in it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -37,7 +37,7 @@ def half_readers(
     for op in graph.values:
         if (inputs := attention_inputs(op)) and all(map(is_in_range, inputs)):
             makers = [_nearest_products(x) for x, _ in inputs]
-            if all(each and each <= products.keys() for each in makers):
+            if all(maker and maker <= products.keys() for maker in makers):
                 found[op] = [x for x, _ in inputs]
     return found
 
