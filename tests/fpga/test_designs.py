@@ -18,7 +18,7 @@ from random_graphs import random_net
 from support import DIGITS, Net, assert_close, f32, i64, loaded, verdicts
 from tensormill import InputError
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill_codegen.tools import Zig
 
@@ -194,7 +194,7 @@ def test_names_stay_out_of_the_code_and_a_bad_index_names_its_layer(tmp_path):
         model.run({"int": i64([2])})
 
 
-@pytest.mark.parametrize("dtype", HALVES, ids=str)
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
 def test_halves_convert_exactly(tmp_path, dtype):
     every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
     wide = every.astype(np.float32)

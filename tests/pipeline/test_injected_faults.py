@@ -92,7 +92,7 @@ def test_a_fault_fails_its_comparison(comparison, kind, fault, tmp_path, monkeyp
         pytest.param(lambda net, x: net.op("Acos", net.op("Div", x, net.op("Abs", x))), id="NaN"),
     ],
 )
-def test_a_fault_fails_even_where_nudges_wreck_the_output(last, tmp_path, monkeypatch):
+def test_a_fault_fails_even_where_perturbations_wreck_the_output(last, tmp_path, monkeypatch):
     net = layers(False)
     last(net, net.tensors[-1])
     fault = FAULTS["swapped axes"]

@@ -15,7 +15,7 @@ from tensormill.tile.interpreter import interpret
 from tensormill.tile.parsing import parse
 from tensormill.tile.printing import to_text
 
-X, HALVES = tile.Tensor((8, 8)), tile.Tensor((8, 8), "f16")
+X, HALF_TYPES = tile.Tensor((8, 8)), tile.Tensor((8, 8), "f16")
 
 
 def mixing_types(x, h):
@@ -185,7 +185,7 @@ FAULTY = [
 @pytest.mark.parametrize("function", FAULTY, ids=lambda x: x.__name__)
 def test_a_fault_is_refused_at_its_line(function):
     with pytest.raises(tile.KernelError, match=marked(function)):
-        tile.kernel(function).trace(X, HALVES)
+        tile.kernel(function).trace(X, HALF_TYPES)
 
 
 def much_shared_memory(x):

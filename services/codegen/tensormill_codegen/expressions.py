@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.tensors import DType
@@ -86,7 +86,7 @@ class Expressions:
 
     def _op(self, x: Value, operands: list[Vector]) -> Vector:
         if isinstance(x, top.Constant):
-            number = x.array.view(np.uint16) if x.dtype in HALVES else x.array
+            number = x.array.view(np.uint16) if x.dtype in HALF_TYPES else x.array
             return self._code.constant(number, self._code.held(x.dtype))
         lanes = max(operand.lanes for operand in operands)
         operands = [operand.broadcast(lanes) for operand in operands]

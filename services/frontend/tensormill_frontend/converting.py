@@ -10,7 +10,7 @@ from typing import Any
 
 from tensormill.errors import UnsupportedError
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import post_order, rebuilt
 from tensormill.ir.value import EvaluationError, Value
 from tensormill.tensors import F32, DType
@@ -29,7 +29,7 @@ class Converting:
     ) -> Sequence[Any]:
         half_types: dict[str, DType] = {}
         for index, x in enumerate([] if converter.keeps_half_precision else inputs):
-            if isinstance(x, Value | Bounded) and x.dtype in HALVES:
+            if isinstance(x, Value | Bounded) and x.dtype in HALF_TYPES:
                 half_types[_formal(node.schema.inputs, index)] = x.dtype
                 inputs[index] = with_values(x, self._widened)
         result = _apply(node, converter, inputs)
@@ -46,7 +46,11 @@ class Converting:
         return results
 
     def _widened(self, value: Value) -> Value:
-        return self.wide.setdefault(value, top.Cast(value, F32)) if value.dtype in HALVES else value
+        return (
+            self.wide.setdefault(value, top.Cast(value, F32))
+            if value.dtype in HALF_TYPES
+            else value
+        )
 
     def _narrowed(self, half: DType, value: Value) -> Value:
         if value.dtype.kind != "f":

@@ -28,7 +28,7 @@ from tensormill_quantizer.ranges import LEVELS
 from tensormill_quantizer.scales import Grid, Weights
 from tensormill_quantizer.statistics import Seen, Summary
 
-HALVES = {"f16": F16, "bf16": BF16}
+HALF_TYPES = {"f16": F16, "bf16": BF16}
 # Later inputs may be this many times larger than any that calibration saw.
 _LARGEST_HALF, _HALF_HEADROOM = 65504, 2
 Activation = tuple[Value, int]
@@ -63,7 +63,7 @@ class Quantizer:
             peak = max(weights.max(), -weights.min())
             if not np.isfinite(peak):
                 return "its weights are not all finite"
-            if precision in HALVES:
+            if precision in HALF_TYPES:
                 # In f16, a tensor of tiny weights would lose most of its bits.
                 if precision == "f16" and (peak > _LARGEST_HALF or 0 < peak < 2**-14):
                     return "its weights are outside the range of f16"
@@ -96,7 +96,7 @@ class Quantizer:
         """
         graph, options = propagate_scales(self.draft(precisions, is_guarded)[0]), self._options
         if options.promoted:
-            half = HALVES.get(options.precision, HALVES[options.promoted])
+            half = HALF_TYPES.get(options.precision, HALF_TYPES[options.promoted])
             graph = round_other_products(graph, half, is_guarded)
         if options.multiplier_bits:
             graph = to_fixed_point(graph, options.multiplier_bits)
@@ -119,7 +119,7 @@ class Quantizer:
         rounded: dict[tuple[Value, DType], Value] = {}
         shared = self._shared(whole)
         in_f16 = {op: product.x for op, product in products.items() if chosen.get(op) == "f16"}
-        readers = half_readers(source, in_f16, self._fits_f16) if self._options.keep_halves else {}
+        readers = half_readers(source, in_f16, self._fits_f16) if self._options.keep_f16 else {}
         names = {value.layer for value in source.values}
 
         def quantized(product: Product, x: Value) -> Value:
@@ -153,7 +153,7 @@ class Quantizer:
             if (precision := chosen.get(old, "f32")) != "f32":
                 if self._options.round_activations and old in products:
                     at = products[old].is_flipped
-                    operands[at] = as_half(operands[at], HALVES[precision])
+                    operands[at] = as_half(operands[at], HALF_TYPES[precision])
                 return self._stored_small(old, operands, precision)
             return rebuilt(
                 old,
@@ -231,7 +231,7 @@ class Quantizer:
     def _table(self, weight: Value, precision: str) -> tuple[Value, ...]:
         """Return the weights in half precision, or as integers and a step for each row."""
         if (key := (weight, precision)) not in self._tables:
-            array, half = constant_array(weight), HALVES.get(precision)
+            array, half = constant_array(weight), HALF_TYPES.get(precision)
             stored = [array.astype(half)] if half else scales.quantize_rows(array)
             self._tables[key] = tuple(top.Constant(self._intern(array)) for array in stored)
         return self._tables[key]

@@ -1,7 +1,7 @@
 """This module works out how far each quantized tensor of a binary may be from the evaluator's."""
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import is_float
@@ -43,7 +43,7 @@ def _is_fixed(value: Value) -> bool:
 
 
 def _is_stepped(value: Value) -> bool:
-    narrows = isinstance(value, top.Cast) and (value.to in HALVES or not is_float(value.to))
+    narrows = isinstance(value, top.Cast) and (value.to in HALF_TYPES or not is_float(value.to))
     return narrows or isinstance(value, _STEPPED)
 
 
@@ -53,4 +53,4 @@ def _only_feeds_products(graph: Graph, value: Value) -> bool:
     An element that is rounded the other way is then one term of a sum, and off by its last bit.
     """
     products = (reader for wide in graph.readers[value] for reader in graph.readers[wide])
-    return value.dtype in HALVES and all(isinstance(x, top.Matmul | top.Conv) for x in products)
+    return value.dtype in HALF_TYPES and all(isinstance(x, top.Matmul | top.Conv) for x in products)

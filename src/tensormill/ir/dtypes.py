@@ -7,4 +7,4 @@ from tensormill.tensors import DTYPE_NAMES, F16, dtype_named
 
 DTYPES = {name: dtype_named(name) for name in DTYPE_NAMES}
 BF16 = DTYPES["bfloat16"]
-HALVES = (F16, BF16)
+HALF_TYPES = (F16, BF16)

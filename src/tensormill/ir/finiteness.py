@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph, rebuilt
 from tensormill.ir.value import Value
 from tensormill.tensors import is_float
@@ -39,7 +39,9 @@ def _stays_finite(op: Value) -> bool:
         case top.Div(_, top.Constant(divisor)):
             return bool((np.abs(divisor) > 1 / _MODERATE).all())
         case top.Cast(x, to):
-            return to not in HALVES and (not is_float(x.dtype) or x.dtype.itemsize <= to.itemsize)
+            return to not in HALF_TYPES and (
+                not is_float(x.dtype) or x.dtype.itemsize <= to.itemsize
+            )
         case top.LayerNorm():
             return op.epsilon > 0
         case top.Reduce():

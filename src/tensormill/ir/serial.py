@@ -9,7 +9,7 @@ from mlir import ir
 from mlir.dialects import func
 
 from tensormill.ir import dialect, top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import OPS, InvalidOp, Source, Value, require
 from tensormill.store.arrays import locate_arrays, put_arrays
@@ -89,7 +89,7 @@ def _is_weight(value: Value) -> bool:
     if not isinstance(value, top.Constant):
         return False
     # The bindings cannot read half-precision or empty dense attributes back.
-    return not 0 < value.size <= MAX_INLINE_ELEMENTS or value.dtype in HALVES
+    return not 0 < value.size <= MAX_INLINE_ELEMENTS or value.dtype in HALF_TYPES
 
 
 def _to_mlir(graph: Graph, stored: Mapping[Any, Stored]) -> Any:

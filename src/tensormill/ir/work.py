@@ -3,7 +3,7 @@
 import math
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 
@@ -33,7 +33,7 @@ def precision(op: Value) -> str:
         weight = op.operands[1]
         while isinstance(weight, top.ViewOp | top.Cast) and weight.is_constant:
             weight = weight.x
-        dtype = weight.dtype if weight.dtype in HALVES else dtype
+        dtype = weight.dtype if weight.dtype in HALF_TYPES else dtype
     return dtype.name.replace("float", "f")
 
 

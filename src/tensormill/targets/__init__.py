@@ -46,9 +46,9 @@ class Target:
     vector_registers: int = 0
     int8: Int8Rules = Int8Rules()
     # Whether a half-precision product needs its activations so too, and not only its weights.
-    multiplies_halves: bool = False
+    multiplies_f16: bool = False
     # Whether such activations stay in half precision between layers, for residuals and attention.
-    keeps_halves: bool = False
+    keeps_f16: bool = False
     # The precision of the products that an int8 build leaves in float.
     promotes_to: str = "f32"
     # Whether its back end takes the float module, with each tensor's range.

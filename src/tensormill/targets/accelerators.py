@@ -58,7 +58,7 @@ def tpu(name: str, chip: Chip) -> Npu:
         options=_PLANNING,
         chip=chip,
         int8=Int8Rules(rules.per_channel, rules.asymmetric, rules.equalize, rules.multiplier_bits),
-        multiplies_halves=True,
+        multiplies_f16=True,
         promotes_to=next(
             (precision for precision in ("f16", "bf16") if precision in matrix.cycles), "f32"
         ),

@@ -49,8 +49,8 @@ def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: 
         warp=warp,
         matrix_unit=matrix_unit,
         units=units,
-        multiplies_halves=bool(matrix_unit),
-        keeps_halves=bool(matrix_unit),
+        multiplies_f16=bool(matrix_unit),
+        keeps_f16=bool(matrix_unit),
     )
 
 

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, I32, Ints
 from tensormill.tile import indices, tracing
@@ -145,14 +145,14 @@ def loop(
         advice = "keep it in a fragment, and write with [...] = or +=. Or loop with range"
         return KernelError(f"{where}: the loop changes {what} from round to round", advice)
 
-    yield from rounds(count, stages, unroll, ii)
+    yield from iterations(count, stages, unroll, ii)
     for name, new in dict(frame.f_locals).items():
         if isinstance(old := before.get(name), Real) and (not isinstance(new, Real) or new != old):
             raise refusal(f"the Python variable {name!r}")
     if trace.is_checked and count > 1:
         # A second tracing shows any other state that Python keeps.
         body, end = trace.scopes[-1].body, len(trace.scopes[-1].body)
-        yield from rounds(count, stages, unroll, ii)
+        yield from iterations(count, stages, unroll, ii)
         loops = (scope.counter for scope in trace.scopes if scope.counter)
         known: list[Buffer | Counter] = [*outside, *(trace.grid or ()), *loops]
         if outline(body[start:end], known) != outline(body[end:], known):
@@ -160,7 +160,7 @@ def loop(
         del body[end:]
 
 
-def rounds(
+def iterations(
     count: int, stages: int = 1, unroll: bool = False, ii: int | None = None
 ) -> Iterator[Tile]:
     """Loop as `loop` does, with no checks."""
@@ -176,7 +176,7 @@ def rounds(
 
 
 def identity(combine: str, x: Tile) -> Tile:
-    if x.dtype == BOOL or x.dtype in HALVES:
+    if x.dtype == BOOL or x.dtype in HALF_TYPES:
         raise refuse(f"{x.dtype} cannot be reduced", 'convert it with .to("f32")')
     return lift(top.identity(combine, x.dtype), x.dtype)
 
@@ -209,7 +209,7 @@ def _reduce_one(x: Tile, combine: str, axis: int, keepdims: bool) -> Tile:
 def _fold(x: Tile, combine: str, rows: Ints, width: int) -> Tile:
     length, start = x.shape[-1], identity(combine, x)
     store(start, total := view_of(Buffer(FRAGMENT, x.dtype, (*rows, width), tracing.here())))
-    for step in rounds(ceil_div(length, width)):
+    for step in iterations(ceil_div(length, width)):
         column = step * width + arange(width)
         part = where(column < length, x[..., minimum(column, length - 1)], start)
         total[...] = apply(COMBINERS[combine], total, part)

@@ -247,7 +247,7 @@ class Schedule:
         stages, intervals = (self._stages, self._intervals) if is_main else ([], {})
         for stage in stages:
             stage.prepare(axis.counter, _by_counter(known))
-        for counter in language.rounds(axis.size, unroll=is_unrolled, ii=intervals.get(axis)):
+        for counter in language.iterations(axis.size, unroll=is_unrolled, ii=intervals.get(axis)):
             inner = known | {axis: counter}
             for stage in stages:
                 stage.enter(axis.counter, _by_counter(inner))

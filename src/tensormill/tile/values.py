@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import DTYPES, HALVES
+from tensormill.ir.dtypes import DTYPES, HALF_TYPES
 from tensormill.ir.value import InvalidOp, Value, broadcast_shapes
 from tensormill.tensors import BOOL, F32, I32, DType, Ints, format_shape, is_float
 from tensormill.tile import indices, tracing
@@ -326,7 +326,7 @@ def apply(op: Callable[..., Value], *operands: Any) -> Tile:
     try:
         value = indices.simplified(op(*(x.value for x in tiles)))
     except InvalidOp as error:
-        has_half = any(x.dtype in HALVES for x in tiles)
+        has_half = any(x.dtype in HALF_TYPES for x in tiles)
         advice = 'compute on halves as .to("f32")' if has_half else "convert one with .to(...)"
         raise refuse(str(error), advice) from None
     return Tile(_broadcast(tiles), value, tracing.snapshot(*(x._read() for x in tiles)))

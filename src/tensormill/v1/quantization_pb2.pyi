@@ -35,7 +35,7 @@ class Gates(_message.Message):
     def __init__(self, min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ...) -> None: ...
 
 class QuantizeOptions(_message.Message):
-    __slots__ = ("precision", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_int8_share", "round_activations", "promoted", "multiplier_bits", "signed_levels", "only_ranges", "keep_halves")
+    __slots__ = ("precision", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_int8_share", "round_activations", "promoted", "multiplier_bits", "signed_levels", "only_ranges", "keep_f16")
     class LayerPrecisionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -56,7 +56,7 @@ class QuantizeOptions(_message.Message):
     MULTIPLIER_BITS_FIELD_NUMBER: _ClassVar[int]
     SIGNED_LEVELS_FIELD_NUMBER: _ClassVar[int]
     ONLY_RANGES_FIELD_NUMBER: _ClassVar[int]
-    KEEP_HALVES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_F16_FIELD_NUMBER: _ClassVar[int]
     precision: str
     method: str
     symmetric: bool
@@ -70,8 +70,8 @@ class QuantizeOptions(_message.Message):
     multiplier_bits: int
     signed_levels: bool
     only_ranges: bool
-    keep_halves: bool
-    def __init__(self, precision: _Optional[str] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_int8_share: _Optional[float] = ..., round_activations: bool = ..., promoted: _Optional[str] = ..., multiplier_bits: _Optional[int] = ..., signed_levels: bool = ..., only_ranges: bool = ..., keep_halves: bool = ...) -> None: ...
+    keep_f16: bool
+    def __init__(self, precision: _Optional[str] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_int8_share: _Optional[float] = ..., round_activations: bool = ..., promoted: _Optional[str] = ..., multiplier_bits: _Optional[int] = ..., signed_levels: bool = ..., only_ranges: bool = ..., keep_f16: bool = ...) -> None: ...
 
 class Range(_message.Message):
     __slots__ = ("low", "high")

@@ -10,7 +10,7 @@ from mlir import ir
 from mlir.dialects import func, scf
 
 from tensormill.ir.dialect import element_type
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.tensors import BOOL, I64, DType
 from tensormill_codegen.kernel.values import Index, Position, Vector
 
@@ -106,7 +106,7 @@ class KernelBuilder:
 
         Half-precision floats are held as their bits, which any chip can hold.
         """
-        return np.dtype(np.uint16) if dtype in HALVES else dtype
+        return np.dtype(np.uint16) if dtype in HALF_TYPES else dtype
 
     def quick(self, name: str, *operands: Vector) -> Vector | None:
         """Use the target's one instruction for an op on floats, if it has one.

@@ -4,7 +4,7 @@ An accelerator reads them as they are.
 """
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph, rebuilt
 from tensormill.ir.value import Value
 
@@ -12,7 +12,9 @@ from tensormill.ir.value import Value
 def operands_read(op: Value) -> tuple[Value, ...]:
     """Return the operands that an op reads: for a half-precision product, those before widening."""
     if isinstance(op, top.Conv | top.Matmul):
-        narrow = tuple(x.x for x in op.operands if isinstance(x, top.Cast) and x.x.dtype in HALVES)
+        narrow = tuple(
+            x.x for x in op.operands if isinstance(x, top.Cast) and x.x.dtype in HALF_TYPES
+        )
         if len(narrow) == 2 and narrow[0].dtype == narrow[1].dtype:
             return narrow
     return op.operands

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, F32, F64, U8, is_float
 from tensormill_frontend.node import Node, converts, unless
@@ -134,7 +134,7 @@ def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = No
 def cast(node: Node, x: Value, like: Value | None = None) -> Value:
     node.ignore("saturate", "round_mode")  # they concern 8-bit floats
     to = dtype_of(node["to"]) if like is None else like.dtype
-    if x.dtype != to and (x.dtype in HALVES or to in HALVES):
+    if x.dtype != to and (x.dtype in HALF_TYPES or to in HALF_TYPES):
         x = top.cast(x, F32)
     return top.cast(x, to)
 

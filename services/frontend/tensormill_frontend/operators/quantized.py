@@ -6,7 +6,7 @@ They keep their exact integer meaning.
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, I64, DType
@@ -58,7 +58,7 @@ def quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> V
     declared = dtype_of(node["output_dtype"]) if node["output_dtype"] else np.dtype(np.uint8)
     steps = top.cast(x, F32) / _spread(node, top.cast(scale, F32), x)
     precision = dtype_of(node["precision"]) if node["precision"] else scale.dtype
-    if precision in HALVES and node.opset >= 23:
+    if precision in HALF_TYPES and node.opset >= 23:
         steps = top.cast(top.cast(steps, precision), F32)
     return _saturate(steps, zero and _spread(node, zero, x), zero.dtype if zero else declared)
 

@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import (
     EvaluationError,
     InvalidOp,
@@ -32,7 +32,7 @@ def require_kind(op: Value, dtype: DType, kinds: str) -> None:
 
     Half-precision values can be moved and cast, but not computed with.
     """
-    if dtype.kind not in kinds or dtype in HALVES:
+    if dtype.kind not in kinds or dtype in HALF_TYPES:
         raise InvalidOp(f"{op.op} does not take {dtype}")
 
 
@@ -336,7 +336,7 @@ class Cast(Unary):
 
     def evaluate(self, *operands: Array) -> Array:
         (x,) = operands
-        if x.dtype in HALVES or self.to in HALVES:
+        if x.dtype in HALF_TYPES or self.to in HALF_TYPES:
             x = x.astype(F32)
         if not is_float(x.dtype) or self.to.kind not in "iu":
             return x.astype(self.to)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensormill.errors import UnsupportedError
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.targets.gpus import Gpu
@@ -67,7 +67,7 @@ class Lowering(Context):
                 r.operands.count(x) for r in readers
             ):
                 continue
-            if x.dtype == F32 and x.x.dtype in HALVES:
+            if x.dtype == F32 and x.x.dtype in HALF_TYPES:
                 self._skipped |= {x} if all(is_factor(x, reader) for reader in readers) else set()
             elif x.dtype == F16 and x.x.dtype == F32 and self._skipped.issuperset(readers):
                 # If only this reads it, it is better stored in half precision.

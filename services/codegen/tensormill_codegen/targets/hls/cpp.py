@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.dtypes import HALVES
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, F16, F32, Array, DType, is_float
 from tensormill_codegen.expressions import can_fail
@@ -57,7 +57,7 @@ def type_name(dtype: DType) -> str:
 def element(number: Array) -> str:
     """Spell a number for an array's initializer."""
     dtype = number.dtype
-    if dtype in HALVES:
+    if dtype in HALF_TYPES:
         return hex(number.view(np.uint16))
     if not is_float(dtype):
         suffix = "u" * (dtype.kind == "u" and dtype.itemsize >= 4) + "LL" * (dtype.itemsize == 8)
@@ -72,7 +72,7 @@ def element(number: Array) -> str:
 def literal(number: Array) -> Text:
     text = element(number)
     return Text(
-        f"{type_name(number.dtype)}{{{text}}}" if number.dtype in HALVES else text,
+        f"{type_name(number.dtype)}{{{text}}}" if number.dtype in HALF_TYPES else text,
         int(text[0] == "-"),
     )
 
@@ -128,9 +128,9 @@ def operation(op: Value, operands: list[Text], first_fault: int) -> Text:
 
 
 def _cast(x: Text, source: DType, to: DType) -> Text:
-    if source in HALVES:
+    if source in HALF_TYPES:
         x, source = _call("mill::widen", x), F32
-    if to in HALVES:
+    if to in HALF_TYPES:
         return _call("mill::to_half" if to == F16 else "mill::to_bfloat", _cast(x, source, F32))
     if is_float(source) and to.kind in "iu":
         return _call(f"mill::to_integer<{type_name(to)}>", x)

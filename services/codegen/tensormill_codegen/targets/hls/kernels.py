@@ -42,7 +42,7 @@ class Wiring(Arrays):
         with ExitStack() as stack:
             counters = []
             for name, count in counts.items():
-                loop = language.rounds(count, 1, unroll, ii if ii and name == last else None)
+                loop = language.iterations(count, 1, unroll, ii if ii and name == last else None)
                 counters.append(stack.enter_context(contextmanager(lambda x=loop: x)()))
                 self.names[tracing.current().scopes[-1].counter] = name  # type: ignore[index]
             yield counters
