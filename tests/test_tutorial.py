@@ -12,7 +12,8 @@ from support import ROOT, downloaded
 
 def test_the_tutorials_commands_classify_alike_from_python_and_c(tmp_path):
     downloaded("timm/resnet18.a1_in1k/model.safetensors")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for folder in "benchmarks", "examples":
+        (tmp_path / folder).symlink_to(ROOT / folder)
     (tmp_path / "photos").mkdir()
     picture = Image.open(ROOT / "docs" / "dashboard.png").convert("RGB")
     for number, (x, y) in enumerate(np.random.default_rng(0).integers(0, 100, (4, 2))):

@@ -75,6 +75,7 @@ def converter_for(op: str, opset: int) -> Converter | None:
 
 
 def unless(condition: object, what: str) -> None:
+    """Refuse `what` as unsupported, unless the condition holds."""
     if not condition:
         raise UnsupportedError(f"{what} is not supported")
 
