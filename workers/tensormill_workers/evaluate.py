@@ -23,7 +23,7 @@ from tensormill_workers.checking import check, observe, refusal
 
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
-    blobs.describe(request.bundle.sha256)  # a lost blob must be reported as that, not as a bad bundle
+    blobs.describe(request.bundle.sha256)  # a lost blob is not to be taken for a bad bundle
     try:
         with Bundle(blobs.path(request.bundle.sha256)) as bundle:
             threaded = _on_threads(bundle, request, blobs)
