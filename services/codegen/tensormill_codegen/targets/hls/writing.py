@@ -120,8 +120,8 @@ class Writer:
             lines += (
                 self._loop(statement, path)
                 if isinstance(statement, Loop)
-                else self._store(statement)
-            )  # type: ignore[arg-type]
+                else self._store(statement)  # type: ignore[arg-type]
+            )
         return lines
 
     def _loop(self, loop: Loop, outer: Path) -> list[str]:
