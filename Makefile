@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test test-thorough lint embed bench bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
+.PHONY: run classify test test-thorough lint embed speak bench bench-sizes bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -32,6 +32,10 @@ lint: .venv/.dev ## Check the style, the types and the import rules
 embed: .venv/.product ## Download, compile and use a sentence encoder
 	$(BIN)/python examples/embed_sentences.py
 
+speak: .venv/.product ## Download and compile a voice, and speak into build/speech.wav
+	@mkdir -p build
+	$(BIN)/python examples/speak.py build/speech.wav
+
 bench: .venv/.dev build/models/.exported ## Race the peers, and measure the compiler
 	$(INSTALL) --no-deps openvino
 	$(BIN)/python benchmarks/race.py build/models
@@ -39,6 +43,10 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 	$(BIN)/python benchmarks/race.py build/models resnet18 resnet50 distilbert --precision int8
 	$(BIN)/python benchmarks/compile_cost.py build/models
 	$(BIN)/python benchmarks/quantize_cost.py build/models
+
+bench-sizes: .venv/.dev build/models/.exported ## Measure open sizes and loops
+	$(INSTALL) --no-deps openvino
+	$(BIN)/python benchmarks/open_sizes.py build/models
 
 bench-npus: .venv/.dev build/models/.exported ## Count cycles on the NPUs' simulators
 	$(BIN)/python benchmarks/npu_cycles.py build/models

@@ -10,7 +10,6 @@ from tokenizers import Tokenizer
 import tensormill
 
 REPO = "Xenova/all-MiniLM-L6-v2"
-LENGTH = 128  # what its tokenizer pads to
 QUESTION = "How do I make my model run faster?"
 ANSWERS = [
     "Compiling a neural network reduces its latency.",
@@ -20,12 +19,12 @@ ANSWERS = [
 
 
 def main() -> None:
-    # The other two inputs share this one's axis names, so they follow it.
-    build = tensormill.compile(f"hf://{REPO}/onnx/model.onnx", shapes={"input_ids": (1, LENGTH)})
+    build = tensormill.compile(f"hf://{REPO}/onnx/model.onnx")
     with tempfile.TemporaryDirectory() as folder:
         build.save(Path(folder, "minilm.mill"))
         model = tensormill.load(Path(folder, "minilm.mill"))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
+    tokenizer.no_padding()  # the bundle takes any length
     if hasattr(tokenizer, "compile"):  # from release 1 of tokenizers
         tokenizer = tokenizer.compile()
 
@@ -34,7 +33,7 @@ def main() -> None:
         mask = np.array([tokens.attention_mask])
         ids, types = np.array([tokens.ids]), np.array([tokens.type_ids])
         outputs = model.run({"input_ids": ids, "attention_mask": mask, "token_type_ids": types})
-        total = outputs["last_hidden_state"][mask == 1].sum(0)
+        total = outputs["last_hidden_state"][0].sum(0)
         return total / np.linalg.norm(total)
 
     print(QUESTION)

@@ -1,9 +1,11 @@
 /* Runs any CPU bundle from C, on raw files: one to read for each input, and then one to write
- * for each output. With no files, it prints the model's signature.
+ * for each output. An input of another size than the typical one is given as FILE:2x17x4.
+ * With no files, it prints the model's signature.
  * docs/bundle.md shows how to build and run it.
  */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "model.h"
 
@@ -12,11 +14,11 @@ static void fail(const char *where, const char *cause) {
   exit(2);
 }
 
-static void describe(const char *role, const tensormill_tensor *tensor) {
+static void describe(const char *role, const tensormill_tensor *tensor, const int64_t *shape) {
   printf("%s %s: %s", role, tensor->name, tensor->dtype);
   for (int axis = 0; axis < tensor->rank; axis++)
-    printf("%c%lld", axis ? 'x' : ' ', (long long)tensor->shape[axis]);
-  printf(", %zu bytes\n", tensor->bytes);
+    printf("%c%lld", axis ? 'x' : ' ', (long long)shape[axis]);
+  puts("");
 }
 
 static void *allocate(size_t bytes) {
@@ -25,7 +27,22 @@ static void *allocate(size_t bytes) {
   return memory;
 }
 
-static void *read_input(const char *path, size_t bytes) {
+/* Takes the shape off the end of `path`, if it has one. */
+static int64_t *read_shape(char *path, const tensormill_tensor *tensor) {
+  int64_t *shape = allocate((size_t)tensor->rank * sizeof *shape);
+  char *colon = strrchr(path, ':'), *at = colon;
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    if (at && !*at) fail(path, "its shape has too few axes");
+    shape[axis] = at ? strtoll(at + 1, &at, 10) : tensor->shape[axis];
+  }
+  if (at && *at) fail(path, "its shape has too many axes");
+  if (colon) *colon = 0;
+  return shape;
+}
+
+static void *read_input(const char *path, const tensormill_tensor *tensor, const int64_t *shape) {
+  size_t bytes = strcmp(tensor->dtype, "bool") ? atoi(strpbrk(tensor->dtype, "1368")) / 8 : 1;
+  for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)shape[axis];
   void *data = allocate(bytes);
   FILE *file = fopen(path, "rb");
   if (!file || fread(data, 1, bytes + 1, file) != bytes) fail(path, "missing, or of another size");
@@ -43,8 +60,14 @@ int main(int argc, char **argv) {
   int inputs = signature->input_count, outputs = signature->output_count;
   if (argc != 2 + inputs + outputs) {
     printf("usage: %s WEIGHTS.bin INPUT.raw... OUTPUT.raw...\n", argv[0]);
-    for (int i = 0; i < inputs; i++) describe("input", tensormill_get_input(0, i));
-    for (int i = 0; i < outputs; i++) describe("output", tensormill_get_output(0, i));
+    for (int i = 0; i < inputs; i++) {
+      const tensormill_tensor *input = tensormill_get_input(0, i);
+      describe("input", input, input->shape);
+    }
+    for (int i = 0; i < outputs; i++) {
+      const tensormill_tensor *output = tensormill_get_output(0, i);
+      describe("output", output, output->shape);
+    }
     return argc == 1 ? 0 : 2;
   }
 
@@ -52,29 +75,29 @@ int main(int argc, char **argv) {
   tensormill_status status = tensormill_open(argv[1], 2, &model);
   if (status) fail(argv[1], tensormill_status_text(status));
 
-  void **buffers = allocate((size_t)(inputs + outputs) * sizeof *buffers);
-  for (int i = 0; i < inputs; i++)
-    buffers[i] = read_input(argv[2 + i], tensormill_get_input(0, i)->bytes);
-  for (int i = 0; i < outputs; i++)
-    buffers[inputs + i] = allocate(tensormill_get_output(0, i)->bytes);
+  const void **buffers = allocate((size_t)inputs * sizeof *buffers);
+  const int64_t **shapes = allocate((size_t)inputs * sizeof *shapes);
+  for (int i = 0; i < inputs; i++) {
+    shapes[i] = read_shape(argv[2 + i], tensormill_get_input(0, i));
+    buffers[i] = read_input(argv[2 + i], tensormill_get_input(0, i), shapes[i]);
+  }
 
-  int64_t **shapes = allocate((size_t)outputs * sizeof *shapes);
-  for (int i = 0; i < outputs; i++)
-    shapes[i] = allocate((size_t)tensormill_get_output(0, i)->rank * sizeof **shapes);
-
-  status = tensormill_run(model, 0, (const void *const *)buffers, buffers + inputs, shapes);
+  tensormill_result *results = allocate((size_t)outputs * sizeof *results);
+  status = tensormill_run_shaped(model, 0, buffers, shapes, results);
+  if (status == TENSORMILL_BAD_SIZE) fail("sizes", tensormill_failure());
   if (status) fail(tensormill_failed_layer(), tensormill_status_text(status));
 
   for (int i = 0; i < outputs; i++) {
-    const tensormill_tensor *output = tensormill_get_output(0, i);
-    size_t bytes = output->bytes;
-    int axis = output->bounded_axis; /* such as that of a detector's boxes */
-    if (axis >= 0) bytes = bytes / (size_t)output->shape[axis] * (size_t)shapes[i][axis];
-    write_output(argv[2 + inputs + i], buffers[inputs + i], bytes);
-    free(shapes[i]);
+    describe("output", tensormill_get_output(0, i), results[i].shape);
+    write_output(argv[2 + inputs + i], results[i].data, results[i].bytes);
+    free(results[i].data);
   }
+  for (int i = 0; i < inputs; i++) {
+    free((void *)buffers[i]);
+    free((void *)shapes[i]);
+  }
+  free(results);
   free(shapes);
-  for (int i = 0; i < inputs + outputs; i++) free(buffers[i]);
   free(buffers);
   tensormill_destroy(model);
   return 0;

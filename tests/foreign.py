@@ -27,12 +27,13 @@ def c_program(bundle, machine):
     return folder / "run"
 
 
-def run_from_c(command, inputs, outputs):
+def run_from_c(command, inputs, outputs, with_shapes=False):
     """The results, or the error. `outputs` gives a type and a shape for each name."""
     folder = Path(command[-1]).parent
     for name, array in inputs.items():
         array.tofile(folder / name)
-    files = ["weights.bin", *inputs, *outputs]
+    named = (f"{n}:{'x'.join(map(str, x.shape))}" if with_shapes else n for n, x in inputs.items())
+    files = ["weights.bin", *named, *outputs]
     done = subprocess.run(
         [*command, *files], cwd=folder, capture_output=True, text=True, timeout=200
     )
@@ -43,9 +44,10 @@ def run_from_c(command, inputs, outputs):
     }
 
 
-def run_under_qemu(bundle, machine, inputs, outputs, *flags):
+def run_under_qemu(bundle, machine, inputs, outputs, *flags, with_shapes=False):
     qemu, libraries = program(f"qemu-{machine}"), Path(f"/usr/{machine}-linux-gnu")
     if machine != platform.machine() and not (libraries / "lib" / "libc.so.6").exists():
         pytest.skip(f"no C library for {machine} (Debian: libc6-arm64-cross, libc6-riscv64-cross)")
     flags = flags or QEMU_FLAGS[machine]
-    return run_from_c([qemu, "-L", libraries, *flags, c_program(bundle, machine)], inputs, outputs)
+    command = [qemu, "-L", libraries, *flags, c_program(bundle, machine)]
+    return run_from_c(command, inputs, outputs, with_shapes)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import onnx.parser
 from hypothesis import assume
 from hypothesis import strategies as st
 from onnx import TensorProto
@@ -254,6 +255,26 @@ class Grower:
             "RoiAlign", x, self.net.input(rois), images, sampling_ratio=self.pick(0, 2), **sizes
         )
 
+    def add_loop(self, x):
+        """The data decides the trip count, and the state may grow."""
+        change = self.pick("y = Add(t, x)", f"y = Concat<axis={self.axis(x)}>(t, x)")
+        body = onnx.parser.parse_graph(
+            f"body (int64 i, bool going, float[] x) => (bool goes, float[] y, float[] row) {{"
+            f" goes = Identity(going) t = Tanh(x) {change} row = ReduceMax<keepdims=0>(t) }}"
+        )
+        count = self.net.input(i64(self.between(1, 2)))
+        limited = self.op("Min", count, i64(2))
+        return self.op("Loop", limited, np.array(True), x, body=body, outputs=2)[0]
+
+    def add_recurrent(self, x):
+        (kind, gates), hidden = self.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4)), self.pick(3, 17)
+        direction = self.pick("forward", "reverse", "bidirectional")
+        shapes = [
+            (1 + (direction == "bidirectional"), gates * hidden, n) for n in (x.shape[2], hidden)
+        ]
+        weights = (self.net.normal(*shape, scale=0.2) for shape in shapes)
+        return self.op(kind, x, *weights, hidden_size=hidden, direction=direction)
+
     def add_filtered(self, x):
         """Through a tensor whose length the data decides, and back to a fixed shape."""
         axis = self.axis(x)
@@ -268,6 +289,9 @@ class Grower:
         self.op("Neg", some)  # an output of that length
         return self.op("Add", x, self.op(kind, some, i64([axis])))
 
+    def is_usable(self):
+        return True
+
     def grow(self, steps):
         moves = sorted(name for name in dir(self) if name.startswith("add_"))
         moves += ["add_conv", "add_binary", "add_unary", "add_transpose"] * 2
@@ -280,7 +304,7 @@ class Grower:
             try:
                 y = getattr(self, self.pick(*moves))(x)
                 usable = 0 < y.array.size <= MAX_ELEMENTS and 1 <= len(y.shape) <= 5
-                usable = usable and 1e-2 < np.abs(y.array).max() < 100
+                usable = usable and 1e-2 < np.abs(y.array).max() < 100 and self.is_usable()
             except Exception:  # whatever ONNX Runtime or NumPy says to a node that does not fit
                 usable = False
             if usable:

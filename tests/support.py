@@ -178,3 +178,9 @@ def fresh_cli(*arguments, **options):
     """Run the command in a new interpreter. `forking.cli` is quicker."""
     command = [sys.executable, "-m", "tensormill", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+# Its loop ends only if `floor` is above 0.
+ENDLESS = parsed("""(float x, float floor) => (y) <bool yes = {1}> {
+    y = Loop("", yes, x) <body = b (int64 i, bool c, float p) => (bool d, float q) {
+    q = Sin(p) d = Greater(q, floor) }> }""")

@@ -29,7 +29,7 @@ def test_compile_prints_a_summary_and_sends_progress_to_standard_error(tmp_path)
     assert done.stdout.count("passed") == 3
     assert "logits  cosine 1.0000000" in done.stdout
     assert "codegen" in done.stderr
-    assert "note: the dynamic batch axis of 'image' was set to 1" in done.stderr
+    assert "also compared at" in done.stdout
 
 
 def test_json_is_the_report_alone_and_flags_beat_variables(tmp_path):
@@ -57,7 +57,7 @@ def test_bench_times_both_engines(bundle):
 
 
 def test_inspect_shows_the_signature_and_each_stage(bundle):
-    assert "image  float32  1x1x8x8" in cli("inspect", bundle).stdout
+    assert "image  float32  [batch, 1, 8, 8], typically 1x1x8x8" in cli("inspect", bundle).stdout
     signs = {
         "import": "top.sqrt",
         "optimize": "top.conv",
@@ -89,15 +89,15 @@ def test_targets():
 def test_check_lists_the_nodes_and_keeps_their_names_harmless(tmp_path):
     assert cli("check", DIGITS).returncode == 0
     nodes = [
-        make_node("RandomNormalLike", ["x"], ["t"], "[bold]\x1b[2J"),
-        make_node("Multinomial", ["t"], ["y"], "u"),
+        make_node("StringNormalizer", ["x"], ["t"], "[bold]\x1b[2J"),
+        make_node("ImageDecoder", ["t"], ["y"], "u"),
     ]
     model = make_model(nodes, [describe("x", np.eye(2))], ["y"])
     done = cli("check", saved(model, tmp_path / "model.onnx"))
     assert done.returncode == 2
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [
-        ["RandomNormalLike", r"[bold]\x1b[2J"],
-        ["Multinomial", "u"],
+        ["StringNormalizer", r"[bold]\x1b[2J"],
+        ["ImageDecoder", "u"],
     ]
 
 

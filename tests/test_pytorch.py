@@ -12,6 +12,7 @@ from torch.nn import functional
 import tensormill
 from forking import cli
 from support import assert_close, loaded, verdicts
+from tensormill import api
 
 ALL_FOUR = ["passed"] * 4
 
@@ -145,6 +146,15 @@ def test_a_detector_with_its_post_processing():
     assert len(counts) > 2
 
 
+def test_an_output_that_is_random_is_not_compared_with_pytorchs():
+    class Noisy(nn.Module):
+        def forward(self, x):
+            return x + torch.rand(3)
+
+    build = tensormill.compile(Noisy(), example_inputs=torch.ones(3))
+    assert sorted(verdicts(build)) == ["not-made", "passed", "passed", "passed"]
+
+
 def test_a_pt2_file_by_the_command(tmp_path):
     module, path = UNet().eval(), tmp_path / "unet.pt2"
     free = {"image": {0: torch.export.Dim("batch")}}
@@ -154,6 +164,9 @@ def test_a_pt2_file_by_the_command(tmp_path):
     done = cli("compile", path, "-o", tmp_path / "m.mill", "--shape", "image=2x3x8x8,3x3x8x8")
     assert done.stdout.count("passed") == 4, done.stderr
     assert_matches(tensormill.load(tmp_path / "m.mill"), module, torch.randn(3, 3, 8, 8))
+    model = loaded(tensormill.compile(path))
+    for batch in 1, 5:
+        assert_matches(model, module, torch.randn(batch, 3, 8, 8))
     path.write_bytes(path.read_bytes()[:999])
     with pytest.raises(tensormill.InputError, match="cannot be read as an exported program"):
         tensormill.compile(path)
@@ -180,7 +193,6 @@ class Calling(nn.Module):
         ),
         (lambda m, x: x + m.calls.add_(1), {}, tensormill.UnsupportedError, "changes its 'calls'"),
         (lambda _, x: x if x.sum() > 0 else -x, {}, tensormill.UnsupportedError, "cannot export"),
-        (lambda _, x: x + torch.rand(3), {}, tensormill.UnsupportedError, "Random"),
         (lambda _, x: x @ x[:2], {}, tensormill.InputError, "fails on its example inputs"),
         (lambda _, x: -x, {"example_inputs": None}, tensormill.InputError, "example_inputs"),
         (lambda _, x: -x, {"shapes": {"y": (3,)}}, tensormill.InputError, "its inputs are 'x'"),
@@ -224,6 +236,70 @@ def test_the_back_end_follows_new_shapes_and_changed_weights():
     assert_follows(3)
     with pytest.raises(tensormill.UnsupportedError, match="inference only"):
         compiled[0](torch.randn(3, 3, 4, 4)).sum().backward()
+
+
+def test_the_back_end_builds_one_binary_for_dynamic_shapes(monkeypatch):
+    builds, compile_once = [], api.compile
+    monkeypatch.setattr(api, "compile", lambda *a, **k: builds.append(a) or compile_once(*a, **k))
+    module = nn.Sequential(nn.Linear(16, 8), nn.GELU(), nn.Softmax(1), nn.Flatten(0, 1)).eval()
+    compiled = torch.compile(module, backend="tensormill", dynamic=True)
+    with torch.no_grad():
+        for x in torch.randn(2, 5, 16), torch.randn(7, 3, 16), torch.randn(3, 70, 16):
+            assert_close(compiled(x).numpy(), module(x).numpy(), 2e-4)
+    assert len(builds) == 1
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_back_end_takes_a_transformer_on_its_fast_path_with_dynamic_floats(norm_first):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first)
+    module = nn.Sequential(layer, nn.LayerNorm(16), nn.LeakyReLU(0.1)).eval()
+
+    def forward(x, padding, scale):
+        return module[1:](layer(x, src_key_padding_mask=padding)) * scale
+
+    fast = torch.compile(forward, backend="tensormill", dynamic=True)
+    with torch.no_grad():
+        for batch, length, scale in (2, 5, 0.5), (3, 9, 1.5):
+            given = torch.randn(batch, length, 16), (torch.arange(length) > 2).repeat(batch, 1)
+            torch.testing.assert_close(fast(*given, scale), forward(*given, scale))
+
+
+class Padding(nn.Module):
+    def forward(self, x):
+        if x.shape[0] % 4:
+            x = nn.functional.pad(x, (0, 4 - x.shape[0] % 4))
+        return x.mean()
+
+
+@pytest.mark.parametrize("example", [16, 17])
+def test_a_range_is_refused_if_a_remainder_decides_the_path(example):
+    with pytest.raises(tensormill.UnsupportedError, match="takes another path"):
+        tensormill.compile(
+            Padding(), example_inputs=torch.ones(example), shapes={"x": (range(4, 65),)}
+        )
+
+
+@pytest.mark.parametrize(
+    "dim", [torch.export.Dim.AUTO, 4 * torch.export.Dim("k")], ids=["auto", "4k"]
+)
+def test_a_run_checks_what_an_exported_program_assumed(dim):
+    program = torch.export.export(Padding(), (torch.ones(16),), dynamic_shapes=({0: dim},))
+    model = loaded(tensormill.compile(program))
+    assert_matches(model, Padding(), torch.randn(20))
+    with pytest.raises(tensormill.InputError, match=r"% 4.*axis 0 of input 'x'\) is 21"):
+        model.run({"x": np.ones(21, np.float32)})
+
+
+def test_a_module_takes_ranges_unless_its_path_depends_on_them():
+    class Choosy(nn.Module):
+        def forward(self, x):
+            return x.softmax(1) if x.shape[1] > 6 else x * x.shape[0]
+
+    options = {"example_inputs": torch.randn(2, 9)}
+    build = tensormill.compile(Choosy(), shapes={"x": (range(1, 9), range(7, 99))}, **options)
+    assert_matches(loaded(build), Choosy(), torch.randn(1, 50))
+    with pytest.raises(tensormill.UnsupportedError, match="another path"):
+        tensormill.compile(Choosy(), shapes={"x": (2, range(1, 99))}, **options)
 
 
 def test_the_back_end_runs_each_side_of_a_graph_break_and_refuses_training():

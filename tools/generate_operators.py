@@ -15,7 +15,7 @@ from tensormill_frontend.functions import has_body
 from tensormill_frontend.importer import NEWEST_OPSET
 from tensormill_frontend.microsoft.declaring import SCHEMAS
 from tensormill_frontend.microsoft.quantized import OPERATORS
-from tensormill_frontend.node import HONOURING, converter_for
+from tensormill_frontend.node import converter_for
 
 ROOT = Path(__file__).parent.parent
 RECORD = ROOT / "tests" / "data" / "conformance.json"
@@ -29,7 +29,7 @@ the model too.
 ## ONNX
 
 Of {total:,} tests on ordinary numeric tensors, {passed:,} pass, and the others are refused by name.
-None gives a wrong result. Where a test gives a size at run time that has no bound, that input is
+None gives a wrong result. Where a test gives an axis or a rank at run time, that input is
 made a constant. These counts are the evaluator's. The suite also compiles two tests of each.
 
 **Every test passes,** with their number:
@@ -53,19 +53,10 @@ attributes.
 These are what its optimizer and its quantizer write, mostly in the domain `com.microsoft`:
 {runtime}
 
-## After a length that depends on the data
-
-These [honour that length](models.md#lengths-that-depend-on-the-data). So do the operators that ONNX
-defines by them.
-{honouring}
-
-Some take it only on certain axes or inputs, and `tensormill check` names any other use.
-`MatMul` and `Gemm` take it only in the first factor, on an axis that is not summed over, and the
-second factor must have at most two axes.
-
 ## The `top` dialect
 
-Every value has a static shape. An op with several results stands once for each.
+A size in a shape or an attribute is a number, or an expression over symbols.
+An op with several results stands once for each.
 Elementwise ops broadcast as in NumPy.
 
 | Op | Operands | Attributes | Notes |
@@ -91,14 +82,12 @@ def write_operators(out: Path) -> None:
     passed, reasons = record["passed"], {}
     for operator, reason in record["refused"].values():
         reasons.setdefault(operator, []).append(reason)
-    untested, refused, honouring = [], [], list(HONOURING)
+    untested, refused = [], []
     for schema in onnx.defs.get_all_schemas():
         converter = converter_for(name := schema.name, NEWEST_OPSET)
-        honouring += [name] * bool(converter and converter.takes_bounded)
         if not schema.domain and name not in passed | reasons:
             is_known = converter or has_body(schema) or name in control_flow.CONVERTERS
-            is_random = name == "Bernoulli"  # which expands to an operator that is refused
-            (untested if is_known and not is_random else refused).append(name)
+            (untested if is_known else refused).append(name)
     rows = (
         f"| {name} | {passed.get(name, 0)} | {len(why)} | {'; '.join(sorted(set(why)))} |"
         for name, why in sorted(reasons.items())
@@ -113,8 +102,9 @@ def write_operators(out: Path) -> None:
         untested=listed(untested),
         refused=listed(refused),
         runtime=listed([*OPERATORS, *(name for _, name in SCHEMAS)]),
-        honouring=listed(honouring),
-        ops="\n".join(op_row(name, op) for name, op in OPS.items() if op.operand_fields),
+        ops="\n".join(
+            op_row(name, op) for name, op in OPS.items() if op.operand_fields or op.size_fields
+        ),
     )
     (out / "docs" / "operators.md").write_text(page)
 

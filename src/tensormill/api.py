@@ -85,11 +85,11 @@ def compile(
         target: `cpu` for this processor, a name that `tensormill targets` lists, or
             `tpu:FILE.toml` for the chip that a file describes.
         precision: `f32`, `f16`, `bf16` or `int8`.
-        shapes: Shapes for the inputs that have dynamic axes. With a list of shapes for an input,
-            the bundle takes each of them.
+        shapes: Shapes for the inputs that have dynamic axes. A number fixes an axis, and a `range`
+            limits it. With a list of shapes for an input, the bundle takes each of them.
         example_inputs: What to trace a module with: a tensor, a tuple or a dict of arguments.
-        inputs: Arrays by name, or an `.npz`, to run the comparisons on. Their shapes also fix
-            dynamic axes. Without them, the comparisons run on seeded inputs.
+        inputs: Arrays by name, or an `.npz`, to run the comparisons on. Their shapes become
+            the typical ones. Without them, the comparisons run on seeded inputs.
         expected: What the model's own framework gives for `inputs`, to compare with too.
         functions: ONNX functions that stand in for operators, or the path of a file of them.
         kernels: Tile kernels by the operators that they stand in for, or a file from `tile.save`.

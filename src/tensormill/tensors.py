@@ -1,8 +1,9 @@
 """This module defines element types, and the check that arrays fit a signature."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ BOOL = np.dtype(np.bool_)
 I8, U8, I16 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16)
 I32, I64 = np.dtype(np.int32), np.dtype(np.int64)
 F16, F32, F64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+LONGEST_AXIS = 2**31 - 1
 _INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 DTYPE_NAMES = ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64")
 
@@ -35,11 +37,52 @@ def is_float(dtype: DType) -> bool:
 
 def format_shape(shape: Iterable[object]) -> str:
     """Format a shape as `--shape` takes it."""
-    return "x".join(map(str, shape)) or "scalar"
+    sizes = [*map(str, shape)]
+    is_named = any(size[:1].isalpha() or "*" in size for size in sizes)
+    return (f"[{', '.join(sizes)}]" if is_named else "x".join(sizes)) or "scalar"
+
+
+def format_ranges(spans: Iterable[range]) -> str:
+    """Format each axis's sizes as `--shape` takes them."""
+
+    def sizes(span: range) -> str:
+        last = "" if span.stop > LONGEST_AXIS else span.stop - 1
+        return str(span.start) if span.stop == span.start + 1 else f"{span.start}..{last}"
+
+    return format_shape(map(sizes, spans))
+
+
+def parse_range(text: str) -> range | None:
+    """Read `1..512`, which includes both ends. Either may be left out."""
+    found = re.fullmatch(r"\s*([0-9]{0,18})\s*\.\.\s*([0-9]{0,18})\s*", text)
+    return found and range(int(found[1] or 0), int(found[2] or LONGEST_AXIS) + 1)
+
+
+def describe_shape(info: "TensorInfo") -> str:
+    """Describe a tensor's shape to the user, with the names and the limits of its open axes."""
+    if not info.is_open or (
+        info.bounded_axis is not None and sum(bool(x.name) for x in info.axes) == 1
+    ):
+        sizes = enumerate(info.shape)
+        return format_shape(f"(up to {n})" if axis == info.bounded_axis else n for axis, n in sizes)
+
+    def described(axis: Axis) -> str:
+        is_limited = axis.name and (axis.range.start > 1 or axis.range.stop <= LONGEST_AXIS)
+        limits = f" in {format_ranges([axis.range])}" * bool(is_limited)
+        return axis.name + limits or str(axis.range[0])
+
+    return f"[{', '.join(map(described, info.axes))}], typically {format_shape(info.shape)}"
 
 
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
+
+
+class Axis(NamedTuple):
+    """An axis has a name if it is open. Inputs' axes of one name must have one size."""
+
+    name: str
+    range: range
 
 
 @dataclass(frozen=True)
@@ -48,9 +91,23 @@ class TensorInfo:
 
     name: str
     dtype: DType
+    # An open axis has its typical size here.
     shape: Ints
     # For an output: the axis whose length depends on the data. `shape` has its greatest length.
     bounded_axis: int | None = None
+    axes: tuple[Axis, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        fixed = tuple(Axis("", range(size, size + 1)) for size in self.shape)
+        object.__setattr__(self, "axes", self.axes or fixed)
+
+    @property
+    def is_open(self) -> bool:
+        return any(axis.name for axis in self.axes)
+
+    def takes(self, shape: Ints) -> bool:
+        ranges = [axis.range for axis in self.axes]
+        return len(shape) == len(ranges) and all(map(range.__contains__, ranges, shape))
 
 
 @dataclass(frozen=True)
@@ -114,11 +171,17 @@ def _fit(array: Array, info: TensorInfo) -> Array:
             f"input {info.name!r} has type {array.dtype}, but the model takes {info.dtype}",
             f"convert it: numpy.asarray(value, '{info.dtype}')",
         )
-    if array.shape != info.shape:
+    if array.shape != info.shape and not info.takes(array.shape):
+        taken = describe_shape(info).partition(", typically")[0]
+        given = format_shape(array.shape)
+        cause = f"input {info.name!r} has shape {given}, but this build takes {taken}"
+        for number, (size, axis) in enumerate(zip(array.shape, info.axes)):
+            if info.is_open and array.ndim == len(info.axes) and size not in axis.range:
+                cause += f": axis {number}{f' ({axis.name})' * bool(axis.name)} cannot be {size}"
+                break
         raise InputError(
-            f"input {info.name!r} has shape {format_shape(array.shape)},"
-            f" but this build takes {format_shape(info.shape)}",
-            "reshape or pad the input, or compile for its shape with --shape",
+            cause,
+            "reshape or pad the input, or compile for that shape if the model takes it",
         )
     return array
 

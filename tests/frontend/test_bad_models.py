@@ -131,17 +131,17 @@ def test_check_lists_every_unsupported_node_that_matters(shape):
     nodes = [
         make_node("Magic", ["x"], ["a"], "first", domain="vendor"),
         make_node("Relu", ["a"], ["b"]),
-        make_node("RandomNormalLike", ["b"], ["c"], "second"),
-        make_node("Multinomial", ["x"], ["d"], "third"),
-        make_node("RandomNormalLike", ["x"], ["dead"]),
+        make_node("StringNormalizer", ["b"], ["c"], "second"),
+        make_node("ImageDecoder", ["x"], ["d"], "third"),
+        make_node("StringNormalizer", ["x"], ["dead"]),
         make_node("Add", ["c", "d"], ["y"]),
     ]
     model = make_model(nodes, [describe("x", X, shape)], ["y"])
     found = [(node.name, node.op) for node in api.check(model, "cpu", {}).unsupported]
     assert found == [
         ("first", "vendor.Magic"),
-        ("second", "RandomNormalLike"),
-        ("third", "Multinomial"),
+        ("second", "StringNormalizer"),
+        ("third", "ImageDecoder"),
     ]
     assert "3 nodes cannot be compiled" in refusal(model, UnsupportedError)
 
@@ -149,21 +149,21 @@ def test_check_lists_every_unsupported_node_that_matters(shape):
 @pytest.mark.parametrize("shape", [(2, 3, 3), ("n", "m", "m")])
 def test_check_sees_how_nodes_after_a_refused_one_are_used(shape):
     nodes = [
-        make_node("RandomNormalLike", ["x"], ["a"]),
+        make_node("Neg", ["x"], ["a"], twice=1),
         make_node("Relu", ["a"], ["b"], leak=0.1),
         make_node("Neg", ["b"], ["y"]),
     ]
     reply = api.check(make_model(nodes, [describe("x", X, shape)], ["y"]), "cpu", {})
     assert ([node.op for node in reply.unsupported], reply.checked_by_name) == (
-        ["RandomNormalLike", "Relu"],
+        ["Neg", "Relu"],
         0,
     )
 
 
-def test_a_shape_that_depends_on_the_data():
+def test_an_axis_that_depends_on_the_data():
     net = Net()
-    net.op("Reshape", net.random(2, 3), net.input(i64([3, 2])))
-    assert "its shape depends on the input data" in refusal(net.model(), UnsupportedError)
+    net.op("CumSum", net.random(2, 3), net.input(i64(1)))
+    assert "its axis depends on the input data" in refusal(net.model(), UnsupportedError)
 
 
 def calling(*bodies):

@@ -7,7 +7,8 @@ After a change in coverage, record it again with `--record`.
 import json
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -23,6 +24,7 @@ from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph, rebuilt
 from tensormill.tensors import F64
+from tensormill_optimizer.specializing import specialize
 
 RECORD = ROOT / "tests" / "data" / "conformance.json"
 RANDOM = ("bernoulli", "training_dropout", "random")
@@ -136,6 +138,14 @@ def test_each_operators_cases_pass_as_binaries(cases, folder, target, most, monk
             by_operator.setdefault(case.operator, []).append(case)
     spread = (each[:: -(-len(each) // most)] for each in by_operator.values())
     chosen, wrong = [case for each in spread for case in each], []
+    # Two graphs' open sizes and loops would clash in one binary.
+    for case in [case for case in chosen if not case.graph.is_fixed]:
+        chosen.remove(case)
+        if target == "cpu":
+            wrong += disagreements(case, run_graph(case.graph, case.inputs, folder))
+            continue
+        with suppress(UnsupportedError):  # a size with no bound
+            chosen.append(replace(case, graph=specialize(case.graph)))
     for start in range(0, len(chosen), CASES_IN_A_BINARY):
         batch, inputs, arrays, outputs = chosen[start : start + CASES_IN_A_BINARY], [], {}, {}
         for case in batch:

@@ -8,6 +8,7 @@ from compiling import bundle_of_graph, optimized, run_graph
 from foreign import run_under_qemu
 from support import assert_close, f32, i64, loaded, parsed, run_onnxruntime, verdicts
 from tensormill.ir.evaluator import evaluate
+from tensormill_optimizer.specializing import specialize
 
 RNG = np.random.default_rng(0)
 # Of the seven rows: some, one, none and all are picked.
@@ -34,7 +35,7 @@ def model_of(body):
     return parsed(f"(float[7, 4] x, float[7] s) => (y) <{START}> {{ {PICKING} {body} }}")
 
 
-HONOURED = {
+CASES = {
     "non-zero": "big = Greater(r, half) y = NonZero(big)",
     "elementwise": "c = Unsqueeze(v, a1) t = Mul(r, c) u = Sigmoid(t) y = Max(u, r, half)",
     "half": "h = Cast<to = 10>(r) t = Add(h, h) m = ReduceSum(t, a0) y = Cast<to = 1>(m)",
@@ -108,39 +109,32 @@ HONOURED = {
         scan_input_directions = [1], scan_output_axes = [1], scan_output_directions = [1],
         body = b (float[7] p, float[7] e) => (float[7] q, float[7] o) {
         q = Add(p, e) o = Tanh(q) }>(s, x)""",
+    "tile": "y = Tile(v, a2)",
+    "inner-product": "t = Transpose(r) y = MatMul(t, r)",
+    "outer-product": "t = Transpose(r) y = MatMul(r, t)",
+    "two-axes": "c = Unsqueeze(v, a1) y = Add(c, v)",
+    "sequence": "l = SequenceConstruct(r) y = SequenceAt(l, i0)",
+    "einsum": 'y = Einsum<equation = "i->">(v)',
 }
 
 
-@pytest.mark.parametrize("case", HONOURED)
+@pytest.mark.parametrize("case", CASES)
 def test_it_matches_for_some_one_none_and_all(case, tmp_path):
-    model = model_of(HONOURED[case])
+    """So does the graph that a target of fixed sizes gets."""
+    model = model_of(CASES[case])
     graph = optimized(model, tmp_path)
+    fixed = specialize(graph) if case not in ("two-axes", "outer-product") else graph
     for sample, found in zip(SAMPLES, run_graph(graph, SAMPLES, tmp_path), strict=True):
         expected = run_onnxruntime(model, sample)["y"]
-        for outputs in found, evaluate(graph, sample):
+        for outputs in found, evaluate(graph, sample), evaluate(fixed, sample):
             assert_close(outputs["y"], expected, 4e-3 if case == "half" else 2e-5)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y = Tile(v, a2)",
-        "t = Transpose(r) y = MatMul(t, r)",
-        "t = Transpose(r) y = MatMul(r, t)",
-        "c = Unsqueeze(v, a1) y = Add(c, v)",
-        "y = Squeeze(pairs)",
-        "y = LayerNormalization<axis = 0>(v, half)",
-        'pads = Concat<axis = 0>(a1, a1) y = Pad<mode = "edge">(v, pads)',
-        "y = Hardmax(v)",
-        "l = SequenceConstruct(r) y = SequenceAt(l, i0)",
-        'y = Einsum<equation = "i->">(v)',
-    ],
-)
-def test_an_op_that_cannot_honour_the_length_is_refused_by_name(body):
-    with pytest.raises(
-        tensormill.UnsupportedError, match=r"node '\w+' \(\w+\).*depends on the data"
-    ):
-        tensormill.compile(model_of(body))
+def test_a_size_of_1_that_would_change_a_rank_fails_the_run(tmp_path):
+    graph = optimized(model_of("y = Squeeze(pairs)"), tmp_path)
+    assert run_graph(graph, SAMPLES[0], tmp_path)["y"].tolist() == [0, 2, 3, 6]
+    with pytest.raises(tensormill.InputError, match="would change the result's rank"):
+        run_graph(graph, SAMPLES[1], tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -158,19 +152,20 @@ def test_reading_past_the_length_fails_the_run_and_never_gives_padding(body, tmp
     for run in (
         lambda given: run_graph(graph, given, tmp_path),
         lambda given: evaluate(graph, given),
+        lambda given: evaluate(specialize(graph), given),
     ):
-        with pytest.raises(tensormill.InputError, match="out of range"):
+        with pytest.raises(tensormill.InputError, match="layer 'y'"):
             run(SAMPLES[0] | {"s": f32([1, 1, -1, -1, -1, -1, -1])})
 
 
 @pytest.mark.parametrize("count", ['""', "big", "open"])
-def test_a_loop_with_no_bound_or_a_huge_one_is_refused(count):
+def test_a_target_that_unrolls_refuses_a_loop_with_no_bound_or_a_huge_one(count):
     body = f"""big = Constant<value_int = 100000000>() e = Gather(s, i0) open = Cast<to = 7>(e)
         y = Loop({count}, yes, s)
         <body = b (int64 i, bool c, float[7] p) => (bool d, float[7] q) {{
         q = Mul(p, half) m = ReduceMax<keepdims = 0>(q) d = Greater(m, half) }}>"""
-    with pytest.raises(tensormill.UnsupportedError, match=r"\(Loop\): it has no bound"):
-        tensormill.compile(model_of(body))
+    with pytest.raises(tensormill.UnsupportedError, match="this one has no bound"):
+        tensormill.compile(model_of(body), "tpu")
 
 
 @pytest.mark.parametrize("centred", [0, 1])
@@ -206,7 +201,7 @@ def test_accuracy_is_measured_on_outputs_of_changing_lengths():
 
 
 def test_c_on_another_processor_gets_a_dense_output_of_the_actual_length(tmp_path):
-    model = model_of(HONOURED["non-zero"])
+    model = model_of(CASES["non-zero"])
     bundle = bundle_of_graph(optimized(model, tmp_path), tmp_path, "cpu:aarch64")
     expected = run_onnxruntime(model, SAMPLES[0])
     assert_close(run_under_qemu(bundle, "aarch64", SAMPLES[0], expected)["y"], expected["y"])

@@ -74,14 +74,15 @@ def test_axes_of_one_name_follow_each_other():
     assert build.report["notes"] == []
 
 
-def test_given_inputs_fix_the_axes():
+def test_given_inputs_are_the_typical_sizes():
     build = tensormill.compile(two_inputs(["n", "t"], [None, -1]), inputs={"a": X, "b": X[:1]})
     assert shapes_of(build) == {"a": [2, 3], "b": [1, 3]}
 
 
 @pytest.mark.parametrize("axis", ["batch_size", "N", None, -1])
-def test_a_lone_dynamic_batch_is_1_and_says_so(axis):
-    build = tensormill.compile(two_inputs([axis, 3], [3]))
+def test_a_lone_dynamic_batch_is_1_and_a_target_that_fixes_it_says_so(axis):
+    assert shapes_of(tensormill.compile(two_inputs([axis, 3], [3])))["a"] == [1, 3]
+    build = tensormill.compile(two_inputs([axis, 3], [3]), "tpu")
     assert shapes_of(build)["a"] == [1, 3]
     assert "set to 1" in build.report["notes"][0]
 
@@ -89,9 +90,19 @@ def test_a_lone_dynamic_batch_is_1_and_says_so(axis):
 @pytest.mark.parametrize(
     ("first", "second", "options", "words"),
     [
-        (["n", "t"], ["n", "t"], {}, r"'a' has dynamic axes \[n, t\].*\n.*--shape a=1x128"),
-        (["n", 3], ["m", 3], {"shapes": {"a": (8, 3)}}, r"'b' has dynamic axes \[m\]"),
-        (["seq_len", 3], [3], {}, r"dynamic axes \[seq_len\]"),
+        (
+            ["n", "t"],
+            ["n", "t"],
+            {"target": "tpu"},
+            r"'a' has dynamic axes \[n, t\].*\n.*--shape a=1x128",
+        ),
+        (
+            ["n", 3],
+            ["m", 3],
+            {"target": "tpu", "shapes": {"a": (8, 3)}},
+            r"'b' has dynamic axes \[m\]",
+        ),
+        (["seq_len", 3], [3], {"target": "tpu"}, r"dynamic axes \[seq_len\]"),
         (["n", 3], ["n", 3], {"shapes": {"a": (2, 3), "b": (4, 3)}}, "'n' is 2 in input 'a' but 4"),
         (["n", 3], [3], {"shapes": {"a": (2, 4)}}, r"\[n, 3\] in the model, which 2x4 contradicts"),
         (["n", 3], [3], {"shapes": {"a": (3,)}}, "contradicts"),

@@ -26,12 +26,12 @@ def function(op, result="tensor<3x2xf32>"):
         ('"top.transpose"(%x) : (tensor<2x3xf32>)', MLIRError, '"perm" is expected'),
         (
             '"top.transpose"(%x) {perm = 1} : (tensor<2x3xf32>)',
-            MLIRError,
-            "expected base attribute",
+            InvalidOp,
+            "a perm of another type",
         ),
         ('"top.add"(%x) : (tensor<2x3xf32>)', MLIRError, "expects exactly 2 operands"),
         ('"top.neg"(%x) {typo = 1} : (tensor<2x3xf32>)', InvalidOp, "unknown attributes"),
-        ('"top.neg"(%x) : (tensor<2x3xf32>)', InvalidOp, "gives float32 2x3, not float32 3x2"),
+        ('"top.neg"(%x) : (tensor<2x3xf32>)', InvalidOp, "gives float32 2x3, not tensor<3x2xf32>"),
     ],
 )
 def test_invalid_ir_is_rejected(op, error, words):

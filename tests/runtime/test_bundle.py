@@ -16,7 +16,7 @@ INPUTS = dict(np.load(ROOT / "examples" / "digits-input.npz"))
 
 @pytest.fixture
 def bundle(tmp_path):
-    tensormill.compile(DIGITS).save(tmp_path / "model.mill")
+    tensormill.compile(DIGITS, shapes={"image": (1, 1, 8, 8)}).save(tmp_path / "model.mill")
     return tmp_path / "model.mill"
 
 
@@ -58,7 +58,7 @@ def test_a_repacked_bundle_with_fields_from_a_later_release_still_runs(bundle):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (with_manifest(format_version=3), "format 3.*\n  upgrade tensormill"),
+        (with_manifest(format_version=4), "format 4.*\n  upgrade tensormill"),
         (with_manifest(format_version="1"), "no format_version"),
         (with_manifest(partitions=[]), "lists no model"),
         (with_manifest(partitions=[{"machine": platform.machine()}] * 2), "several partitions"),

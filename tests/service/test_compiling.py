@@ -135,6 +135,19 @@ def test_with_no_worker_for_the_target_the_job_succeeds_as_not_run(service):
         job.run({})
 
 
+def test_ranges_go_over_rest_and_a_run_takes_any_size_in_them(service):
+    model = parsed("(float[n, m] x) => (y) { y = Softmax(x) }")
+    spec = json.dumps({"shapes": {"x": [2, "1..99"]}})
+    posted = service.http.post(
+        "/v1/jobs", files={"model": model.SerializeToString()}, data={"spec": spec}
+    )
+    assert finished(service, posted)["spec"]["shapes"] == {"x": [2, "1..99"]}
+    job = service.client.job(posted.json()["id"])
+    assert job.run({"x": np.zeros((2, 4), "f")})["y"].tolist() == [[0.25] * 4] * 2
+    with pytest.raises(tensormill.InputError, match=r"axis 1 \(m\) cannot be 100"):
+        job.run({"x": np.zeros((2, 100), "f")})
+
+
 def test_a_finished_bundle_runs_on_the_callers_inputs(service):
     net = new_net()
     job = service.client.submit(net.model())
@@ -157,9 +170,7 @@ def test_a_finished_bundle_runs_on_the_callers_inputs(service):
 
 
 def unsupported_model():
-    net = Net()
-    net.op("RandomNormalLike", net.random(3, 3))
-    return net.model()
+    return parsed("(float[3] x) => (y) { y = StringNormalizer(x) }")
 
 
 @pytest.mark.parametrize(
@@ -188,7 +199,7 @@ def test_bad_input_gives_the_same_error_and_exit_code_as_locally(service, tmp_pa
     [
         ({"model": b"PK\x03\x04 a checkpoint"}, "input", "a zip archive"),
         ({"model": ("empty.onnx", b"")}, "input", "is empty"),
-        ({"model": unsupported_model().SerializeToString()}, "unsupported", "RandomNormalLike"),
+        ({"model": unsupported_model().SerializeToString()}, "unsupported", "StringNormalizer"),
         ({"model": DIGITS.read_bytes(), "inputs": b"12345678{ nonsense"}, "input", "not an .npz"),
     ],
     ids=["zip", "empty", "unsupported", "inputs"],

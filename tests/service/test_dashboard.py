@@ -294,7 +294,7 @@ def test_a_dropped_model_shows_its_axes_and_those_of_one_name_move_together(page
     page.dispatch_event("[data-role=model]", "drop", {"dataTransfer": dropped})
     page.get_by_label("Axis 1 of a").fill("7")
     spec = submitted(page, service).status()["spec"]
-    assert (spec["name"], spec["shapes"]) == ("sum.onnx", {"a": [1, 7], "b": [1, 7]})
+    assert (spec["name"], spec["shapes"]) == ("sum.onnx", {"a": ["0..", 7], "b": ["0..", 7]})
 
 
 def test_another_precision_from_the_form_starts_from_the_cache(page, service, quantized):

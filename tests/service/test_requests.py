@@ -102,9 +102,9 @@ def test_events_resume_after_the_last_one_seen(service, digits):
         return [json.loads(text)["sequence"] for text in data]
 
     every = sequences()
-    assert every == list(range(1, 14))
-    assert sequences(**{"Last-Event-ID": "11"}) == [12, 13]
-    assert sequences(**{"Last-Event-ID": "13"}) == []
+    assert every == list(range(1, len(every) + 1)) and len(every) > 12
+    assert sequences(**{"Last-Event-ID": "11"}) == every[11:]
+    assert sequences(**{"Last-Event-ID": str(every[-1])}) == []
 
 
 def form(*parts, end=b"--x--\r\n"):

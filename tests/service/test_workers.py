@@ -8,7 +8,7 @@ import pytest
 import tensormill
 from cluster import is_working, new_net, wait_for_workers, wait_until_in
 from processes import eventually, is_alive
-from support import verdicts
+from support import ENDLESS, f32, verdicts
 from tensormill.common.messages import to_dict
 from tensormill.pipeline.failures import Crash, failed
 from tensormill.v1.report_pb2 import Comparison
@@ -61,6 +61,14 @@ def test_a_binary_that_hangs_is_stopped_and_tried_on_another_worker(cluster, gat
         wait_for_workers(gateway.client, "second", busy=True)
     assert verdicts(job.wait(120)) == ["passed"] * 3
     assert any("time limit of 5 s" in event["message"] for event in job.events())
+
+
+def test_an_endless_loop_ends_at_the_time_limit(cluster, gateway):
+    cluster.worker(gateway, "only", "--time-limit", 3)
+    wait_for_workers(gateway.client, "only")
+    job = gateway.client.submit(ENDLESS, inputs={"x": f32(1), "floor": f32(0.5)})
+    with pytest.raises(tensormill.Error, match="time limit of 3 s"):
+        job.run({"x": f32(1), "floor": f32(-2)})
 
 
 def test_workers_on_one_machine_take_turns(cluster, gateway):

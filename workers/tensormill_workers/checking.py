@@ -10,6 +10,7 @@ from tensormill import targets
 from tensormill.checks import compare
 from tensormill.checks.sketch import sketch, sketch_error
 from tensormill.errors import InputError
+from tensormill.runtime.engine import Placed
 from tensormill.runtime.model import Model
 from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
@@ -38,6 +39,23 @@ class Checked:
         self.comparison.verdict, self.comparison.detail, self.doubtful = compare.FAILED, detail, {}
 
 
+def repeatable(model: Model) -> Model:
+    """Return the model, whose next run then draws the random numbers that the evaluator does."""
+    model._seed(0)
+    return model
+
+
+def matches_source(model: Model, sample: Sample, blobs: BlobStore) -> bool:
+    """Tell whether the outputs are the source model's, so that no closer look is needed."""
+    try:
+        outputs = repeatable(model).run(get_arrays(blobs, sample.inputs))
+    except InputError:
+        return False
+    tolerances = {name: compare.tolerance(x.dtype) for name, x in outputs.items()}
+    expected = get_arrays(blobs, sample.source_outputs)
+    return compare.compare("binary", outputs, expected, tolerances).verdict != compare.FAILED
+
+
 def refusal(error: InputError) -> Comparison:
     """Return the verdict on a binary that refuses inputs which the evaluator accepted."""
     return Comparison(name="binary", verdict=compare.FAILED, detail=str(error).splitlines()[0])
@@ -47,16 +65,19 @@ def check(model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore) ->
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
     trace = _Trace(manifest.signatures[model._choose(inputs)].layers, sample, blobs)
     try:
-        outputs = model.run(inputs)
+        outputs = repeatable(model).run(inputs)
         if manifest.precision != "f32" and targets.resolve(manifest.target).vendor_quantizes:
             reason = "the vendor's compiler has lowered the precision, so only a gate can judge it"
             found = compare.differences(outputs, expected)
             unchecked = Comparison(name="binary", verdict=compare.NOT_MADE, detail=reason)
             unchecked.outputs.extend(found)
             return Checked(unchecked, outputs)
-        traced = model._profile(inputs, trace.observe)[0]
+        observer = None if sample.end_to_end else trace.observe
+        traced = repeatable(model)._profile(inputs, observer)[0]
         # With a tensor replaced, the two runs differ. The plain one must then be the traced code's.
-        untouched = model._profile(inputs, lambda *_: None)[0] if trace.has_replaced else traced
+        untouched = (
+            repeatable(model)._profile(inputs, lambda *_: None)[0] if trace.has_replaced else traced
+        )
     except InputError as error:
         return Checked(refusal(error))
     comparison = compare.compare("binary", traced, expected, sample.tolerances)
@@ -76,7 +97,7 @@ def observe(
     layers = manifest.signatures[model._choose(inputs)].layers
     sizes = {x.name: _nbytes(x.result) for x in layers if x.HasField("result")}
     trace = _Trace(layers, sample, blobs, compare.affordable(sizes))
-    model._profile(inputs, trace.observe)
+    repeatable(model)._profile(inputs, trace.observe)
     return Observed(outputs=put_arrays(blobs, outputs), layers=put_arrays(blobs, trace.kept))
 
 
@@ -125,7 +146,10 @@ def _nbytes(tensor: StridedTensor) -> int:
 
 def _array_at(address: int, tensor: StridedTensor) -> Array:
     dtype = dtype_named(tensor.dtype)
+    layout = address if isinstance(address, Placed) else tensor
+    if 0 in layout.shape:
+        return np.empty(layout.shape, dtype)
     first = np.ctypeslib.as_array((ctypes.c_uint8 * dtype.itemsize).from_address(address))
-    strides = [stride * dtype.itemsize for stride in tensor.strides]
-    bits = np.lib.stride_tricks.as_strided(first.view(f"u{dtype.itemsize}"), tensor.shape, strides)
+    strides = [stride * dtype.itemsize for stride in layout.strides]
+    bits = np.lib.stride_tricks.as_strided(first.view(f"u{dtype.itemsize}"), layout.shape, strides)
     return bits.view(dtype)

@@ -18,8 +18,8 @@ from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples, spread_over
 from tensormill.tensors import Tensors
 from tensormill.v1.bundle_pb2 import Manifest
-from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest, Sample
-from tensormill_workers.checking import check, observe, refusal
+from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest
+from tensormill_workers.checking import check, matches_source, observe, refusal, repeatable
 
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
@@ -34,14 +34,15 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     reply = EvaluateReply(ran_on=device.ran_on, device=device.name, can_race=has_peer())
     try:
         if request.HasField("sample"):
-            _measure(reply, model, bundle.manifest, request.sample, threaded, blobs)
+            _measure(reply, model, bundle.manifest, request, threaded, blobs)
+        reply.matched.extend(matches_source(model, other, blobs) for other in request.other_sizes)
         is_wrong = reply.comparison.verdict == compare.FAILED and not reply.HasField("observed")
         if request.examples.chunks and not is_wrong:
             most = request.most_examples
             wanted = spread_over(request.examples, most) if most else None
             examples = read_examples(blobs, request.examples, wanted)
             reply.accuracy.CopyFrom(
-                score((example, model.run(example.inputs)) for example in examples)
+                score((example, repeatable(model).run(example.inputs)) for example in examples)
             )
     except PrecisionError as error:  # only the float model has seen these samples
         raise PrecisionError(f"on a sample of the data, {error}") from None
@@ -56,7 +57,7 @@ def _on_threads(bundle: Bundle, request: EvaluateRequest, blobs: BlobStore) -> T
     if request.HasField("sample") and bundle.manifest.target.startswith("cpu:"):
         model = Model(bundle, threads=2)
         with suppress(InputError):  # the run on one thread reports it
-            return model.run(get_arrays(blobs, request.sample.inputs))
+            return repeatable(model).run(get_arrays(blobs, request.sample.inputs))
     return None
 
 
@@ -64,10 +65,11 @@ def _measure(
     reply: EvaluateReply,
     model: Model,
     manifest: Manifest,
-    sample: Sample,
+    request: EvaluateRequest,
     threaded: Tensors | None,
     blobs: BlobStore,
 ) -> None:
+    sample = request.sample
     checked = check(model, manifest, sample, blobs)
     if threaded is not None:
         checked.require_same_bits(threaded, "with the number of threads")
@@ -83,7 +85,7 @@ def _measure(
     number, engine = model._choose(inputs), model._engine
     if isinstance(engine, SplitEngine) and (simulation := engine.simulation(number)):
         reply.simulation.CopyFrom(simulation)
-    profiles = model._time(inputs)
+    profiles = [] if request.untimed else model._time(inputs)
     for index in range(len(manifest.signatures[number].layers)):
         seconds = median(profile[index] for profile in profiles) if profiles else 0
         reply.layers.add(error=checked.errors.get(index), seconds=seconds)

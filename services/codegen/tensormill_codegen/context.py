@@ -1,19 +1,22 @@
 """This module holds what the lowering of each op has at hand."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.decompose import is_always
 from tensormill.ir.graph import Graph, post_order
+from tensormill.ir.sizes import Symbol
 from tensormill.ir.value import TensorType, Value
 from tensormill.tensors import DType, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.formula import Anchor, Element, Epilogue, Expression, Formula, Gathered
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.placement import Placement
-from tensormill_codegen.program import Kernel, Program
+from tensormill_codegen.program import Kernel, Loop, Program
 from tensormill_codegen.tuning import Tuning
 from tensormill_codegen.views import Buffer, View, merge_axes
 
@@ -27,6 +30,9 @@ class Context(ABC):
     def __init__(self, program: Program, tuning: Tuning) -> None:
         self.program, self.tuning = program, tuning
         self._made: dict[Hashable, View] = {}
+        # The keys of those that took no step in a run to make.
+        self._prepared: set[Hashable] = set()
+        self._counters = itertools.count()
 
     @abstractmethod
     def elementwise(self, epilogue: Epilogue) -> Kernel:
@@ -47,6 +53,10 @@ class Context(ABC):
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
         """Return the margins that the op wants in memory, before and after."""
 
+    def arange(self, start: int, out: View) -> Kernel:
+        """Return the kernel that counts up from an open size."""
+        raise NotImplementedError("this target takes only specialized graphs")
+
     def groups(self, graph: Graph) -> list[Group]:
         return fuse(graph)
 
@@ -63,9 +73,33 @@ class Context(ABC):
             self.program.weights[buffer] = value.array
         return views[value]
 
-    def run(self, kernel: Kernel, result: Value | None) -> None:
+    def run(self, kernel: Kernel, result: Value | None, elements: int = 1) -> None:
         """Add a step towards `result`. If that is constant, the step runs at load time."""
-        self.program.add(kernel, preparing=result is not None and result.is_constant)
+        is_preparing = result is not None and result.is_constant
+        self.program.add(kernel, is_preparing, result.size if result else elements)
+
+    @contextmanager
+    def loop(self, counter: Symbol, limit: int, going: View | None = None) -> Iterator[None]:
+        """Put the block's steps into a loop. What they share with `once` stays inside it."""
+        entry, made = self.program.entries[-1], set(self._made)
+        entry.add(loop := Loop(counter, limit, going, []))
+        entry.open_loops.append(loop)
+        yield
+        entry.open_loops.pop()
+        self._made = {k: x for k, x in self._made.items() if k in made or k in self._prepared}
+
+    def repeat(self, stop: int, step: int = 1) -> Iterator[int]:
+        """Yield what `range` would. For an open count, that is a loop's counter, once."""
+        if not sizes.is_open(count := sizes.ceil_div(stop, step)):
+            yield from (n * step for n in range(count))
+            return
+        counter = Symbol(f"i.{next(self._counters)}", 0, max(sizes.bounds(count)[1], 1), 0)
+        with self.loop(counter, count):
+            yield counter.size * step
+
+    def when(self, condition: bool) -> Iterator[int]:
+        """Add steps that run only if a condition on sizes holds: `for _ in context.when(c)`."""
+        return self.repeat(sizes.indicator(condition))
 
     def write(self, epilogue: Epilogue, result: Value) -> None:
         self.run(self.elementwise(epilogue), result)
@@ -76,7 +110,10 @@ class Context(ABC):
     def once(self, key: Hashable, make: Callable[[], View]) -> View:
         """Share a rearranged copy between the ops that need it."""
         if key not in self._made:
+            launches = len(running := self.program.entries[-1].running)
             self._made[key] = make()
+            if len(running) == launches:
+                self._prepared.add(key)
         return self._made[key]
 
     def innermost(self, value: Value, axis: int) -> View:

@@ -55,13 +55,14 @@ def fuse(graph: Graph, skipped: Set[Value] = frozenset(), most: int = MAX_GROUP_
             group_of[reader] is group
             and isinstance(reader, top.Elementwise)
             and (reader.shape, reader.is_constant) == (value.shape, value.is_constant)
+            and reader.region == value.region
             for reader in readers
         )
         taken = isinstance(value, ANCHORS) and group.anchor is not None
         return group if fits and not taken and len(group.ops) < most else None
 
     for value in reversed(graph.values):
-        if not value.operands or value in skipped:
+        if isinstance(value, top.Input | top.Constant | top.Carried) or value in skipped:
             continue
         group = joinable(value)
         if group is None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tensormill.ir import work
+from tensormill.ir.sizes import typical
 from tensormill.tensors import format_shape
 from tensormill.v1 import bundle_pb2
 from tensormill_codegen.fusion import Group
@@ -29,9 +30,13 @@ def describe(group: Group, kernel: str, precision: str = "") -> bundle_pb2.Layer
 def _with_result(layer: Layer) -> bundle_pb2.Layer:
     described, view = describe(Group(layer.ops, layer.main), layer.method), layer.result
     described.tunable = layer.key
-    if (source := layer.ops[-1].source) and source.exact:
+    if (source := layer.ops[-1].source) and source.exact and layer.method != "loop":
         described.result.CopyFrom(
-            bundle_pb2.StridedTensor(dtype=view.dtype.name, shape=view.shape, strides=view.strides)
+            bundle_pb2.StridedTensor(
+                dtype=view.dtype.name,
+                shape=map(typical, view.shape),
+                strides=map(typical, view.strides),
+            )
         )
     return described
 

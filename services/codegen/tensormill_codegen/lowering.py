@@ -7,18 +7,21 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Source, Value
-from tensormill.tensors import I64
+from tensormill.tensors import I64, Ints
 from tensormill.tile.indices import covers
 from tensormill.tile.op import Kernel
 from tensormill.tile.program import Buffer as TileBuffer
 from tensormill.tile.program import KernelError, leaves
 from tensormill.tile.program import Program as TileProgram
+from tensormill_codegen.checking import PendingChecks
 from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group
+from tensormill_codegen.loops import lower_loop
 from tensormill_codegen.placement import Placement, parts_of
-from tensormill_codegen.program import Entry, Program
+from tensormill_codegen.program import Entry, Measure, Program
 from tensormill_codegen.views import Buffer, View
 
 
@@ -35,20 +38,35 @@ def lower(graphs: Sequence[Graph], context: Context) -> Program:
         context.placement = Placement(graph, entry.outputs, views, context.padding)
         for x, buffer in zip(graph.inputs, entry.inputs):
             views[x] = View.dense(x.dtype, x.shape, buffer=buffer)
-        for group in context.groups(graph):
-            if group.result not in done:
-                done.add(group.result)
-                method = _lower_group(context, group)
-                main = group.anchor or group.result
-                key = context.tuning.keys.get(main, "")
-                entry.close_layer(group.ops, main, method, views[group.result], key)
+        groups = [group for group in context.groups(graph) if group.result not in done]
+        done.update(group.result for group in groups)
+        _lower_region(context, graph, groups, ())
         _write_outputs(context, graph, entry)
     return program
 
 
+def _lower_region(context: Context, graph: Graph, groups: list[Group], region: Ints) -> None:
+    entry, views, ops = context.program.entries[-1], context.placement.views, graph.regions[region]
+    checks = PendingChecks(ops, {op.symbol for op in ops if isinstance(op, top.Measure)})
+    for check in checks.ready():
+        entry.add(check)
+    for group in (group for group in groups if group.result.region == region):
+        main = group.anchor or group.result
+        if isinstance(main, top.While):
+            if main not in views:
+                body = partial(_lower_region, context, graph, groups, main.body)
+                lower_loop(context, graph, main, body)
+            entry.close_layer(group.ops, main, "loop", views[main])
+            continue
+        method, key = _lower_group(context, group), context.tuning.keys.get(main, "")
+        entry.close_layer(group.ops, main, method, views[group.result], key)
+        for check in checks.ready(main.symbol) if isinstance(main, top.Measure) else ():
+            entry.add(check)
+
+
 def _write_outputs(context: Context, graph: Graph, entry: Entry) -> None:
     def copy_out(source: View, out: View) -> None:
-        context.run(context.elementwise(Epilogue.copying(source, out)), None)
+        context.run(context.elementwise(Epilogue.copying(source, out)), None, out.size)
 
     for index, ((name, value), buffer) in enumerate(zip(graph.outputs.items(), entry.outputs)):
         out = View.dense(value.dtype, value.shape, buffer=buffer)
@@ -75,7 +93,16 @@ def _lower_group(context: Context, group: Group) -> str:
         case Kernel():
             _users_kernel(context, op)
             return f"kernel {op.candidates[0].name}"
-        case top.Trim():
+        case top.Arange():
+            context.run(context.arange(op.start, context.placement.allocate(op, [0])), op)
+            return "elementwise"
+        case top.Measure():
+            context.placement.views[op] = source = context.view(op.x)
+            if op.x.is_constant or source.is_open:
+                context.copy(context.view(op.x), source := View.dense(I64, ()), op)
+            context.program.entries[-1].add(Measure(op.symbol, source))
+            return "copy"
+        case top.Trim() | top.Enter():
             context.placement.views[op] = context.view(op.x)
             return "copy"
         case top.ViewOp():
@@ -113,10 +140,10 @@ def _restride(context: Context, op: top.ViewOp) -> View:
 def _assemble(context: Context, whole: top.Concat | top.Pad) -> View:
     """Copy in the parts that were not computed in place, and fill any padding."""
     parts = parts_of(whole)
-    largest = context.view(max((part for part, _ in parts), key=lambda part: part.size))
+    largest = context.view(max((part for part, _ in parts), key=lambda part: typical(part.size)))
     out = context.placement.allocate(whole, context.placement.wanted_order(whole) or largest.order)
     for part, start in parts:
-        if context.view(part) != (place := out.window(start, part.shape)):
+        if part.size and context.view(part) != (place := out.window(start, part.shape)):
             context.copy(context.view(part), place, whole)
     if isinstance(whole, top.Pad):
         inner = out

@@ -3,13 +3,14 @@
 import bisect
 from collections.abc import Iterable, Sequence
 
+from tensormill.ir.sizes import ceil_div, typical
 from tensormill_codegen.views import Buffer
 
 ALIGNMENT = 64
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
-    return -(-size // alignment) * alignment
+    return ceil_div(size, alignment) * alignment
 
 
 def power_of_two(size: int) -> int:
@@ -30,10 +31,10 @@ def plan_arena(
     for index, step in enumerate(touched):
         for buffer in step:
             if buffer not in offsets:
-                offsets[buffer] = space.take(aligned(buffer.nbytes, alignment))
+                offsets[buffer] = space.take(aligned(max(typical(buffer.nbytes), 0), alignment))
         for buffer in step:
             if last[buffer] == index:
-                space.give_back(offsets[buffer], aligned(buffer.nbytes, alignment))
+                space.give_back(offsets[buffer], aligned(max(typical(buffer.nbytes), 0), alignment))
     return offsets, space.end
 
 

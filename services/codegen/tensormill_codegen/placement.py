@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 from tensormill.ir import top
 from tensormill.ir.graph import Graph
+from tensormill.ir.sizes import symbols_in, typical
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill.tile.op import Kernel
@@ -15,6 +16,7 @@ from tensormill_codegen.views import Buffer, View
 
 # With fewer channels, as in a photograph, a window op reads the tensor as it comes.
 MIN_CHANNELS_LAST = 5
+_NEVER_PLACED = top.ViewOp | Kernel | top.Enter | top.While
 
 
 def channels_last(rank: int) -> Ints:
@@ -44,7 +46,7 @@ class Placement:
 
         `padding` gives the margins that a window op wants in memory, before and after.
         """
-        self.views = views
+        self.views, self._axes = views, graph.axes
         # What each window op reads: its operand with the padding made explicit.
         self.padded: dict[top.WindowOp, Value] = {}
         self._outputs = dict(zip(graph.outputs.values(), outputs))
@@ -61,7 +63,7 @@ class Placement:
                     whole = self.padded[value] = pads.setdefault(
                         (value.x, value.fill, before, after), pad
                     )
-                if value.x.shape[1] >= MIN_CHANNELS_LAST or isinstance(value, top.IntConv):
+                if typical(value.x.shape[1]) >= MIN_CHANNELS_LAST or isinstance(value, top.IntConv):
                     self._windowed |= {value.x, self.padded[value]}
                 if isinstance(value, top.IntConv) and isinstance(value.x, top.Pad):
                     self._windowed.add(value.x.x)
@@ -70,9 +72,13 @@ class Placement:
                     if self._can_move(part, whole):
                         self._homes.setdefault(part, (whole, start))
 
-    def _can_move(self, part: Value, whole: Value) -> bool:
-        computed = bool(part.operands) and not isinstance(part, top.ViewOp | Kernel)
-        return computed and part.is_constant == whole.is_constant and part not in self._outputs
+    def _can_move(self, part: Value, whole: top.Concat | top.Pad) -> bool:
+        computed = bool(part.operands) and not isinstance(part, _NEVER_PLACED)
+        # The whole is allocated when the part is computed, so its sizes must be known by then.
+        needed = symbols_in([*whole.shape, *(n for _, start in parts_of(whole) for n in start)])
+        is_known = set(needed) <= {*self._axes, *symbols_in(part.shape)}
+        is_alike = (part.is_constant, part.region) == (whole.is_constant, whole.region)
+        return computed and is_known and is_alike and part not in self._outputs
 
     def wanted_order(self, value: Value) -> Iterable[int] | None:
         """Return the order that the value's readers would like, if they care."""

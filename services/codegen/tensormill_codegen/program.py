@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from tensormill.ir import sizes
+from tensormill.ir.sizes import Symbol
 from tensormill.ir.value import Value
 from tensormill.tensors import Array
 from tensormill.tile.program import Program as TileProgram
@@ -42,14 +44,58 @@ class Function:
     arguments: list[View]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     function: Function
     # A buffer and a byte offset for each argument.
     arguments: list[tuple[Buffer, int]]
+    # Those of the result that it works towards. With none, it does not run.
+    elements: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """This step gives a symbol the value of an int64 scalar."""
+
+    symbol: Symbol
+    source: View
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """This step fails the run if a size is negative."""
+
+    slack: int
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Grow:
+    """This step makes a buffer at least so large, and keeps its content."""
+
+    buffer: Buffer
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """This step gives one buffer's memory to another."""
+
+    source: Buffer
+    to: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """This step repeats others at most `limit` times, and while any boolean `going` is set."""
+
+    counter: Symbol
+    limit: int
+    going: View | None
+    body: "list[Item]"
+
+
+@dataclass(frozen=True, eq=False)
 class Layer:
     """A layer covers the running steps up to `end`, from the previous layer's end."""
 
@@ -62,6 +108,9 @@ class Layer:
     key: str
 
 
+Item = Step | Measure | Check | Grow | Move | Loop | Layer
+
+
 @dataclass
 class Entry:
     """An entry holds what runs for one signature."""
@@ -70,15 +119,26 @@ class Entry:
     outputs: list[Buffer]
     # An int64 for each output, which is set where the data decides its length.
     lengths: Buffer
+    steps: list[Item] = field(default_factory=list)
+    # The launches and the layers among those. With fixed sizes and no loops, there is no more.
     running: list[Step] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
+    # The loops whose bodies are being written.
+    open_loops: list[Loop] = field(default_factory=list)
+
+    def add(self, item: Item) -> None:
+        (self.open_loops[-1].body if self.open_loops else self.steps).append(item)
+        if isinstance(item, Step):
+            self.running.append(item)
+        elif isinstance(item, Layer):
+            self.layers.append(item)
 
     def close_layer(
         self, ops: list[Value], main: Value, method: str, result: View, key: str = ""
     ) -> None:
         """Make a layer of the steps since the last one, if there are any."""
         if len(self.running) > (self.layers[-1].end if self.layers else 0):
-            self.layers.append(Layer(ops, main, method, result, len(self.running), key))
+            self.add(Layer(ops, main, method, result, len(self.running), key))
 
 
 @dataclass
@@ -93,13 +153,16 @@ class Program:
     # An argument starts at a multiple of this many bytes in its buffer.
     alignment: int = 1
 
-    def add(self, kernel: Kernel, preparing: bool) -> None:
+    def add(self, kernel: Kernel, preparing: bool, elements: int = 1) -> None:
         arguments: list[tuple[Buffer, int]] = []
         views: list[View] = []
 
         def to_argument(view: View) -> View:
             assert isinstance(view.buffer, Buffer)
             low = view.bounds[0] - view.bounds[0] % max(self.alignment // view.dtype.itemsize, 1)
+            if view.is_open:
+                rises = all(sizes.surely(step >= 0) for step in (*view.strides, view.reach))
+                low = view.offset if rises and not sizes.is_open(view.offset) else 0
             arguments.append((view.buffer, low * view.dtype.itemsize))
             views.append(replace(view, buffer=len(views), offset=view.offset - low))
             return views[-1]
@@ -107,6 +170,5 @@ class Program:
         general = map_views(kernel, to_argument)
         name = f"{type(kernel).__name__.lower()}_{len(self.functions)}"
         function = self.functions.setdefault(general, Function(name, general, views))
-        (self.preparing if preparing else self.entries[-1].running).append(
-            Step(function, arguments)
-        )
+        add = self.preparing.append if preparing else self.entries[-1].add
+        add(Step(function, arguments, elements))

@@ -3,11 +3,12 @@
 from tensormill import targets
 from tensormill.checks.input_ranges import input_specs
 from tensormill.common.versions import toolchain
-from tensormill.ir import serial, top, work
-from tensormill.ir.value import Value
+from tensormill.ir import serial, work
+from tensormill.ir.binding import output_infos
 from tensormill.runtime.bundle import write_bundle
+from tensormill.runtime.engine import spec_of
 from tensormill.store.blobs import BlobStore
-from tensormill.v1.bundle_pb2 import Manifest, Signature, TensorSpec
+from tensormill.v1.bundle_pb2 import Manifest, Signature
 from tensormill.v1.stages_pb2 import CodegenReply, CodegenRequest
 from tensormill_codegen.backend import backend_for
 from tensormill_codegen.tuning import Tuning
@@ -27,7 +28,7 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
     signatures = [
         Signature(
             inputs=input_specs(graph),
-            outputs=[_output(*item) for item in graph.outputs.items()],
+            outputs=map(spec_of, output_infos(graph)),
             layers=layers,
             arena_bytes=arena_bytes,
             constants_bytes=compiled.constants_bytes,
@@ -56,8 +57,3 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         members[listing.member] = text.encode()
     bundle = blobs.write(lambda file: write_bundle(file, manifest, members))
     return CodegenReply(bundle=bundle, manifest=manifest, tunables=tuning.tunables.values())
-
-
-def _output(name: str, x: Value) -> TensorSpec:
-    axis = x.axis if isinstance(x, top.Trim) else None
-    return TensorSpec(name=name, dtype=x.dtype.name, shape=x.shape, bounded_axis=axis)

@@ -1,16 +1,19 @@
 """This module describes tensors in memory: a buffer, an offset and a stride for each axis."""
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.tensors import I32, DType, Ints
 
 
 @dataclass(eq=False)
 class Buffer:
     nbytes: int
+    # Whether it can grow, or hand its memory to another, as a loop's states do.
+    is_movable: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class View:
     reach: int = 0
 
     def __post_init__(self) -> None:
-        strides = tuple(s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
+        strides = tuple(
+            s if n not in (0, 1) else 0 for n, s in zip(self.shape, self.strides, strict=True)
+        )
         object.__setattr__(self, "strides", strides)
 
     @classmethod
@@ -61,20 +66,26 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def is_open(self) -> bool:
+        return sizes.is_open(*self.shape, *self.strides, self.offset, self.reach)
+
+    def pace(self, axis: int) -> int:
+        """Return about how far apart an axis's elements are, to compare it with others."""
+        return abs(sizes.typical(self.strides[axis], least=2))
+
+    @property
     def order(self) -> Ints:
         """Return the axes, outermost in memory first. Those that do not move keep their places."""
         moving = [axis for axis in range(self.rank) if self.strides[axis]]
-        ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        ranked = iter(sorted(moving, key=lambda axis: -self.pace(axis)))
         return tuple(next(ranked) if self.strides[axis] else axis for axis in range(self.rank))
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """Return the lowest offset that it reaches, and one past the highest."""
-        spans = [
-            self.reach,
-            *((size - 1) * stride for size, stride in zip(self.shape, self.strides)),
-        ]
-        low, high = (self.offset + sum(pick(span, 0) for span in spans) for pick in (min, max))
+        """Return the lowest offset that it reaches, and one past the highest, at typical sizes."""
+        lengths = ((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        offset, *spans = map(sizes.typical, (self.offset, self.reach, *lengths))
+        low, high = (offset + sum(pick(span, 0) for span in spans) for pick in (min, max))
         return low, high + 1
 
     @property
@@ -141,7 +152,13 @@ class View:
             case top.Transpose():
                 return self.axes(op.perm)
             case top.Broadcast():
-                return self.broadcast(op.to)
+                pairs = zip(self.shape, op.to[op.rank - self.rank :])
+                moves = (sizes.cannot_stretch(n, to) or sizes.indicator(n > 1) for n, to in pairs)
+                return self.restrided(self.shape, map(operator.mul, self.strides, moves)).broadcast(
+                    op.to
+                )
+            case top.Expect() | top.Require() | top.Measure():
+                return self.restrided(op.shape, self.strides)
             case top.Slice():
                 return self.narrow(op.axis, op.start, op.count, op.step)
         return self.reshaped(op.shape)
@@ -149,14 +166,14 @@ class View:
 
 def merge_axes(views: Sequence[View]) -> list[View]:
     """Return views of one shape, with as few axes as visit the elements in the same order."""
-    sizes: list[int] = []
+    lengths: list[int] = []
     kept: list[int] = []
     for axis, size in enumerate(views[0].shape):
         if size == 1:
             continue
         if kept and all(view.strides[kept[-1]] == view.strides[axis] * size for view in views):
-            sizes[-1], kept[-1] = sizes[-1] * size, axis
+            lengths[-1], kept[-1] = lengths[-1] * size, axis
         else:
-            sizes.append(size)
+            lengths.append(size)
             kept.append(axis)
-    return [view.restrided(sizes, (view.strides[axis] for axis in kept)) for view in views]
+    return [view.restrided(lengths, (view.strides[axis] for axis in kept)) for view in views]

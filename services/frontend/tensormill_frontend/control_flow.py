@@ -1,204 +1,239 @@
-"""This module converts `If`, `Loop` and `Scan`, as straight-line code.
+"""This module converts the operators that have subgraphs, mostly to loops and branches.
 
-Loops are unrolled. Where the data decides, both ways are computed and one is selected, and the
-way that is not taken is kept from failing the run.
-
-So `top` has no regions, and no pass or target knows of control flow. The price is code for each
-iteration, and time for both branches.
+A model that is refused so is imported again, with its loops unrolled where their iterations are
+known. Their counters and their results' shapes are then constants, which some nodes need.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol
 
 import onnx
 
 from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.ir import top
+from tensormill.ir import sizes, top
+from tensormill.ir.looping import Body, Iteration, is_inside
 from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, I64
-from tensormill_frontend.bounded import (
-    Bounded,
-    bounded,
-    checked,
-    either,
-    padded,
-    refusal,
-    with_values,
-)
 from tensormill_frontend.node import Node, axis_of, unless
-from tensormill_frontend.reading import dtype_of
+from tensormill_frontend.operators.sequences import GROWING, Joined, Stacked
 
-# How long to wait for a loop whose trip count is too large to be sure to stop by its condition.
+_TRUE = top.constant(True, BOOL)
+# How long to wait for an unrolled loop with no bound to stop by its condition.
 _OPEN_ITERATIONS = 1000
-_NO_COUNT = 2**31 - 1
 
 
-class Body(Protocol):
-    def __call__(self, inputs: Sequence[Any], active: Value | None = None) -> list[Any]:
-        """Return the subgraph's outputs. They count only where the scalar `active` holds."""
+class Subgraphs(Protocol):
+    unrolls: bool
 
+    def convert(
+        self, graph: onnx.GraphProto, inputs: Sequence[Any], body: Body | None = None
+    ) -> list[Any]:
+        """Return a subgraph's outputs. Its nodes go into the body, or else beside its own node."""
 
-# Makes a subgraph ready to be called.
-Enter = Callable[[onnx.GraphProto], Body]
-
-
-def too_long() -> UnsupportedError:
-    return UnsupportedError(
-        f"it has no bound on its rounds, or unrolls to over the limit of {limits.MAX_NODES:,}"
-        " nodes. Give it a smaller constant trip count, or limit that with Min"
-    )
+    def attempt(self) -> AbstractContextManager[None]:
+        """Raise `UnsupportedError` if the block refuses a node, and then forget that it did."""
 
 
 def _scalar(x: Any, role: str) -> Value:
-    if isinstance(x, Bounded):
-        raise refusal(f"a {role} that is")
-    require(x.size == 1, f"its {role} is not a single value")
+    require(sizes.same(x.size, 1), f"its {role} is not a single value")
     return top.reshape(x, ())
 
 
 def _settled(node: Node, condition: Value) -> bool | None:
-    """Return the condition's value, or None if the data decides it."""
-    content = node.facts.content(condition)
+    """Return the condition's value, or None if it differs between runs."""
+    content = node.contents.constant(condition)
     return None if content is None else bool(content)
 
 
-def _either(condition: Value, yes: Any, no: Any) -> Any:
-    if isinstance(yes, Value | Bounded) and isinstance(no, Value | Bounded):
-        return either(condition, yes, no)
-    if isinstance(yes, list) and isinstance(no, list) and len(yes) == len(no):
-        return [_either(condition, *pair) for pair in zip(yes, no)]
-    unless(yes is no, "a sequence or an optional whose length depends on the input data")
-    return yes
-
-
-def branch(node: Node, enter: Enter, condition: Value) -> list[Any]:
-    graphs = node["else_branch"], node["then_branch"]
-    for graph in graphs:
+def branch(node: Node, subgraphs: Subgraphs, condition: Value) -> list[Any]:
+    graphs = {False: node["else_branch"], True: node["then_branch"]}
+    for graph in graphs.values():
         require(len(graph.output) == len(node.proto.output), "a branch has other outputs")
     condition = _scalar(condition, "condition")
     if (taken := _settled(node, condition)) is not None:
-        return enter(graphs[taken])([])
-    found, faults = {}, []
+        return subgraphs.convert(graphs[taken], [])
+    bodies, found, faults = {way: node.loops.body(node.region) for way in graphs}, {}, []
     try:
-        for way, active in (False, ~condition), (True, condition):
+        for way, graph in graphs.items():
             try:
-                found[way] = enter(graphs[way])([], active)
+                found[way] = subgraphs.convert(graph, [], bodies[way])
             except InputError as fault:
                 faults.append(fault)
     finally:  # so that the unsupported nodes of both are listed
         if not (found or faults):
-            enter(graphs[True])([], condition)
+            subgraphs.convert(graphs[True], [], bodies[True])
     if fatal := [x for x in faults if not found or isinstance(x, UnsupportedError)]:
         raise fatal[0]
-    if faults:
-        ((way, results),) = found.items()
-        return _only_if(condition if way else ~condition, results)
-    return [_either(condition, *pair) for pair in zip(found[True], found[False])]
+    if faults:  # the other way is not valid for these shapes, and fails the run if it is taken
+        (way,) = found
+        holds = condition if way else ~condition
+        return [top.checked(x, holds) for x in subgraphs.convert(graphs[way], [])]
+    return _either(node, condition, bodies, found)
 
 
-def _only_if(holds: Value, results: list[Any]) -> list[Any]:
-    """Make the results fail the run unless `holds`: the other way is not valid for these shapes."""
-    changed: list[Any] = with_values(results, lambda value: checked(value, holds))
-    return changed
+def _either(
+    node: Node, condition: Value, bodies: dict[bool, Body], found: dict[bool, list[Any]]
+) -> list[Any]:
+    yes, no = ([*_tensors(found[way])] for way in (True, False))
+    is_alike = _layout(found[True]) == _layout(found[False])
+    unless(is_alike, "a sequence or an optional whose length depends on the input data")
+    chosen = iter(node.loops.branch(condition, (bodies[True], yes), (bodies[False], no)))
+    return [_filled(result, chosen) for result in found[True]]
 
 
-def _stacked(parts: Sequence[Any], info: onnx.ValueInfoProto, axis: int = 0) -> Value:
-    """Stack a loop's results. With none, only the body's declaration can give the type."""
-    if any(isinstance(part, Bounded) for part in parts):
-        raise refusal("collecting")
-    if parts:
-        return top.stack(parts, axis_of(axis, parts[0].rank + 1))
-    declared = info.type.tensor_type
-    known = declared.HasField("shape") and all(d.HasField("dim_value") for d in declared.shape.dim)
-    unless(known and declared.elem_type, f"no rounds at all, with no shape for {info.name!r},")
-    shape = [dim.dim_value for dim in declared.shape.dim]
-    shape.insert(axis_of(axis, len(shape) + 1), 0)
-    return top.full(shape, 0, dtype_of(declared.elem_type))
+def _layout(x: Any) -> object:
+    unless(isinstance(x, Value | list | None), "a sequence whose length depends on the input data")
+    return [*map(_layout, x)] if isinstance(x, list) else x is None
+
+
+def _tensors(x: Any) -> list[Value]:
+    return [v for item in x for v in _tensors(item)] if isinstance(x, list) else [x] * bool(x)
+
+
+def _filled(like: Any, values: Any) -> Any:
+    return [_filled(x, values) for x in like] if isinstance(like, list) else like and next(values)
 
 
 def loop(
-    node: Node, enter: Enter, count: Value | None = None, going: Value | None = None, *state: Any
+    node: Node,
+    subgraphs: Subgraphs,
+    count: Value | None = None,
+    going: Value | None = None,
+    *state: Any,
 ) -> list[Any]:
     graph = node["body"]
     fits = len(graph.input) == 2 + len(state) and len(graph.output) > len(state)
     require(fits and len(node.proto.output) < len(graph.output), "its body does not fit it")
-    body, carried, final = enter(graph), list(state), list(state)
-    count = count and _scalar(count, "trip count")
-    most = node.facts.most(count) if count else _NO_COUNT
-    going = _scalar(going, "condition") if going else top.constant(True, BOOL)
-    active, iterations, collected = top.constant(True, BOOL), top.constant(0, I64), []
-    for number in range(min(most, _NO_COUNT)):
-        active = active & going & (count > number) if count else active & going
-        if (surely := _settled(node, active)) is False:
+    limit = node.integer(count, "trip count") if count else sizes.LARGEST
+    going = _scalar(going, "condition") if going else _TRUE
+    if subgraphs.unrolls and not sizes.is_open(limit):
+        with suppress(UnsupportedError), subgraphs.attempt():
+            return _unrolled(node, subgraphs, limit, going, list(state))
+    return _rolled(node, subgraphs, limit, going, state)
+
+
+def _rolled(
+    node: Node, subgraphs: Subgraphs, limit: int, going: Value, state: Sequence[Any]
+) -> list[Any]:
+    """Convert a loop. A sequence among its states may only grow, by one tensor an iteration."""
+    unless(None not in state, "an empty optional as a loop's state")
+    grows, first = [isinstance(x, list) for x in state], [x for x in state if isinstance(x, Value)]
+    # For each sequence whose items may differ in size on one axis: that axis, and no items. They
+    # are joined in a further state.
+    ragged: dict[int, tuple[int, Value]] = {}
+
+    def iterate(body: Body, carried: list[Value]) -> Iteration:
+        given = iter(carried)
+        states = [[GROWING] if is_list else next(given) for is_list in grows]
+        inputs = [top.of_sizes([body.counter], ()), _TRUE, *states]
+        goes_on, *results = subgraphs.convert(node["body"], inputs, body)
+        following, added = [], []
+        for result, is_list in zip(results, grows):
+            if is_list:
+                is_longer = isinstance(result, list) and len(result) == 2 and result[0] is GROWING
+                unless(is_longer, "a loop that does more to a sequence than append one tensor")
+                added.append(result[1])
+            else:
+                following.append(result)
+        rows = [*added, *results[len(state) :]]
+        unless(all(isinstance(x, Value) for x in following + rows), "such a result of a loop")
+        for (number, (axis, _)), joined in zip(ragged.items(), given):
+            following.append(top.concat([joined, added[number]], axis))
+            rows[number] = top.of_sizes([added[number].shape[axis]], ())
+        for number, x in enumerate(added):
+            if len(axes := [n for n in range(x.rank) if is_inside(x.shape[n], body.region)]) == 1:
+                found[number] = axes[0], top.full(top.replaced(x.shape, axes[0], 0), 0, x.dtype)
+            else:
+                found.pop(number, None)
+        return Iteration(following, rows, _scalar(goes_on, "condition"))
+
+    found: dict[int, tuple[int, Value]] = {}
+    last, stacks = node.loops.loop(node.region, limit, first, iterate, going)
+    if ragged := dict(found):
+        empty = (x for _, x in ragged.values())
+        last, stacks = node.loops.loop(node.region, limit, [*first, *empty], iterate, going)
+    appended: list[Stacked | Joined] = [*map(Stacked, stacks[: sum(grows)])]
+    for (number, (axis, _)), joined in zip(ragged.items(), last[len(first) :]):
+        appended[number] = Joined(joined, axis, stacks[number])
+    finals = [[*x, appended.pop(0)] if isinstance(x, list) else last.pop(0) for x in state]
+    return [*finals, *stacks[sum(grows) :]]
+
+
+def _unrolled(
+    node: Node, subgraphs: Subgraphs, limit: int, going: Value, state: list[Any]
+) -> list[Any]:
+    """Convert each iteration in turn. One that the data may leave out is a branch."""
+    graph, collected = node["body"], []
+    is_bounded = limit * (len(graph.node) + 1) <= limits.MAX_NODES
+    collects = len(node.proto.output) > len(state)
+    for number in range(limit):
+        if (goes_on := _settled(node, going)) is False:
             break
-        if number == _OPEN_ITERATIONS and most * (len(graph.node) + 1) > limits.MAX_NODES:
-            raise too_long()
-        if surely:
-            active = top.constant(True, BOOL)
-        # The state goes on as if every iteration ran, so that a counter in it stays constant.
-        inputs = [top.constant(number, I64), top.constant(True, BOOL), *carried]
-        try:
-            going, *results = body(inputs, None if surely else active)
-        except InputError as fault:  # as when the counter runs past a table that the data ends
-            if surely or not number or isinstance(fault, UnsupportedError):
-                raise
-            iterations, *final = _only_if(~active, [iterations, *final])
-            break
-        going, carried = _scalar(going, "condition"), results[: len(state)]
-        final = carried if surely else [_either(active, *pair) for pair in zip(carried, final)]
-        iterations = top.constant(number + 1, I64) if surely else iterations + top.cast(active, I64)
+        unless(is_bounded or number < _OPEN_ITERATIONS, "unrolling so long a loop")
+        inputs = [top.constant(number, I64), _TRUE, *state]
+        if goes_on:
+            going, *results = subgraphs.convert(graph, inputs)
+        else:
+            unless(is_bounded and not collects, "unrolling a loop that the data stops")
+            bodies = {way: node.loops.body(node.region) for way in (False, True)}
+            ran, *after = subgraphs.convert(graph, inputs, bodies[True])[: 1 + len(state)]
+            ways = {True: [_scalar(ran, "condition"), *after], False: [going, *state]}
+            going, *results = _either(node, going, bodies, ways)
+        going, state = _scalar(going, "condition"), results[: len(state)]
         collected.append(results[len(state) :])
-    infos = graph.output[1 + len(state) :]
-    wanted = [index for index in range(len(infos)) if node.wants(len(state) + index)]
-    stacks: dict[int, Any] = {
-        i: _stacked([outputs[i] for outputs in collected], infos[i]) for i in wanted
-    }
-    if not iterations.is_constant:
-        stacks = {index: bounded(stack, 0, iterations) for index, stack in stacks.items()}
-    return [*final, *map(stacks.get, range(len(infos)))]
+    unless(collected or not collects, "collecting from no iterations")
+    return [*state, *(top.stack(parts, 0) for parts in zip(*collected))]
 
 
-def scan(node: Node, enter: Enter, *operands: Any) -> list[Any]:
+def scan(node: Node, subgraphs: Subgraphs, *operands: Any) -> list[Any]:
     unless(node.opset >= 9, "the Scan of opset 8")
-    if any(isinstance(x, Bounded) for x in operands):
-        raise refusal()
     graph, count = node["body"], node["num_scan_inputs"]
     kept = len(operands) - count
     fits = count > 0 and 0 <= kept <= len(graph.output) and len(graph.input) == len(operands)
     require(fits and len(node.proto.output) == len(graph.output), "its body does not fit it")
 
-    def setting(name: str, size: int) -> Sequence[int]:
-        values: Sequence[int] = node[name] or (0,) * size
-        require(len(values) == size, f"{name} does not have {size} values")
-        return values
+    def directions(side: str, size: int) -> list[tuple[int, int]]:
+        axes, reverse = (node[f"scan_{side}_{x}"] or (0,) * size for x in ("axes", "directions"))
+        require(len(axes) == len(reverse) == size, f"it needs {size} {side} axes and directions")
+        return list(zip(axes, reverse))
 
-    axes, backwards = setting("scan_input_axes", count), setting("scan_input_directions", count)
-    sequences = [
-        top.move_axis(padded(x), axis_of(axis, x.rank), 0) for x, axis in zip(operands[kept:], axes)
-    ]
+    def turned(x: Value, source: int, destination: int, reverse: int) -> Value:
+        source, destination = axis_of(source, x.rank), axis_of(destination, x.rank)
+        return top.move_axis(top.flip(x, source) if reverse else x, source, destination)
+
+    ways = zip(operands[kept:], directions("input", count))
+    sequences = [turned(x, axis, 0, reverse) for x, (axis, reverse) in ways]
+    sequences = [top.expect_axis(x, 0, sequences[0].shape[0]) for x in sequences]
     steps = sequences[0].shape[0]
     require(all(x.shape[0] == steps for x in sequences), "its sequences differ in length")
-    if steps * (len(graph.node) + 1) > limits.MAX_NODES:
-        raise too_long()
-    body, state, collected = enter(graph), list(operands[:kept]), []
-    for step in range(steps):
-        times = (steps - 1 - step if reverse else step for reverse in backwards)
-        results = body([*state, *(top.pick(x, 0, time) for x, time in zip(sequences, times))])
-        state = results[:kept]
-        collected.append(results[kept:])
-    infos = graph.output[kept:]
-    ways = zip(
-        setting("scan_output_axes", len(infos)), setting("scan_output_directions", len(infos))
-    )
-    return state + [
-        _stacked(
-            [outputs[index] for outputs in collected][:: -1 if reverse else 1],
-            infos[index],
-            axis,
-        )
-        for index, (axis, reverse) in enumerate(ways)
-    ]
+
+    def iterate(body: Body, states: list[Value]) -> Iteration:
+        rows = (top.pick(x, 0, body.counter) for x in sequences)
+        results = subgraphs.convert(graph, [*states, *rows], body)
+        return Iteration(results[:kept], results[kept:])
+
+    states, stacks = node.loops.loop(node.region, steps, operands[:kept], iterate)
+    ways = zip(stacks, directions("output", len(stacks)))
+    return [*states, *(turned(x, 0, axis, reverse) for x, (axis, reverse) in ways)]
 
 
-CONVERTERS: dict[str, Callable[..., list[Any]]] = {"If": branch, "Loop": loop, "Scan": scan}
+def sequence_map(node: Node, subgraphs: Subgraphs, *operands: Any) -> list[Any]:
+    graph, count = node["body"], len(operands[0])
+    fits = len(graph.input) == len(operands) and len(graph.output) == len(node.proto.output)
+    require(fits, "its body does not fit it")
+    columns = [x if isinstance(x, list) else [x] * count for x in operands]
+    is_listed = all(isinstance(x, Value) for column in columns for x in column)
+    unless(is_listed, "mapping a sequence of open length")
+    require(all(len(column) == count for column in columns), "its sequences differ in length")
+    results = [subgraphs.convert(graph, items) for items in zip(*columns)]
+    return [[row[n] for row in results] for n in range(len(graph.output))]
+
+
+CONVERTERS: dict[str, Callable[..., list[Any]]] = {
+    "If": branch,
+    "Loop": loop,
+    "Scan": scan,
+    "SequenceMap": sequence_map,
+}

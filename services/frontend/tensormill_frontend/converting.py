@@ -1,56 +1,91 @@
 """This module calls one node's converter, and deals with what no converter should have to.
 
-That is half precision, lengths that depend on the data, and nodes that may not run.
+That is half precision, what it requires of open sizes, and nodes that may not run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from tensormill.errors import UnsupportedError
 from tensormill.ir import top
+from tensormill.ir.contents import holds_size, is_small
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import post_order, rebuilt
-from tensormill.ir.value import EvaluationError, Value
-from tensormill.tensors import F32, DType
-from tensormill_frontend.bounded import Bounded, refusal, values_in, with_values
-from tensormill_frontend.node import HONOURING, Converter, Node
-from tensormill_frontend.structure import full_op
+from tensormill.ir.sizes import bounds, is_long, is_open, typical
+from tensormill.ir.value import Check, Value
+from tensormill.tensors import F32, I64, DType
+from tensormill_frontend.node import Converter, Node
+
+
+def values_in(result: object) -> Iterator[Value]:
+    """Yield the values that make up a tensor or a sequence."""
+    if isinstance(result, list | tuple):
+        yield from (value for item in result for value in values_in(item))
+    elif isinstance(result, Value):
+        yield result
+
+
+def with_values(result: Any, change: Callable[[Value], Value]) -> Any:
+    if isinstance(result, list):
+        return [with_values(item, change) for item in result]
+    return change(result) if isinstance(result, Value) else result
 
 
 @dataclass
 class Converting:
     # For each half-precision value, the float32 value that computations use for it.
     wide: dict[Value, Value] = field(default_factory=dict)
+    # The tensors that hold open sizes, and come of nothing but shapes and constants.
+    _shapes: set[Value] = field(default_factory=set)
+    _names: dict[int, int] = field(default_factory=dict)
 
-    def convert(
-        self, node: Node, converter: Converter, inputs: list[Any], active: Value | None
-    ) -> Sequence[Any]:
+    def convert(self, node: Node, converter: Converter, inputs: list[Any]) -> list[Any]:
         half_types: dict[str, DType] = {}
         for index, x in enumerate([] if converter.keeps_half_precision else inputs):
-            if isinstance(x, Value | Bounded) and x.dtype in HALF_TYPES:
+            if isinstance(x, Value) and x.dtype in HALF_TYPES:
                 half_types[_formal(node.schema.inputs, index)] = x.dtype
-                inputs[index] = with_values(x, self._widened)
-        result = _apply(node, converter, inputs)
+                inputs[index] = self.wide.setdefault(x, top.Cast(x, F32))
+        result = converter.convert(node, *inputs)
         node.refuse_unread()
         results = list(result) if isinstance(result, tuple) else [result]
         for index in range(len(node.proto.output)):
             is_missing = index >= len(results) or (results[index] is None and index > 0)
             if is_missing and node.wants(index):
                 raise UnsupportedError(f"its output {index + 1} is not supported")
-        results = guarded(node, results, active, inputs)
+        given = [x.x if isinstance(x, top.Enter) else x for x in values_in(inputs)]
+        if node.op in ("Shape", "Size") or all(x.is_constant or x in self._shapes for x in given):
+            results = with_values(results, partial(self._folded, node))
+        results = with_values(results, partial(self._shortened, node))
+        if node.region:
+            results = _kept_inside(node, results, inputs)
         for index, output in enumerate(results if half_types else []):
             if half := half_types.get(_formal(node.schema.outputs, index)):
                 results[index] = with_values(output, partial(self._narrowed, half))
         return results
 
-    def _widened(self, value: Value) -> Value:
-        return (
-            self.wide.setdefault(value, top.Cast(value, F32))
-            if value.dtype in HALF_TYPES
-            else value
-        )
+    def _folded(self, node: Node, value: Value) -> Value:
+        """Return arithmetic on shapes as its result, which is a constant if the symbols cancel."""
+        if value.is_constant or not is_small(value):
+            return value
+        found = [*node.contents.of(value).flat]
+        if value.dtype.itemsize < I64.itemsize and not all(
+            holds_size(value.dtype, n) for n in found
+        ):
+            return value  # which wraps around as its type does
+        folded = top.of_sizes(found, value.shape, value.dtype)
+        self._shapes.update([folded] * is_open(*found))
+        return folded
+
+    def _shortened(self, node: Node, value: Value) -> Value:
+        """Give a symbol to each size whose expression is long, so that later ones do not grow."""
+        for size in filter(is_long, value.shape):
+            if size not in self._names:
+                low, most = bounds(size)
+                scalar = top.of_sizes([size], ())
+                self._names[size] = node.contents.measure(scalar, low, most, typical(size))
+        return top.expect(value, tuple(self._names.get(size, size) for size in value.shape))
 
     def _narrowed(self, half: DType, value: Value) -> Value:
         if value.dtype.kind != "f":
@@ -64,56 +99,33 @@ def _formal(parameters: Sequence[Any], index: int) -> str:
     return str(parameters[min(index, len(parameters) - 1)].type_str)
 
 
-def _apply(node: Node, converter: Converter, inputs: list[Any]) -> Any:
-    if any(isinstance(item, Bounded) for x in inputs if isinstance(x, list) for item in x):
-        raise refusal("a sequence with")
-    has_bounded = any(isinstance(x, Bounded) for x in inputs)
-    if wrapper := HONOURING.get(full_op(node.proto)):
-        sizes = (inputs[index] for index in wrapper.sizes if index < len(inputs))
-        if has_bounded or any(x and node.facts.content(x) is None for x in sizes):
-            return wrapper.convert(node, partial(converter.convert, node), *inputs)
-    if has_bounded and not converter.takes_bounded:
-        raise refusal()
-    return converter.convert(node, *inputs)
+def with_checks(node: Node, results: list[Any], checks: Sequence[Check]) -> list[Any]:
+    """Return the results, which fail the run unless the checks hold."""
 
+    def checked(x: Value) -> Value:
+        x = top.Enter(node.region, x) if x.region != node.region else x
+        for condition, message in checks:
+            x = top.Require(x, condition.slack, message)
+        return x
 
-def guarded(node: Node, results: list[Any], active: Value | None, inputs: list[Any]) -> list[Any]:
-    """Return the results. Each new op that can fail gets harmless operands unless it is active."""
-    if active is None:
-        return results
-    new: dict[Value, Value] = {}
-    older = set(values_in(inputs))
-    for value in post_order(values_in(results), lambda x: x in older or x.source is not None):
-        operands = [new.get(operand, operand) for operand in value.operands]
-        if isinstance(value, top.WrapIndex | top.Gather | top.Scatter):
-            at = 0 if isinstance(value, top.WrapIndex) else 1
-            if not _is_within(node, operands[at], _extent(value)):
-                operands[at] = top.where(active, operands[at], 0)
-        elif isinstance(value, top.Div | top.Rem) and _may_be_zero(node, operands[1]):
-            operands[1] = top.where(active, operands[1], 1)
-        elif isinstance(value, top.Guard):
-            operands[0] = top.where(active, operands[0], 0)
-        new[value] = rebuilt(value, operands)
-    changed: list[Any] = with_values(results, lambda value: new.get(value, value))
+    changed: list[Any] = with_values(results, checked) if checks else results
     return changed
 
 
-def _may_be_zero(node: Node, divisor: Value) -> bool:
-    """Tell whether an integer divisor may be zero. A float that is zero does no harm."""
-    if divisor.dtype.kind == "f":
-        return False
-    content = node.facts.content(divisor)
-    return content is None or not content.all()
-
-
-def _extent(op: top.WrapIndex | top.Gather | top.Scatter) -> int:
-    if isinstance(op, top.WrapIndex):
-        return op.extent
-    return op.x.shape[op.axis if isinstance(op, top.Gather) else 0]
-
-
-def _is_within(node: Node, indices: Value, extent: int) -> bool:
-    try:
-        return indices.is_constant and top.wrap_indices(node.array(indices, ""), extent) is not None
-    except EvaluationError:
-        return False
+def _kept_inside(node: Node, results: list[Any], inputs: list[Any]) -> list[Any]:
+    """Keep each new op that can fail in the node's body, even if it reads nothing from there."""
+    new: dict[Value, Value] = {}
+    older = set(post_order(values_in(inputs), lambda x: x.source is not None))
+    for value in post_order(values_in(results), lambda x: x in older or x.source is not None):
+        op = rebuilt(value, [new.get(operand, operand) for operand in value.operands])
+        if isinstance(op, top.Arange) and is_open(op.count):
+            op = top.Arange(op.start, op.count, node.region)
+        elif (
+            op.operands
+            and len(op.region) < len(node.region)
+            and (op.symbols or op.checks or top.can_fail(op))
+        ):
+            op = op.with_operands([top.Enter(node.region, op.operands[0]), *op.operands[1:]])
+        new[value] = op
+    changed: list[Any] = with_values(results, lambda value: new.get(value, value))
+    return changed

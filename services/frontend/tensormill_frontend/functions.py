@@ -6,9 +6,8 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from tensormill.ir import top
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import Value
-from tensormill_frontend.bounded import Bounded
 from tensormill_frontend.structure import subgraphs
 
 
@@ -37,10 +36,9 @@ def standard_body(
 
 
 def type_proto(value: object) -> onnx.TypeProto:
-    if not isinstance(value, Value | Bounded):
+    if not isinstance(value, Value):
         return onnx.TypeProto()
-    open_axis = value.axis if isinstance(value, Bounded | top.Trim) else None
-    shape = [None if axis == open_axis else size for axis, size in enumerate(value.shape)]
+    shape = [str(size) if is_open(size) else size for size in value.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 

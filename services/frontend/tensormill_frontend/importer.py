@@ -4,34 +4,45 @@ It reads the protobuf itself, without `onnx-ir`: one scoped walk serves local fu
 and the standard's function bodies, and it saves a second of imports.
 """
 
+import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
 import onnx
 
-import tensormill_frontend.masked
 import tensormill_frontend.operators  # noqa: F401 (these register the converters)
 from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir import top
-from tensormill.ir.graph import Graph, label
-from tensormill.ir.value import EvaluationError, Source, TensorType, Value, require
+from tensormill.ir.binding import resizer
+from tensormill.ir.contents import Contents
+from tensormill.ir.graph import Graph, label, post_order
+from tensormill.ir.looping import Body, Loops
+from tensormill.ir.sizes import Symbol, symbols_in
+from tensormill.ir.value import (
+    EvaluationError,
+    Source,
+    TensorType,
+    Value,
+    collecting_checks,
+    require,
+)
+from tensormill.tensors import Ints
 from tensormill.v1.stages_pb2 import UnsupportedNode
 from tensormill_frontend import control_flow, functions, structure
-from tensormill_frontend.bounded import Bounded, values_in
-from tensormill_frontend.converting import Converting, guarded
-from tensormill_frontend.intervals import Intervals
+from tensormill_frontend.converting import Converting, values_in, with_checks, with_values
 from tensormill_frontend.kernels import Kernels
 from tensormill_frontend.microsoft import quantized
 from tensormill_frontend.microsoft.declaring import SCHEMAS
 from tensormill_frontend.node import Node, converter_for
+from tensormill_frontend.open_axes import narrower_axes
 from tensormill_frontend.operators.creation import densify
 from tensormill_frontend.reading import Weights, dtype_of
-from tensormill_frontend.shapes import real_inputs, static_shape
+from tensormill_frontend.shapes import like_inputs, real_inputs, static_shape
 from tensormill_frontend.structure import domain_of, node_name, text
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -46,18 +57,25 @@ _SUPPLY = "An ONNX function can stand in for it, with --functions, or a kernel, 
 @dataclass(frozen=True)
 class Scope:
     opset: int
-    # A tensor is a `Value`, a `Bounded`, a list of them, None for an empty optional, `_UNKNOWN`,
+    # A tensor is a `Value`, a list of them, None for an empty optional, `_UNKNOWN`,
     # or a function that reads a weight.
     tensors: ChainMap[str, Any]
     # From a tensor's name here to its name in reports. None inside a standard operator's
     # definition, which counts as one node.
     report_name: Callable[[str], str] | None = text
-    # Where the data decides whether these nodes run: a scalar that says if they do.
-    active: Value | None = None
+    # The loop body that these nodes are in, and the counters of the loops around them.
+    region: Ints = ()
+    counters: Ints = ()
+    # The values from outside that body, as they have entered it.
+    entered: dict[Value, Value] = field(default_factory=dict)
 
 
 class _Unknown(Exception):
     """This error says that a node reads a tensor that is `_UNKNOWN`."""
+
+
+class _Narrower(Exception):
+    """A node rules out an axis's smallest sizes. Starting again without them keeps sizes simple."""
 
 
 @dataclass
@@ -65,20 +83,35 @@ class Importer:
     model: onnx.ModelProto
     weights: Weights
     kernels: Kernels = field(default_factory=Kernels)
+    # Those of the inputs that have open axes.
+    shapes: Mapping[str, Ints] = field(default_factory=dict)
     # Types for the results of refused nodes, so that later nodes can be checked in full.
     stand_ins: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
+    unrolls: bool = False
     unsupported: list[UnsupportedNode] = field(default_factory=list)
     # Nodes whose inputs' shapes were not known.
     checked_by_name: int = 0
 
     def __post_init__(self) -> None:
         self._functions = structure.local_functions(self.model)
-        self._facts, self._converting = Intervals(), Converting()
+        self._loops, self._converting = Loops(Contents()), Converting()
+        self._numbers = itertools.count()
         self._names: set[str] = set()
         self._ops = self._unrolled = 0
+        self.has_loops = False
 
     def run(self) -> Graph | None:
-        """Return the graph, or None if a node is unsupported or an input's shape is not fixed."""
+        """Return the graph, or None if a node is unsupported or an input has no shape."""
+        while True:
+            try:
+                return self._run()
+            except _Narrower as found:
+                resize = resizer({old: new.size for old, new in found.args[0].items()})
+                self.shapes = {name: (*map(resize, shape),) for name, shape in self.shapes.items()}
+                self.unsupported, self.checked_by_name = [], 0
+                self.__post_init__()
+
+    def _run(self) -> Graph | None:
         graph = self.model.graph
         scope = Scope(_opset(self.model.opset_import, NEWEST_OPSET), ChainMap())
         infos = real_inputs(graph)
@@ -90,21 +123,20 @@ class Importer:
         for info in infos:
             if info.name in scope.tensors:
                 raise InputError(f"two inputs are named {info.name!r}", "rename one of them")
-            scope.tensors[info.name] = self._guarded(info.name, "input", partial(_input, info))
+            scope.tensors[info.name] = self._guarded(
+                info.name, "input", partial(_input, info, self.shapes.get(info.name))
+            )
             self._names.add(info.name)
         names = [info.name for info in graph.output]
         outputs = dict(zip(names, self._nodes(graph.node, names, self._with_weights(graph, scope))))
         for name, value in outputs.items():
-            if isinstance(value, Bounded):
-                outputs[name] = top.Trim(value.padded, value.length, value.axis)
-                label(outputs[name], Source(name, "output", exact=False))
-            elif value is None or isinstance(value, list):
+            if value is None or isinstance(value, list):
                 kind = "a sequence" if value is not None else "an empty optional"
                 self._refuse(name, "output", f"an output that is {kind} is not supported")
         inputs = [scope.tensors[info.name] for info in infos]
         if self.unsupported or any(x is _UNKNOWN for x in (*inputs, *outputs.values())):
             return None
-        return Graph(inputs, outputs)
+        return Graph(inputs, outputs, self._loops.contents.measures)
 
     def _refuse(self, name: str, op: str, reason: str) -> None:
         node = UnsupportedNode(name=text(name), op=text(op), reason=reason)
@@ -163,16 +195,25 @@ class Importer:
                 f"the model expands to more than the limit of {limits.MAX_OPS:,} ops",
                 "use shorter sequences, or compile it in parts",
             )
+        if self.shapes and not scope.region and (narrower := self._without_zeros(results)):
+            raise _Narrower(narrower)
         for name, result in zip(node.output, results):
             for value in values_in(result) if name else ():
                 self._label(value, name, op, scope, exact=value is result)
         return [self._stand_in(n) if r is _UNKNOWN else r for n, r in zip(node.output, results)]
 
+    def _without_zeros(self, results: Sequence[Any]) -> dict[Symbol, Symbol]:
+        axes = symbols_in(size for shape in self.shapes.values() for size in shape)
+        fresh = post_order(values_in(results), lambda x: x.source is not None)
+        conditions = [check.condition for op in fresh for check in op.checks]
+        narrower = narrower_axes([axis for axis in axes if not axis.low], conditions)
+        return {old: new for old, new in narrower.items() if new.low}
+
     def _label(self, value: Value, name: str, op: str, scope: Scope, exact: bool = True) -> None:
         if scope.report_name is None or value.source is not None:
             return
         name = scope.report_name(name)
-        source = Source(name, op, exact and name not in self._names)
+        source = Source(name, op, exact and name not in self._names and not value.region)
         self._names.add(name)
         if (wide := self._converting.wide.get(value)) and wide.source is None and value.operands:
             self._ops += label(wide, source)
@@ -182,7 +223,8 @@ class Importer:
     def _stand_in(self, name: str) -> Any:
         if self.unsupported and name in self.stand_ins:
             with suppress(InputError):
-                return _input(onnx.ValueInfoProto(name=name, type=self.stand_ins[name]))
+                info = onnx.ValueInfoProto(name=name, type=self.stand_ins[name])
+                return _input(info, like_inputs(info, self.model.graph, self.shapes))
         return _UNKNOWN
 
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
@@ -196,9 +238,11 @@ class Importer:
         if function := quantized.body(proto):
             return self._call(function, proto, scope, None)
         schema = _schema(proto, scope.opset)
-        node = Node(proto, schema, scope.opset, self.weights, self._facts)
+        place = scope.region, scope.counters
+        node = Node(proto, schema, scope.opset, self.weights, self._loops, *place, self._numbers)
         inputs = [_look_up(name, scope) if name else None for name in proto.input]
         flow = control_flow.CONVERTERS.get(op := structure.full_op(proto))
+        self.has_loops |= op == "Loop"
         converter = converter_for(op, scope.opset)
         if not (flow or converter or functions.has_body(schema)):
             raise UnsupportedError(f"this operator is not supported. {_SUPPLY}")
@@ -206,37 +250,20 @@ class Importer:
             if any(value is _UNKNOWN for value in inputs):
                 raise _Unknown
             node.check_kinds(inputs)
-            if flow:
-                results = flow(node, partial(self._enter, scope), *inputs)
-                return guarded(node, results, scope.active, inputs)
-            if converter:
-                return self._converting.convert(node, converter, inputs, scope.active)
+            with collecting_checks() as checks:
+                if flow:
+                    subgraphs = _Subgraphs(self, scope, self.unrolls)
+                    return with_checks(node, flow(node, subgraphs, *inputs), checks)
+                if converter:
+                    return with_checks(
+                        node, self._converting.convert(node, converter, inputs), checks
+                    )
             body = functions.standard_body(proto, schema, scope.opset, inputs)
             if not body.node:
                 raise UnsupportedError("this operator is not supported with these inputs")
             return self._call(body, proto, scope, None)
         self.checked_by_name += 1
         return [_UNKNOWN] * len(proto.output)
-
-    def _enter(self, outer: Scope, graph: onnx.GraphProto) -> control_flow.Body:
-        with_weights = self._with_weights(graph, outer)
-
-        def body(inputs: Sequence[Any], active: Value | None = None) -> list[Any]:
-            self._unrolled += len(graph.node) + 1
-            if self._unrolled > limits.MAX_NODES:
-                raise control_flow.too_long()
-            if active and outer.active:
-                active = active & outer.active
-            tensors = with_weights.tensors.new_child(
-                dict(zip((x.name for x in graph.input), inputs))
-            )
-            scope = replace(with_weights, tensors=tensors, active=active or outer.active)
-            results = self._nodes(graph.node, [info.name for info in graph.output], scope)
-            if any(result is _UNKNOWN for result in results):
-                raise _Unknown
-            return results
-
-        return body
 
     def _call(
         self,
@@ -249,7 +276,7 @@ class Importer:
         require(fits, "it has more inputs or outputs than its function")
         tensors = {f: _look_up(name, caller) for f, name in zip(function.input, call.input) if name}
         opset = _opset(function.opset_import, caller.opset)
-        scope = Scope(opset, ChainMap(tensors), report_name, caller.active)
+        scope = replace(caller, opset=opset, tensors=ChainMap(tensors), report_name=report_name)
         wanted = [formal for formal, name in zip(function.output, call.output) if name]
         results = iter(self._nodes(functions.specialized(function, call), wanted, scope))
         return [next(results) if name else None for name in call.output]
@@ -280,10 +307,54 @@ def _schema(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema:
         raise UnsupportedError(f"opset {opset} has no such operator") from None
 
 
-def _input(info: onnx.ValueInfoProto) -> Any:
+@dataclass
+class _Subgraphs:
+    """This converts one node's subgraphs."""
+
+    importer: Importer
+    outer: Scope
+    unrolls: bool
+    _with_weights: dict[int, Scope] = field(default_factory=dict)
+
+    def convert(
+        self, graph: onnx.GraphProto, inputs: Sequence[Any], body: Body | None = None
+    ) -> list[Any]:
+        importer = self.importer
+        importer._unrolled += len(graph.node) + 1
+        if importer._unrolled > limits.MAX_NODES:
+            raise UnsupportedError(f"it comes to over the limit of {limits.MAX_NODES:,} nodes")
+        scope = importer._with_weights(graph, self.outer)
+        if graph.initializer:  # so that all iterations share them
+            scope = self._with_weights.setdefault(hash(graph.SerializeToString()), scope)
+        given = dict(zip((x.name for x in graph.input), inputs))
+        scope = replace(scope, tensors=scope.tensors.new_child(given))
+        if body:
+            counters = (*scope.counters, body.counter)
+            scope = replace(scope, region=body.region, counters=counters, entered={})
+        results = importer._nodes(graph.node, [info.name for info in graph.output], scope)
+        if any(result is _UNKNOWN for result in results):
+            raise _Unknown
+        return results
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        refused, count = self.importer.unsupported, len(self.importer.unsupported)
+        by_name = self.importer.checked_by_name
+        try:
+            yield
+        except (_Unknown, *_MALFORMED) as error:
+            raise UnsupportedError(str(error)) from None
+        finally:
+            is_refused, self.importer.checked_by_name = bool(refused[count:]), by_name
+            del refused[count:]
+        if is_refused:
+            raise UnsupportedError("a node is not supported")
+
+
+def _input(info: onnx.ValueInfoProto, shape: Ints | None = None) -> Any:
     if not info.type.HasField("tensor_type"):
         raise UnsupportedError("an input that is not a tensor is not supported")
-    dtype, shape = dtype_of(info.type.tensor_type.elem_type), static_shape(info)
+    dtype, shape = dtype_of(info.type.tensor_type.elem_type), shape or static_shape(info)
     if shape is None:
         return _UNKNOWN
     value = top.Input(info.name, TensorType(dtype, shape))
@@ -297,7 +368,14 @@ def _look_up(name: str, scope: Scope) -> Any:
             f"tensor {name!r} is read, but nothing computes it", "export the model again"
         )
     found = scope.tensors[name]
-    return found() if callable(found) else found
+
+    def entered(x: Value) -> Value:
+        if x.is_constant or x.region == scope.region:
+            return x
+        return scope.entered.setdefault(x, top.Enter(scope.region, x))
+
+    found = found() if callable(found) else found
+    return with_values(found, entered) if scope.region else found
 
 
 def _inner_names(

@@ -43,7 +43,10 @@ class Kernels:
         return any(op.partition("(")[0] == operator(node) for op, _ in self.programs)
 
     def convert(self, node: onnx.NodeProto, inputs: Sequence[Any]) -> list[Value]:
-        unless(all(isinstance(x, Value) for x in inputs), "a kernel's input with no fixed shape")
+        unless(
+            all(isinstance(x, Value) and not x.type.is_open for x in inputs),
+            "a kernel's input with no fixed shape",
+        )
         types, wanted = (
             [x.type for x in inputs],
             {k: setting_text(x) for k, x in settings_of(node).items()},

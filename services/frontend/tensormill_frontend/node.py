@@ -1,6 +1,6 @@
 """This module defines what an operator's converter sees, and how it is registered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,9 +8,11 @@ import onnx
 from onnx import AttributeProto, helper
 
 from tensormill.errors import UnsupportedError
+from tensormill.ir import sizes, top
+from tensormill.ir.contents import Contents, is_small
+from tensormill.ir.looping import Loops
 from tensormill.ir.value import Value, require
-from tensormill.tensors import Array, Ints
-from tensormill_frontend.intervals import Intervals
+from tensormill.tensors import I64, Array, Ints
 from tensormill_frontend.reading import Weights
 from tensormill_frontend.structure import text
 
@@ -25,45 +27,20 @@ class Converter:
     since: int
     # Others get half-precision inputs as float32, and their results count as half again.
     keeps_half_precision: bool
-    # Whether it deals with a `Bounded` input itself.
-    takes_bounded: bool
 
 
-@dataclass(frozen=True)
-class MaskedConverter:
-    """This wraps a converter where an input is `Bounded`, or the data decides a size."""
-
-    # Takes the node, the converter, and then the inputs.
-    convert: Callable[..., Any]
-    # The inputs that are sizes.
-    sizes: Ints
-
-
-# An operator's converter, with the node given.
-Plain = Callable[..., Any]
 _CONVERTERS: dict[str, list[Converter]] = {}
-HONOURING: dict[str, MaskedConverter] = {}
 _KINDS = {"tensor": "a tensor", "seq": "a sequence", "optional": "an empty optional"}
 
 
 def converts(
-    *ops: str, since: int = 1, keeps_half_precision: bool = False, takes_bounded: bool = False
+    *ops: str, since: int = 1, keeps_half_precision: bool = False
 ) -> Callable[[Convert], Convert]:
     """Register a converter for the operators, from an opset until another one takes over."""
 
     def register(convert: Convert) -> Convert:
         for op in ops:
-            _CONVERTERS.setdefault(op, []).append(
-                Converter(convert, since, keeps_half_precision, takes_bounded)
-            )
-        return convert
-
-    return register
-
-
-def honours(*ops: str, sizes: Ints = ()) -> Callable[[Convert], Convert]:
-    def register(convert: Convert) -> Convert:
-        HONOURING.update(dict.fromkeys(ops, MaskedConverter(convert, sizes)))
+            _CONVERTERS.setdefault(op, []).append(Converter(convert, since, keeps_half_precision))
         return convert
 
     return register
@@ -86,7 +63,12 @@ class Node:
     schema: onnx.defs.OpSchema
     opset: int
     weights: Weights
-    facts: Intervals
+    loops: Loops
+    # The loop body that it is in, and the counters of the loops around it.
+    region: Ints
+    counters: Ints
+    # Gives a number that no other node gets.
+    numbers: Iterator[int]
     _read: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -108,6 +90,10 @@ class Node:
     @property
     def op(self) -> str:
         return self.proto.op_type
+
+    @property
+    def contents(self) -> Contents:
+        return self.loops.contents
 
     def check_kinds(self, inputs: Sequence[Any]) -> None:
         """Require a tensor, a sequence or an empty optional wherever the schema does."""
@@ -163,19 +149,26 @@ class Node:
             unless(same, f"attribute {name!r}")
 
     def array(self, value: Value, role: str) -> Array:
-        """Return the content of an input that decides a shape."""
-        if not isinstance(value, Value) or (content := self.facts.content(value)) is None:
+        """Return the content of an input that must be the same in every run."""
+        if not isinstance(value, Value) or (content := self.contents.constant(value)) is None:
             raise UnsupportedError(
                 f"its {role} depends on the input data, and must be known when compiling"
             )
         return content
 
+    def folded(self, value: Value) -> Value:
+        """Return a table as a constant, unless it depends on open sizes."""
+        return top.Constant(self.array(value, "table")) if value.is_constant else value
+
     def ints(self, value: Value, role: str) -> Ints:
+        """Return an input's elements as sizes, which are open where a run decides them."""
+        if not value.is_constant and is_small(whole := top.cast(value, I64)):
+            return tuple(self.contents.of(value if is_small(value) else whole).flat)
         return tuple(int(n) for n in self.array(value, role).flat)
 
     def integer(self, value: Value, role: str) -> int:
-        require(value.size == 1, f"its {role} is not a single number")
-        return self.ints(value, role)[0]
+        require(sizes.same(value.size, 1), f"its {role} is not a single number")
+        return self.ints(top.reshape(value, ()), role)[0]
 
     def setting(self, name: str, value: Value | None) -> Ints | None:
         """Return integers that older opsets take as an attribute and newer ones as an input."""
@@ -188,6 +181,10 @@ def _same_value(a: AttributeProto, b: AttributeProto) -> bool:
 
 
 def axis_of(axis: int, rank: int) -> int:
+    if sizes.is_open(axis):
+        raise UnsupportedError(
+            "its axis depends on the input data, and must be known when compiling"
+        )
     require(-rank <= axis < rank, f"there is no axis {axis} in rank {rank}")
     return axis % rank
 

@@ -11,7 +11,12 @@ import numpy as np
 import onnx
 
 from tensormill.checks import peer
+from tensormill.ir.evaluator import evaluate
+from tensormill.ir.graph import Graph
+from tensormill.ir.sizes import RUNS
+from tensormill.ir.value import Value
 from tensormill.tensors import Array, Tensors
+from tensormill_frontend.operators.random import RANDOM
 
 
 def _plainly(options: Any) -> None:
@@ -20,6 +25,30 @@ def _plainly(options: Any) -> None:
     # Memory that would only pay over many runs.
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.disable_prepacking", "1")
+
+
+def with_our_draws(model: onnx.ModelProto, graph: Graph, inputs: Tensors) -> onnx.ModelProto:
+    """Return the model with the numbers that the graph draws in place of its random nodes."""
+    drawing = {x.source for x in graph.values if RUNS in x.symbols and x.source}
+    if not drawing:
+        return model
+    names = {node.output[0] for node in model.graph.node if node.op_type in RANDOM}
+    if not {source.name for source in drawing} <= names:
+        raise peer.PeerError("it draws random numbers in a loop, a function or a Dropout")
+    drawn: Tensors = {}
+
+    def observe(value: Value, operands: list[Array], result: Array) -> Array:
+        if value.source and value.source.exact and value.layer in names:
+            drawn[value.layer] = result
+        return result
+
+    evaluate(graph, inputs, observe)
+    (fixed := onnx.ModelProto()).CopyFrom(model)
+    for node in fixed.graph.node:
+        if node.op_type in RANDOM and (name := node.output[0]) in drawn:
+            value = onnx.numpy_helper.from_array(drawn[name])
+            node.CopyFrom(onnx.helper.make_node("Constant", [], [name], value=value))
+    return fixed
 
 
 def run(model: onnx.ModelProto, weights_folder: Path, inputs: Mapping[str, Array]) -> Tensors:

@@ -31,6 +31,9 @@ class Imported:
     notes: Sequence[str] = ()
     # Stores the model as ONNX for the race, if it has that form.
     store_for_race: Callable[[], SourceModel] | None = None
+    # Why a target of fixed sizes cannot take the typical ones, or what to note if it can.
+    needs_shapes: str = ""
+    notes_if_fixed: Sequence[str] = ()
 
 
 class Reader(ABC):
@@ -42,7 +45,7 @@ class Reader(ABC):
 
     @abstractmethod
     def convert(self, options: ModelOptions, given: Tensors) -> Imported:
-        """Convert the model to `top`. The given arrays' shapes count as the options' do."""
+        """Convert the model to `top`. The given arrays' shapes are the typical ones."""
 
     def check(self, options: ModelOptions) -> CheckReply:
         """List what cannot be converted. By default, the first such thing is an error."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import onnx
 
 from tensormill.errors import InputError, UnsupportedError
-from tensormill.tensors import Ints, Tensors, format_shape, quoted
-from tensormill.v1.stages_pb2 import ModelOptions
+from tensormill.inputs.shapes import is_within, ranges_of
+from tensormill.tensors import Ints, Tensors, format_ranges, format_shape, quoted
+from tensormill.v1.stages_pb2 import ModelOptions, Shape
 from tensormill_frontend import shapes
 from tensormill_frontend.cutting import cut, inferred_types
 from tensormill_frontend.functions import type_proto
@@ -19,20 +20,32 @@ from tensormill_frontend.structure import count_nodes, local_functions, without_
 
 @dataclass(frozen=True)
 class Selection:
-    # Every axis is fixed that can be.
+    # Every axis is fixed that the options fix.
     model: onnx.ModelProto
+    # Those of the inputs that have open axes.
+    open_shapes: dict[str, Ints]
     notes: list[str]
 
 
 def select(
-    model: onnx.ModelProto, weights: Weights, options: ModelOptions, given: Tensors
+    source: onnx.ModelProto,
+    weights: Weights,
+    options: ModelOptions,
+    given: Tensors,
+    fixing: bool = False,
 ) -> Selection:
-    wanted = _wanted_shapes(options, given)
+    """Cut the model and apply its shapes.
+
+    With `fixing`, the given inputs fix axes too, and a batch that is then left open becomes 1.
+    """
+    (model := onnx.ModelProto()).CopyFrom(source)
+    wanted = _wanted_shapes(options, given, fixing)
     names = [info.name for info in shapes.real_inputs(model.graph)] + list(options.input_names)
-    shapes.check_names(wanted, names)
+    shapes.check_names({**given, **wanted}, names)
     # Beside a batch that was asked for, a batch of 1 would be a poor guess.
     open_first = {info.name for info in shapes.dynamic_inputs(model.graph)} | {*options.input_names}
-    guess_batch = all(wanted[name][:1] in ((), (1,)) for name in open_first & wanted.keys())
+    firsts = (ranges_of(wanted[name])[:1] for name in open_first & wanted.keys())
+    guess_batch = fixing and all(1 in span for first in firsts for span in first)
     shapes.bind_known_axes(model.graph, wanted)
 
     guessed_upstream = False
@@ -48,18 +61,22 @@ def select(
     if guessed_upstream and not batched:
         batched = kept
     note = f"the dynamic batch axis of {quoted(batched)} was set to 1; use --shape for another size"
-    return Selection(model, [note] if batched else [])
+    ranges = {name: shape for name, shape in wanted.items() if shape.most}
+    opened = shapes.open_shapes(model.graph, ranges, {name: x.ndim for name, x in given.items()})
+    return Selection(model, opened, [note] if batched else [])
 
 
-def _wanted_shapes(options: ModelOptions, given: Tensors) -> dict[str, Ints]:
-    wanted = {name: tuple(shape.dims) for name, shape in options.shapes.items()}
+def _wanted_shapes(options: ModelOptions, given: Tensors, fixing: bool) -> dict[str, Shape]:
+    wanted = dict(options.shapes)
     for name, array in given.items():
-        if wanted.setdefault(name, array.shape) != array.shape:
+        if name in wanted and not is_within(array.shape, wanted[name]):
             raise InputError(
                 f"input {name!r} is given with shape {format_shape(array.shape)},"
-                f" but the build is for {format_shape(wanted[name])}",
+                f" but the build is for {format_ranges(ranges_of(wanted[name]))}",
                 "make the two agree, or leave the shape out",
             )
+        if fixing and (name not in wanted or wanted[name].most):
+            wanted[name] = Shape(dims=array.shape)
     return wanted
 
 
@@ -74,7 +91,9 @@ def _types_at(
     for name in names:
         with suppress(InputError):
             count_nodes(part := cut(model, [], [name], {}))
-            if upstream := Importer(part, weights).run():
+            if upstream := Importer(
+                part, weights, shapes=shapes.open_shapes(part.graph, {}, {})
+            ).run():
                 types[name] = type_proto(upstream.outputs[name])
     return types
 

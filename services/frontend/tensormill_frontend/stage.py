@@ -1,12 +1,13 @@
 """This module runs the `import` and `check` stages."""
 
+from tensormill.inputs.shapes import is_within
 from tensormill.ir import serial
 from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Tensors, fit_inputs
 from tensormill.v1 import stages_pb2 as pb
 from tensormill_frontend.reader import reader_for
-from tensormill_frontend.verification import not_made, verify
+from tensormill_frontend.verification import not_made, prepare_end_to_end, verify
 
 
 def check(request: pb.CheckRequest, blobs: BlobStore) -> pb.CheckReply:
@@ -27,11 +28,15 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
         kept = {info.name for info in infos} if is_cut else given.keys()
         given = fit_inputs({name: x for name, x in given.items() if name in kept}, infos)
     reply = pb.ModuleReply(module=serial.save(imported.graph, blobs), notes=imported.notes)
+    reply.needs_shapes = imported.needs_shapes
+    reply.notes_if_fixed.extend(imported.notes_if_fixed)
     reply.comparison.CopyFrom(not_made("verification is off"))
     if request.verify:
         is_comparable = request.HasField("expected") and given is not None
         expected = get_inputs(blobs, request.expected) if is_comparable else None
-        verify(reply, imported, given, expected, blobs)
+        may_skip = request.allow_end_to_end and expected is None
+        if not (may_skip and prepare_end_to_end(reply, imported, given, blobs)):
+            verify(reply, imported, given, expected, blobs)
     if reply.sample.HasField("source_outputs") and imported.store_for_race:
         reply.source.CopyFrom(imported.store_for_race())
     return reply
@@ -39,4 +44,4 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
 
 def _fit(given: Tensors, options: pb.ModelOptions) -> bool:
     shapes = options.shapes
-    return all(tuple(shapes[name].dims) == x.shape for name, x in given.items() if name in shapes)
+    return all(is_within(x.shape, shapes[name]) for name, x in given.items() if name in shapes)

@@ -51,6 +51,7 @@ class Rules:
         def change(old: Value, operands: list[Value]) -> Value:
             value = rebuilt(old, operands)
             new = next(filter(None, (rule(value, uses) for rule in self.rules)), value)
+            new = top.expect(new, old.shape)  # open sizes can be equal in more than one form
             assert new.type == old.type, f"a rule turned {old!r} into {new!r}"
             # A value that stands in for its reader loses that reader.
             uses.counts[new] += graph.uses[old] - (new in operands)

@@ -12,6 +12,7 @@ from tensormill.store.blobs import BlobStore
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import ModuleReply, OptimizeRequest
 from tensormill_optimizer.passes import ORDER, PASSES
+from tensormill_optimizer.specializing import specialize
 
 
 def run_passes(graph: Graph) -> Iterator[tuple[str, Graph]]:
@@ -25,6 +26,8 @@ def run_passes(graph: Graph) -> Iterator[tuple[str, Graph]]:
 
 def optimize(request: OptimizeRequest, blobs: BlobStore) -> ModuleReply:
     imported = optimized = serial.load(request.module, blobs)
+    if request.specialize:
+        imported = optimized = specialize(imported)
     for _, graph in run_passes(imported):
         optimized = graph
     reply = ModuleReply(module=serial.save(optimized, blobs))
@@ -35,7 +38,9 @@ def optimize(request: OptimizeRequest, blobs: BlobStore) -> ModuleReply:
         )
         return reply
 
-    sample = request.sample
+    if (sample := request.sample).end_to_end:
+        reply.sample.CopyFrom(sample)
+        return reply
     inputs, expected = get_arrays(blobs, sample.inputs), get_arrays(blobs, sample.outputs)
     reference = Reference.of(optimized, inputs)
     reply.sample.CopyFrom(reference.record(sample, blobs))

@@ -35,7 +35,8 @@ def describe(
     def compared(example: Example) -> Tensors:
         theirs = _results(layers.graph, {op: name for name, op in last.items()}, example.inputs)
         ours = _results(graph, {ends[op]: name for name, op in last.items()}, example.inputs)
-        return {name: closeness(ours[name][None], theirs[name][None])[0] for name in last}
+        alike = (name for name in ours.keys() & theirs if ours[name].size == theirs[name].size)
+        return {name: closeness(ours[name][None], theirs[name][None])[0] for name in alike}
 
     found = list(side_by_side(compared, examples))
     reports = {}
@@ -46,8 +47,8 @@ def describe(
             precision=precisions[name],
             adjustable=True,
         )
-        if found:
-            report.cosine, report.sqnr_db, _ = np.median([product[name] for product in found], 0)
+        if figures := [sample[name] for sample in found if name in sample]:
+            report.cosine, report.sqnr_db, _ = np.median(figures, 0)
         if (product := layers.products.get(op)) and precisions[name] == "int8":
             _add_range(report, quantizer, product)
     return reports
@@ -57,7 +58,7 @@ def _results(graph: Graph, names: Mapping[Value, str], inputs: Tensors) -> Tenso
     results = {}
 
     def observe(value: Value, _: list[Array], result: Array) -> Array:
-        if value in names:
+        if value in names and result.size:
             count = min(result.size, _COMPARED_ELEMENTS)
             results[names[value]] = result.reshape(-1)[np.arange(count) * result.size // count]
         return result

@@ -1,15 +1,17 @@
 """This module runs the `fuse` stage, which puts an image's preprocessing into the graph."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tensormill.checks.reference import recorded
 from tensormill.errors import InputError
 from tensormill.ir import serial, top
-from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.graph import label, rebuilt
 from tensormill.ir.value import Source, TensorType
-from tensormill.store.arrays import put_arrays
+from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import F32, U8, format_shape, is_float
+from tensormill.tensors import F32, U8, Ints, format_shape, format_shapes, is_float
 from tensormill.v1.stages_pb2 import FuseRequest, ModuleReply, Sample
 from tensormill_quantizer.data.images import ImageInput
 
@@ -19,7 +21,9 @@ def fuse(request: FuseRequest, blobs: BlobStore) -> ModuleReply:
     image, (old,) = ImageInput.of(graph.input_infos), graph.inputs
     if not is_float(old.dtype):
         raise InputError(f"input {old.name!r} takes {old.dtype} already", "leave out fuse")
-    shape = (*old.shape[:-3], image.height, image.width, image.channels)
+    order = list(range(old.rank))
+    order[-3:] = order[-2:] + order[-3:-2] if image.channels_first else order[-3:]
+    shape = tuple(old.shape[axis] for axis in order)
     pixels = top.Input(old.name, TensorType(U8, shape))
     pixels.source = Source(old.name)
 
@@ -31,12 +35,21 @@ def fuse(request: FuseRequest, blobs: BlobStore) -> ModuleReply:
     x = top.cast(top.cast(x, F32) * factor + shift, old.dtype)
     label(x, Source(f"{old.name}.preprocessed", "Preprocess"))
     fused = graph.map(lambda value, operands: x if value is old else rebuilt(value, operands))
-    fused = Graph([pixels], fused.outputs)
+    fused = replace(fused, inputs=[pixels])
 
     note = f"input {old.name!r} now takes uint8 pixels of {format_shape(shape)}, as RGB"
     reply = ModuleReply(module=serial.save(fused, blobs), notes=[note])
     if request.verify:
-        inputs = {old.name: np.random.default_rng(0).integers(0, 256, shape, U8)}
-        sample = Sample(inputs=put_arrays(blobs, inputs), seeded=True)
-        reply.sample.CopyFrom(recorded(fused, sample, blobs))
+        rng = np.random.default_rng(0)
+
+        def sample(size: Ints) -> Sample:
+            inputs = {old.name: rng.integers(0, 256, size, U8)}
+            shapes = format_shapes([(old.name, size)])
+            return Sample(inputs=put_arrays(blobs, inputs), seeded=True, shapes=shapes)
+
+        reply.sample.CopyFrom(recorded(fused, sample(fused.input_infos[0].shape), blobs))
+        for other in request.other_sizes:
+            reply.other_sizes.append(
+                sample(get_arrays(blobs, other.inputs)[old.name].transpose(order).shape)
+            )
     return reply

@@ -12,6 +12,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, Array
 
@@ -68,7 +69,12 @@ def product_of(op: Value) -> Product | None:
 
 def attention_inputs(op: Value) -> list[tuple[Value, int]]:
     """Return an attention's queries, keys and values, each with its axis of channels."""
-    if not isinstance(op, top.Attention) or op.dtype != F32 or not op.size:
+    if (
+        not isinstance(op, top.Attention)
+        or op.dtype != F32
+        or not op.size
+        or is_open(op.shape[-1], op.query.shape[-1])
+    ):
         return []
     return [(op.query, -1), (op.key, -2), (op.value, -1)]
 

@@ -41,7 +41,7 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         if not any(counts):
             raise InputError("int8 needs samples to calibrate on", _CALIBRATE)
         (only,) = request.signatures
-        for found_there in from_arrays(get_arrays(blobs, only.statistics)):
+        for found_there in from_arrays(get_arrays(blobs, only.statistics)).values():
             low, high = tensor_range(found_there, options.method)
             reply.ranges.add(low=low, high=high)
         reply.signatures.add(

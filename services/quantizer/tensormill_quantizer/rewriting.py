@@ -131,7 +131,7 @@ class Quantizer:
                 inverse = product.along_channels(1 / grid.steps, x)
                 low, dtype = self._lowest, I8 if self._lowest else U8
                 levels[key] = top.Quantize(x * inverse, low + grid.zero, low, low + LEVELS, dtype)
-                label(levels[key], Source(name, "Quantize"))
+                label(levels[key], Source(name, "Quantize", exact=not x.region))
             return levels[key]
 
         def restored(product: Product, x: Value) -> Value:

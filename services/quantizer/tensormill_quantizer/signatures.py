@@ -73,7 +73,8 @@ def promoted(signatures: Sequence[Signature], name: str) -> str:
 
 
 def _statistics(layers: Layers, blob: pb.Blob, blobs: BlobStore) -> dict[Activation, Statistics]:
-    return dict(zip(layers.watched, from_arrays(get_arrays(blobs, blob)))) if blob.sha256 else {}
+    found = from_arrays(get_arrays(blobs, blob)) if blob.sha256 else {}
+    return {x: found[number] for number, x in enumerate(layers.watched) if number in found}
 
 
 def _places(layers: Layers) -> dict[Activation, Hashable]:

@@ -5,7 +5,7 @@ fine for a tensor of thousandths as for one of thousands. So one pass serves eve
 method.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -152,21 +152,23 @@ class Seen:
         )
 
 
-def to_arrays(every: list[Statistics]) -> Tensors:
+def to_arrays(every: Mapping[int, Statistics]) -> Tensors:
     return {
         f"{index}/{part}/{name}": array
-        for index, one in enumerate(every)
+        for index, one in sorted(every.items())
         for part, summary in enumerate(filter(None, (one.wildest, one.others)))
         for name, array in vars(summary).items()
     }
 
 
-def from_arrays(arrays: Tensors) -> list[Statistics]:
+def from_arrays(arrays: Tensors) -> dict[int, Statistics]:
+    """Return the statistics by number. An activation that no sample reached has none."""
+
     def summary(prefix: str) -> Summary:
         return Summary(*(arrays[f"{prefix}/{field.name}"] for field in fields(Summary)))
 
-    count = sum(key.endswith("/0/samples") for key in arrays)
-    return [
-        Statistics(summary(f"{i}/0"), summary(f"{i}/1") if f"{i}/1/samples" in arrays else None)
-        for i in range(count)
-    ]
+    numbers = sorted(int(key.partition("/")[0]) for key in arrays if key.endswith("/0/samples"))
+    return {
+        i: Statistics(summary(f"{i}/0"), summary(f"{i}/1") if f"{i}/1/samples" in arrays else None)
+        for i in numbers
+    }

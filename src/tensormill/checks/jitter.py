@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tensormill.checks.compare import MASK_MAGNITUDE, mean_size
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
-from tensormill.ir.evaluator import Observer
+from tensormill.ir.evaluator import Observer, for_arrays
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32, F64, Array
@@ -44,7 +44,7 @@ def jitter(graph: Graph, seed: int, sign: int) -> Observer:
     )
 
     def observe(value: Value, operands: list[Array], result: Array) -> Array:
-        if value.is_constant or value.dtype not in (F32, F64) or not result.size:
+        if value.is_constant or not operands or value.dtype not in (F32, F64) or not result.size:
             return result
         size = np.where(np.abs(result) < MASK_MAGNITUDE, np.abs(result), 0)
         amount = _amount(value, operands, size)
@@ -63,6 +63,9 @@ def _amount(value: Value, operands: list[Array], size: NDArray[np.floating]) -> 
     A sum errs by the size of its terms, however small it comes out.
     """
     match value:
+        # A fast Fourier transform spreads its error over all results, exact zeros too.
+        case top.Matmul() if value.source and value.source.op in ("DFT", "STFT"):
+            return _SUM * (size + mean_size(size))
         case top.Conv() | top.Matmul() | top.Reduce(combine="add") | top.Scan(combine="add"):
             return np.asarray(_SUM * (size + _size_of_terms(value, operands)))
         case top.Attention() | top.LayerNorm():
@@ -84,7 +87,9 @@ def _size_of_terms(value: Value, operands: list[Array]) -> Array:
     units = [mean_size(x) or 1.0 for x in operands]
     with np.errstate(all="ignore"):
         ordinary = (np.where(np.abs(x) < MASK_MAGNITUDE, x, 0) for x in operands)
-        squares = value.evaluate(*(np.square(x / unit) for x, unit in zip(ordinary, units)))
+        squares = for_arrays(value, operands, {}).evaluate(
+            *(np.square(x / unit) for x, unit in zip(ordinary, units))
+        )
         return np.nan_to_num(np.sqrt(squares) * math.prod(units), posinf=0)
 
 

@@ -16,6 +16,9 @@ from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors
 from tensormill.v1.stages_pb2 import Sample
 
+# The evaluator gives up on loops after so many, since made-up inputs may never end them.
+_MOST_ITERATIONS = 100_000
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -26,20 +29,26 @@ class Reference:
     sketches: Tensors
     # The quantized tensors, by name.
     levels: Tensors
+    # The bytes that each source tensor came to.
+    sizes: Mapping[str, int]
 
     @classmethod
     def of(cls, graph: Graph, inputs: Mapping[str, Array]) -> "Reference":
         sketches: Tensors = {}
         levels: Tensors = {}
+        sizes: dict[str, int] = {}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
             if value.source and value.source.exact and not value.is_constant:
                 sketches[value.source.name] = sketch(result)
+                if value.operands:
+                    sizes[value.source.name] = result.nbytes
                 if top.is_levels(value):
                     levels[value.source.name] = result
             return result
 
-        return cls(graph, inputs, evaluate(graph, inputs, observe), sketches, levels)
+        outputs = evaluate(graph, inputs, observe, _MOST_ITERATIONS)
+        return cls(graph, inputs, outputs, sketches, levels, sizes)
 
     @cached_property
     def tolerance_of(self) -> dict[Value, float]:
@@ -57,8 +66,7 @@ class Reference:
     @cached_property
     def layer_names(self) -> set[str]:
         """Return the source tensors that the graph computes, as many as can be kept in memory."""
-        computed = (x for x in self.graph.values if x.operands and not x.is_constant)
-        return affordable({x.layer: x.nbytes for x in computed if x.source and x.source.exact})
+        return affordable(self.sizes)
 
     def layers(self) -> Tensors:
         """Evaluate again, and return those tensors."""

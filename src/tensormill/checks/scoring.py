@@ -123,7 +123,8 @@ def score(results: Iterable[tuple[Example, Tensors]]) -> Accuracy:
                 singles[name] = None
             elif (pairs := singles.setdefault(name, [])) is not None:
                 pairs.append(np.hstack(pair))
-        steady = {n: (x.dtype, x.shape) for n, x in example.outputs.items() if len(shapes[n]) == 1}
+        filled = ((name, x) for name, x in example.outputs.items() if x.size)
+        steady = {name: (x.dtype, x.shape) for name, x in filled if len(shapes[name]) == 1}
         if chosen := classifier(steady):
             accuracy.classifier, accuracy.classes = chosen
             ours, theirs = (real(_classes(x[chosen[0]])) for x in (outputs, example.outputs))

@@ -10,7 +10,7 @@ _EXACT, _ROUNDED, _UNBOUNDED = range(3)
 # IEEE 754 fixes their results, so every implementation has the same bits.
 _FIXED = (
     *(top.Add, top.Sub, top.Mul, top.Div, top.Neg, top.Abs, top.Max, top.Min, top.Select, top.Cast),
-    *(top.Input, top.Constant, top.ViewOp, top.Concat, top.Pad, top.Gather, top.Guard),
+    *(top.Input, top.Constant, top.ViewOp, top.Concat, top.Pad, top.Gather, top.Guard, top.Enter),
 )
 # The smallest difference before them can be a large one after.
 _STEPPED = (top.Floor, top.Ceil, top.Round, top.Rem, top.Comparison, top.TopK)

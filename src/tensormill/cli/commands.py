@@ -44,6 +44,7 @@ from tensormill.inputs.sources import model_files, model_name
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.model import load
 from tensormill.targets.toolchains import TOOLCHAINS
+from tensormill.tensors import format_shapes
 
 app = typer.Typer(
     add_completion=False,
@@ -122,11 +123,12 @@ def run(
         Path | None, typer.Option(help="An .npz with an array for each input.")
     ] = None,
     threads: Annotated[int | None, _THREADS] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes random operators repeat.")] = None,
 ) -> None:
     """Run a bundle once. That runs its code, so run only bundles that you trust."""
     check_output(output, bundle, inputs)
     arrays = read_npz(inputs) if inputs else {}
-    model = load(bundle, threads)
+    model = load(bundle, threads, seed)
     if model.inputs and not inputs:
         raise InputError("the model takes inputs", "give them with --inputs FILE.npz")
     results = model.run(arrays)
@@ -164,9 +166,12 @@ def bench(
     seconds = timing.race(engines, rounds)
     result = {
         "threads": threads,
+        "shapes": {name: list(np.shape(x)) for name, x in arrays.items()},
         "seconds": {name: median(times) for name, times in seconds.items()},
         **({"speedup": timing.speedup(*seconds.values())} if against else {}),
     }
+    if not json and any(info.is_open for info in model.inputs):
+        display.say(f"At {format_shapes((name, x.shape) for name, x in arrays.items())}:")
     (display.json if json else display.timings)(result)
 
 

@@ -14,11 +14,13 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from tensormill.common.messages import to_dict
+from tensormill.common.messages import from_dict, to_dict
 from tensormill.errors import printable
 from tensormill.pipeline.flow import Progress
 from tensormill.report import figures
-from tensormill.tensors import Tensors, format_shape
+from tensormill.runtime.engine import info_of
+from tensormill.tensors import Tensors, describe_shape, format_shape
+from tensormill.v1.bundle_pb2 import TensorSpec
 from tensormill.v1.report_pb2 import StageTime
 
 Data = Mapping[str, Any]
@@ -45,11 +47,10 @@ def _took(timing: Data) -> str:
 
 
 def tensor_rows(specs: Iterable[Data]) -> list[tuple[str, str, str]]:
-    def sizes(spec: Data) -> Iterator[str]:
-        for axis, size in enumerate(spec["shape"]):
-            yield f"(up to {size})" if axis == spec.get("bounded_axis") else size
+    def sizes(spec: Data) -> str:
+        return describe_shape(info_of(from_dict(TensorSpec, dict(spec), "a tensor")))
 
-    return [(spec["name"], spec["dtype"], format_shape(sizes(spec))) for spec in specs]
+    return [(spec["name"], spec["dtype"], sizes(spec)) for spec in specs]
 
 
 def json(data: object) -> None:

@@ -9,7 +9,8 @@ import typer
 
 from tensormill.common.files import PathLike, check_writable
 from tensormill.errors import InputError
-from tensormill.tensors import Ints, format_shape
+from tensormill.inputs.shapes import Ranges
+from tensormill.tensors import format_ranges, parse_range
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or hf://owner/repo/file.")
@@ -26,7 +27,7 @@ ShapeOption = Annotated[
     typer.Option(
         "--shape",
         metavar="NAME=1x128",
-        help="Fix an input's dynamic axes, for one shape or several: 1x32,1x128. Repeatable.",
+        help="Fix or limit an input's open axes: 1x128, 1..8x1..512, or 1x32,1x128. Repeatable.",
     ),
 ]
 InputNameOption = Annotated[
@@ -72,24 +73,32 @@ ReportOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 
-def parse_shapes(flags: list[str] | None) -> dict[str, list[Ints]]:
+def _parse_axis(text: str) -> range | None:
+    """Read a size, or a range such as 1..512. Either end of a range may be left out."""
+    if span := parse_range(text):
+        return span
+    return range(int(text), int(text) + 1) if re.fullmatch(r"\s*[0-9]{1,18}\s*", text) else None
+
+
+def parse_shapes(flags: list[str] | None) -> dict[str, list[Ranges]]:
     """Return each input's shapes, which a flag gives with commas between them."""
-    found: dict[str, list[Ints]] = {}
+    found: dict[str, list[Ranges]] = {}
     for flag in flags or []:
         name, _, listed = flag.rpartition("=")
         shapes = []
         for sizes in map(str.strip, listed.split(",")):
             parts = [] if sizes == "scalar" else re.split("[xX\N{MULTIPLICATION SIGN}]", sizes)
-            if not name or not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", part) for part in parts):
+            shapes.append(tuple(filter(None, map(_parse_axis, parts))))
+            if not name or len(shapes[-1]) < len(parts):
                 raise InputError(
                     f"--shape {flag!r} is not a name and a shape",
-                    "write the sizes with x between them: --shape input_ids=1x128",
+                    "write the sizes with x between them, and a range from its least size to its"
+                    " greatest: --shape input_ids=1x128, or input_ids=1..8x1..512",
                 )
-            shapes.append(tuple(map(int, parts)))
         if found.setdefault(name, shapes) != shapes:
             raise InputError(
                 f"input {name!r} is given two shapes,"
-                f" {format_shape(found[name][0])} and {format_shape(shapes[0])}",
+                f" {format_ranges(found[name][0])} and {format_ranges(shapes[0])}",
                 "for a bundle that takes both, give them in one flag, with a comma between them",
             )
     return found

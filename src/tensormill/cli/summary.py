@@ -45,6 +45,8 @@ def show(report: Data, output: str) -> None:
         f"Comparisons, on {report['sample']} inputs" if report["sample"] else "Comparisons",
         ((COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
     )
+    if others := report.get("compared_sizes"):
+        table("The binary was also compared at", ([shapes] for shapes in others))
     if latency := report.get("latency_seconds"):
         layers = sorted(report["layers"], key=lambda x: -x.get("seconds", 0))[:_SLOWEST_LAYERS]
         place = "one thread" if report["target"].startswith("cpu") else printable(report["device"])

@@ -1,7 +1,7 @@
 """This module converts protobuf messages to and from plain data.
 
 It is protobuf's JSON form with snake_case keys, but 64-bit integers stay numbers, every field
-without presence is written, and a `Shape` is a list.
+without presence is written, and a `Shape` is a list, in which a range is text: `[1, "1..512"]`.
 """
 
 import base64
@@ -14,6 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensormill.errors import InputError
+from tensormill.tensors import format_ranges, parse_range
 from tensormill.v1.stages_pb2 import Blob, Shape
 
 M = TypeVar("M", bound=Message)
@@ -45,7 +46,8 @@ def to_dict(message: Message) -> dict[str, Any]:
 
 def _plain(field: Any, value: Any) -> Any:
     if isinstance(value, Shape):
-        return list(value.dims)
+        ends = zip(value.dims, value.most or value.dims)
+        return [x if x == y else format_ranges([range(x, y + 1)]) for x, y in ends]
     if isinstance(value, Timestamp):
         return value.ToJsonString()
     if isinstance(value, Message):
@@ -74,8 +76,7 @@ def from_dict(kind: type[M], data: object, label: str, *, strict: bool = True) -
 
 def _fill(message: Any, data: Any, place: str, strict: bool) -> None:
     if isinstance(message, Shape):
-        message.SetInParent()
-        _set(message, message.DESCRIPTOR.fields[0], data, place, strict)
+        _fill_shape(message, _typed(data, (list,), "array", place), place)
         return
     if isinstance(message, Timestamp):
         message.FromJsonString(_typed(data, (str,), "string", place))
@@ -86,6 +87,16 @@ def _fill(message: Any, data: Any, place: str, strict: bool) -> None:
             raise InputError(f"{place} has no field {name[:80]!r}", f"use {', '.join(fields)}")
         if name in fields and value is not None:
             _set(message, fields[name], value, f"{place}.{name}", strict)
+
+
+def _fill_shape(shape: Shape, axes: list[Any], place: str) -> None:
+    shape.SetInParent()
+    spans = [parse_range(axis) if isinstance(axis, str) else None for axis in axes]
+    ends = [(x, x) if span is None else (span.start, span.stop - 1) for x, span in zip(axes, spans)]
+    for field, sizes in zip(shape.DESCRIPTOR.fields, zip(*ends)):
+        _set(shape, field, list(sizes), place, strict=True)
+    if shape.most == shape.dims:
+        shape.ClearField("most")
 
 
 def _set(message: Any, field: Any, value: Any, place: str, strict: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from tensormill.common.files import open_file, refuse_lfs_pointer
 from tensormill.errors import InputError
 from tensormill.inputs import hub
-from tensormill.inputs.specs import shape_lists
+from tensormill.inputs.shapes import shape_lists
 
 
 @contextmanager

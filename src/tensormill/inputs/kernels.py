@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 
 from tensormill.errors import InputError
+from tensormill.inputs.shapes import shape_lists
 from tensormill.inputs.sources import model_files
-from tensormill.inputs.specs import input_arrays, shape_lists
+from tensormill.inputs.specs import input_arrays
 from tensormill.tensors import Ints, quoted
 from tensormill.tile.binding import entries, exact_operator, operator, settings_of
 from tensormill.tile.kernels import Tensor, Traceable, Traced
@@ -79,7 +80,7 @@ def _signatures(options: Mapping[str, Any]) -> Iterator[dict[str, Ints]]:
     sample = {} if inputs is None or isinstance(inputs, list) else input_arrays(inputs)
     for n in range(max(map(len, lists.values()), default=1)):
         yield {name: x.shape for name, x in sample.items()} | {
-            name: x[n % len(x)] for name, x in lists.items()
+            name: tuple(span[0] for span in x[n % len(x)]) for name, x in lists.items()
         }
 
 

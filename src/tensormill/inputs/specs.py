@@ -3,14 +3,11 @@
 import io
 import json
 import math
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tensormill import targets
 from tensormill.common import limits
@@ -21,11 +18,12 @@ from tensormill.errors import InputError
 from tensormill.inputs import target_options
 from tensormill.inputs.datasets import store_dataset
 from tensormill.inputs.precision_table import read_table
+from tensormill.inputs.shapes import Shapes, check_shape, message_of, shape_lists
 from tensormill.inputs.sources import store_model
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
 from tensormill.targets import fpgas
-from tensormill.tensors import Ints, Tensors, numeric_arrays
+from tensormill.tensors import Tensors, numeric_arrays
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.fpga_pb2 import FpgaOptions
 from tensormill.v1.jobs_pb2 import Job, JobSpec
@@ -45,8 +43,6 @@ FILES = (
     "kernels",
 )
 SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share", "memory_share")
-# For each input a shape, or one for each signature.
-Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 Inputs = PathLike | Mapping[str, Any]
 # Or one for each signature.
 Samples = Inputs | list[Any]
@@ -181,6 +177,9 @@ def signatures(spec: JobSpec) -> list[Mapping[str, pb.Shape]]:
 
 def check_values(spec: JobSpec) -> None:
     target_options.given_in(spec)
+    for shapes in signatures(spec):
+        for name, shape in shapes.items():
+            check_shape(name, shape)
     for name in SHARES:
         if not 0 <= (value := getattr(spec, name)) <= 1:
             raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
@@ -221,37 +220,12 @@ def input_arrays(inputs: Inputs) -> Tensors:
     return numeric_arrays(read_npz(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
 
 
-def shape_lists(shapes: Shapes) -> dict[str, list[Ints]]:
-    """Return each input's shapes. Inputs that have several all have equally many."""
-    if not isinstance(shapes, Mapping):
-        raise InputError("shapes must map input names to shapes", "write {'input': (1, 128)}")
-    found = {}
-    for name, given in shapes.items():
-        try:
-            items: list[Any] = list(given)
-            several = items if items and np.ndim(items[0]) else [items]
-            found[text("an input", name)] = [tuple(map(operator.index, shape)) for shape in several]
-            if not all(0 <= size < 2**63 for shape in found[name] for size in shape):
-                raise ValueError
-        except (TypeError, ValueError):
-            raise InputError(
-                f"the shape of {name!r} is {given!r}",
-                "give a size of 0 or more for each axis, such as (1, 128), or a list of shapes",
-            ) from None
-    if len(counts := {len(listed) for listed in found.values()} - {1}) > 1:
-        raise InputError(
-            f"the inputs are given {' and '.join(map(str, sorted(counts)))} shapes",
-            "give each input one shape, or as many as the others: they go together in order",
-        )
-    return found
-
-
 def _add_shapes(spec: JobSpec, shapes: Shapes) -> None:
     lists = shape_lists(shapes)
     for number in range(max(map(len, lists.values()), default=0)):
         signature = spec.more_shapes.add().shapes if number else spec.shapes
         for name, listed in lists.items():
-            signature[name].CopyFrom(pb.Shape(dims=listed[number % len(listed)]))
+            signature[text("an input", name)].CopyFrom(message_of(listed[number % len(listed)]))
 
 
 def _names(option: str, names: Sequence[str]) -> list[str]:

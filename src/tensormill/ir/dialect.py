@@ -12,16 +12,18 @@ from mlir.dialects import irdl
 from tensormill.common.plugins import plugins
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16, DTYPES
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import OPS, TensorType
 from tensormill.tensors import BOOL, F16, F32, F64, Array, DType
 
 # For each kind of attribute field: the MLIR attribute's name, how to write it, how to read it.
+# Whole numbers have no one name, since they are text where a size is open.
 ATTRIBUTES: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "int": ("integer", lambda n: ir.IntegerAttr.get(_i64(), n), lambda a: a.value),
+    "int": ("", lambda n: ir.IntegerAttr.get(_i64(), n), lambda a: a.value),
     "bool": ("integer", lambda flag: ir.BoolAttr.get(flag), lambda a: bool(a.value)),
     "float": ("float", lambda x: ir.FloatAttr.get_f64(x), lambda a: a.value),
     "str": ("string", lambda text: ir.StringAttr.get(text), lambda a: a.value),
-    "Ints": ("dense_array", lambda ns: ir.DenseI64ArrayAttr.get(ns), tuple),
+    "Ints": ("", lambda ns: ir.DenseI64ArrayAttr.get(ns), tuple),
     "DType": ("type", lambda t: ir.TypeAttr.get(element_type(t)), lambda a: dtype_of(a.value)),
 }
 
@@ -49,7 +51,9 @@ def _dtypes() -> dict[Any, DType]:
 
 
 def tensor_type(declared: TensorType) -> Any:
-    return ir.RankedTensorType.get(list(declared.shape), element_type(declared.dtype))
+    unknown = ir.ShapedType.get_dynamic_size()
+    shape = [unknown if is_open(size) else size for size in declared.shape]
+    return ir.RankedTensorType.get(shape, element_type(declared.dtype))
 
 
 def read_tensor_type(tensor: Any) -> TensorType:
@@ -85,7 +89,9 @@ def _declare(
     with ir.InsertionPoint(irdl.operation_(name).body):
         irdl.operands_(*tensors(operands, "tuple" if is_variadic else "tensor"))
         irdl.results_(*tensors(["result"]))
-        kinds = [irdl.base(base_name=f"#builtin.{kind}") for kind in attributes.values()]
+        kinds = [
+            irdl.base(base_name=f"#builtin.{x}") if x else irdl.any() for x in attributes.values()
+        ]
         irdl.attributes_(kinds, list(attributes))
 
 

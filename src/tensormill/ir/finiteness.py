@@ -12,7 +12,7 @@ from tensormill.tensors import is_float
 _CLOSED = (
     *(top.Add, top.Sub, top.Mul, top.Neg, top.Abs, top.Max, top.Min, top.Select, top.Round),
     *(top.Sigmoid, top.Tanh, top.Erf, top.Gelu, top.GeluTanh, top.Softmax),
-    *(top.ViewOp, top.Concat, top.Pad, top.Gather, top.Matmul, top.Conv),
+    *(top.ViewOp, top.Concat, top.Pad, top.Gather, top.Matmul, top.Conv, top.Enter),
 )
 # A mask's constants are so large that two of them add up to infinity.
 _MODERATE = 1e18

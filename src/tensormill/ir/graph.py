@@ -1,21 +1,25 @@
 """This module represents a whole model in `top`, and the walks over it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tensormill.ir import top
+from tensormill.ir.sizes import LARGEST, RUNS, Symbol, bounds, is_open, symbols_in, typical
 from tensormill.ir.value import Source, Value
-from tensormill.tensors import F32, TensorInfo
+from tensormill.tensors import F32, Axis, Ints, TensorInfo
 
 
 def post_order(
-    roots: Iterable[Value], skip: Callable[[Value], bool] = lambda _: False
+    roots: Iterable[Value],
+    skip: Callable[[Value], bool] = lambda _: False,
+    measures: Mapping[Symbol, top.Measure] | None = None,
 ) -> list[Value]:
     """Return what the roots depend on, operands first.
 
-    The walk stops at values that `skip` accepts.
+    The walk stops at values that `skip` accepts. With `measures`, it also reaches the ops that
+    define the symbols on its way.
     """
     order: list[Value] = []
     seen: set[Value] = set()
@@ -28,6 +32,8 @@ def post_order(
             seen.add(value)
             stack.append((value, True))
             stack += [(operand, False) for operand in reversed(value.operands)]
+            if measures:
+                stack += [(measures[s], False) for s in value.symbols if s in measures]
     return order
 
 
@@ -49,10 +55,36 @@ class Graph:
 
     inputs: Sequence[top.Input]
     outputs: dict[str, Value]
+    # The op that defines each symbol that the data gives. Those that no op mentions do not count.
+    measures: Mapping[Symbol, top.Measure] = field(default_factory=dict)
 
     @cached_property
     def values(self) -> list[Value]:
-        return post_order(self.outputs.values())
+        return post_order(self.outputs.values(), measures=self.measures)
+
+    @cached_property
+    def regions(self) -> dict[Ints, list[Value]]:
+        """Return the ops of each loop's body, and of the graph's own level, in order."""
+        found: dict[Ints, list[Value]] = {(): []}
+        for value in self.values:
+            found.setdefault(value.region, []).append(value)
+            if isinstance(value, top.While):
+                found.setdefault(value.body, [])
+        return found
+
+    @cached_property
+    def axes(self) -> tuple[Symbol, ...]:
+        """Return the symbols of the inputs' open axes."""
+        return symbols_in(size for x in self.inputs for size in x.shape)
+
+    @property
+    def is_random(self) -> bool:
+        return any(RUNS in value.symbols for value in self.values)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Tell whether it has no open sizes and no loops."""
+        return not self.axes and not any(x.symbols for x in self.values)
 
     @cached_property
     def uses(self) -> Counter[Value]:
@@ -77,7 +109,10 @@ class Graph:
 
     @property
     def input_infos(self) -> list[TensorInfo]:
-        return [TensorInfo(x.name, x.dtype, x.shape) for x in self.inputs]
+        return [
+            TensorInfo(x.name, x.dtype, (*map(typical, x.shape),), axes=axes_of(x.shape))
+            for x in self.inputs
+        ]
 
     def map(self, change: Callable[[Value, list[Value]], Value]) -> "Graph":
         """Replace each value with `change(value, its operands' replacements)`."""
@@ -86,7 +121,18 @@ class Graph:
             new[value] = change(value, [new[operand] for operand in value.operands])
             if value.source and not new[value].source:
                 label(new[value], value.source)
-        return Graph(self.inputs, {name: new[value] for name, value in self.outputs.items()})
+        measures = {x.symbol: x for x in new.values() if isinstance(x, top.Measure)}
+        outputs = {name: new[value] for name, value in self.outputs.items()}
+        return Graph(self.inputs, outputs, measures)
+
+
+def axes_of(shape: Ints) -> tuple[Axis, ...]:
+    """Describe each axis to the user: an open one by its expression, and all by their ranges."""
+    return tuple(
+        Axis(str(size) if is_open(size) else "", range(max(low, 0), min(high, LARGEST) + 1))
+        for size in shape
+        for low, high in [bounds(size)]
+    )
 
 
 def rebuilt(value: Value, operands: Sequence[Value]) -> Value:

@@ -1,26 +1,28 @@
 """This module converts graphs to MLIR and back."""
 
 import io
+import json
 from collections.abc import Callable, Mapping
+from dataclasses import astuple
 from functools import cache
 from typing import Any
 
 from mlir import ir
 from mlir.dialects import func
 
-from tensormill.ir import dialect, top
+from tensormill.ir import dialect, sizes, top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
-from tensormill.ir.value import OPS, InvalidOp, Source, Value, require
+from tensormill.ir.value import OPS, InvalidOp, Source, TensorType, Value, require
+from tensormill.runtime.engine import spec_of
 from tensormill.store.arrays import locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array
-from tensormill.v1.bundle_pb2 import TensorSpec
 from tensormill.v1.stages_pb2 import Module
 
 # Larger constants stay out of the IR.
 MAX_INLINE_ELEMENTS = 16
-_NAME = "top.name"
+_NAME, _SHAPES, _SYMBOLS = "top.name", "top.shapes", "top.symbols"
 _PACK = "builtin.unrealized_conversion_cast"
 _STEP = "~"  # before the source op, on a location that is not exact
 
@@ -43,8 +45,12 @@ def save(graph: Graph, blobs: BlobStore) -> Module:
     bytecode = io.BytesIO()
     _to_mlir(graph, stored).operation.write_bytecode(bytecode)
     digests = sorted({digest for digest, _ in stored.values()})
-    inputs = (TensorSpec(name=x.name, dtype=x.dtype.name, shape=x.shape) for x in graph.inputs)
-    return Module(bytecode=bytecode.getvalue(), weights=map(blobs.describe, digests), inputs=inputs)
+    return Module(
+        bytecode=bytecode.getvalue(),
+        weights=map(blobs.describe, digests),
+        inputs=map(spec_of, graph.input_infos),
+        is_open=not graph.is_fixed,
+    )
 
 
 def load(module: Module, blobs: BlobStore) -> Graph:
@@ -60,14 +66,21 @@ def to_text(module: Module) -> str:
 
 def parse(code: str | bytes, weight: Callable[[str, str], Array]) -> Graph:
     """Read MLIR text or bytecode. Each op's declared type must be the one that it infers."""
-    with dialect.context():
-        module, read_tensor_type = ir.Module.parse(code), cache(dialect.read_tensor_type)
+    with dialect.context(), ir.Location.unknown():
+        module, tensor_type = ir.Module.parse(code), cache(dialect.tensor_type)
         main = module.body.operations[0]
         block = main.regions[0].blocks[0]
         inputs = []
         values: dict[Any, Any] = {}
-        for name, argument in zip(_names(main, "arg_attrs"), block.arguments, strict=True):
-            inputs.append(top.Input(name, dialect.read_tensor_type(argument.type)))
+        symbols, shapes = {}, [tuple(argument.type.shape) for argument in block.arguments]
+        if _SYMBOLS in main.attributes:
+            listed = json.loads(main.attributes[_SYMBOLS].value)
+            symbols = {x[0]: sizes.Symbol(*x[:-1], tuple(x[-1])) for x in listed}  # type: ignore[call-arg]
+            shapes = sizes.parse(main.attributes[_SHAPES].value, symbols)
+        names = _names(main, "arg_attrs")
+        for name, argument, shape in zip(names, block.arguments, shapes, strict=True):
+            dtype = dialect.dtype_of(argument.type.element_type)
+            inputs.append(top.Input(name, TensorType(dtype, shape)))
             inputs[-1].source = Source(name)
             values[argument] = inputs[-1]
         *body, terminator = block.operations
@@ -75,14 +88,14 @@ def parse(code: str | bytes, weight: Callable[[str, str], Array]) -> Graph:
             if op.name == _PACK:
                 values[op.result] = tuple(values[operand] for operand in op.operands)
                 continue
-            value = _read_op(op, [values[operand] for operand in op.operands], weight)
-            declared = read_tensor_type(op.result.type)
-            if value.type != declared:
-                raise InvalidOp(f"{op.name} gives {value.type}, not {declared}")
+            value = _read_op(op, [values[operand] for operand in op.operands], weight, symbols)
+            if tensor_type(value.type) != op.result.type:
+                raise InvalidOp(f"{op.name} gives {value.type}, not {op.result.type}")
             value.source = _read_location(op.location)
             values[op.result] = value
         results = [values[operand] for operand in terminator.operands]
-        return Graph(inputs, dict(zip(_names(main, "res_attrs"), results, strict=True)))
+        measures = {x.symbol: x for x in values.values() if isinstance(x, top.Measure)}
+        return Graph(inputs, dict(zip(_names(main, "res_attrs"), results, strict=True)), measures)
 
 
 def _is_weight(value: Value) -> bool:
@@ -103,6 +116,10 @@ def _to_mlir(graph: Graph, stored: Mapping[Any, Stored]) -> Any:
         main = func.FuncOp("main", tuple(signature), ip=ir.InsertionPoint(module.body))
         main.attributes["arg_attrs"] = _name_attributes([x.name for x in graph.inputs])
         main.attributes["res_attrs"] = _name_attributes(list(graph.outputs))
+        if symbols := dict.fromkeys([*graph.axes, *(s for x in graph.values for s in x.symbols)]):
+            main.attributes[_SYMBOLS] = ir.StringAttr.get(json.dumps([*map(astuple, symbols)]))
+            shapes = tuple(x.shape for x in graph.inputs)
+            main.attributes[_SHAPES] = ir.StringAttr.get(repr(shapes))
         block = main.add_entry_block()
         results: dict[Value, Any] = dict(zip(graph.inputs, block.arguments))
         with ir.InsertionPoint(block):
@@ -135,13 +152,22 @@ def _describe(value: Value, stored: Mapping[Any, Stored]) -> tuple[str, dict[str
         return "weight", {"digest": ir.StringAttr.get(digest), "key": ir.StringAttr.get(key)}
     if isinstance(value, top.Constant):
         return "constant", {"value": dialect.dense_attribute(value.array)}
-    return value.op, {
-        name: dialect.ATTRIBUTES[kind][1](getattr(value, name))
-        for name, kind in value.attribute_fields.items()
-    }
+
+    def attribute(given: Any, kind: str) -> Any:
+        if sizes.is_open(*(given if kind == "Ints" else [given])):
+            return ir.StringAttr.get(repr(given))
+        return dialect.ATTRIBUTES[kind][1](given)
+
+    fields = value.attribute_fields.items()
+    return value.op, {name: attribute(getattr(value, name), kind) for name, kind in fields}
 
 
-def _read_op(op: Any, operands: list[Any], weight: Callable[[str, str], Array]) -> Value:
+def _read_op(
+    op: Any,
+    operands: list[Any],
+    weight: Callable[[str, str], Array],
+    symbols: Mapping[str, sizes.Symbol],
+) -> Value:
     name = op.name.removeprefix("top.")
     if name == "weight":
         stored = op.attributes["digest"].value, op.attributes["key"].value
@@ -151,10 +177,15 @@ def _read_op(op: Any, operands: list[Any], weight: Callable[[str, str], Array]) 
     kind = OPS[name]
     # IRDL lets attributes through that the op does not declare.
     require(len(op.attributes) == len(kind.attribute_fields), f"{op.name} has unknown attributes")
-    attributes = {
-        field: dialect.ATTRIBUTES[field_kind][2](op.attributes[field])
-        for field, field_kind in kind.attribute_fields.items()
-    }
+    attributes = {}
+    for field, field_kind in kind.attribute_fields.items():
+        given = op.attributes[field]
+        if field in kind.size_fields and isinstance(given, ir.StringAttr):
+            attributes[field] = sizes.parse(given.value, symbols)
+        else:
+            is_array = isinstance(given, ir.DenseI64ArrayAttr)
+            require(is_array == (field_kind == "Ints"), f"{op.name} has a {field} of another type")
+            attributes[field] = dialect.ATTRIBUTES[field_kind][2](given)
     return kind(**dict(zip(kind.operand_fields, operands, strict=True)), **attributes)
 
 

@@ -5,19 +5,22 @@ import math
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 
 
 def macs(op: Value) -> int:
-    """Count the multiply-accumulates in one run."""
-    if op.is_constant:
-        return 0
+    """Count the multiply-accumulates in one run at typical sizes, or in one iteration."""
+    return 0 if op.is_constant else typical(_macs(op))
+
+
+def _macs(op: Value) -> int:
     if isinstance(op, top.Convolution):
         return op.size * math.prod(op.weight.shape[1:])
     if isinstance(op, top.Matmul | top.IntMatmul):
         return op.size * op.x.shape[-1]
     if isinstance(op, top.Attention):
-        return op.size // op.shape[-1] * op.key.shape[-1] * (op.query.shape[-1] + op.shape[-1])
+        return math.prod(op.shape[:-1]) * op.key.shape[-1] * (op.query.shape[-1] + op.shape[-1])
     return 0
 
 

@@ -1,13 +1,14 @@
 """This module decides which stages run, and in what order."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from typing import Literal
 
 from tensormill import targets
-from tensormill.checks.compare import NOT_MADE, PASSED
+from tensormill.checks.compare import FAILED, NOT_MADE, PASSED
 from tensormill.checks.scoring import DEFAULT_COSINE, judge
 from tensormill.errors import Error, InputError
 from tensormill.pipeline import gating, reporting, stages
@@ -28,6 +29,7 @@ _COMPARISONS: tuple[Literal["comparison", "export_comparison"], ...] = (
     "comparison",
     "export_comparison",
 )
+_END_TO_END = "its loops are long, so the binary was compared with ONNX Runtime directly"
 NOT_INSTALLED = "ONNX Runtime is not installed on the worker"
 
 
@@ -35,6 +37,10 @@ def not_run(reason: str) -> pb.EvaluateReply:
     """Return the reply of the evaluate stage where nothing can run the binary."""
     skipped = Comparison(name="binary", verdict=NOT_MADE, detail=reason)
     return pb.EvaluateReply(ran_on=NOT_RUN, comparison=skipped)
+
+
+class _NeedsEvaluator(Exception):
+    """Comparing the binary with the source model alone has not settled that it is right."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +65,21 @@ class Pipeline:
     report: Report = field(default_factory=Report)
     # Once it is made, even if it then proves unusable.
     bundle: pb.Blob = field(default_factory=pb.Blob)
+    _may_skip_evaluator: bool = False
 
     def build(self, plan: Plan) -> pb.Blob:
         """Make the bundle and fill in `report`. Raises a `ReportedError` if it is unusable."""
         plan.check()
+        is_plain = not (plan.quantizes or plan.spec.more_shapes or plan.spec.preprocess.fuse)
+        self._may_skip_evaluator = is_plain and plan.target.takes_open_sizes
+        try:
+            return self._build(plan)
+        except _NeedsEvaluator:
+            self.report.Clear()
+            self._may_skip_evaluator = False
+            return self._build(plan)
+
+    def _build(self, plan: Plan) -> pb.Blob:
         spec, report = plan.spec, self.report
         report.target, report.precision, report.ran_on = spec.target, spec.precision, NOT_RUN
         report.notes.extend(filter(None, [plan.target.caveat]))
@@ -70,8 +87,11 @@ class Pipeline:
             report.warnings.append(f"{spec.target} has no use for {', '.join(unused)}")
         every = [self._prepare(plan, signature) for signature in range(len(plan.shapes))]
         self._note_samples(plan, [made[0] for made in every])
-        floats = list(made := every[0])
         data = [self._read_data(plan, made, every) for made in every]
+        for signature, own in enumerate(data):
+            if typical := self._typical_of_data(plan, every[signature], own):
+                every[signature] = self._prepare(plan, signature, typical)
+        floats = list(made := every[0])
         quantized = pb.QuantizeReply()
         if plan.needs_ranges or (plan.quantizes and not plan.target.vendor_quantizes):
             quantized = self._quantize(plan, every, data)
@@ -93,6 +113,9 @@ class Pipeline:
         for signature, other in enumerate(every[1:], 1):
             evaluated.append(self._evaluate(plan, other[-1], examples[signature]))
             reporting.add_signature(report, plan, signature, evaluated[-1])
+        if plan.target.takes_open_sizes and report.ran_on != NOT_RUN:
+            for signature, modules in enumerate(every):
+                self._compare_other_sizes(plan, signature, modules)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
         if plan.quantizes and is_timed:
             generate = partial(self._generate, plan, [floats], "f32", ())
@@ -143,7 +166,7 @@ class Pipeline:
         self, stage: Stage[Request, pb.ModuleReply], request: Request, where: str = ""
     ) -> _Made:
         made = _Made(stage.name, self.run(stage, request))
-        self.report.notes.extend([n for n in made.reply.notes if n not in self.report.notes])
+        self._note(made.reply.notes)
         for name in _COMPARISONS:
             if made.reply.HasField(name):
                 reporting.add_comparison(self.report, getattr(made.reply, name), where)
@@ -164,15 +187,36 @@ class Pipeline:
                 "give inputs of one of them, or submit the module again with these shapes",
             )
 
-    def _prepare(self, plan: Plan, signature: int) -> list[_Made]:
+    def _typical_of_data(
+        self, plan: Plan, made: list[_Made], data: Mapping[str, pb.CalibrateReply]
+    ) -> Mapping[str, pb.Shape]:
+        """Return the data's usual shapes, if they are to be the typical ones and are not yet."""
+        if not data or plan.spec.inputs or plan.spec.preprocess.fuse:
+            return {}
+        usual, inputs = next(iter(data.values())).typical, made[-1].reply.module.inputs
+        return usual if usual and any(usual[x.name].dims != x.shape for x in inputs) else {}
+
+    def _prepare(
+        self, plan: Plan, signature: int, typical: Mapping[str, pb.Shape] | None = None
+    ) -> list[_Made]:
         """Return the float model, as each stage leaves it."""
         where = reporting.place_of(plan, signature)
-        imported = self._make(stages.IMPORT, plan.importing(signature), where)
+        importing = plan.importing(signature, typical)
+        importing.allow_end_to_end = self._may_skip_evaluator
+        imported = self._make(stages.IMPORT, importing, where)
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
+        if imported.reply.module.is_open and not plan.target.takes_open_sizes:
+            if imported.reply.needs_shapes:
+                raise InputError(
+                    f"this target needs fixed shapes, and {imported.reply.needs_shapes}"
+                )
+            optimizing.specialize = True
+            self._note(imported.reply.notes_if_fixed)
         made = [imported, self._make(stages.OPTIMIZE, optimizing, where)]
         if (images := plan.spec.preprocess).fuse:
             module = made[-1].reply.module
             fusing = pb.FuseRequest(module=module, preprocessing=images, verify=plan.verify)
+            fusing.other_sizes.extend(imported.reply.other_sizes)
             made.append(self._make(stages.FUSE, fusing))
         return made
 
@@ -198,8 +242,11 @@ class Pipeline:
                 )
                 found[role] = self.run(stages.CALIBRATE, request)
                 notes += found[role].notes
-        self.report.notes.extend([note for note in notes if note not in self.report.notes])
+        self._note(notes)
         return found
+
+    def _note(self, notes: Sequence[str]) -> None:
+        self.report.notes.extend([note for note in notes if note not in self.report.notes])
 
     def _quantize(
         self, plan: Plan, every: list[list[_Made]], data: list[dict[str, pb.CalibrateReply]]
@@ -247,17 +294,65 @@ class Pipeline:
             self.report,
         )
 
-    def _evaluate(self, plan: Plan, last: _Made, examples: pb.Examples | None) -> pb.EvaluateReply:
+    def _compare_other_sizes(self, plan: Plan, signature: int, made: list[_Made]) -> None:
+        """Compare a binary of open sizes at some that are not typical.
+
+        Where its outputs are ONNX Runtime's, that settles it. Otherwise the evaluator is needed.
+        """
+        others = next((x.reply.other_sizes for x in made[::-1] if x.reply.other_sizes), ())
+        self.report.compared_sizes.extend(other.shapes for other in others)
+        quick = [x for x in others if x.HasField("source_outputs") and not plan.quantizes]
+        running = pb.EvaluateRequest(bundle=self.bundle, other_sizes=quick)
+        matched = list(compress(quick, self.run(stages.EVALUATE, running).matched if quick else ()))
+        for other in (other for other in others if other not in matched):
+            sample, found = other, list[Comparison]()
+            for step in made[-1 - plan.quantizes :]:
+                reply = self.run(
+                    stages.SAMPLE, pb.SampleRequest(module=step.reply.module, sample=sample)
+                )
+                if reply.comparison.verdict == FAILED and reply.HasField("sample"):
+                    found += self._by_layers(plan, signature, made[0], other)
+                elif reply.HasField("comparison"):
+                    found.append(reply.comparison)
+                sample = pb.Sample(inputs=other.inputs)
+            if reply.HasField("sample") and not any(x.verdict == FAILED for x in found):
+                reply.module.CopyFrom(made[-1].reply.module)
+                found.append(self._evaluate(plan, _Made("", reply), None, untimed=True).comparison)
+            for comparison in (x for x in found if x.verdict == FAILED):
+                reporting.add_comparison(self.report, comparison, f"with {other.shapes}, ")
+
+    def _by_layers(
+        self, plan: Plan, signature: int, imported: _Made, sample: pb.Sample
+    ) -> list[Comparison]:
+        """Make the first two comparisons on a sample, where they can look into a mismatch."""
+        importing = plan.importing(signature)
+        importing.inputs.CopyFrom(sample.inputs)
+        importing.ClearField("expected")
+        again = self.run(stages.IMPORT, importing)
+        optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=again.sample)
+        return [again.comparison, self.run(stages.OPTIMIZE, optimizing).comparison]
+
+    def _evaluate(
+        self, plan: Plan, last: _Made, examples: pb.Examples | None, untimed: bool = False
+    ) -> pb.EvaluateReply:
         unchecked = not_run(
             "there are no inputs to run it on" if plan.verify else "verification is off"
         )
         if last.sample is None and examples is None:
             return unchecked
-        running = pb.EvaluateRequest(bundle=self.bundle, sample=last.sample, examples=examples)
+        running = pb.EvaluateRequest(
+            bundle=self.bundle, sample=last.sample, examples=examples, untimed=untimed
+        )
         if plan.target.is_simulated and not plan.gates.ListFields():
             running.most_examples = _SIMULATED_EXAMPLES
         evaluated = self.run(stages.EVALUATE, running)
         comparison = evaluated.comparison
+        if last.reply.sample.end_to_end:
+            if comparison.verdict != PASSED:
+                raise _NeedsEvaluator
+            for name in "import", "optimize":
+                settled = Comparison(name=name, verdict=PASSED, detail=_END_TO_END)
+                reporting.add_comparison(self.report, settled)
         if not evaluated.HasField("comparison"):
             comparison.CopyFrom(unchecked.comparison)
         if evaluated.HasField("observed"):

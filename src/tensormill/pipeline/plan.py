@@ -129,7 +129,9 @@ class Plan:
     def shapes(self) -> list[Mapping[str, pb.Shape]]:
         return specs.signatures(self.spec)
 
-    def importing(self, signature: int = 0) -> pb.ImportRequest:
+    def importing(
+        self, signature: int = 0, typical: Mapping[str, pb.Shape] | None = None
+    ) -> pb.ImportRequest:
         spec = self.spec
         own = spec.more_shapes[signature - 1] if signature else None
         inputs, expected = (
@@ -147,6 +149,7 @@ class Plan:
                 shapes=self.shapes[signature],
                 input_names=spec.input_names,
                 output_names=spec.output_names,
+                typical=typical,
             ),
             verify=self.verify,
             inputs=self._blob(inputs),

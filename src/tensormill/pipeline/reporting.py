@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from tensormill.checks.compare import FAILED, INCONCLUSIVE, NOT_MADE, PASSED
 from tensormill.common.messages import to_dict
 from tensormill.errors import MismatchError
+from tensormill.inputs.shapes import ranges_of
 from tensormill.pipeline.plan import Plan
-from tensormill.tensors import format_shapes
+from tensormill.tensors import format_ranges
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison, Difference, LayerReport, Report
 
@@ -32,8 +33,9 @@ _VERDICTS = (PASSED, INCONCLUSIVE, NOT_MADE, FAILED)
 
 def place_of(plan: Plan, signature: int) -> str:
     """Return words that name a signature, if there are others."""
-    shapes = ((name, shape.dims) for name, shape in sorted(plan.shapes[signature].items()))
-    return f"with {format_shapes(shapes)}, " if plan.spec.more_shapes else ""
+    given = sorted(plan.shapes[signature].items())
+    shapes = " ".join(f"{name}={format_ranges(ranges_of(shape))}" for name, shape in given)
+    return f"with {shapes}, " if plan.spec.more_shapes else ""
 
 
 def add_comparison(report: Report, comparison: Comparison, where: str = "") -> None:

@@ -61,6 +61,7 @@ CHECK = Stage("check", pb.CheckRequest, pb.CheckReply)
 IMPORT = Stage("import", pb.ImportRequest, pb.ModuleReply, _is_settled)
 OPTIMIZE = Stage("optimize", pb.OptimizeRequest, pb.ModuleReply, _is_settled)
 FUSE = Stage("fuse", pb.FuseRequest, pb.ModuleReply, part_of="optimize")
+SAMPLE = Stage("sample", pb.SampleRequest, pb.ModuleReply, _is_settled, part_of="evaluate")
 CALIBRATE = Stage("calibrate", pb.CalibrateRequest, pb.CalibrateReply)
 QUANTIZE = Stage("quantize", pb.QuantizeRequest, pb.QuantizeReply)
 SCORE = Stage("score", pb.ScoreRequest, Accuracy, part_of="quantize")
@@ -90,7 +91,7 @@ RACE = Stage(
 TUNE = Stage("tune", pb.TuneRequest, pb.TuneReply, cacheable=lambda _: False, runs_binaries=True)
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
 _ALL: list[Stage[Any, Any]] = [
-    *(CHECK, IMPORT, OPTIMIZE, FUSE, CALIBRATE, QUANTIZE, SCORE, CODEGEN),
+    *(CHECK, IMPORT, OPTIMIZE, FUSE, SAMPLE, CALIBRATE, QUANTIZE, SCORE, CODEGEN),
     *(EVALUATE, RECHECK, RACE, TUNE, RUN),
 ]
 BY_NAME = {stage.name: stage for stage in _ALL}

@@ -11,7 +11,8 @@ from tensormill.checks.compare import COMPARED
 from tensormill.errors import printable
 from tensormill.report import figures
 from tensormill.report.failures import explain
-from tensormill.tensors import format_shape
+from tensormill.runtime.engine import info_of
+from tensormill.tensors import describe_shape, format_shape
 
 NOTHING = "\N{EN DASH}"
 
@@ -66,6 +67,7 @@ def environment(*packages: str) -> jinja2.Environment:
         "decibels": "{:.1f} dB".format,
         "grouped": "{:,}".format,
         "shape": format_shape,
+        "tensor_shape": lambda spec: describe_shape(info_of(spec)),
         "breakable": _breakable,
         "with_code": _with_code,
         "sentence": lambda text: text[:1].upper() + text[1:],

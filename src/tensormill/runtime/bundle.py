@@ -17,7 +17,7 @@ from tensormill.errors import InputError
 from tensormill.v1.bundle_pb2 import Manifest
 
 # The latest. A bundle has the earliest that can describe it, so that older releases can run it.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 # The limit for a member that is read into memory. Weights are mapped instead.
 _MAX_MEMBER_BYTES = 1 << 30

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import weakref
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from tensormill.errors import Error, InputError
 from tensormill.runtime import library, statuses
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.engine import CannotRun, LayerObserver
+from tensormill.runtime.engine import CannotRun, LayerObserver, Placed
 from tensormill.runtime.library import Library
 from tensormill.targets import Device, host
-from tensormill.tensors import Array, Tensors
+from tensormill.tensors import Array, TensorInfo, Tensors
+
+_NO_OBSERVER = library.LAYOUT_OBSERVER()
 
 
 class CpuEngine:
@@ -37,13 +40,27 @@ class CpuEngine:
         create = self._library.c.tensormill_create
         self._check(create(weights.ctypes.data, weights.size, threads, ctypes.byref(self._handle)))
 
+    def seed(self, seed: int) -> None:
+        if any(self._library.is_open):
+            self._library.c.tensormill_seed(self._handle, seed)
+
     def run(self, signature: int, inputs: Tensors) -> Tensors:
+        if self._library.is_open[signature]:
+            return self._call_shaped(signature, inputs, None, _NO_OBSERVER)
         return self._call(self._library.c.tensormill_run, signature, inputs)
 
     def profile(
         self, signature: int, inputs: Tensors, observe: LayerObserver | None
     ) -> tuple[Tensors, list[float]]:
         seconds = (ctypes.c_double * self._library.layer_counts[signature])()
+        if self._library.is_open[signature]:
+
+            def show(_: int, layer: int, address: int, rank: int, shape: Any, strides: Any) -> None:
+                if observe:
+                    observe(layer, Placed(address or 0, shape[:rank], strides[:rank]))
+
+            shown = library.LAYOUT_OBSERVER(show) if observe else _NO_OBSERVER
+            return self._call_shaped(signature, inputs, seconds, shown), list(seconds)
         observer = library.OBSERVER()
         if observe:
             observer = library.OBSERVER(lambda _, layer, address: observe(layer, address))
@@ -67,15 +84,80 @@ class CpuEngine:
             outputs[name] = _start_of(outputs[name], shapes[name].tolist())
         return outputs
 
+    def _call_shaped(self, number: int, arrays: Tensors, seconds: Any, observer: Any) -> Tensors:
+        infos = self.signatures[number].outputs
+        results = (library.Result * len(infos))()
+        shapes = (ctypes.c_void_p * len(arrays))()
+        sizes = [(ctypes.c_int64 * x.ndim)(*x.shape) for x in arrays.values()]
+        shapes[:] = [*map(ctypes.addressof, sizes)]
+        caught: list[BaseException] = []
+        next(polls := _polls(caught))
+        poll = library.POLL(polls.send)
+        try:
+            status = self._library.c.tensormill_profile_shaped(
+                self._handle,
+                number,
+                _pointers(arrays),
+                shapes,
+                results,
+                seconds,
+                observer,
+                poll,
+                None,
+            )
+        finally:
+            owners = [*map(_Output, infos, results)]
+        if caught:
+            raise caught[0]
+        self._check(status)
+        return {x.name: np.asarray(owner).view(x.dtype) for x, owner in zip(infos, owners)}
+
     def _check(self, status: int) -> None:
         if status == statuses.OK:
             return
         if status in statuses.CAUSES:
             raise statuses.failure(self._library.c.tensormill_failed_layer().decode(), status)
+        if status == statuses.BAD_SIZE:
+            cause = self._library.c.tensormill_failure().decode(errors="replace")
+            raise InputError(cause, "check the inputs' shapes, and any values that decide a size")
         text = self._library.c.tensormill_status_text(status).decode()
         if status == statuses.OUT_OF_MEMORY:
-            raise Error(text, "free some memory, or compile for smaller input shapes")
+            raise Error(text, "free some memory, or use smaller input shapes")
         raise InputError(text, "compile the model again, for this machine")
+
+
+def _polls(caught: list[BaseException]) -> Generator[bool, object, None]:
+    """Let Python's signal handlers run during a loop, and tell it to stop if one raises.
+
+    A generator is resumed inside its `try`. A function could raise before entering one.
+    """
+    try:
+        while True:
+            yield False
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        caught.append(error)
+        yield True
+
+
+class _Output:
+    """This owns the memory that the binary allocated for an output, while any array uses it."""
+
+    _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+
+    def __init__(self, info: TensorInfo, result: library.Result) -> None:
+        self._data, shape = result.data, tuple(result.shape[: len(info.shape)])
+        element = f"|V{info.dtype.itemsize}"
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": element,
+            "data": (self._data, False),
+        }
+
+    def __del__(self) -> None:
+        self._free(self._data)
 
 
 def _start_of(array: Array, shape: list[int]) -> Array:

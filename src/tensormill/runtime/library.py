@@ -4,11 +4,26 @@ import ctypes
 import os
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
+from tensormill.common import limits
 from tensormill.errors import Error, InputError
-from tensormill.tensors import Signature, TensorInfo, dtype_named
+from tensormill.tensors import Axis, Signature, TensorInfo, dtype_named
 
 _OLDEST_API = 2
 OBSERVER = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
+
+
+LAYOUT_OBSERVER = ctypes.CFUNCTYPE(
+    None, c_void_p, c_int32, c_void_p, c_int32, *[POINTER(c_int64)] * 2
+)
+POLL = ctypes.CFUNCTYPE(c_int32, c_void_p)
+
+
+class Result(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t), ("shape", c_int64 * limits.MAX_RANK))
+
+
+class _Axis(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("least", c_int64), ("most", c_int64))
 
 
 class _Tensor(ctypes.Structure):
@@ -19,16 +34,21 @@ class _Tensor(ctypes.Structure):
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
         ("bounded_axis", c_int32),
+        ("axes", POINTER(_Axis)),
     )
 
-    def info(self) -> TensorInfo:
+    def info(self, is_open: bool) -> TensorInfo:
         axis = self.bounded_axis if self.bounded_axis >= 0 else None
         shape = tuple(self.shape[: self.rank]) if self.rank else ()
-        return TensorInfo(self.name.decode(), dtype_named(self.dtype.decode()), shape, axis)
+        listed = self.axes[: self.rank] if is_open else ()
+        axes = tuple(Axis(x.name.decode(), range(x.least, x.most + 1)) for x in listed)
+        return TensorInfo(self.name.decode(), dtype_named(self.dtype.decode()), shape, axis, axes)
 
 
 class _Signature(ctypes.Structure):
-    _fields_ = (("input_count", c_int32), ("output_count", c_int32), ("layer_count", c_int32))
+    _fields_ = tuple(
+        (name, c_int32) for name in ("input_count", "output_count", "layer_count", "is_open")
+    )
 
 
 _RUN: list[type] = [c_void_p, c_int32, c_void_p, c_void_p, c_void_p]
@@ -44,6 +64,11 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "profile": (c_int32, [*_RUN, POINTER(c_double), OBSERVER, c_void_p]),
     "failed_layer": (c_char_p, []),
     "status_text": (c_char_p, [c_int32]),
+}
+_SINCE_API_3: dict[str, tuple[type | None, list[type]]] = {
+    "seed": (None, [c_void_p, ctypes.c_uint64]),
+    "profile_shaped": (c_int32, [*_RUN, POINTER(c_double), LAYOUT_OBSERVER, POLL, c_void_p]),
+    "failure": (c_char_p, []),
 }
 
 
@@ -71,19 +96,25 @@ class SharedObject:
 class Library(SharedObject):
     def __init__(self, binary: bytes) -> None:
         super().__init__(binary)
-        for name, (result, arguments) in _FUNCTIONS.items():
-            function = getattr(self.c, f"tensormill_{name}")
-            function.restype, function.argtypes = result, arguments
         c = self.c
-        if (version := c.tensormill_api_version()) < _OLDEST_API:
+        version = c.tensormill_api_version()
+        for name, (result, arguments) in (
+            _FUNCTIONS | (_SINCE_API_3 if version >= 3 else {})
+        ).items():
+            function = getattr(c, f"tensormill_{name}")
+            function.restype, function.argtypes = result, arguments
+        if version < _OLDEST_API:
             self.close()
             raise InputError(f"no release has version {version} of the C API", "compile it again")
         self.signatures: list[Signature] = []
         self.layer_counts: list[int] = []
+        # For each signature: whether it has open sizes or loops.
+        self.is_open: list[bool] = []
         for number in range(c.tensormill_signature_count()):
             counts = c.tensormill_get_signature(number).contents
+            self.is_open.append(is_open := version >= 3 and bool(counts.is_open))
             sides = (
-                [get(number, index).contents.info() for index in range(count)]
+                [get(number, index).contents.info(is_open) for index in range(count)]
                 for get, count in (
                     (c.tensormill_get_input, counts.input_count),
                     (c.tensormill_get_output, counts.output_count),

@@ -12,6 +12,7 @@ from tensormill.common.files import PathLike
 from tensormill.common.timing import repeat
 from tensormill.errors import InputError
 from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.cpu import CpuEngine
 from tensormill.runtime.engine import CannotRun, Engine, LayerObserver
 from tensormill.runtime.statuses import PrecisionError
 from tensormill.targets import host
@@ -21,19 +22,21 @@ from tensormill.tensors import (
     Tensors,
     as_array,
     fit_inputs,
+    format_ranges,
     format_shapes,
     not_finite,
     quoted,
 )
 
 
-def load(path: PathLike, threads: int | None = None) -> "Model":
+def load(path: PathLike, threads: int | None = None, seed: int | None = None) -> "Model":
     """Load a bundle. That runs its code, so load only bundles that you trust.
 
     Args:
         path: A `.mill` file.
         threads: How many threads share one run. By default, one for each processor that this
             process may use, within any CPU quota. A GPU ignores it.
+        seed: Makes random operators draw the same numbers again, run for run.
 
     Raises:
         InputError: The bundle is damaged, too new, or for a device that this machine lacks.
@@ -42,8 +45,13 @@ def load(path: PathLike, threads: int | None = None) -> "Model":
         threads = min(host.processors(), limits.MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.MAX_THREADS:
         raise InputError(f"threads is {threads!r}", f"give a number from 1 to {limits.MAX_THREADS}")
+    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
+        raise InputError(f"seed is {seed!r}", "give a whole number from 0 to 2**64 - 1")
     with Bundle(path) as bundle:
-        return Model(bundle, int(threads))
+        model = Model(bundle, int(threads))
+    if seed is not None:
+        model._seed(int(seed))
+    return model
 
 
 class Model:
@@ -100,6 +108,10 @@ class Model:
                 ) from None
             raise
 
+    def _seed(self, seed: int) -> None:
+        if isinstance(self._engine, CpuEngine):  # no other draws random numbers
+            self._engine.seed(seed)
+
     def _profile(
         self, inputs: Mapping[str, Any], observe: LayerObserver | None = None
     ) -> tuple[Tensors, list[float]]:
@@ -126,10 +138,14 @@ class Model:
         if not (names and isinstance(inputs, Mapping) and inputs.keys() == set(names)):
             return 0
         given = [(name, as_array(name, inputs[name]).shape) for name in names]
-        choices = [[(info.name, info.shape) for info in signature.inputs] for signature in every]
-        if given not in choices:
-            raise InputError(
-                f"this build has no signature for {format_shapes(given)}",
-                f"pad the inputs to one of these: {'; '.join(map(format_shapes, choices))}",
-            )
-        return choices.index(given)
+        for number, signature in enumerate(every):
+            if all(info.takes(shape) for info, (_, shape) in zip(signature.inputs, given)):
+                return number
+        choices = (
+            " ".join(f"{x.name}={format_ranges(a.range for a in x.axes)}" for x in signature.inputs)
+            for signature in every
+        )
+        raise InputError(
+            f"this build has no signature for {format_shapes(given)}",
+            f"pad the inputs to one of these: {'; '.join(choices)}",
+        )

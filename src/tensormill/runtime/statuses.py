@@ -4,6 +4,7 @@ from tensormill.errors import InputError
 
 OK, BAD_ARGUMENT, OUT_OF_MEMORY, BAD_WEIGHTS, WRONG_PROCESSOR = range(5)
 BAD_INDEX, ZERO_DIVISOR, NOT_FINITE, HALF_OVERFLOW = range(5, 9)
+BAD_SIZE, STOPPED = range(9, 11)
 # Those that the data causes, at some layer.
 CAUSES = {
     BAD_INDEX: "an index is out of range, or two lengths differ",

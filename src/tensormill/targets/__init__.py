@@ -53,6 +53,8 @@ class Target:
     promotes_to: str = "f32"
     # Whether its back end takes the float module, with each tensor's range.
     vendor_quantizes: bool = False
+    # Whether its back end takes open sizes and loops. Others get a graph that is specialized.
+    takes_open_sizes: bool = False
     # What every report for it must say.
     caveat: str = ""
     # Why a run that agrees with the IR does not vouch for what the chip would be given, if so.

@@ -23,6 +23,7 @@ class Cpu(Target):
     l2_bytes: int = 512 << 10
     x86_level: int = 0
     winograd: bool = True
+    takes_open_sizes: bool = True
     # Whether one instruction adds four products of bytes to a 32-bit sum.
     has_dot: bool = False
     options: tuple[Option[Any], ...] = (WINOGRAD,)

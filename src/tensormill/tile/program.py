@@ -81,11 +81,12 @@ class Load(Value, abstract=True):
 
     def __post_init__(self) -> None:
         self.operands, self.is_constant, self.source = self.indices, False, None
+        self.checks, self.symbols, self.region = (), (), ()
         require(len(self.indices) == len(self.buffer.shape), "each axis needs an index")
         require(all(x.dtype == I32 for x in self.indices), "an index is not int32")
         self.type = TensorType(self.buffer.dtype, ())
 
-    def with_operands(self, operands: Sequence[Value]) -> Self:
+    def with_operands(self, operands: Sequence[Value], resize: object = None) -> Self:
         return type(self)(self.buffer, tuple(operands))
 
 

@@ -1,8 +1,10 @@
 """This module implements `torch.compile(model, backend="tensormill")`, for inference."""
 
+import operator
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,12 @@ from tensormill.errors import InputError, UnsupportedError
 from tensormill.inputs.pytorch.arrays import to_array, to_tensor
 from tensormill.runtime.model import load
 from tensormill.targets import host
+from tensormill.torch_backend.dynamic import DynamicAxes
+from tensormill.torch_backend.fused import spell_out
 from tensormill.torch_backend.layouts import Layouts, exact_copy
 
 _OWN_OPTIONS = ("threads", "freeze")
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
 
 def compile_graph(
@@ -32,6 +37,7 @@ def compile_graph(
     """
     if not isinstance(freeze := (options or {}).get("freeze", False), bool):
         raise InputError(f"freeze is {freeze!r}", "give True or False")
+    spell_out(graph)
     nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
     weights = [
         index
@@ -39,16 +45,47 @@ def compile_graph(
         if isinstance(x, torch.nn.Parameter)
         or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
     ]
-    return _Compiled(graph, weights, dict(options or {}))
+    settings = [index for index, node in enumerate(nodes) if _is_setting(node)]
+    compiled = _Compiled(graph, weights, dict(options or {}))
+    if not settings:
+        return compiled
+    return lambda *given: compiled(
+        *(_Setting(x) if i in settings else x for i, x in enumerate(given))
+    )
+
+
+class _Setting(float):
+    """This is a number that is built in, though PyTorch passes it as a tensor."""
+
+    def item(self) -> float:
+        return float(self)
+
+
+def _is_setting(node: torch.fx.Node) -> bool:
+    """Tell whether an argument is a Python float that is more than an operand, as an `eps` is."""
+    is_float = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
+    if not (is_float and all(item.target == "item" for item in node.users)):
+        return False
+    uses = (use for item in node.users for use in item.users)
+    return not all(
+        x.target in _ARITHMETIC and isinstance(x.meta.get("example_value"), torch.Tensor)
+        for x in uses
+    )
 
 
 class _Frozen(torch.nn.Module):  # type: ignore[misc]
     """This is the graph, with its weights and every argument that is not a tensor built in."""
 
     def __init__(
-        self, graph: torch.fx.GraphModule, arguments: Sequence[Any], inputs: list[int]
+        self,
+        graph: torch.fx.GraphModule,
+        arguments: Sequence[Any],
+        inputs: list[int],
+        sizes: Mapping[int, tuple[int, int]],
     ) -> None:
+        """`sizes` has the arguments that are not built in either: each is an input's axis."""
         super().__init__()
+        self._sizes = sizes
         self._graph, self._inputs = [graph.forward], inputs
         self._arguments = [None if isinstance(x, torch.Tensor) else x for x in arguments]
         for index, x in enumerate(arguments):
@@ -56,7 +93,8 @@ class _Frozen(torch.nn.Module):  # type: ignore[misc]
                 self.register_buffer(f"weight_{index}", x.detach())
 
     def call(self, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
-        given = dict(zip(self._inputs, tensors))
+        given: dict[int, Any] = dict(zip(self._inputs, tensors))
+        given |= {index: given[x].shape[axis] for index, (x, axis) in self._sizes.items()}
         results: Sequence[Any] = self._graph[0](
             *(given.get(i, getattr(self, f"weight_{i}", x)) for i, x in enumerate(self._arguments))
         )
@@ -83,7 +121,7 @@ class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _Variant:
-    """A variant is a bundle for one set of shapes."""
+    """A variant is a bundle for one set of shapes, or for all that the graph takes."""
 
     def __init__(
         self, frozen: _Frozen, inputs: list[torch.Tensor], options: dict[str, Any]
@@ -106,6 +144,9 @@ class _Variant:
         self._constants = [None if isinstance(x, torch.Tensor) else x for x in results]
         self._layouts = Layouts(results, [*copies, *frozen.buffers()])
         self._model = None
+        is_all_tensors = all(isinstance(x, torch.Tensor | None) for x in results)
+        if "shapes" in options and not (is_all_tensors and self._layouts.is_plain):
+            raise UnsupportedError("its results have to be laid out for each shape")
         if any(isinstance(x, torch.Tensor) for x in results):
             threads = options.get("threads", min(torch.get_num_threads(), host.processors()))
             settings = {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
@@ -133,7 +174,8 @@ def _bytes(x: torch.Tensor) -> bytes:
 class _Compiled:
     """This class runs a graph.
 
-    It compiles when it first sees each set of shapes, and again when a weight has changed.
+    It compiles once if PyTorch has made sizes dynamic, and otherwise when it first sees each set of
+    shapes. It compiles again when a weight has changed.
     """
 
     def __init__(
@@ -141,7 +183,8 @@ class _Compiled:
     ) -> None:
         self._graph, self._weights, self._options = graph, weights, options
         # By the addresses of the weights, since PyTorch gives one graph to all modules of a class.
-        self._built: dict[object, tuple[object, dict[object, _Variant]]] = {}
+        self._built: dict[object, tuple[object, dict[object, _Variant | None]]] = {}
+        self._axes = DynamicAxes.of(graph, weights)
         self._lock = threading.Lock()
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
@@ -160,10 +203,17 @@ class _Compiled:
         with self._lock:
             if owner not in self._built or self._built[owner][0] != mark:
                 self._built[owner] = mark, {}
-            if shapes not in (variants := self._built[owner][1]):
-                frozen = _Frozen(self._graph, arguments, places)
-                variants[shapes] = _Variant(frozen, inputs, self._options)
-        results = variants[shapes].run(inputs, weights)
+            variants, key = self._built[owner][1], self._axes and self._axes.key(arguments)
+            if self._axes and key and key not in variants:
+                variants[key] = None
+                with suppress(UnsupportedError):
+                    frozen = _Frozen(self._graph, arguments, places, self._axes.sizes)
+                    ranges = self._axes.ranges(arguments, places)
+                    variants[key] = _Variant(frozen, inputs, self._options | {"shapes": ranges})
+            if not (variant := variants.get(key) or variants.get(shapes)):
+                frozen = _Frozen(self._graph, arguments, places, {})
+                variant = variants[shapes] = _Variant(frozen, inputs, self._options)
+        results = variant.run(inputs, weights)
         learning = [x for x in tensors.values() if x.requires_grad and torch.is_grad_enabled()]
         return [
             _NoGradient.apply(x, *learning) if learning and _has_gradient(x) else x for x in results

@@ -3,6 +3,7 @@
 Code after a graph break may change a tensor in place, and expect its views to follow.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,10 +47,24 @@ class Layouts:
             offset = x.data_ptr() - start
             self._places[index] = _Place(owner, storage.nbytes(), offset, x.shape, x.stride())
 
+        counts = Counter(place.owner for place in self._places.values())
+        # Whether each result has memory of its own with no gaps, so that any size can be laid out.
+        self.is_plain = all(
+            place.owner >= len(arguments)
+            and counts[place.owner] == 1
+            and results[index].nbytes == place.block_bytes
+            and 0 not in place.strides
+            for index, place in self._places.items()
+        )
+
     def applied(self, results: list[Any], arguments: Sequence[torch.Tensor]) -> list[Any]:
         owners, placed = dict(enumerate(arguments)), list(results)
         for index, place in self._places.items():
-            if (x := results[index]).shape != place.shape:  # the data decides its length
+            if (x := results[index]).shape != place.shape:  # its axes keep their order in memory
+                order = sorted(range(x.ndim), key=lambda axis: -place.strides[axis])
+                placed[index] = (
+                    x.permute(order).contiguous().permute([*map(order.index, range(x.ndim))])
+                )
                 continue
             if place.owner not in owners:
                 if x.stride() == place.strides and x.nbytes == place.block_bytes:

@@ -85,18 +85,30 @@ class PartitionCall(_message.Message):
     def __init__(self, partition: _Optional[int] = ..., entry: _Optional[int] = ..., inputs: _Optional[_Iterable[int]] = ..., layers: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "sample_range", "bounded_axis")
+    __slots__ = ("name", "dtype", "shape", "sample_range", "bounded_axis", "axes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_RANGE_FIELD_NUMBER: _ClassVar[int]
     BOUNDED_AXIS_FIELD_NUMBER: _ClassVar[int]
+    AXES_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
     sample_range: SampleRange
     bounded_axis: int
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., sample_range: _Optional[_Union[SampleRange, _Mapping]] = ..., bounded_axis: _Optional[int] = ...) -> None: ...
+    axes: _containers.RepeatedCompositeFieldContainer[Axis]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., sample_range: _Optional[_Union[SampleRange, _Mapping]] = ..., bounded_axis: _Optional[int] = ..., axes: _Optional[_Iterable[_Union[Axis, _Mapping]]] = ...) -> None: ...
+
+class Axis(_message.Message):
+    __slots__ = ("name", "least", "most")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LEAST_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    least: int
+    most: int
+    def __init__(self, name: _Optional[str] = ..., least: _Optional[int] = ..., most: _Optional[int] = ...) -> None: ...
 
 class SampleRange(_message.Message):
     __slots__ = ("low", "high")

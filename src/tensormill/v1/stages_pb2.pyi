@@ -20,14 +20,16 @@ class Blob(_message.Message):
     def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Module(_message.Message):
-    __slots__ = ("bytecode", "weights", "inputs")
+    __slots__ = ("bytecode", "weights", "inputs", "is_open")
     BYTECODE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    IS_OPEN_FIELD_NUMBER: _ClassVar[int]
     bytecode: bytes
     weights: _containers.RepeatedCompositeFieldContainer[Blob]
     inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
-    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
+    is_open: bool
+    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ...) -> None: ...
 
 class SourceModel(_message.Message):
     __slots__ = ("onnx", "external_data", "functions", "kernels")
@@ -49,14 +51,23 @@ class SourceModel(_message.Message):
     def __init__(self, onnx: _Optional[_Union[Blob, _Mapping]] = ..., external_data: _Optional[_Mapping[str, Blob]] = ..., functions: _Optional[_Union[Blob, _Mapping]] = ..., kernels: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class Shape(_message.Message):
-    __slots__ = ("dims",)
+    __slots__ = ("dims", "most")
     DIMS_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
     dims: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, dims: _Optional[_Iterable[int]] = ...) -> None: ...
+    most: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, dims: _Optional[_Iterable[int]] = ..., most: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ModelOptions(_message.Message):
-    __slots__ = ("shapes", "input_names", "output_names")
+    __slots__ = ("shapes", "input_names", "output_names", "typical")
     class ShapesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Shape
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+    class TypicalEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -66,13 +77,15 @@ class ModelOptions(_message.Message):
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     INPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    TYPICAL_FIELD_NUMBER: _ClassVar[int]
     shapes: _containers.MessageMap[str, Shape]
     input_names: _containers.RepeatedScalarFieldContainer[str]
     output_names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, shapes: _Optional[_Mapping[str, Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    typical: _containers.MessageMap[str, Shape]
+    def __init__(self, shapes: _Optional[_Mapping[str, Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., typical: _Optional[_Mapping[str, Shape]] = ...) -> None: ...
 
 class Sample(_message.Message):
-    __slots__ = ("inputs", "seeded", "source_outputs", "outputs", "sketches", "tolerances", "levels", "slack")
+    __slots__ = ("inputs", "seeded", "source_outputs", "outputs", "sketches", "tolerances", "levels", "slack", "shapes", "end_to_end")
     class TolerancesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +108,8 @@ class Sample(_message.Message):
     TOLERANCES_FIELD_NUMBER: _ClassVar[int]
     LEVELS_FIELD_NUMBER: _ClassVar[int]
     SLACK_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_FIELD_NUMBER: _ClassVar[int]
+    END_TO_END_FIELD_NUMBER: _ClassVar[int]
     inputs: Blob
     seeded: bool
     source_outputs: Blob
@@ -103,7 +118,9 @@ class Sample(_message.Message):
     tolerances: _containers.ScalarMap[str, float]
     levels: Blob
     slack: _containers.ScalarMap[str, int]
-    def __init__(self, inputs: _Optional[_Union[Blob, _Mapping]] = ..., seeded: bool = ..., source_outputs: _Optional[_Union[Blob, _Mapping]] = ..., outputs: _Optional[_Union[Blob, _Mapping]] = ..., sketches: _Optional[_Union[Blob, _Mapping]] = ..., tolerances: _Optional[_Mapping[str, float]] = ..., levels: _Optional[_Union[Blob, _Mapping]] = ..., slack: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    shapes: str
+    end_to_end: bool
+    def __init__(self, inputs: _Optional[_Union[Blob, _Mapping]] = ..., seeded: bool = ..., source_outputs: _Optional[_Union[Blob, _Mapping]] = ..., outputs: _Optional[_Union[Blob, _Mapping]] = ..., sketches: _Optional[_Union[Blob, _Mapping]] = ..., tolerances: _Optional[_Mapping[str, float]] = ..., levels: _Optional[_Union[Blob, _Mapping]] = ..., slack: _Optional[_Mapping[str, int]] = ..., shapes: _Optional[str] = ..., end_to_end: bool = ...) -> None: ...
 
 class CheckRequest(_message.Message):
     __slots__ = ("model", "options")
@@ -152,22 +169,34 @@ class UnsupportedNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ImportRequest(_message.Message):
-    __slots__ = ("model", "options", "verify", "inputs", "expected", "inputs_may_not_fit")
+    __slots__ = ("model", "options", "verify", "inputs", "expected", "inputs_may_not_fit", "allow_end_to_end")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     VERIFY_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     EXPECTED_FIELD_NUMBER: _ClassVar[int]
     INPUTS_MAY_NOT_FIT_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_END_TO_END_FIELD_NUMBER: _ClassVar[int]
     model: SourceModel
     options: ModelOptions
     verify: bool
     inputs: Blob
     expected: Blob
     inputs_may_not_fit: bool
-    def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ...) -> None: ...
+    allow_end_to_end: bool
+    def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ..., allow_end_to_end: bool = ...) -> None: ...
 
 class OptimizeRequest(_message.Message):
+    __slots__ = ("module", "sample", "specialize")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    SPECIALIZE_FIELD_NUMBER: _ClassVar[int]
+    module: Module
+    sample: Sample
+    specialize: bool
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., specialize: bool = ...) -> None: ...
+
+class SampleRequest(_message.Message):
     __slots__ = ("module", "sample")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
@@ -194,30 +223,38 @@ class Observed(_message.Message):
     def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., layers: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class ModuleReply(_message.Message):
-    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison")
+    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison", "other_sizes", "needs_shapes", "notes_if_fixed")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     EXPORT_COMPARISON_FIELD_NUMBER: _ClassVar[int]
+    OTHER_SIZES_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SHAPES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_IF_FIXED_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     comparison: _report_pb2.Comparison
     notes: _containers.RepeatedScalarFieldContainer[str]
     source: SourceModel
     export_comparison: _report_pb2.Comparison
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ...) -> None: ...
+    other_sizes: _containers.RepeatedCompositeFieldContainer[Sample]
+    needs_shapes: str
+    notes_if_fixed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., needs_shapes: _Optional[str] = ..., notes_if_fixed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FuseRequest(_message.Message):
-    __slots__ = ("module", "preprocessing", "verify")
+    __slots__ = ("module", "preprocessing", "verify", "other_sizes")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     PREPROCESSING_FIELD_NUMBER: _ClassVar[int]
     VERIFY_FIELD_NUMBER: _ClassVar[int]
+    OTHER_SIZES_FIELD_NUMBER: _ClassVar[int]
     module: Module
     preprocessing: _quantization_pb2.Preprocessing
     verify: bool
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., verify: bool = ...) -> None: ...
+    other_sizes: _containers.RepeatedCompositeFieldContainer[Sample]
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., verify: bool = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ...) -> None: ...
 
 class Data(_message.Message):
     __slots__ = ("role", "name", "content", "labels", "tokenizer", "preprocessing")
@@ -267,14 +304,23 @@ class Examples(_message.Message):
     def __init__(self, chunks: _Optional[_Iterable[_Union[Examples.Chunk, _Mapping]]] = ...) -> None: ...
 
 class CalibrateReply(_message.Message):
-    __slots__ = ("examples", "statistics", "notes")
+    __slots__ = ("examples", "statistics", "notes", "typical")
+    class TypicalEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Shape
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     STATISTICS_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    TYPICAL_FIELD_NUMBER: _ClassVar[int]
     examples: Examples
     statistics: Blob
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    typical: _containers.MessageMap[str, Shape]
+    def __init__(self, examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., typical: _Optional[_Mapping[str, Shape]] = ...) -> None: ...
 
 class QuantizeRequest(_message.Message):
     __slots__ = ("options", "gates", "signatures")
@@ -398,19 +444,23 @@ class CodegenReply(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ..., tunables: _Optional[_Iterable[_Union[Tunable, _Mapping]]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("bundle", "sample", "examples", "most_examples")
+    __slots__ = ("bundle", "sample", "examples", "most_examples", "untimed", "other_sizes")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     MOST_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    UNTIMED_FIELD_NUMBER: _ClassVar[int]
+    OTHER_SIZES_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     sample: Sample
     examples: Examples
     most_examples: int
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ...) -> None: ...
+    untimed: bool
+    other_sizes: _containers.RepeatedCompositeFieldContainer[Sample]
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ..., untimed: bool = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed", "matched")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -421,6 +471,7 @@ class EvaluateReply(_message.Message):
     CAN_RACE_FIELD_NUMBER: _ClassVar[int]
     SIMULATION_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_FIELD_NUMBER: _ClassVar[int]
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
@@ -431,7 +482,8 @@ class EvaluateReply(_message.Message):
     can_race: bool
     simulation: _npu_pb2.Simulation
     observed: Observed
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ...) -> None: ...
+    matched: _containers.RepeatedScalarFieldContainer[bool]
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ..., matched: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class RaceRequest(_message.Message):
     __slots__ = ("bundle", "source", "inputs", "source_inputs")

@@ -9,10 +9,11 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import func, scf
 
+from tensormill.ir import sizes
 from tensormill.ir.dialect import element_type
 from tensormill.ir.dtypes import HALF_TYPES
-from tensormill.tensors import BOOL, I64, DType
-from tensormill_codegen.kernel.values import Index, Position, Vector
+from tensormill.tensors import BOOL, I32, I64, DType
+from tensormill_codegen.kernel.values import Index, Position, Vector, smaller
 
 _BYTE = np.dtype(np.uint8)
 
@@ -59,6 +60,14 @@ class Memory:
         operands = [*self._at(at), mask.value, zeros.value]
         loaded = self.kb.emit("vector.maskedload", zeros.value.type, operands)
         return Vector(self.kb, loaded, self._stored, mask.lanes).to(self.dtype)
+
+    def load_first(self, at: Position, lanes: int, stride: int, count: Position) -> Vector:
+        """Load as `load` does, where only `count` lanes exist. The others hold anything."""
+        if stride == 1:
+            return self.load_where(at, self.kb.first_lanes(count, lanes))
+        if not stride:
+            return self.load(at, lanes, stride)
+        return self.collect([at + smaller(count - 1, lane) * stride for lane in range(lanes)])
 
     def store_where(self, at: Position, vector: Vector, mask: Vector) -> None:
         operands = [*self._at(at), mask.value, vector.to(self._stored).value]
@@ -157,6 +166,8 @@ class KernelBuilder:
         return self._constants[key]
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Vector:
+        if sizes.is_open(number):
+            return self.to_vector(number).to(dtype).broadcast(lanes)
         with np.errstate(over="ignore"):
             exact = np.array(number).astype(dtype)
 
@@ -172,7 +183,18 @@ class KernelBuilder:
 
         return Vector(self, self._constant((exact.tobytes(), dtype, lanes), splat), dtype, lanes)
 
+    def first_lanes(self, count: Position, lanes: int) -> Vector:
+        """Return a mask of the first `count` lanes."""
+        numbers = self.from_scalars([self.constant(n, I32).scalar() for n in range(lanes)], I32)
+        return numbers < self.to_vector(smaller(count, lanes)).to(I32)
+
+    def size_value(self, size: int) -> Any:
+        """Return the MLIR value of an open size."""
+        raise NotImplementedError("this target takes only specialized graphs")
+
     def index_value(self, position: Position) -> Any:
+        if isinstance(position, sizes.Size):
+            return self.size_value(position)
         if isinstance(position, int):
             return self._constant(
                 position, lambda: ir.IntegerAttr.get(ir.IndexType.get(), position)
@@ -240,19 +262,30 @@ class KernelBuilder:
         rebind(op.results)
 
     def chunks(
-        self, length: int, size: int, carry: list[Vector] | None = None
+        self, length: Position, size: int, carry: list[Vector] | None = None, unit: int = 1
     ) -> Iterator[tuple[Position, int]]:
-        """Yield starts and sizes that cover `length`: a loop over whole chunks, then the rest."""
+        """Yield starts and sizes that cover `length`: a loop over whole chunks, then the rest.
+
+        A rest that only the run knows takes loops over ever narrower chunks, down to `unit`, which
+        the length is a multiple of.
+        """
         for chunk in self.loop(length // size, carry=carry):
             yield chunk * size, size
-        if length % size:
-            yield length - length % size, length % size
+        done, rest = length - length % size, length % size
+        if isinstance(rest, int):
+            yield from [(done, rest)] * bool(rest)
+        elif size > unit:
+            narrower = max(size // 4 // unit, 1) * unit
+            for start, width in self.chunks(rest, narrower, carry, unit):
+                yield done + start, width
 
     def branches(self, condition: Vector | bool) -> Iterator[bool]:
         """Emit a branch, as in `for taken in kb.branches(c)`. The body is traced for each way."""
         if isinstance(condition, bool):
             yield condition
             return
+        if isinstance(condition, sizes.Condition):
+            condition = self.to_vector(condition.slack) >= 0
         op = scf.IfOp(condition.scalar(), has_else=True)
         for taken, block in (True, op.then_block), (False, op.else_block):
             with ir.InsertionPoint(block):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from mlir import ir
 
+from tensormill.ir import sizes
 from tensormill.tensors import BOOL, DType
 
 # `arith`'s numbers for its predicates: on floats (false for NaN), signed and unsigned integers.
@@ -52,6 +53,8 @@ class Index:
         return Index(self.kb, self.kb.emit(op, self.base.type, operands))
 
     def __add__(self, other: Position) -> Index:
+        if sizes.is_open(other):
+            other = Index(self.kb, self.kb.index_value(other))
         if isinstance(other, int):
             return Index(self.kb, self.base, self.offset + other)
         total = self.kb.emit("arith.addi", self.base.type, [self.base, other.base])
@@ -68,14 +71,14 @@ class Index:
             return self if factor else 0
         return Index(self.kb, self.base)._apply("arith.muli", factor) + self.offset * factor
 
-    __radd__ = __add__
+    __radd__, __rmul__ = __add__, __mul__
 
     def __floordiv__(self, divisor: int) -> Index:
         """Divide a position that is not negative."""
-        return self if divisor == 1 else self._apply("arith.divui", divisor)
+        return self if divisor == 1 else self._apply("arith.divui", sizes.larger(divisor, 1))
 
     def __mod__(self, divisor: int) -> Position:
-        return 0 if divisor == 1 else self._apply("arith.remui", divisor)
+        return 0 if divisor == 1 else self._apply("arith.remui", sizes.larger(divisor, 1))
 
     def __lt__(self, other: Position) -> Vector:
         return self.kb.to_vector(self) < self.kb.to_vector(other)
@@ -87,7 +90,7 @@ Position = Index | int
 def smaller(a: Position, b: Position) -> Position:
     if isinstance(a, Index):
         return a._apply("arith.minsi", b)
-    return b._apply("arith.minsi", a) if isinstance(b, Index) else min(a, b)
+    return b._apply("arith.minsi", a) if isinstance(b, Index) else sizes.smaller(a, b)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -11,6 +11,7 @@ from tensormill_frontend.operators import (  # noqa: F401
     linear,
     normalization,
     quantized,
+    random,
     recurrent,
     reductions,
     resize,

@@ -2,7 +2,7 @@
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
-from tensormill_frontend.node import Node, converts, unless
+from tensormill_frontend.node import Node, converts
 
 
 def softplus(x: Value) -> Value:
@@ -47,17 +47,3 @@ def celu(node: Node, x: Value) -> Value:
 @converts("Gelu")
 def gelu(node: Node, x: Value) -> Value:
     return top.Gelu(x) if node.choice("approximate", "none", "tanh") == "none" else top.GeluTanh(x)
-
-
-@converts("Dropout")
-def dropout(
-    node: Node, x: Value, ratio: Value | None = None, training: Value | None = None
-) -> tuple[Value, Value]:
-    node.ignore("ratio", "seed")
-    if training is not None and node.integer(training, "training mode"):
-        unless(
-            ratio is not None and not node.array(ratio, "ratio").any(),
-            "training mode, which .eval() turns off,",
-        )
-    keep = top.constant(True, bool if node.opset >= 10 else x.dtype)
-    return x, top.broadcast(keep, x.shape)

@@ -1,13 +1,11 @@
 """This module converts the operators that make a tensor from attributes and shapes."""
 
-import math
-
 import numpy as np
 import onnx
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import TensorType, Value, require
-from tensormill.tensors import F32, I64
+from tensormill.tensors import F32, F64, I64, LONGEST_AXIS
 from tensormill_frontend.node import Node, axis_of, converts, unless
 from tensormill_frontend.reading import Weights, dtype_of
 
@@ -43,25 +41,35 @@ def constant_of_shape(node: Node, shape: Value) -> Value:
 
 @converts("Shape")
 def shape_of(node: Node, x: Value) -> Value:
-    return top.constant(x.shape[node["start"] : node["end"]], I64)
+    chosen = x.shape[node["start"] : node["end"]]
+    return top.of_sizes(chosen, (len(chosen),))
 
 
 @converts("Size")
 def size_of(node: Node, x: Value) -> Value:
-    return top.constant(x.size, I64)
+    return top.of_sizes([x.size], ())
 
 
 @converts("Range")
 def arange(node: Node, start: Value, limit: Value, delta: Value) -> Value:
     node.ignore("stash_type")  # half precision is computed in float32, which is its default
-    first, end, step = (node.array(x, "length").reshape(()) for x in (start, limit, delta))
-    require(step != 0, "its step is zero")
+    first, end, step = (node.folded(top.reshape(x, ())) for x in (start, limit, delta))
+    known = node.contents.constant(step)
+    require(known is None or known != 0, "its step is zero")
     if start.dtype.kind == "f":
-        count = math.ceil(float(end - first) / float(step))
+        length = top.cast(top.Ceil(top.cast(end - first, F64) / top.cast(step, F64)), I64)
+        content = node.contents.constant(end - first)
+        require(content is None or np.isfinite(content), "its ends are not finite")
     else:
-        count = -((int(first) - int(end)) // int(step))
-    steps = top.cast(top.iota(max(count, 0)), start.dtype)
-    return steps * top.Constant(step) + top.Constant(first)
+        span, stride = top.cast(end, I64) - top.cast(first, I64), top.cast(step, I64)
+        if known != 1:
+            span, stride = top.where(stride > 0, span, -span), top.Abs(stride)
+        if known is not None and abs(int(known)) <= LONGEST_AXIS:
+            length = span if known == 1 else (span + stride - 1) / stride
+        else:  # that sum might overflow
+            length = span / stride + top.cast(top.Rem(span, stride) > 0, I64)
+    count = sizes.larger(node.integer(length, "length"), 0)
+    return top.cast(top.iota(count), start.dtype) * step + first
 
 
 @converts("EyeLike", keeps_half_precision=True)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, F64, I64, Ints
 from tensormill_frontend.node import Node, axis_of, converts, unless
@@ -18,7 +18,11 @@ def _positions(indices: Value) -> Value:
 @converts("Gather")
 def gather(node: Node, x: Value, indices: Value) -> Value:
     axis = axis_of(node["axis"], x.rank)
-    if indices.is_constant:
+    if indices.is_constant and indices.size == 1 and sizes.is_open(extent := x.shape[axis]):
+        at = node.integer(indices, "index")
+        picked = top.narrow(x, axis, at + extent * (at < 0), 1)
+        return top.reshape(picked, top.replaced(x.shape, axis, *indices.shape))
+    if indices.is_constant and not sizes.is_open(x.shape[axis]):
         known = top.wrap_indices(node.array(_positions(indices), "index"), x.shape[axis])
         if known.size == 1:
             shape = top.replaced(x.shape, axis, *indices.shape)
@@ -28,11 +32,12 @@ def gather(node: Node, x: Value, indices: Value) -> Value:
 
 def _flat_positions(shape: Ints, indices: Value, axis: int) -> Value:
     """Return where each index along `axis` points, in a row-major tensor of that shape."""
-    fits = all(n <= m for i, (n, m) in enumerate(zip(indices.shape, shape)) if i != axis)
-    require(indices.rank == len(shape) and fits, "its indices do not fit its data")
+    fits = (n <= m for i, (n, m) in enumerate(zip(indices.shape, shape)) if i != axis)
+    for condition in indices.rank == len(shape), *fits:
+        require(condition, "its indices do not fit its data")
     flat = top.WrapIndex(_positions(indices), shape[axis]) * math.prod(shape[axis + 1 :])
     for other, size in enumerate(indices.shape):
-        if other != axis and size > 1:
+        if other != axis and size not in (0, 1):
             flat = flat + top.iota(size, other, len(shape)) * math.prod(shape[other + 1 :])
     return flat
 
@@ -48,7 +53,10 @@ def gather_elements(node: Node, x: Value, indices: Value) -> Value:
 
 def _rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
     """Return `x` as a matrix, and the row that each tuple on the last axis of `indices` names."""
-    depth = batch + indices.shape[-1]
+    depth, x = (
+        batch + int(indices.shape[-1]),
+        top.expect(x, indices.shape[:batch] + x.shape[batch:]),
+    )
     fits = 0 <= batch < indices.rank and indices.shape[:batch] == x.shape[:batch]
     require(fits and depth <= x.rank, "its indices do not fit its data")
     leading = (*x.shape[:batch], *[1] * (indices.rank - 1 - batch))
@@ -99,6 +107,7 @@ def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Va
 @converts("TensorScatter", keeps_half_precision=True)
 def tensor_scatter(node: Node, cache: Value, update: Value, starts: Value | None = None) -> Value:
     axis = axis_of(node["axis"], cache.rank)
+    cache = top.expect(cache, top.replaced(update.shape, axis, cache.shape[axis]))
     fits = top.replaced(update.shape, axis) == top.replaced(cache.shape, axis)
     require(axis and fits, "its update does not fit its cache")
     capacity, outer = cache.shape[axis], cache.shape[:axis]

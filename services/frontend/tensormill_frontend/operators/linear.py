@@ -36,6 +36,7 @@ def gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
         result = result * alpha
     if c is None or beta == 0:
         return result
+    result = top.expect(result, broadcast_shapes(c.shape, result.shape))
     require(broadcast_shapes(c.shape, result.shape) == result.shape, "its C does not fit")
     return result + (c if beta == 1 else c * beta)
 
@@ -115,7 +116,7 @@ def _contract(first: Labelled, second: Labelled, kept: list[str]) -> Labelled:
 @converts("Det")
 def determinant(node: Node, x: Value) -> Value:
     """Compute a determinant by Gaussian elimination, pivoting on each column's largest element."""
-    require(x.rank >= 2 and x.shape[-1] == x.shape[-2], "its matrices are not square")
+    require(x.rank >= 2 and int(x.shape[-1]) == int(x.shape[-2]), "its matrices are not square")
     unless(x.shape[-1] <= _LARGEST_DETERMINANT, f"a size over {_LARGEST_DETERMINANT}")
     result, rows = top.full((*x.shape[:-2], 1, 1), 1, x.dtype), x.rank - 2
     while size := x.shape[-1]:

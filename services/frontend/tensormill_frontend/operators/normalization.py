@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32
 from tensormill_frontend.node import Node, axis_of, converts, unless
@@ -12,8 +12,11 @@ from tensormill_frontend.operators.reductions import over_trailing
 def per_channel(parameter: Value, x: Value) -> Value:
     """Line a vector up with axis 1 of `x`."""
     channels = x.shape[1] if x.rank > 1 else 1
-    require(parameter.size == channels, f"{parameter.size} values do not fit {channels} channels")
-    return top.reshape(top.cast(parameter, x.dtype), (channels, *[1] * (x.rank - 2)))
+    require(
+        sizes.same(parameter.size, channels),
+        f"{parameter.size} values do not fit {channels} channels",
+    )
+    return top.reshape(top.cast(parameter, x.dtype), (parameter.size, *[1] * (x.rank - 2)))
 
 
 def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> Value:
@@ -24,6 +27,7 @@ def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> Value:
 @converts("BatchNormalization")
 def batch_norm(node: Node, x: Value, *parameters: Value) -> Value | tuple[Value, ...]:
     momentum = node["momentum"]
+    x = top.expect_axis(x, 1, parameters[0].shape[0]) if x.rank > 1 else x
     spatial = node.get("spatial", 1) or parameters[0].rank == 1
     scale, shift, mean, variance = (per_channel(p, x) if spatial else p for p in parameters)
     running = mean, variance
@@ -40,6 +44,7 @@ def batch_norm(node: Node, x: Value, *parameters: Value) -> Value | tuple[Value,
 
 @converts("InstanceNormalization")
 def instance_norm(node: Node, x: Value, scale: Value, shift: Value) -> Value:
+    x = top.expect_axis(x, 1, scale.size)
     normed = _standardize(x, range(2, x.rank), node["epsilon"])
     return normed * per_channel(scale, x) + per_channel(shift, x)
 
@@ -48,6 +53,7 @@ def instance_norm(node: Node, x: Value, scale: Value, shift: Value) -> Value:
 def group_norm(node: Node, x: Value, scale: Value, shift: Value) -> Value:
     node.ignore("stash_type")
     groups = node["num_groups"]
+    x = top.expect_axis(x, 1, scale.size) if node.opset >= 21 else x
     grouped = top.reshape(x, top.replaced(x.shape, 1, groups, x.shape[1] // groups))
     normed = _standardize(grouped, range(2, grouped.rank), node["epsilon"])
     # Opset 18 has parameters for each group, and later ones for each channel.
@@ -65,7 +71,7 @@ def layer_norm(
     mean = top.mean(x, range(axis, x.rank))
     spread = top.Sqrt(top.mean((x - mean) * (x - mean), range(axis, x.rank)) + epsilon)
     return (
-        result if shift is None else result + shift,
+        top.expect(result if shift is None else result + shift, x.shape),
         top.cast(mean, F32),
         top.cast(1 / spread, F32),
     )

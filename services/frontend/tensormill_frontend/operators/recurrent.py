@@ -1,10 +1,10 @@
-"""This module converts RNN, GRU and LSTM, unrolled over the sequence."""
+"""This module converts RNN, GRU and LSTM to loops, with the product of the inputs ahead of them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensormill.common import limits
 from tensormill.ir import top
+from tensormill.ir.looping import Body, Iteration
 from tensormill.ir.value import Value, require
 from tensormill_frontend.node import Node, converts, unless
 from tensormill_frontend.operators import activations
@@ -30,7 +30,6 @@ _KINDS = {
     "GRU": (3, ["sigmoid", "tanh"]),
     "LSTM": (4, ["sigmoid", "tanh", "tanh"]),
 }
-_OPS_PER_STEP = 40
 
 
 @dataclass
@@ -108,8 +107,7 @@ def recurrent(
     require(r.shape == (len(backwards), gates * hidden, hidden), "its weights do not fit")
     if node["layout"]:
         x, firsts = top.move_axis(x, 0, 1), [s and top.move_axis(s, 0, 1) for s in firsts]
-    steps, batch, _ = x.shape
-    unless(0 < steps * len(backwards) * _OPS_PER_STEP <= limits.MAX_OPS, f"a sequence of {steps}")
+    _, batch, _ = x.shape
     functions = list(_functions(node, node["activations"] or defaults * len(backwards)))
 
     results = []
@@ -124,10 +122,11 @@ def recurrent(
             functions[index * len(defaults) :][: len(defaults)],
         )
         fed = top.Matmul(x, swap_last(top.pick(w, 0, index))) + input_bias
-        states = [
-            top.pick(s, 0, index) if s else top.full((batch, hidden), 0, x.dtype) for s in firsts
-        ]
-        results.append(_unroll(getattr(cell, node.op.lower()), fed, states, lengths, reverse))
+        zeros = top.full((batch, hidden), 0, x.dtype)
+        states = [top.expect(top.pick(s, 0, index), zeros.shape) if s else zeros for s in firsts]
+        results.append(
+            _over_time(node, getattr(cell, node.op.lower()), fed, states, lengths, reverse)
+        )
 
     sequence, *finals = (top.stack(list(parts), 0) for parts in zip(*results))
     if node["layout"]:
@@ -135,7 +134,8 @@ def recurrent(
     return top.move_axis(sequence, 0, 1), *finals
 
 
-def _unroll(
+def _over_time(
+    node: Node,
     step: Callable[..., list[Value]],
     fed: Value,
     states: list[Value],
@@ -149,11 +149,16 @@ def _unroll(
             return x
         return reverse_sequences(x, lengths, 0, 1) if lengths else top.flip(x, 0)
 
-    fed, outputs = in_order(fed), []
-    limit = lengths and top.reshape(lengths, (lengths.size, 1))
-    for time in range(fed.shape[0]):
-        new = step(top.pick(fed, 0, time), *states)
-        outputs.append(top.where(limit > time, new[0], 0) if limit else new[0])
-        states = [top.where(limit > time, n, old) for n, old in zip(new, states)] if limit else new
+    fed, limit = in_order(fed), lengths and top.reshape(lengths, (fed.shape[1], 1))
+
+    def iterate(body: Body, old: list[Value]) -> Iteration:
+        new = step(top.pick(fed, 0, body.counter), *old)
+        if not limit:
+            return Iteration(new, new[:1])
+        counts = limit > body.counter
+        kept = [top.where(counts, *pair) for pair in zip(new, old)]
+        return Iteration(kept, [top.where(counts, new[0], 0)])
+
+    states, (outputs,) = node.loops.loop(node.region, fed.shape[0], states, iterate)
     finals = [top.where(limit > 0, state, 0) for state in states] if limit else states
-    return [in_order(top.stack(outputs, 0)), *finals]
+    return [in_order(outputs), *finals]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, I32, Ints
 from tensormill_frontend.node import Node, axes_of, axis_of, converts
@@ -95,7 +95,8 @@ def _log_softmax(x: Value) -> Value:
 
 
 def _hardmax(x: Value) -> Value:
-    return top.cast(top.Equal(top.TopK(x, 1, True), top.iota(x.shape[-1])), x.dtype)
+    first = top.TopK(x, sizes.smaller(x.shape[-1], 1), True)
+    return top.cast(top.Equal(first, top.iota(x.shape[-1])), x.dtype)
 
 
 _ROW_OPS: dict[str, Callable[[Value], Value]] = {

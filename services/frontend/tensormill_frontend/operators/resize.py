@@ -1,14 +1,17 @@
 """Resize and Upsample become a weighted sum of a few gathered elements along each axis."""
 
 import math
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from tensormill.ir import top
+from tensormill.ir.decompose import is_always
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import TensorType, Value, require
-from tensormill.tensors import F32, F64, I64, Array
+from tensormill.tensors import F32, F64, I64
 from tensormill_frontend.node import Node, axes_of, converts, unless
+from tensormill_frontend.operators.indexing import take_along
 
 _TRANSFORMS = (
     "asymmetric",
@@ -21,22 +24,28 @@ _TRANSFORMS = (
 )
 # A coordinate this near a whole or half number is on it, but for the scale's rounding.
 _TIE = 1e-6
+# A scale with no larger divisor gives the same size in whole numbers as in float32.
+_EXACT_DIVISOR = 16
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """A stretch says what happens to one axis."""
+    """A stretch says what happens to one axis. The numbers are float64 scalars."""
 
     axis: int
     size: int
-    scale: float
-    region: tuple[float, float] = (0.0, 1.0)
+    scale: Value
+    region: tuple[Value, Value] | None = None
+
+
+def _real(size: int) -> Value:
+    return top.cast(top.of_sizes([size], ()), F64)
 
 
 @converts("Upsample", "Resize")
 def resize_by_scales(node: Node, x: Value, scales: Value | None = None) -> Value:
-    factors = np.array(node["scales"], F32) if scales is None else node.array(scales, "scales")
-    return _resize(node, x, _by_scales(x, range(x.rank), factors))
+    factors = scales or top.constant(node["scales"], F32)
+    return _resize(node, x, _by_scales(node, x, range(x.rank), factors))
 
 
 @converts("Resize", since=11)
@@ -45,32 +54,47 @@ def resize(
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,
-    sizes: Value | None = None,
+    shape: Value | None = None,
 ) -> Value:
     axes = axes_of(node["axes"] or range(x.rank), x.rank)
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
-    if sizes is not None and sizes.size:
-        wanted = zip(axes, node.ints(sizes, "sizes"), strict=True)
-        stretches = [Stretch(axis, size, size / x.shape[axis]) for axis, size in wanted]
+    if shape is not None and shape.size:
+        stretches = [
+            Stretch(axis, size, _real(1) if size == x.shape[axis] else _real(size) / x.shape[axis])
+            for axis, size in zip(axes, node.ints(shape, "sizes"), strict=True)
+        ]
         if policy != "stretch":
-            scale = (min if policy == "not_larger" else max)(s.scale for s in stretches)
-            stretches = [Stretch(a, math.floor(scale * x.shape[a] + 0.5), scale) for a in axes]
+            scale = reduce(
+                top.Min if policy == "not_larger" else top.Max, (s.scale for s in stretches)
+            )
+            stretches = [
+                Stretch(axis, node.integer(top.Floor(scale * x.shape[axis] + 0.5), "size"), scale)
+                for axis in axes
+            ]
     else:
         require(scales is not None and scales.size, "it has neither scales nor sizes")
         assert scales is not None
-        stretches = _by_scales(x, axes, node.array(scales, "scales"))
+        stretches = _by_scales(node, x, axes, scales)
     if node["coordinate_transformation_mode"] == "tf_crop_and_resize" and roi and roi.size:
-        regions = node.array(roi, "region").astype(F64).reshape(2, len(axes)).T
-        stretches = [Stretch(s.axis, s.size, s.scale, (*r,)) for s, r in zip(stretches, regions)]
+        ends = [top.pick(top.cast(roi, F64), 0, n) for n in range(2 * len(axes))]
+        regions = zip(ends, ends[len(axes) :])
+        stretches = [replace(s, region=region) for s, region in zip(stretches, regions)]
     return _resize(node, x, stretches)
 
 
-def _by_scales(x: Value, axes: range | tuple[int, ...], scales: Array) -> list[Stretch]:
-    require(scales.size == len(axes) and (scales > 0).all(), f"its scales are {scales.tolist()}")
-    return [
-        Stretch(axis, int(scale * np.float32(x.shape[axis])), float(scale))
-        for axis, scale in zip(axes, scales.astype(F32).flat)
-    ]
+def _by_scales(node: Node, x: Value, axes: Sequence[int], scales: Value) -> list[Stretch]:
+    known, stretches = node.contents.constant(scales), []
+    is_valid = scales.shape == (len(axes),) and (known is None or (known > 0).all())
+    require(is_valid, f"its scales are {scales.type if known is None else known.tolist()}")
+    for number, axis in enumerate(axes):
+        scale = node.folded(top.pick(top.cast(scales, F32), 0, number))
+        above, below = (0, math.inf) if known is None else float(known[number]).as_integer_ratio()
+        if is_open(x.shape[axis]) and below <= _EXACT_DIVISOR:
+            size = x.shape[axis] * above // int(below)
+        else:
+            size = node.integer(scale * x.shape[axis], "size")
+        stretches.append(Stretch(axis, size, top.cast(scale, F64)))
+    return stretches
 
 
 def _resize(node: Node, x: Value, stretches: list[Stretch]) -> Value:
@@ -83,83 +107,86 @@ def _resize(node: Node, x: Value, stretches: list[Stretch]) -> Value:
     outside: Value | None = None
     for stretch in stretches:
         axis, length = stretch.axis, x.shape[stretch.axis]
-        if (stretch.size, stretch.scale, stretch.region) == (length, 1, (0, 1)):
+        numbers = [node.contents.constant(n) for n in (stretch.scale, *(stretch.region or ()))]
+        if stretch.size == length and numbers in ([1], [1, 0, 1]):
             continue
         TensorType(x.dtype, top.replaced(x.shape, axis, stretch.size))  # refuses a huge result
-        where = _coordinates(transform, length, stretch)
-        lined_up = (-1, *[1] * (x.rank - axis - 1))
+        where = node.folded(_coordinates(transform, length, stretch))
+        lined_up = (stretch.size, *[1] * (x.rank - axis - 1))
         if transform == "tf_crop_and_resize":
-            beyond = top.Constant(((where < 0) | (where > length - 1)).reshape(lined_up))
+            beyond = node.folded(top.reshape((where < 0) | (where > length - 1), lined_up))
             outside = beyond if outside is None else outside | beyond
         if mode == "nearest":
-            x = _take(x, _nearest(node, where, stretch.scale), axis)
+            x = _take(node, x, _nearest(node, where, stretch.scale), axis)
             continue
-        cells, weights = _taps(node, mode == "cubic", where, length, stretch.scale)
-        terms = [
-            _take(x, column, axis) * top.constant(weight.reshape(lined_up), x.dtype)
-            for column, weight in zip(cells.T, weights.T)
-            if weight.any() or not weight.size
-        ]
+        cells, weights = map(
+            node.folded, _taps(node, mode == "cubic", where, length, stretch.scale)
+        )
+        terms = []
+        for tap in range(cells.shape[1]):
+            weight = node.folded(
+                top.reshape(top.cast(top.pick(weights, 1, tap), x.dtype), lined_up)
+            )
+            if not (weight.size and is_always(weight, 0)):
+                terms.append(_take(node, x, top.pick(cells, 1, tap), axis) * weight)
         x = sum(terms[1:], terms[0])
     return x if outside is None else top.where(outside, x.lift(node["extrapolation_value"]), x)
 
 
-def _take(x: Value, cells: Array, axis: int) -> Value:
-    return top.Gather(x, top.constant(cells.clip(0, x.shape[axis] - 1), I64), axis)
+def _take(node: Node, x: Value, cells: Value, axis: int) -> Value:
+    positions = top.clip(top.cast(cells, I64), 0, x.shape[axis] - 1)
+    return top.Gather(x, node.folded(positions), axis)
 
 
-def _coordinates(transform: str, length: int, stretch: Stretch) -> Array:
+def _coordinates(transform: str, length: int, stretch: Stretch) -> Value:
     """Return where in the input each element of the result lies."""
-    size, scale = stretch.size, stretch.scale
-    at = np.arange(size, dtype=F64)
-    centred = (at + 0.5) / scale - 0.5
+    size, scale = _real(stretch.size), stretch.scale
+    at = top.cast(top.iota(stretch.size), F64)
+    centred, steps = (at + 0.5) / scale - 0.5, top.maximum(size - 1, 1)
     match transform:
         case "asymmetric":
             return at / scale
         case "tf_half_pixel_for_nn":
             return centred + 0.5
         case "half_pixel_symmetric":
-            return centred + (length - size / scale) / 2
+            return centred + (_real(length) - size / scale) / 2
         case "align_corners":
-            return at * (length - 1) / max(size - 1, 1)
+            return at * (length - 1) / steps
         case "tf_crop_and_resize":
-            start, end = stretch.region
-            share = at / (size - 1) if size > 1 else np.full(size, 0.5)
-            return (start + share * (end - start)) * (length - 1)
-        case "pytorch_half_pixel" if size == 1:
-            return at
+            start, end = stretch.region or (_real(0), _real(1))
+            return (start + top.where(size > 1, at / steps, 0.5) * (end - start)) * (length - 1)
+        case "pytorch_half_pixel":
+            return top.where(size > 1, centred, at)
     return centred
 
 
-def _nearest(node: Node, where: Array, scale: float) -> Array:
-    # Opset 10 has no attribute for it, and ONNX Runtime rounds by the direction of the change.
-    older = "ceil" if scale < 1 else "floor"
-    rule = node.choice(
-        "nearest_mode", older, "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
-    )
-    half = 0.5 if rule.startswith("round") else 0
-    slack = _TIE * np.maximum(np.abs(where) / 8, 1)
-    if rule in ("floor", "round_prefer_ceil"):
-        return np.asarray(np.floor(where + half + slack))
-    return np.asarray(np.ceil(where - half - slack))
+def _nearest(node: Node, where: Value, scale: Value) -> Value:
+    rules = "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
+    rule = node.choice("nearest_mode", "", *rules)
+    half, slack = 0.5 * rule.startswith("round"), top.maximum(top.Abs(where) / 8, 1) * _TIE
+    down, up = top.Floor(where + half + slack), top.Ceil(where - half - slack)
+    if not rule:  # in opset 10, ONNX Runtime rounds by the direction of the change
+        return top.where(scale < 1, up, down)
+    return down if rule in ("floor", "round_prefer_ceil") else up
 
 
-def _taps(node: Node, cubic: bool, where: Array, length: int, scale: float) -> tuple[Array, Array]:
+def _taps(node: Node, cubic: bool, where: Value, length: int, scale: Value) -> tuple[Value, Value]:
     """Return for each element of the result the cells that it reads, and their weights."""
-    widening = 1 / min(scale, 1) if node["antialias"] else 1
+    widening = 1 / min(float(node.array(scale, "scale")), 1) if node["antialias"] else 1
     reach = math.ceil((2 if cubic else 1) * widening)
     unless(reach <= 1024, "antialiasing over more than 2048 elements")
-    cells = np.floor(where)[:, None] + np.arange(1 - reach, reach + 1)
-    d = np.abs(cells - where[:, None]) / widening
-    weights = np.maximum(1 - d, 0)
+    where = top.reshape(where, (where.size, 1))
+    cells = top.Floor(where) + top.constant(range(1 - reach, reach + 1), F64)
+    d = top.Abs(cells - where) / widening
+    weights = top.maximum(1 - d, 0)
     if cubic:
         a = node["cubic_coeff_a"]
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        weights = np.where(d <= 1, near, np.where(d < 2, far, 0))
+        weights = top.where(d <= 1, near, top.where(d < 2, far, 0))
     if node["exclude_outside"]:
-        weights = np.where((cells < 0) | (cells >= length), 0, weights)
+        weights = top.where((cells >= 0) & (cells < length), weights, 0)
     if node["antialias"]:  # windows differ in length, and a cell beyond one must not be read
-        heaviest = np.take_along_axis(cells, np.abs(weights).argmax(1)[:, None], 1)
-        cells = np.where(weights == 0, heaviest, cells)
-    totals = weights.sum(1, keepdims=True)
-    return cells, weights / np.where(totals == 0, 1, totals)
+        heaviest = take_along(cells, top.TopK(top.Abs(weights), 1, True), 1)
+        cells = top.where(top.equal(weights, 0), heaviest, cells)
+    totals = top.reduce(weights, [1])
+    return cells, weights / top.where(top.equal(totals, 0), totals.lift(1), totals)

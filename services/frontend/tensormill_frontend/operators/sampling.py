@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, I32, I64
-from tensormill_frontend.bounded import checked
 from tensormill_frontend.node import Node, converts, unless
 from tensormill_frontend.operators.normalization import per_channel
 from tensormill_frontend.operators.windows import window_axes
@@ -38,7 +37,7 @@ def _terms(x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> list[Value
     """Return each weighted corner, with the channels last. A corner outside the image is zero."""
     channels, sizes = x.shape[1], x.shape[2:]
     require(x.size, "its image is empty")
-    pixels = top.reshape(top.move_axis(x, 1, -1), (x.size // channels, channels))
+    pixels = top.reshape(top.move_axis(x, 1, -1), (x.shape[0] * math.prod(sizes), channels))
     terms = []
     for corner in itertools.product(*taps):
         row, weight, inside = images, x.lift(1), None
@@ -57,11 +56,10 @@ def _sample(x: Value, images: Value, taps: Sequence[Sequence[Tap]]) -> Value:
     return sum(others, first)
 
 
-def _reflected(at: Value, low: float, high: float) -> Value:
-    if high <= low:
-        return top.full(at.shape, 0, at.dtype)
-    span = at.lift(high - low)
-    return low + span - top.Abs(top.Rem(top.Abs(at - low), 2 * span) - span)
+def _reflected(at: Value, low: float, length: int) -> Value:
+    span = at.lift(length)
+    folded = low + span - top.Abs(top.Rem(top.Abs(at - low), 2 * span) - span)
+    return top.where(span > 0, folded, 0)
 
 
 @converts("GridSample")
@@ -71,13 +69,14 @@ def grid_sample(node: Node, x: Value, grid: Value) -> Value:
         node.choice("padding_mode", "zeros", "border", "reflection"),
         node["align_corners"],
     )
+    grid = top.expect(grid, (x.shape[0], *grid.shape[1:-1], x.rank - 2))
     fits = grid.rank == x.rank > 2 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2)
     require(fits, "its grid does not fit its image")
     unless(x.dtype.kind == "f", f"sampling {x.dtype}")
 
     def brought_in(at: Value, size: int) -> Value:
         if padding == "reflection":
-            at = _reflected(at, *((0, size - 1) if corners else (-0.5, size - 0.5)))
+            at = _reflected(at, *((0, size - 1) if corners else (-0.5, size)))
         return at if padding == "zeros" else top.clip(at, 0, size - 1)
 
     taps = []
@@ -106,6 +105,7 @@ def _roi_taps(at: Value, size: int) -> list[Tap]:
 @converts("RoiAlign")
 def roi_align(node: Node, x: Value, rois: Value, images: Value) -> Value:
     count, is_max = images.size, node.choice("mode", "avg", "max") == "max"
+    rois = top.expect(rois, (count, 4))
     require(x.rank == 4 and rois.shape == (count, 4), "its regions do not fit")
     shifted = node.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel")
     is_shifted, ratio = shifted == "half_pixel", node["sampling_ratio"]
@@ -122,10 +122,10 @@ def roi_align(node: Node, x: Value, rois: Value, images: Value) -> Value:
             top.reshape(top.pick(rois, 1, at), (count, 1, 1)) for at in (first, first + 2)
         )
         width = (end - start if is_shifted else top.maximum(end - start, 1)) / cells
-        most = ratio if ratio > 0 else math.ceil(2 * size / cells) + 1
+        most = ratio if ratio > 0 else -(-2 * size // cells) + 1
         samples = x.lift(ratio) if ratio > 0 else top.Ceil(width)
         if ratio <= 0 and count:  # there is capacity for a region of twice the image
-            samples = checked(samples, top.reduce(samples, range(3), "max") <= most)
+            samples = top.checked(samples, top.reduce(samples, range(3), "max") <= most)
         cell, sample = (
             top.cast(top.iota(n, axis, 3), x.dtype) for n, axis in ((cells, 1), (most, 2))
         )
@@ -204,8 +204,10 @@ def deform_conv(
 ) -> Value:
     window, groups, parts = weight.shape[2:], node["group"], node["offset_group"]
     require((node["kernel_shape"] or window) == window, "kernel_shape differs from its weights")
+    x = top.expect(x, (offsets.shape[0], weight.shape[1] * groups, *x.shape[2:]))
     axes, (batch, channels), cells = window_axes(node, x, window), x.shape[:2], math.prod(window)
     places, rank = tuple(axis.count for axis in axes), len(axes)
+    offsets = top.expect(offsets, (batch, parts * cells * rank, *places))
     require(offsets.shape == (batch, parts * cells * rank, *places), "its offsets do not fit")
     # Each offset group is sampled as an image of its own.
     images = top.reshape(x, (batch * parts, channels // parts, *x.shape[2:]))

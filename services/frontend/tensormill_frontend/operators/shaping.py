@@ -4,28 +4,41 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from tensormill.ir import top
-from tensormill.ir.value import TensorType, Value, broadcast_shapes, require
-from tensormill.tensors import I64, format_shape
-from tensormill_frontend.node import Node, axes_of, axis_of, converts
+from tensormill.ir import sizes, top
+from tensormill.ir.value import Value, broadcast_shapes, require
+from tensormill.tensors import LONGEST_AXIS, format_shape
+from tensormill_frontend.node import Node, axes_of, axis_of, converts, unless
 
 converts("Identity", keeps_half_precision=True)(lambda node, x: x)
 
 
 @converts("Reshape")
 def reshape(node: Node, x: Value, shape: Value) -> Value:
-    sizes = list(node.ints(shape, "shape"))
-    problem = f"cannot reshape {format_shape(x.shape)} to {sizes}"
+    wanted = list(node.ints(shape, "shape"))
+    problem = f"cannot reshape {format_shape(x.shape)} to {wanted}"
     if not node["allowzero"]:
-        require(0 not in sizes[x.rank :], problem)
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    if -1 in sizes:
-        rest = -math.prod(sizes)
-        require(sizes.count(-1) == 1 and rest > 0 and x.size % rest == 0, problem)
-        sizes[sizes.index(-1)] = x.size // rest
-    return top.reshape(x, sizes)
+        require(0 not in wanted[x.rank :], problem)
+        wanted = [size or x.shape[axis] for axis, size in enumerate(wanted)]
+    # The data may say 0 or -1 too. Arithmetic on the inputs' axes is taken at its word.
+    unsure = [
+        axis
+        for axis, size in enumerate(wanted)
+        if sizes.bounds(size)[0] < 0 and node.contents.is_measured(size)
+    ]
+    for axis in unsure if not node["allowzero"] else ():
+        given = top.of_sizes([wanted[axis]], ())
+        kept = given.lift(x.shape[axis] if axis < x.rank else 0)
+        wanted[axis] = node.integer(top.where(top.equal(given, 0), kept, given), "shape")
+    if -1 in wanted:
+        rest = -math.prod(wanted)
+        require(wanted.count(-1) == 1 and (sizes.is_open(rest) or rest > 0), problem)
+        wanted[wanted.index(-1)] = x.size // rest
+    elif unsure:
+        missing = top.of_sizes([x.size // -math.prod(wanted)], ())
+        for axis in unsure:
+            given = top.of_sizes([wanted[axis]], ())
+            wanted[axis] = node.integer(top.where(top.equal(given, -1), missing, given), "shape")
+    return top.reshape(x, wanted)
 
 
 def flatten_at(x: Value, axis: int) -> Value:
@@ -39,9 +52,15 @@ converts("Flatten")(lambda node, x: flatten_at(x, node["axis"]))
 @converts("Squeeze")
 def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     given = node.setting("axes", axes)
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = axes_of(given, x.rank) if given else ones
-    require(set(dropped) <= set(ones), f"cannot squeeze axes {given} of {format_shape(x.shape)}")
+    dropped = axes_of(given, x.rank) if given else [n for n in range(x.rank) if x.shape[n] == 1]
+    for size in (x.shape[axis] for axis in dropped):
+        require(sizes.same(size, 1), f"cannot squeeze axes {given} of {format_shape(x.shape)}")
+    for size in filter(sizes.is_open, () if given else x.shape):
+        unless(
+            node.contents.is_measured(size) or sizes.surely(size > 1),
+            "a rank that depends on an open axis",
+        )
+        require((size < 1) | (size > 1), "a size of 1 here would change the result's rank")
     return top.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
@@ -49,10 +68,10 @@ def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
 def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     given = node.setting("axes", axes) or ()
     require(len(set(added := axes_of(given, x.rank + len(given)))) == len(given), "an axis repeats")
-    sizes = list(x.shape)
+    shape = list(x.shape)
     for axis in sorted(added):
-        sizes.insert(axis, 1)
-    return top.reshape(x, sizes)
+        shape.insert(axis, 1)
+    return top.reshape(x, shape)
 
 
 @converts("Transpose")
@@ -85,19 +104,20 @@ def concat(node: Node, *parts: Value) -> Value:
     return top.concat(filled, axis_of(node["axis"], filled[0].rank))
 
 
-def split_into(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    fits = sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0
-    require(fits, f"cannot split an axis of {x.shape[axis]} into {list(sizes)}")
-    starts = itertools.accumulate(sizes, initial=0)
-    return [top.narrow(x, axis, start, size) for start, size in zip(starts, sizes)]
+def split_into(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
+    problem = f"cannot split an axis of {x.shape[axis]} into {list(lengths)}"
+    for condition in sizes.same(sum(lengths), x.shape[axis]), *(n >= 0 for n in lengths):
+        require(condition, problem)
+    starts = itertools.accumulate(lengths, initial=0)
+    return [top.narrow(x, axis, start, length) for start, length in zip(starts, lengths)]
 
 
 @converts("Split")
-def split(node: Node, x: Value, sizes: Value | None = None) -> tuple[Value, ...]:
+def split(node: Node, x: Value, lengths: Value | None = None) -> tuple[Value, ...]:
     axis, count = axis_of(node["axis"], x.rank), len(node.proto.output)
     require(node.get("num_outputs", count) == count, "num_outputs is not its number of outputs")
-    chunk = -(-x.shape[axis] // count)
-    given = node.setting("split", sizes) or [chunk] * (count - 1) + [
+    chunk = sizes.ceil_div(x.shape[axis], count)
+    given = node.setting("split", lengths) or [chunk] * (count - 1) + [
         x.shape[axis] - chunk * (count - 1)
     ]
     require(len(given) == count, "each output needs a size")
@@ -117,11 +137,22 @@ def slice_(
     chosen = axes_of(node.setting("axes", axes) or range(len(firsts)), x.rank)
     strides = node.setting("steps", steps) or (1,) * len(firsts)
     for axis, start, end, step in zip(chosen, firsts, limits, strides, strict=True):
-        size = x.shape[axis]
-        # Going backwards, Python takes nothing from before the first element. ONNX clamps to it.
-        taken = range(size)[max(start, -size) : end : step]
-        x = top.narrow(x, axis, taken.start, len(taken), step)
+        size, step = x.shape[axis], sizes.clipped(step, -4 * LONGEST_AXIS, 4 * LONGEST_AXIS)
+        require(abs(step) > 0, "its step is zero")
+        back = sizes.indicator(step < 0)
+        start, end = _position(start, size, 0, back), _position(end, size, -back, back)
+        count = sizes.larger(sizes.ceil_div((end - start) * (1 - 2 * back), abs(step)), 0)
+        if sizes.is_open(step):
+            x = top.Gather(x, top.iota(count) * step + start, axis)
+        else:
+            x = top.narrow(x, axis, start, count, step)
     return x
+
+
+def _position(given: int, size: int, least: int, back: int) -> int:
+    """Return one end of a slice within its axis. A negative one counts from the axis's end."""
+    given = sizes.clipped(given, -sizes.LARGEST, sizes.LARGEST)
+    return sizes.clipped(given + size * sizes.indicator(given < 0), least, size - back)
 
 
 @converts("Pad")
@@ -141,13 +172,20 @@ def pad(
     mode, value = node.choice("mode", "constant", "edge", "reflect", "wrap"), node.get("value", 0)
     if mode == "constant":
         return top.pad(x, before, after, top.reshape(fill, ()) if fill and fill.size else value)
-    x = top.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+    x = top.pad(x, [sizes.smaller(n, 0) for n in before], [sizes.smaller(n, 0) for n in after])
     for axis in chosen:
-        grow = max(before[axis], 0), max(after[axis], 0)
-        if any(grow):
-            TensorType(I64, (x.shape[axis] + sum(grow),))  # refuses a huge pad
-            sources = np.pad(np.arange(x.shape[axis]), grow, mode)  # type: ignore[call-overload]
-            x = top.Gather(x, top.constant(sources, I64), axis)
+        head, tail, size = (
+            sizes.larger(before[axis], 0),
+            sizes.larger(after[axis], 0),
+            x.shape[axis],
+        )
+        if not (head or tail):
+            continue
+        at = top.iota(head + size + tail) - head
+        period = at.lift(sizes.larger(size if mode == "wrap" else 2 * size - 2, 1))
+        turned = top.Rem(top.Rem(at, period) + period, period)
+        sources = {"edge": top.clip(at, 0, size - 1), "wrap": turned}
+        x = top.Gather(x, node.folded(sources.get(mode, top.Min(turned, period - turned))), axis)
     return x
 
 

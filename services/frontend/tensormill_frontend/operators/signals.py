@@ -58,7 +58,7 @@ def _transform(x: Complex, sign: int, bins: int) -> tuple[Value, Value]:
 
 
 def _parts(x: Value) -> Complex:
-    require(x.rank > 1 and x.shape[-1] in (1, 2), "its last axis must have size 1 or 2")
+    require(x.rank > 1 and int(x.shape[-1]) in (1, 2), "its last axis must have size 1 or 2")
     return top.pick(x, -1, 0), top.pick(x, -1, 1) if x.shape[-1] == 2 else None
 
 
@@ -90,7 +90,8 @@ def stft(
     x = top.reshape(x, (*x.shape, 1)) if x.rank == 2 else x
     hop, total = node.integer(step, "step"), x.shape[1]
     size = node.integer(length, "length") if length else window.size if window else total
-    require(hop > 0 and 0 < size <= total, f"frames of {size} every {hop} do not fit {total}")
+    fits = (hop > 0) & (size > 0) & (size <= total)
+    require(fits, f"frames of {size} every {hop} do not fit {total}")
     frames: Value = top.Gather(
         x, top.iota(1 + (total - size) // hop, 0, 2) * hop + top.iota(size, 1, 2), 1
     )

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import I64, Array, Ints
 from tensormill_frontend.node import Node, converts, unless
@@ -56,8 +56,8 @@ def window_axes(node: Node, x: Value, window: Ints) -> list[Axis]:
     axes, auto_pad = _declared_axes(node, x, window), _auto_pad(node)
     if not auto_pad.startswith("SAME"):
         return axes
-    needs = [(-(-a.size // a.stride) - 1) * a.stride + a.span - a.size for a in axes]
-    return [axis.padded_by(max(need, 0), auto_pad) for axis, need in zip(axes, needs)]
+    needs = [(sizes.ceil_div(a.size, a.stride) - 1) * a.stride + a.span - a.size for a in axes]
+    return [axis.padded_by(sizes.larger(need, 0), auto_pad) for axis, need in zip(axes, needs)]
 
 
 def _settings(axes: list[Axis]) -> tuple[Ints, Ints, Ints, Ints]:
@@ -65,6 +65,15 @@ def _settings(axes: list[Axis]) -> tuple[Ints, Ints, Ints, Ints]:
         *((a.stride, a.dilation, a.before, a.after) for a in axes)
     )
     return strides, dilations, before, after
+
+
+def _padded(x: Value, axes: list[Axis], fill: float = 0) -> tuple[Value, Ints, Ints, Ints, Ints]:
+    """Return a window op's first fields. Pads that depend on open sizes are an op of their own."""
+    strides, dilations, before, after = _settings(axes)
+    if sizes.is_open(*before, *after):
+        x = top.pad(x, (0, 0, *before), (0, 0, *after), fill)
+        before = after = (0,) * len(axes)
+    return x, strides, dilations, before, after
 
 
 def _window_of(node: Node, weight: Value) -> Ints:
@@ -75,9 +84,8 @@ def _window_of(node: Node, weight: Value) -> Ints:
 
 @converts("Conv")
 def conv(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    result = top.Conv(
-        x, *_settings(window_axes(node, x, _window_of(node, weight))), weight, node["group"]
-    )
+    axes = window_axes(node, x, _window_of(node, weight))
+    result = top.Conv(*_padded(x, axes), weight, node["group"])
     return result if bias is None else result + per_channel(bias, result)
 
 
@@ -131,8 +139,8 @@ def conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = Non
         parts = [joined([*chosen, run]) for run in runs[len(chosen)]]
         return top.concat(parts, 2 + 2 * len(chosen))
 
-    sizes = (axis_runs[0].cells * axis.stride for axis_runs, axis in zip(runs, axes))
-    result = top.move_axis(top.reshape(joined([]), (x.shape[0], *sizes, outputs)), -1, 1)
+    lengths = (axis_runs[0].cells * axis.stride for axis_runs, axis in zip(runs, axes))
+    result = top.move_axis(top.reshape(joined([]), (x.shape[0], *lengths, outputs)), -1, 1)
     for index, (before, size) in enumerate(_transposed_extents(node, axes), start=2):
         result = top.pad_axis(result, index, -before, before + size - result.shape[index])
     return result if bias is None else result + per_channel(bias, result)
@@ -163,16 +171,15 @@ def _convolve_phases(x: Value, weight: Value, groups: int, phases: list[_Phases]
 def _transposed_extents(node: Node, axes: list[Axis]) -> list[tuple[int, int]]:
     """Return for each axis where the result starts within the full one, and its size."""
     auto_pad, extra = _auto_pad(node), node["output_padding"] or (0,) * len(axes)
-    sizes = (node["output_shape"] or ())[-len(axes) :]
-    if not sizes and auto_pad.startswith("SAME"):
-        sizes = [axis.size * axis.stride for axis in axes]
+    wanted = (node["output_shape"] or ())[-len(axes) :]
+    if not wanted and auto_pad.startswith("SAME"):
+        wanted = [axis.size * axis.stride for axis in axes]
     extents = []
     for index, axis in enumerate(axes):
         full = (axis.size - 1) * axis.stride + axis.span + extra[index]
-        if sizes:
-            extents.append(
-                (axis.padded_by(max(full - sizes[index], 0), auto_pad).before, sizes[index])
-            )
+        if wanted:
+            spare = sizes.larger(full - wanted[index], 0)
+            extents.append((axis.padded_by(spare, auto_pad).before, wanted[index]))
         else:
             extents.append((axis.before, full - axis.before - axis.after))
     return extents
@@ -184,15 +191,16 @@ def _pool(node: Node, x: Value, combine: str) -> tuple[Value, list[Axis]]:
     reaching = axes
     if node["ceil_mode"] and _auto_pad(node) in ("NOTSET", "VALID"):
         reaching = [_with_overhang(axis) for axis in axes]
-    return top.Pool(x, *_settings(reaching), node["kernel_shape"], combine), axes
+    fields = _padded(x, reaching, top.identity(combine, x.dtype))
+    return top.Pool(*fields, node["kernel_shape"], combine), axes
 
 
 def _with_overhang(axis: Axis) -> Axis:
     count = replace(axis, after=axis.after + axis.stride - 1).count
-    if (count - 1) * axis.stride >= axis.before + axis.size:
-        count -= 1  # a window may not start in the padding at the end
+    # A window may not start in the padding at the end.
+    count -= sizes.indicator((count - 1) * axis.stride >= axis.before + axis.size)
     reach = (count - 1) * axis.stride + axis.span - axis.before - axis.size
-    return replace(axis, after=max(reach, 0))
+    return replace(axis, after=sizes.larger(reach, 0))
 
 
 def _cells(axes: list[Axis], counts: Ints) -> tuple[Array, Array]:
@@ -214,24 +222,24 @@ def max_pool(node: Node, x: Value) -> Value | tuple[Value, Value]:
     by_columns = node["storage_order"]
     if not node.wants(1):
         return result
-    planes, sizes = math.prod(x.shape[:2]), x.shape[2:]
+    planes, extents = math.prod(x.shape[:2]), tuple(map(int, x.shape[2:]))
     flat, inside = _cells(axes, result.shape[2:])
     # A cell in the padding repeats one that is inside, and so changes nothing.
     flat = np.where(inside, flat, np.take_along_axis(flat, inside.argmax(0)[None], 0)).T
-    flat = flat.clip(0, math.prod(sizes) - 1)
-    windows = top.Gather(top.reshape(x, (planes, math.prod(sizes))), top.constant(flat, I64), 1)
+    flat = flat.clip(0, math.prod(extents) - 1)
+    windows = top.Gather(top.reshape(x, (planes, math.prod(extents))), top.constant(flat, I64), 1)
     if by_columns:
-        flat = np.ravel_multi_index(np.unravel_index(flat, sizes), sizes, order="F")
+        flat = np.ravel_multi_index(np.unravel_index(flat, extents), extents, order="F")
     best = top.TopK(windows, 1, True) + top.iota(len(flat), 0, 2) * flat.shape[1]
     found = top.Gather(top.constant(flat.ravel(), I64), best, 0)
-    return result, top.reshape(found + top.iota(planes, 0, 3) * math.prod(sizes), result.shape)
+    return result, top.reshape(found + top.iota(planes, 0, 3) * math.prod(extents), result.shape)
 
 
 @converts("MaxUnpool")
 def max_unpool(node: Node, x: Value, indices: Value, shape: Value | None = None) -> Value:
     axes = _declared_axes(node, x, node["kernel_shape"])
-    sizes = ((a.size - 1) * a.stride + a.window - a.before - a.after for a in axes)
-    whole = (*x.shape[:2], *sizes)
+    extents = ((a.size - 1) * a.stride + a.window - a.before - a.after for a in axes)
+    whole = (*x.shape[:2], *extents)
     # ONNX's own tests and ONNX Runtime disagree on what the indices then count.
     unless(shape is None or node.ints(shape, "shape") == whole, "an output_shape that is larger")
     flat, values = top.reshape(indices, (x.size,)), top.reshape(x, (x.size, 1))
@@ -241,17 +249,18 @@ def max_unpool(node: Node, x: Value, indices: Value, shape: Value | None = None)
 
 @converts("Col2Im")
 def columns_to_image(node: Node, x: Value, image: Value, block: Value) -> Value:
-    sizes, window = node.ints(image, "image shape"), node.ints(block, "block shape")
-    axes = _declared_axes(node, top.full((1, 1, *sizes), 0, x.dtype), window)
+    extents, window = (tuple(node.array(n, "shape").tolist()) for n in (image, block))
+    axes = _declared_axes(node, top.full((1, 1, *extents), 0, x.dtype), window)
     flat, inside = _cells(axes, tuple(axis.count for axis in axes))
-    (batch, depth, places), pixels = x.shape, math.prod(sizes)
-    require(depth % len(flat) == 0 and places == flat.shape[1], "its columns do not fit its image")
-    planes = batch * depth // len(flat)
+    (batch, depth, places), pixels = x.shape, math.prod(extents)
+    fits = sizes.same(depth % len(flat), 0) & sizes.same(places, flat.shape[1])
+    require(fits, "its columns do not fit its image")
+    planes = batch * (depth // len(flat))
     rows = top.constant(np.where(inside, flat, pixels).ravel(), I64)  # the padding has a spare row
     updates = top.move_axis(top.reshape(x, (planes, flat.size)), 0, 1)
     total = top.Scatter(top.full((pixels + 1, planes), 0, x.dtype), rows, updates, "add")
     planar = top.move_axis(top.narrow(total, 0, 0, pixels), 0, 1)
-    return top.reshape(planar, (batch, depth // len(flat), *sizes))
+    return top.reshape(planar, (batch, depth // len(flat), *extents))
 
 
 @converts("AveragePool")
@@ -259,18 +268,21 @@ def average_pool(node: Node, x: Value) -> Value:
     total, axes = _pool(node, x, "add")
     divisor, with_pads = x.lift(1), node["count_include_pad"]
     for index, axis in enumerate(axes, start=2):
-        starts = np.arange(total.shape[index]) * axis.stride - axis.before
+        starts = top.iota(total.shape[index], 0, 2) * axis.stride - axis.before
+        cells = starts + top.iota(axis.window, 1, 2) * axis.dilation
         low, high = (-axis.before, axis.size + axis.after) if with_pads else (0, axis.size)
-        cells = starts[:, None] + np.arange(axis.window) * axis.dilation
+        last = (total.shape[index] - 1) * axis.stride - axis.before + axis.span - 1
         # ONNX's own tests count those cells, and ONNX Runtime does not.
-        is_disputed = with_pads and axis.dilation > 1 and cells.max() >= high
+        is_disputed = with_pads and axis.dilation > 1 and last >= high
         unless(
             not is_disputed, "count_include_pad with a dilated window that ceil_mode lets overhang"
         )
-        counts = ((cells >= low) & (cells < high)).sum(1)
-        shape = (-1, *[1] * (x.rank - index - 1))
-        uniform = counts.min() == counts.max()
-        divisor = divisor * top.constant(counts[0] if uniform else counts.reshape(shape), x.dtype)
+        if sizes.surely((-axis.before >= low) & (last < high)):
+            divisor = divisor * axis.window
+            continue
+        counts = top.reduce(top.cast((cells >= low) & (cells < high), I64), [1])
+        counts = top.reshape(counts, (total.shape[index], *[1] * (x.rank - index - 1)))
+        divisor = divisor * node.folded(top.cast(counts, x.dtype))
     return total / divisor
 
 

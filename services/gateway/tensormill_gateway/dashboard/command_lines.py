@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from google.protobuf.message import Message
 
 from tensormill.inputs import specs, target_options
-from tensormill.tensors import format_shape
+from tensormill.inputs.shapes import ranges_of
+from tensormill.tensors import format_ranges
 from tensormill.v1.jobs_pb2 import Job, JobSpec
 
 TABLE_FILE = "precisions.csv"
@@ -37,7 +38,7 @@ def _path(name: str) -> str:
 def shape_flags(spec: JobSpec) -> Iterator[str]:
     signatures = specs.signatures(spec)
     for name in sorted({name for shapes in signatures for name in shapes}):
-        listed = (format_shape(shapes[name].dims) for shapes in signatures if name in shapes)
+        listed = (format_ranges(ranges_of(shapes[name])) for shapes in signatures if name in shapes)
         yield f"{name}={','.join(listed)}"
 
 

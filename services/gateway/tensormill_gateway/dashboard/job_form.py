@@ -18,9 +18,10 @@ from tensormill.common import limits
 from tensormill.common.messages import from_dict
 from tensormill.errors import InputError, printable
 from tensormill.inputs import specs, target_options
-from tensormill.tensors import Ints
+from tensormill.inputs.shapes import message_of, ranges_of
+from tensormill.tensors import LONGEST_AXIS, format_ranges
 from tensormill.v1.jobs_pb2 import JobSpec
-from tensormill.v1.stages_pb2 import DeclaredInput, Shape
+from tensormill.v1.stages_pb2 import DeclaredInput
 from tensormill_gateway.rest.bodies import parse_json
 
 _SHAPE = "shape:"
@@ -113,54 +114,58 @@ def spec_from(form: FormData, earlier: JobSpec) -> JobSpec:
         spec.ClearField("choices")  # they are for other kernels
     if not form.get("more_shapes"):
         spec.ClearField("more_shapes")
-    if spec.inputs and spec.inputs != earlier.inputs and not spec.more_shapes:
-        spec.ClearField("shapes")  # the arrays have their own
-    if mark_of(shapes := _shapes(form)) != form.get("imported_shapes"):
-        for name, dims in shapes.items():
-            spec.shapes[name].CopyFrom(Shape(dims=dims))
+    is_resized = spec.inputs and spec.inputs != earlier.inputs and not spec.more_shapes
+    if is_resized or spec.model != earlier.model:
+        spec.ClearField("shapes")  # the arrays, or the model, have their own
+    if mark_of(fields := _shape_fields(form)) != form.get("shown_shapes"):
+        _take_shapes(spec, fields)
     return spec
 
 
-def first_shapes(inputs: Sequence[DeclaredInput], spec: JobSpec) -> dict[str, Ints]:
-    """Return the sizes to offer for each dynamic input: the spec's, and otherwise examples."""
-    given = {name: tuple(shape.dims) for name, shape in spec.shapes.items()}
+def first_shapes(inputs: Sequence[DeclaredInput], spec: JobSpec) -> dict[str, list[str]]:
+    """Return the fields for each dynamic input, as the spec has them. An open axis's is empty."""
+    given = {name: [*map(_axis_text, ranges_of(shape))] for name, shape in spec.shapes.items()}
     known = {axis: size for x in inputs for axis, size in zip(x.axes, given.get(x.name, ()))}
 
-    def sizes(x: DeclaredInput) -> Ints:
-        own = given.get(x.name, ())
-        if not x.HasField("example") or len(own) == len(x.axes):
+    def fields(x: DeclaredInput) -> list[str]:
+        own = given.get(x.name, [])
+        if not x.HasField("example"):
+            return ["x".join(size or ".." for size in own)]
+        if len(own) == len(x.axes):
             return own
-        follows = ((axis != "?" and not axis.isdigit()) for axis in x.axes)
-        return tuple(
-            known.get(axis, size) if is_named else size
-            for axis, size, is_named in zip(x.axes, x.example.dims, follows)
-        )
+        return [axis if axis.isdigit() else known.get(axis, "") * (axis != "?") for axis in x.axes]
 
-    return {x.name: sizes(x) for x in inputs if x.dynamic}
+    return {x.name: fields(x) for x in inputs if x.dynamic}
 
 
-def mark_of(shapes: Mapping[str, Ints]) -> str:
-    """Return a digest of the shapes, by which to tell that the form left them alone.
+def _axis_text(sizes: range) -> str:
+    return "" if sizes == range(LONGEST_AXIS + 1) else format_ranges([sizes])
+
+
+def mark_of(fields: Mapping[str, list[str]]) -> str:
+    """Return a digest of the shapes' fields, by which to tell that the form left them alone.
 
     Spelling out the sizes that a job had by default would lose its stages in the cache.
     """
-    return hashlib.sha256(repr(sorted(shapes.items())).encode()).hexdigest()
+    return hashlib.sha256(repr(sorted(fields.items())).encode()).hexdigest()
 
 
-def _shapes(form: FormData) -> dict[str, Ints]:
-    """Read the shapes from a form.
-
-    An input has a field for each axis, or one for them all if its rank is not known.
-    """
-    sizes: dict[str, list[str]] = {}
+def _shape_fields(form: FormData) -> dict[str, list[str]]:
+    """Return each input's fields: one for each axis, or one for all if its rank is unknown."""
+    fields: dict[str, list[str]] = {}
     for key, size in form.multi_items():
         if key.startswith(_SHAPE):
             # The name is quoted, since browsers change the line ends in a field.
-            sizes.setdefault(unquote(key.removeprefix(_SHAPE)), []).append(str(size))
-    found = parse_shapes([f"{name}={'x'.join(dims)}" for name, dims in sizes.items()])
-    if any(len(shapes) > 1 for shapes in found.values()):
-        raise InputError("a shape has a comma", "write x between its sizes")
-    return {name: shapes[0] for name, shapes in found.items()}
+            fields.setdefault(unquote(key.removeprefix(_SHAPE)), []).append(str(size).strip())
+    return fields
+
+
+def _take_shapes(spec: JobSpec, fields: Mapping[str, list[str]]) -> None:
+    for name, sizes in fields.items():
+        first, *others = parse_shapes([f"{name}={'x'.join(x or '..' for x in sizes)}"])[name]
+        if others:
+            raise InputError("a shape has a comma", "write x between its sizes")
+        spec.shapes[name].CopyFrom(message_of(first))
 
 
 def key_of(form: FormData, spec: JobSpec) -> str:

@@ -83,9 +83,10 @@ async def inputs_part(request: Request, service: TheService, team: Team, form: P
         await to_thread(service.tokens.require_author, team)
     found = await bodies.while_connected(request, service.checks.check(team, model))
     shapes = job_form.first_shapes(found.inputs, earlier.spec)
-    mark = job_form.mark_of(shapes) if earlier.stages and not earlier.spec.inputs else ""
+    is_same_model = model.model == earlier.spec.model or not earlier.spec.shapes
+    mark = job_form.mark_of(shapes) if is_same_model else ""
     return await to_thread(
-        page, request, "model-inputs.html", found=found, shapes=shapes, imported_shapes=mark
+        page, request, "model-inputs.html", found=found, shapes=shapes, shown_shapes=mark
     )
 
 

@@ -19,9 +19,11 @@ from tensormill.v1.jobs_pb2 import Problem
 Schema = dict[str, Any]
 BINARY: Schema = {"type": "string", "format": "binary"}
 _COMMENTS: dict[str, str] = json.loads(files(__package__).joinpath("comments.json").read_text())
+_SIZE: Schema = {"type": "integer", "format": "int64", "minimum": 0}
+_RANGE: Schema = {"type": "string", "pattern": r"^[0-9]*\.\.[0-9]*$", "examples": ["1..512"]}
 _WELL_KNOWN: dict[str, Schema] = {
     "Timestamp": {"type": "string", "format": "date-time"},
-    "Shape": {"type": "array", "items": {"type": "integer", "format": "int64", "minimum": 0}},
+    "Shape": {"type": "array", "items": {"oneOf": [_SIZE, _RANGE]}},
 }
 # What any route that needs a token can answer.
 _COMMON_REFUSALS = (400, 401, 403, 503)

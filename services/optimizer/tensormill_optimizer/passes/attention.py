@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from tensormill.ir import top
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL
 from tensormill_optimizer.rewriting import Uses, both_ways, rules, scalar, scaled
@@ -76,7 +77,9 @@ def softmax_between_products(value: Value, uses: Uses) -> Value | None:
     guarded = softmax is not value.x
     if not isinstance(softmax, top.Softmax) or uses.counts[softmax] > (3 if guarded else 1):
         return None
-    if not (found := _scores(softmax.x, uses)):
+    if not (found := _scores(softmax.x, uses)) or is_open(
+        value.shape[-1], found.product.x.shape[-1]
+    ):
         return None
     (query, query_scale), (key, key_scale) = (_unscaled(x, uses) for x in found.product.operands)
     bias = functools.reduce(top.Add, found.biases) if found.biases else value.lift(0)

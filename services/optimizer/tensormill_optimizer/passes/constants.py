@@ -34,7 +34,7 @@ def fold_constants(graph: Graph) -> Graph:
         )
         if value.nbytes <= max(freed, _SMALL_BYTES):
             return top.Constant(constant_array(value, known))
-        if _can_fail(value):
+        if top.can_fail(value):
             constant_array(value, known)  # now, and not when the bundle is loaded
         if value.nbytes > _INSPECTED_BYTES or isinstance(value, top.ViewOp):
             return value
@@ -50,8 +50,3 @@ def fold_constants(graph: Graph) -> Graph:
         return graph.map(change)
     except EvaluationError as error:
         raise InputError(str(error), "that is so for any input: fix the model") from None
-
-
-def _can_fail(value: Value) -> bool:
-    divides = isinstance(value, top.Div | top.Rem) and value.dtype.kind != "f"
-    return divides or isinstance(value, top.Gather | top.Scatter | top.WrapIndex | top.Guard)

@@ -8,8 +8,15 @@ from tensormill_optimizer.rewriting import Uses, rules
 
 
 def without_empty(value: Value, uses: Uses) -> Value | None:
-    if isinstance(value, top.Trim):  # even an empty output has its length
+    # Even an empty output has its length, and a loop's empty state may grow.
+    if isinstance(value, top.Trim | top.While):
         return None
+    if not value.size and value.type.is_open:
+        return (
+            None
+            if isinstance(value, top.Broadcast) and value.x.is_constant
+            else top.full(value.shape, 0, value.dtype)
+        )
     if not value.size and value.operands:
         return top.Constant(np.empty(value.shape, value.dtype))
     if all(operand.size for operand in value.operands):

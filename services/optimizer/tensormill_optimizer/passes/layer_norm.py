@@ -3,6 +3,7 @@
 import math
 
 from tensormill.ir import top
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import Value
 from tensormill_optimizer.rewriting import Uses, both_ways, rules, scalar, scaled
 
@@ -10,8 +11,8 @@ from tensormill_optimizer.rewriting import Uses, both_ways, rules, scalar, scale
 def _mean(value: Value) -> tuple[Value, int] | None:
     """Return the tensor and the axis of a mean over one axis."""
     match scaled(value):
-        case (top.Reduce(x, (axis,), "add"), c) if math.isclose(c * x.shape[axis], 1, rel_tol=1e-7):
-            return x, axis
+        case (top.Reduce(x, (axis,), "add"), c) if not is_open(x.shape[axis]):
+            return (x, axis) if math.isclose(c * x.shape[axis], 1, rel_tol=1e-7) else None
     return None
 
 

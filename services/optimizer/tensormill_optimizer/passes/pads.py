@@ -15,7 +15,7 @@ def into_window(value: Value, uses: Uses) -> Value | None:
     """
     if not (isinstance(value, top.WindowOp) and isinstance(pad := value.x, top.Pad)):
         return None
-    if scalar(pad.fill) != value.fill or any(pad.before[:2] + pad.after[:2]):
+    if pad.symbols or scalar(pad.fill) != value.fill or any(pad.before[:2] + pad.after[:2]):
         return None
     before = tuple(map(add, value.before, pad.before[2:]))
     after = tuple(map(add, value.after, pad.after[2:]))

@@ -38,7 +38,7 @@ def leave_broadcasting_to_the_op(value: Value, uses: Uses) -> Value | None:
     """Let an elementwise op read what a broadcast reads, or it does the same work many times."""
     if not isinstance(value, top.Elementwise):
         return None
-    operands = [x.x if isinstance(x, top.Broadcast) else x for x in value.operands]
+    operands = [x.x if isinstance(x, top.Broadcast) and not x.checks else x for x in value.operands]
     if tuple(operands) == value.operands:
         return None
     smaller = value.with_operands(operands)
@@ -49,9 +49,9 @@ def leave_broadcasting_to_the_op(value: Value, uses: Uses) -> Value | None:
 
 def merge_views(value: Value, uses: Uses) -> Value | None:
     match value:
-        case top.Reshape(x, to) if isinstance(x, top.Reshape) or x.shape == to:
+        case top.Reshape(x, to) if (isinstance(x, top.Reshape) and not x.checks) or x.shape == to:
             return top.reshape(x, to)
-        case top.Broadcast(top.Broadcast(x), to):
+        case top.Broadcast(top.Broadcast(x) as inner, to) if not inner.checks:
             return top.broadcast(x, to)
     return None
 

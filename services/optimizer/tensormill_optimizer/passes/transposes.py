@@ -39,6 +39,8 @@ def sink_transpose(value: Value, uses: Uses) -> Value | None:
         return None
     varying = [x for x in value.operands if not x.is_constant]
     perms = {x.perm if isinstance(x, top.Transpose) else () for x in varying}
+    if any(x.type.is_open and x.rank != value.rank for x in varying):
+        return None
     if len(perms) != 1 or len(perm := perms.pop()) != value.rank or not perm:
         return None
     back = top.inverse(perm)

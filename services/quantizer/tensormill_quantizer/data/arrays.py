@@ -26,13 +26,14 @@ from tensormill.tensors import (
     Ints,
     TensorInfo,
     as_array,
+    format_ranges,
     format_shape,
     is_float,
     quoted,
 )
 from tensormill_quantizer.data.archives import Member, damaged, members_of_zip
 from tensormill_quantizer.data.labels import Labels
-from tensormill_quantizer.data.rows import Rows
+from tensormill_quantizer.data.rows import Rows, sized
 
 SUFFIXES = (".npy", ".npz")
 _LABEL_KEYS = ("labels", "label")
@@ -64,7 +65,8 @@ def read_arrays(
             require_few(label, total := total + _cut(streams, inputs, others)[0])
     for file in files():
         with _opened(file) as streams:
-            yield from _stacked(streams, file, inputs, *_cut(streams, inputs, others))
+            own = [sized(info, streams[info.name].shape) for info in inputs]
+            yield from _stacked(streams, file, own, *_cut(streams, inputs, others))
 
 
 def _files(
@@ -126,8 +128,11 @@ def _cut(
     others: Sequence[Sequence[TensorInfo]] = (),
 ) -> tuple[int, bool]:
     """Return the way of `_cuts` that suits every input. A file for other shapes has no parts."""
+    inputs = [sized(info, streams[info.name].shape) for info in inputs]
     try:
         batch = batch_size(info.shape for info in inputs)
+        if batch == 1:  # else rows are joined into batches, which takes one from each input
+            inputs = [x for x in inputs if not _is_shared(streams[x.name], x, batch)] or inputs
         ways = [_cuts(streams[info.name], info, batch) for info in inputs]
         for way in ways[0]:
             if all(way in input_ways for input_ways in ways):
@@ -145,6 +150,11 @@ def _cut(
         raise
 
 
+def _is_shared(stream: "_Stream", info: TensorInfo, batch: int) -> bool:
+    """Tell whether an array is one value for all samples, of an input that has no batch axis."""
+    return stream.shape == info.shape and info.shape[:1] != (batch,)
+
+
 def _stacked(
     streams: dict[str, "_Stream"],
     file: _File,
@@ -154,14 +164,22 @@ def _stacked(
 ) -> Iterator[Rows]:
     if not count:
         return
-    per_sample = batch_size(info.shape for info in inputs) if whole else 1
+    batch = batch_size(info.shape for info in inputs)
+    per_sample = batch if whole else 1
+    shared = {
+        x.name: streams[x.name].take(x.shape)
+        for x in inputs
+        if _is_shared(streams[x.name], x, batch)
+    }
     numbers = np.full(count * per_sample, file.number, I64)
     numbers = _classes(file.classes, count, per_sample) if file.classes else numbers
     for index in range(count):
         where = f"sample {index} of " * (count > 1)
         arrays = {
             info.name: _fitted(
-                streams[info.name].take(info.shape if whole else (1, *info.shape[1:])),
+                shared[info.name]
+                if info.name in shared
+                else streams[info.name].take(info.shape if whole else (1, *info.shape[1:])),
                 info,
                 where + streams[info.name].label,
             )
@@ -188,7 +206,7 @@ def _cuts(stream: "_Stream", info: TensorInfo, batch: int) -> list[tuple[int, bo
     if not ways:
         raise InputError(
             f"{stream.label} has shape {format_shape(shape)}, but input {info.name!r} takes"
-            f" {format_shape(wanted)}",
+            f" {format_ranges(axis.range for axis in info.axes)}",
             "stack the samples on a new first axis or on the batch axis, or compile with --shape",
         )
     if not ways[0][0]:

@@ -1,7 +1,7 @@
 """This module reads samples from image files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -53,6 +53,12 @@ class ImageInput:
             "give the data as arrays, in an .npz",
         )
 
+    def sized(self, width: int, height: int) -> "ImageInput":
+        """Return the input with an open height and width as near as they can be to an image's."""
+        axes = self.info.axes[-2:] if self.channels_first else self.info.axes[-3:-1]
+        down, across = (min(max(n, x.range[0]), x.range[-1]) for n, x in zip((height, width), axes))
+        return replace(self, height=down, width=across)
+
     def arithmetic(self, how: Preprocessing, peak: float = BYTE_PEAK) -> tuple[Array, Array]:
         """Return what each of the model's channels is multiplied by, and what is then added."""
         for name, given in ("mean", how.mean), ("std", how.std):
@@ -80,7 +86,8 @@ def read_images(
                 f"{member.label} is not an 8-bit image, and input {info.name!r} takes uint8",
                 "leave out --fuse-preprocessing" if how.fuse else "save the images with 8 bits",
             )
-        array = np.dstack([_fitted(plane, member, wanted, how) for plane in picture.planes])
+        own = wanted if how.resize or how.crop else wanted.sized(*picture.planes[0].size)
+        array = np.dstack([_fitted(plane, member, own, how) for plane in picture.planes])
         if how.channel_order == "bgr" and not how.fuse:
             array = array[..., ::-1]
         if is_float(info.dtype):

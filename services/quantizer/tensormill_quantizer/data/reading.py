@@ -1,7 +1,7 @@
 """This module finds out what kind of data an archive holds, and reads it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -14,7 +14,7 @@ from tensormill.v1.stages_pb2 import Blob, Data
 from tensormill_quantizer.data import archives, arrays, images, texts
 from tensormill_quantizer.data.archives import Member
 from tensormill_quantizer.data.labels import Labels
-from tensormill_quantizer.data.rows import Rows, batches
+from tensormill_quantizer.data.rows import Rows, batches, one_row
 
 _LABELS, _TOKENIZER = ("labels.csv", "labels.tsv"), "tokenizer.json"
 _NOT_DATA = ("readme", "license", "licence", "vocab", "merges")
@@ -27,15 +27,17 @@ def read_samples(
     blobs: BlobStore,
     notes: list[str],
     others: Sequence[Sequence[TensorInfo]] = (),
+    lengths: Container[str] = (),
 ) -> Iterator[Rows]:
     """Yield at least one sample with the shapes and types of the model's inputs.
 
     `others` are the inputs of the bundle's other signatures, whose arrays are passed over.
+    `lengths` name the open axes that are known not to be a batch.
     """
     label = f"the {data.role} data" + f" {data.name!r}" * bool(data.name)
     if not inputs:
         raise InputError("the model has no inputs", f"leave out {label}")
-    count = 0
+    count, inputs = 0, one_row(inputs, lengths)
 
     def note(text: str) -> None:
         if (line := f"{label}: {text}") not in notes:

@@ -1,14 +1,14 @@
 """This module defines what every reader gives, and how that becomes whole batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 import numpy as np
 
 from tensormill.checks.scoring import batch_size
 from tensormill.store.examples import UNLABELLED
-from tensormill.tensors import I64, Array, TensorInfo, Tensors
+from tensormill.tensors import I64, Array, Axis, Ints, TensorInfo, Tensors
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,40 @@ class Rows:
         return cls(label, arrays, np.array([number], I64))
 
 
+def one_row(inputs: Sequence[TensorInfo], lengths: Container[str]) -> list[TensorInfo]:
+    """Return the inputs with an open batch fixed at its least size, so that rows stay apart."""
+    firsts = [(x.axes[0].name, x.shape[0]) for x in inputs if x.shape and x.axes[0].name]
+    names = {x for x, size in firsts if (size == 1 and x not in lengths) or "batch" in x.lower()}
+
+    def fixed(info: TensorInfo) -> TensorInfo:
+        if not (info.shape and info.axes[0].name in names):
+            return info
+        size = max(info.axes[0].range.start, 1)
+        axes = (Axis("", range(size, size + 1)), *info.axes[1:])
+        return replace(info, shape=(size, *info.shape[1:]), axes=axes)
+
+    return [*map(fixed, inputs)]
+
+
+def sized(info: TensorInfo, shape: Ints) -> TensorInfo:
+    """Return an input with its open axes at the sizes that a shape ends in, if it takes them."""
+    found = list(info.shape)
+    for back in range(1, min(len(shape), len(found)) + 1):
+        found[-back] = shape[-back] if shape[-back] in info.axes[-back].range else found[-back]
+    return replace(info, shape=tuple(found))
+
+
 def batches(
     rows: Iterable[Rows], inputs: Sequence[TensorInfo], note: Callable[[str], None]
 ) -> Iterator[Rows]:
-    """Join rows into batches.
+    """Join rows of one shape into batches.
 
     The last batch is filled up with its own rows, which then have no class.
     """
     size = batch_size(info.shape for info in inputs)
-    pending: list[Rows] = []
+    waiting: dict[object, list[Rows]] = {}
 
-    def joined() -> Rows:
+    def joined(pending: list[Rows]) -> Rows:
         filled = list(islice(cycle(pending), size))
         arrays = {
             info.name: np.concatenate([r.arrays[info.name] for r in filled]) for info in inputs
@@ -46,12 +69,11 @@ def batches(
         return Rows(pending[0].label, arrays, classes, size - len(pending))
 
     for row in rows:
-        if all(row.arrays[info.name].shape == info.shape for info in inputs):
+        shapes = tuple(row.arrays[info.name].shape for info in inputs)
+        if all(map(TensorInfo.takes, inputs, shapes)):
             yield row
             continue
-        pending.append(row)
-        if len(pending) == size:
-            yield joined()
-            pending.clear()
-    if pending:
-        yield joined()
+        waiting.setdefault(shapes, []).append(row)
+        if len(waiting[shapes]) == size:
+            yield joined(waiting.pop(shapes))
+    yield from map(joined, waiting.values())

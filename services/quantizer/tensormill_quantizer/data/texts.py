@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -50,18 +52,26 @@ def read_texts(
             f"the model does not take token ids and their masks, but {shapes}",
             "give the data as arrays, in an .npz",
         )
-    length = inputs[0].shape[1]
-    tokenizer = _tokenizer(tokenizer_file, length)
-    total = 0
+    (batch, _), lengths = inputs[0].shape, inputs[0].axes[1].range
+    tokenizers = cache(partial(_tokenizer, tokenizer_file))
+
+    def encode(text: str | tuple[str, str], least: int, most: int) -> Any:
+        tokenizer = tokenizers(least, most)
+        try:
+            is_old_pair = isinstance(text, tuple) and isinstance(tokenizer, Tokenizer)
+            return tokenizer.encode(*text) if is_old_pair else tokenizer.encode(text)
+        except Exception as error:  # the library has no class of its own
+            raise damaged(tokenizer_file.label, error) from None
+
+    total, least, most = 0, lengths[0], lengths[-1]
     for member in members:
         require_few(label, total := total + len(_texts(member, UNLABELLED, classes)))
-    for member in members:
-        for line, text, number in _texts(member, labels.of(member), classes):
-            try:
-                is_old_pair = isinstance(text, tuple) and isinstance(tokenizer, Tokenizer)
-                tokens = tokenizer.encode(*text) if is_old_pair else tokenizer.encode(text)
-            except Exception as error:  # the library has no class of its own
-                raise damaged(tokenizer_file.label, error) from None
+    texts = ((x, *item) for x in members for item in _texts(x, labels.of(x), classes))
+    while rows := list(islice(texts, batch)):
+        encoded = [encode(text, least, most) for _, _, text, _ in rows]
+        length = min(max(len(tokens.ids) for tokens in encoded), most)
+        for (member, line, text, number), tokens in zip(rows, encoded):
+            tokens = tokens if len(tokens.ids) >= length else encode(text, length, length)
             arrays = {
                 info.name: np.array([getattr(tokens, field, range(length))[:length]], info.dtype)
                 for info, field in zip(inputs, fields)
@@ -69,8 +79,8 @@ def read_texts(
             yield Rows.one(f"line {line} of {member.label}", arrays, number)
 
 
-def _tokenizer(member: Member, length: int) -> Any:
-    """Load the tokenizer.
+def _tokenizer(member: Member, least: int, most: int) -> Any:
+    """Load a tokenizer that pads to `least` tokens, and cuts to `most`.
 
     The settings go into its JSON, which unlike the library's classes is the same before and after
     release 1. The transformers package needs an earlier one.
@@ -85,8 +95,8 @@ def _tokenizer(member: Member, length: int) -> Any:
         settings = json.loads(text)
         ids = (id for id in map(usable(settings).token_to_id, _PADS) if id is not None)
         plain = {"direction": "Right", "pad_id": next(ids, 0), "pad_type_id": 0, "pad_token": ""}
-        fixed = {"strategy": {"Fixed": length}, "pad_to_multiple_of": None}
-        cut = {"direction": "Right", "max_length": length, "strategy": "LongestFirst", "stride": 0}
+        fixed = {"strategy": {"Fixed": least}, "pad_to_multiple_of": None}
+        cut = {"direction": "Right", "max_length": most, "strategy": "LongestFirst", "stride": 0}
         padding = (settings.get("padding") or plain) | fixed
         return usable(settings | {"padding": padding, "truncation": cut})
     except Exception as error:

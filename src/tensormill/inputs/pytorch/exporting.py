@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import inspect
+import json
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,9 +17,11 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tensormill.errors import InputError, UnsupportedError
+from tensormill.inputs.pytorch import open_axes
 from tensormill.inputs.pytorch.arrays import to_array
 from tensormill.inputs.pytorch.translations import TRANSLATIONS
-from tensormill.tensors import Ints, Tensors, format_shape, quoted
+from tensormill.inputs.shapes import CONDITIONS_KEY, Ranges
+from tensormill.tensors import Tensors, format_ranges, format_shape, quoted
 
 _OPSET = 20
 _CODE = type, ModuleType, FunctionType, torch.nn.Module
@@ -33,7 +36,7 @@ class Exported:
     inputs: list[Tensors]
     outputs: list[Tensors]
     # For each input that has them, with those that follow another's.
-    shapes: dict[str, list[Ints]]
+    shapes: dict[str, list[Ranges]]
 
 
 def _name(path: Sequence[Any]) -> str:
@@ -121,15 +124,18 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
 
 def export(
-    model: Any, example: Any, shapes: Mapping[str, Sequence[Ints]], folder: Path
+    model: Any, example: Any, shapes: Mapping[str, Sequence[Ranges]], folder: Path
 ) -> Exported:
     """Export a module, an `ExportedProgram`, or the path of one, to ONNX."""
     with _quietly():
+        model = _loaded(model) if isinstance(model, Path) else model
         module, args, kwargs = _module_and_arguments(model, example)
         with _in_eval_mode(module), _without_fast_path(), torch.no_grad():
             flat = _Flat(module, args, kwargs)
             flat.training = False
             every = _following(flat.examples, shapes)
+            if isinstance(model, torch.export.ExportedProgram):
+                every = open_axes.declared(model, flat.examples) | every
             # A trace follows the example's branches, so each shape is checked on its own.
             inputs = [
                 {name: _resized(x, every.get(name), n) for name, x in flat.examples.items()}
@@ -138,7 +144,8 @@ def export(
             with _in_full_precision():
                 outputs = [_run(flat, feed) for feed in inputs]
             if every:  # PyTorch takes a size of 1 to be fixed
-                flat.examples = min([flat.examples, *inputs], key=_sizes_of_one)
+                larger = {name: _resized(x, every.get(name), 0, 2) for name, x in inputs[0].items()}
+                flat.examples = min([flat.examples, *inputs, larger], key=_sizes_of_one)
             _write(flat, list(outputs[0]), every, path := folder / "model.onnx")
     given, results = (
         [{name: to_array(x) for name, x in tensors.items()} for tensors in side]
@@ -151,35 +158,43 @@ def _sizes_of_one(tensors: Mapping[str, torch.Tensor]) -> int:
     return sum(x.shape.count(1) for x in tensors.values())
 
 
-def _resized(x: torch.Tensor, shapes: Sequence[Ints] | None, signature: int) -> torch.Tensor:
-    """Cut down or repeat an example to a signature's shape, which keeps its values valid."""
-    shape = shapes[signature % len(shapes)] if shapes else tuple(x.shape)
-    if len(shape) != x.ndim or (not x.numel() and shape != tuple(x.shape)):
+def _resized(
+    x: torch.Tensor, shapes: Sequence[Ranges] | None, signature: int, least: int = 0
+) -> torch.Tensor:
+    """Return an example at the nearest shape that a signature takes."""
+    if not shapes:
+        return x
+    spans = shapes[signature % len(shapes)]
+    shape = tuple(min(max(n, least, span[0]), span[-1]) for n, span in zip(x.shape, spans))
+    if len(spans) != x.ndim or (not x.numel() and shape != tuple(x.shape)):
         raise InputError(
-            f"the shape {format_shape(shape)} does not fit an example of {format_shape(x.shape)}",
+            f"the shape {format_ranges(spans)} does not fit an example of {format_shape(x.shape)}",
             "give an example that has the same rank, and is not empty",
         )
-    for axis, size in enumerate(shape):
-        if size != x.shape[axis]:
-            x = x.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
-    return x
+    return open_axes.at_shape(x, shape)
+
+
+def _loaded(path: Path) -> Any:
+    try:
+        return torch.export.load(path)
+    except Exception as error:  # its errors share no base class
+        raise InputError(
+            f"{str(path)!r} cannot be read as an exported program: {_cause(error)}",
+            "write it with torch.export.save, in the PyTorch release that is installed here",
+        ) from error
 
 
 def _module_and_arguments(model: Any, example: Any) -> tuple[Any, Sequence[Any], dict[str, Any]]:
-    if isinstance(model, Path):
-        try:
-            model = torch.export.load(model)
-        except Exception as error:  # its errors share no base class
-            raise InputError(
-                f"{str(model)!r} cannot be read as an exported program: {_cause(error)}",
-                "write it with torch.export.save, in the PyTorch release that is installed here",
-            ) from error
     if isinstance(model, torch.export.ExportedProgram):
         if example is None and model.example_inputs:
             return model.module(), *model.example_inputs
         model = model.module()
     if isinstance(model, torch.jit.ScriptModule):
-        raise UnsupportedError("the model is TorchScript", "give the module that it was made from")
+        raise UnsupportedError(
+            "the model is TorchScript",
+            "give the module that it was made from, or compile the file that"
+            " torch.onnx.export(dynamo=False) writes",
+        )
     if example is None:
         raise InputError("a PyTorch model needs inputs to be traced with", _EXAMPLE)
     model = getattr(model, "_orig_mod", model)  # from torch.compile
@@ -288,8 +303,8 @@ def _run(flat: _Flat, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tens
 
 
 def _following(
-    examples: Mapping[str, torch.Tensor], shapes: Mapping[str, Sequence[Ints]]
-) -> dict[str, list[Ints]]:
+    examples: Mapping[str, torch.Tensor], shapes: Mapping[str, Sequence[Ranges]]
+) -> dict[str, list[Ranges]]:
     """Return each input's shapes.
 
     An input that is given no shapes takes those of one whose example is shaped like its own.
@@ -303,12 +318,13 @@ def _following(
     return found | {name: list(listed) for name, listed in shapes.items()}
 
 
-def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ints]], path: Path) -> None:
-    def open_axes(name: str, x: torch.Tensor) -> dict[int, Any]:
+def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ranges]], path: Path) -> None:
+    def dynamic_axes(name: str, x: torch.Tensor) -> dict[int, Any]:
         pairs = (enumerate(zip(shape, x.shape)) for shape in shapes.get(name, ()))
-        return {i: torch.export.Dim.DYNAMIC for pair in pairs for i, (a, b) in pair if a != b}
+        differing = (i for pair in pairs for i, (span, n) in pair if span != range(n, n + 1))
+        return {axis: open_axes.axis_name(name, axis) for axis in differing}
 
-    dynamic = tuple(open_axes(*item) for item in flat.examples.items())
+    dynamic = tuple(dynamic_axes(*item) for item in flat.examples.items())
     try:
         program = torch.onnx.export(
             flat,
@@ -327,33 +343,11 @@ def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ints]], pa
             f"PyTorch cannot export the module: {_cause(error)}",
             "change that part of it until torch.onnx.export(dynamo=True) takes it",
         ) from error
-    _require_within_ranges(program, flat, shapes)
+    if needed := open_axes.conditions(program.exported_program, flat, flat.examples, shapes):
+        program.model.metadata_props[CONDITIONS_KEY] = json.dumps(needed)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold paths and lines of the user's code
     program.save(path, external_data=True)
-
-
-def _require_within_ranges(program: Any, flat: _Flat, shapes: Mapping[str, list[Ints]]) -> None:
-    """Refuse shapes outside the traced ranges.
-
-    The trace follows the example's branches, which may hold for only some sizes.
-    """
-    traced = program.exported_program
-    given = [n for n in traced.graph.nodes if n.name in traced.graph_signature.user_inputs]
-    sizes = {name: node.meta["val"].shape for name, node in zip(flat.examples, given)}
-    for name, listed in shapes.items():
-        for shape in listed:
-            for size, wanted in zip(sizes[name], shape):
-                limits = traced.range_constraints.get(
-                    getattr(size, "node", None) and size.node.expr
-                )
-                # PyTorch gives 2 as the least of a size that it knows nothing about.
-                if limits and (wanted > limits.upper or 2 < limits.lower > wanted):
-                    raise UnsupportedError(
-                        f"for {name}={format_shape(shape)} the module takes another path than for"
-                        " its example, or its export does not allow that size",
-                        "compile that shape on its own, with an example of it",
-                    )
 
 
 def _cause(error: BaseException) -> str:

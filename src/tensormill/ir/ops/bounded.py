@@ -5,8 +5,11 @@ Each has the capacity for the most that it can give.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tensormill.ir.ops.sizes import expect
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import F32, I64, Array
 
@@ -14,7 +17,7 @@ from tensormill.tensors import F32, I64, Array
 class Trim(Value):
     """The first `length` positions along an axis, where `length` is an int64 scalar within it.
 
-    Its type is that of `x`, the room that it needs. So it can only be an output of the graph.
+    Its type is that of `x`. It is an output of a graph that is padded, for a target of fixed sizes.
     """
 
     x: Value
@@ -43,12 +46,16 @@ class Suppress(Value):
     overlap: Value
     k: int
 
+    def fitted(self) -> Sequence[Value]:
+        boxes = expect(self.boxes, (*self.scores.shape[::2], 4))
+        return boxes, self.scores, self.overlap
+
     def infer(self) -> TensorType:
         require(all(x.dtype == F32 for x in self.operands), "suppress takes float32")
         require(self.scores.rank == 3 and not self.overlap.rank, "its operands have other ranks")
         images, classes, count = self.scores.shape
         require(self.boxes.shape == (images, count, 4), "the boxes do not fit the scores")
-        require(0 <= self.k <= count, f"cannot pick {self.k} of {count}")
+        require(self.k <= count, f"cannot pick {self.k} of {count}")
         return TensorType(I64, (images, classes, self.k))
 
     def evaluate(self, boxes: Array, scores: Array, overlap: Array) -> Array:

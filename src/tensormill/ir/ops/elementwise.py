@@ -17,6 +17,7 @@ from tensormill.ir.value import (
     broadcast_shapes,
     common_dtype,
     require,
+    stretched,
 )
 from tensormill.tensors import BOOL, F32, I32, I64, Array, DType, is_float
 
@@ -43,6 +44,10 @@ class Elementwise(Value, abstract=True):
         dtype = common_dtype(*self.operands)
         require_kind(self, dtype, self.meaning[1])
         return dtype
+
+    def fitted(self) -> Sequence[Value]:
+        shape = broadcast_shapes(*(x.shape for x in self.operands))
+        return [stretched(x, shape) for x in self.operands]
 
     def infer(self) -> TensorType:
         return TensorType(self.result_dtype(), broadcast_shapes(*(x.shape for x in self.operands)))

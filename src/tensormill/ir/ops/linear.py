@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensormill.ir.ops.elementwise import FLOATS, NUMBERS, require_kind
 from tensormill.ir.ops.reductions import COMBINERS, identity, softmax
-from tensormill.ir.value import TensorType, Value, broadcast_shapes, common_dtype, require
+from tensormill.ir.ops.sizes import agreed, expect, expect_axis
+from tensormill.ir.value import (
+    TensorType,
+    Value,
+    broadcast_shapes,
+    common_dtype,
+    require,
+    stretched,
+)
 from tensormill.tensors import BOOL, Array, Ints, format_shape
 
 # One product of the unfolded input is quicker than one for each cell, but takes this much memory.
@@ -31,6 +39,14 @@ class Matmul(Value):
 
     x: Value
     y: Value
+
+    def fitted(self) -> Sequence[Value]:
+        if min(self.x.rank, self.y.rank) < 2:
+            return self.operands
+        depth = agreed(self.x.shape[-1], self.y.shape[-2])
+        x, y = expect_axis(self.x, -1, depth), expect_axis(self.y, -2, depth)
+        batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        return stretched(x, batch + x.shape[-2:]), stretched(y, batch + y.shape[-2:])
 
     def infer(self) -> TensorType:
         require_kind(self, self.x.dtype, NUMBERS)
@@ -54,6 +70,14 @@ class Attention(Value):
     scale: float
     fill: float
     guarded: bool
+
+    def fitted(self) -> Sequence[Value]:
+        query = expect_axis(self.query, -1, self.key.shape[-2])
+        value = expect_axis(self.value, -2, self.key.shape[-1])
+        batch = broadcast_shapes(*(x.shape[:-2] for x in self.operands))
+        scores = (*batch, query.shape[-2], self.key.shape[-1])
+        factors = (stretched(x, batch + x.shape[-2:]) for x in (query, self.key, value))
+        return *factors, stretched(self.keep, scores), stretched(self.bias, scores)
 
     def infer(self) -> TensorType:
         dtype = common_dtype(self.query, self.key, self.value, self.bias)
@@ -97,17 +121,21 @@ class WindowOp(Value, abstract=True):
             f"a window of {format_shape(self.window)} and its strides, dilations and pads"
             f" do not fit an input of {format_shape(self.x.shape)}",
         )
-        require(min(self.window + self.strides + self.dilations) > 0, "a window setting is below 1")
-        require(min(self.before + self.after) >= 0, "a pad is negative")
+        require(
+            min(map(int, self.window + self.strides + self.dilations)) > 0,
+            "a window setting is below 1",
+        )
+        require(min(map(int, self.before + self.after)) >= 0, "a pad is negative")
         counts = tuple(
             (before + size + after - (window - 1) * dilation - 1) // stride + 1
             for size, window, stride, dilation, before, after in zip(self.x.shape[2:], *settings)
         )
-        require(
-            min(counts) > 0,
-            f"a window of {format_shape(self.window)} is larger than"
-            f" the padded input of {format_shape(self.x.shape)}",
-        )
+        for count in counts:
+            require(
+                count > 0,
+                f"a window of {format_shape(self.window)} is larger than"
+                f" the padded input of {format_shape(self.x.shape)}",
+            )
         return counts
 
     def taps(self, x: Array) -> Iterator[Array]:
@@ -125,6 +153,10 @@ class Convolution(WindowOp, abstract=True):
     @property
     def window(self) -> Ints:
         return self.weight.shape[2:]
+
+    def fitted(self) -> Sequence[Value]:
+        channels = self.weight.shape[1] * self.groups
+        return expect(self.x, (self.x.shape[0], channels, *self.x.shape[2:])), self.weight
 
     def result_shape(self) -> Ints:
         positions = self.positions()

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from tensormill.ir import sizes
 from tensormill.ir.ops.elementwise import wrap_indices
 from tensormill.ir.ops.reductions import COMBINERS
+from tensormill.ir.ops.sizes import agreed, expect
 from tensormill.ir.value import (
     TensorType,
     Value,
-    broadcast_shapes,
+    ViewOp,
     common_dtype,
     require,
 )
 from tensormill.tensors import I64, Array, Ints, format_shape
 
 
-def replaced(shape: Ints, axis: int, *sizes: int) -> Ints:
+def replaced(shape: Ints, axis: int, *new: int) -> Ints:
     """Return the shape with one axis replaced by any number of others."""
     require(0 <= axis < len(shape), f"there is no axis {axis} in rank {len(shape)}")
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-class ViewOp(Value, abstract=True):
-    """An op that a target may do by changing strides."""
-
-    x: Value
+    return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
 class Reshape(ViewOp):
@@ -35,7 +32,7 @@ class Reshape(ViewOp):
 
     def infer(self) -> TensorType:
         require(
-            math.prod(self.to) == self.x.size,
+            sizes.same(math.prod(self.to), self.x.size),
             f"cannot reshape {format_shape(self.x.shape)} to {format_shape(self.to)}",
         )
         return TensorType(self.x.dtype, self.to)
@@ -64,10 +61,11 @@ class Broadcast(ViewOp):
     to: Ints
 
     def infer(self) -> TensorType:
-        require(
-            broadcast_shapes(self.x.shape, self.to) == self.to,
-            f"cannot broadcast {format_shape(self.x.shape)} to {format_shape(self.to)}",
-        )
+        problem = f"cannot broadcast {format_shape(self.x.shape)} to {format_shape(self.to)}"
+        require(self.x.rank <= len(self.to), problem)
+        for size, wanted in zip(self.x.shape[::-1], self.to[::-1]):
+            can_stretch = not sizes.cannot_stretch(size, wanted)
+            require(sizes.same(size, wanted) | (can_stretch and sizes.same(size, 1)), problem)
         return TensorType(self.x.dtype, self.to)
 
     def evaluate(self, x: Array) -> Array:
@@ -84,9 +82,11 @@ class Slice(ViewOp):
 
     def infer(self) -> TensorType:
         shape = replaced(self.x.shape, self.axis, self.count)
-        ends = (self.start, self.start + (self.count - 1) * self.step) if self.count else ()
-        inside = all(0 <= end < self.x.shape[self.axis] for end in ends)
-        require(inside and self.step, f"the slice is outside {format_shape(self.x.shape)}")
+        ends = (self.start, self.start + (self.count - 1) * self.step)
+        low, high = ends if self.step > 0 else ends[::-1]
+        inside = (low >= 0) & (high < self.x.shape[self.axis])
+        problem = f"the slice is outside {format_shape(self.x.shape)}"
+        require(self.step and inside | (self.count <= 0), problem)
         return TensorType(self.x.dtype, shape)
 
     def evaluate(self, x: Array) -> Array:
@@ -95,11 +95,17 @@ class Slice(ViewOp):
 
 
 class Concat(Value):
-    """Joins two tensors. IRDL would force one type on all members of a variadic operand."""
+    """Joins two tensors."""
 
     x: Value
     y: Value
     axis: int
+
+    def fitted(self) -> Sequence[Value]:
+        shape = tuple(map(agreed, self.x.shape, self.y.shape))
+        if self.x.rank != self.y.rank:
+            return self.operands
+        return [expect(x, replaced(shape, self.axis, x.shape[self.axis])) for x in self.operands]
 
     def infer(self) -> TensorType:
         x, y, axis = self.x.shape, self.y.shape, self.axis
@@ -123,7 +129,8 @@ class Pad(Value):
 
     def infer(self) -> TensorType:
         require(len(self.before) == len(self.after) == self.x.rank, "each axis needs two pads")
-        require(min(self.before + self.after, default=0) >= 0, "a pad is negative")
+        for amount in self.before + self.after:
+            require(amount >= 0, "a pad is negative")
         require(self.fill.rank == 0, "the fill is not a scalar")
         shape = tuple(map(sum, zip(self.before, self.x.shape, self.after)))
         return TensorType(common_dtype(self.x, self.fill), shape)
@@ -144,7 +151,9 @@ class Gather(Value):
     def infer(self) -> TensorType:
         require(self.indices.dtype == I64, "indices must be int64")
         shape = replaced(self.x.shape, self.axis, *self.indices.shape)
-        require(self.x.shape[self.axis] or not self.indices.size, "cannot index an empty axis")
+        require(
+            (self.x.shape[self.axis] > 0) | (self.indices.size <= 0), "cannot index an empty axis"
+        )
         return TensorType(self.x.dtype, shape)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
@@ -162,12 +171,15 @@ class Scatter(Value):
     updates: Value
     combine: str
 
+    def fitted(self) -> Sequence[Value]:
+        return self.x, self.indices, expect(self.updates, (self.indices.size, *self.x.shape[1:]))
+
     def infer(self) -> TensorType:
         require(self.combine in ("replace", *COMBINERS), f"cannot combine by {self.combine}")
         require(self.x.rank == 2 and self.indices.rank == 1, "scatter takes a matrix and a vector")
         require(self.indices.dtype == I64, "indices must be int64")
         require(self.updates.shape == (self.indices.size, self.x.shape[1]), "updates do not fit")
-        require(self.x.shape[0] or not self.indices.size, "cannot index an empty axis")
+        require((self.x.shape[0] > 0) | (self.indices.size <= 0), "cannot index an empty axis")
         return TensorType(common_dtype(self.x, self.updates), self.x.shape)
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:

@@ -93,7 +93,7 @@ class TopK(RowOp):
 
     def infer(self) -> TensorType:
         *rows, length = self.row_type(NUMBERS).shape
-        require(0 <= self.k <= length, f"cannot pick {self.k} of {length}")
+        require(self.k <= length, f"cannot pick {self.k} of {length}")
         return TensorType(I64, (*rows, self.k))
 
     def evaluate(self, x: Array) -> Array:

@@ -16,7 +16,7 @@ from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import gemm
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
-from tensormill_codegen.targets.cpu.kernels.elementwise import Map
+from tensormill_codegen.targets.cpu.kernels.elementwise import Arange, Map
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.traced import Traced
 from tensormill_codegen.tuning import Tuning
@@ -43,9 +43,12 @@ class CpuContext(Context):
     def conv_method(self, op: top.Convolution) -> conv_methods.Method:
         return conv_methods.choose(op, self.cpu, self.tuning, self.exactness)
 
-    def run(self, kernel: Kernel, result: Value | None) -> None:
+    def arange(self, start: int, out: View) -> Kernel:
+        return Arange(start, out)
+
+    def run(self, kernel: Kernel, result: Value | None, elements: int = 1) -> None:
         is_preparing = result is not None and result.is_constant
-        super().run(kernel if is_preparing else map_views(kernel, self._kept), result)
+        super().run(kernel if is_preparing else map_views(kernel, self._kept), result, elements)
 
     def _kept(self, view: View) -> View:
         """Return the view, or for a weight, a view of a copy that outlives the file."""

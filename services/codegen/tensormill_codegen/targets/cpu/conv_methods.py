@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.evaluator import constant_array
+from tensormill.ir.sizes import ceil_div, typical
 from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32, Ints
 from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import winograd
-from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of
+from tensormill_codegen.targets.cpu.kernels.base import lanes_of
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL, TILE_SIZES, largest_exact_sum
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot, best_dot
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, overflow
@@ -61,7 +62,9 @@ def takes_words(op: top.IntConv, cpu: Cpu) -> bool:
 def padding(op: top.Convolution, method: Method) -> tuple[Ints, Ints]:
     """Return the margins that it reads. Winograd's tiles are whole, also at the result's edge."""
     side = method.side or 1
-    return op.before, tuple(after + -size % side for after, size in zip(op.after, op.shape[2:]))
+    return op.before, tuple(
+        after + ceil_div(size, side) * side - size for after, size in zip(op.after, op.shape[2:])
+    )
 
 
 def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) -> Method:
@@ -71,7 +74,11 @@ def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) 
     is_integer, outputs = isinstance(op, top.IntConv), op.shape[1] // op.groups
 
     def with_shapes(m: int | None) -> list[Method]:
-        rows, dot, depth = op.size // op.shape[1], best_dot(cpu), op.weight.size // op.shape[1]
+        rows, dot, depth = (
+            math.prod(top.replaced(op.shape, 1)),
+            best_dot(cpu),
+            op.weight.size // op.shape[1],
+        )
         if m:
             rows, dot = math.prod(band(op, m)) * ceil_div(op.shape[3], m), PAIRS
             depth = op.x.shape[1]
@@ -92,12 +99,12 @@ def band(op: top.Convolution, m: int) -> tuple[int, int]:
     down, across = ceil_div(height, m), ceil_div(width, m)
     tile_bytes = (m + 2) ** 2 * (op.x.shape[1] + outputs) * op.dtype.itemsize
     budget = max(_BAND_BYTES // tile_bytes, _MIN_BAND_TILES)
-    images = max(min(budget // (down * across), batch), 1)
+    images = sizes.larger(sizes.smaller(budget // (down * across), batch), 1)
     return images, ceil_div(down, ceil_div(down * across, budget))
 
 
-def _tiles(op: top.Convolution, m: int) -> int:
-    return op.shape[0] * ceil_div(op.shape[2], m) * ceil_div(op.shape[3], m)
+def typical_tiles(op: top.Convolution, m: int) -> int:
+    return typical(op.shape[0] * ceil_div(op.shape[2], m) * ceil_div(op.shape[3], m))
 
 
 def is_fused(op: top.Convolution, m: int) -> bool:
@@ -109,7 +116,7 @@ def is_fused(op: top.Convolution, m: int) -> bool:
 def uses_taps(op: top.Convolution, m: int, cpu: Cpu) -> bool:
     """Tell whether the weights are transformed on each run, to have fewer to fetch."""
     is_plain = op.dtype == F32 and not op.shape[1] % lanes_of(cpu, F32)
-    return is_plain and not is_fused(op, m) and winograd.can_use_taps(cpu, m, _tiles(op, m))
+    return is_plain and not is_fused(op, m) and winograd.can_use_taps(cpu, m, typical_tiles(op, m))
 
 
 def _sides(op: top.Convolution, cpu: Cpu) -> list[int | None]:
@@ -129,7 +136,7 @@ def _sides(op: top.Convolution, cpu: Cpu) -> list[int | None]:
         return [None]
     if not is_integer and max(op.before + op.after) >= KERNEL:
         return [None]  # a window of padding alone would not come out as zero
-    lanes, (batch, _, height, width) = lanes_of(cpu, F32), op.shape
+    lanes, (batch, _, height, width) = lanes_of(cpu, F32), map(typical, op.shape)
 
     def planes_cycles(rows: float, planes: int, dot: Dot) -> float:
         return product_cycles(
@@ -140,7 +147,7 @@ def _sides(op: top.Convolution, cpu: Cpu) -> list[int | None]:
         if m is None:
             direct = planes_cycles(batch * height * width, KERNEL**2, best_dot(cpu))
             return direct if is_integer else direct * overflow(cpu, F32, inputs * KERNEL**2)
-        tiles, planes = _tiles(op, m), (m + 2) ** 2
+        tiles, planes = typical_tiles(op, m), (m + 2) ** 2
         vectors = tiles * planes * (inputs / (1 + is_integer) + outputs) / lanes
         if uses_taps(op, m, cpu):
             products = planes_cycles(

@@ -13,6 +13,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.graph import Graph, post_order
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.tensors import F64, Array, is_float
 from tensormill.tile.op import Kernel
@@ -30,6 +31,8 @@ _LEAST_TAP, _LEAST_CHANNEL, _DEAD = 1e-3, 1e-5, 1e-6
 
 def is_step(graph: Graph, op: Value) -> bool:
     """Tell whether the least change to a float operand can change the op's result by a lot."""
+    if isinstance(op, top.While):  # its states come round to any step in its body
+        return any(is_step(graph, inner) for inner in graph.regions[op.body])
     if not op.operands or not is_float(op.operands[0].dtype):
         return False
     if isinstance(op, top.Comparison):
@@ -47,7 +50,8 @@ def _is_seamless(comparison: top.Comparison, reader: Value) -> bool:
     between = post_order(curves, skip=lambda value: value is x or value.is_constant)
     if not all(isinstance(value, top.Elementwise) and is_float(value.dtype) for value in between):
         return False
-    known = {x: np.resize(np.broadcast_to(constant_array(threshold), comparison.shape), x.shape)}
+    whole, own = ([*map(typical, value.shape)] for value in (comparison, x))
+    known = {x: np.resize(np.broadcast_to(constant_array(threshold), whole), own)}
     one, other = (constant_array(curve, known) for curve in curves)
     return bool(np.allclose(one, other, rtol=1e-6, atol=0))
 

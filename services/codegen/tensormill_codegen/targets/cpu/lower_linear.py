@@ -4,9 +4,13 @@ Each function names its method.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
+from tensormill.ir.sizes import surely, typical
+from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group
@@ -31,38 +35,61 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
     if math.prod(op.y.shape[:-2]) == 1:  # one matrix for all, so the batch is just more rows
         right, rows, batch = right.axes((-2, -1)), rows * math.prod(batch), []
     right = right.broadcast((1,) * (len(batch) + 2 - right.rank) + right.shape)
-    is_halved, shape = _method(context, op, rows, None)
-    if is_halved:
-        strassen.multiply(context, op, context.epilogue(group, range(op.rank)), shape, None)
-        return "strassen"
-    packed = context.pack(op.y, right, len(batch), shape)
-    packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
-    context.run(Gemm(left, packed, context.epilogue(group, range(op.rank)), len(batch), shape), op)
-    return "gemm"
+    epilogue = cache(lambda: context.epilogue(group, range(op.rank)))
+
+    def plain(shape: TileShape) -> None:
+        packed = context.pack(op.y, right, len(batch), shape)
+        packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
+        context.run(
+            Gemm(left, packed, epilogue(), len(batch), shape, None, _is_warm(context, op)), op
+        )
+
+    return _multiply(context, op, rows, None, plain, epilogue)
+
+
+def _is_warm(context: CpuContext, op: Value) -> bool:
+    loops = context.program.entries[-1].open_loops
+    is_repeated = any(not surely(loop.limit <= 1) for loop in loops)
+    return (
+        is_repeated
+        and bool(op.region)
+        and typical(op.operands[1].nbytes) <= 4 * context.cpu.l2_bytes
+    )
 
 
 def integer_matmul(context: CpuContext, group: Group, op: top.IntMatmul) -> str:
-    dot = best_dot(context.cpu)
-    is_halved, shape = _method(context, op, op.size // op.shape[-1], dot)
-    if is_halved:
-        strassen.multiply(context, op, context.epilogue(group, range(op.rank)), shape, dot)
-        return "int8 strassen"
-    left, right = context.words(op.x, op.rank - 1), context.weight_words(op.weight, 0, dot)
-    packed, epilogue = (
-        context.pack(op.weight, right, 0, shape),
-        context.epilogue(group, range(op.rank)),
-    )
-    context.run(Gemm(left, packed, epilogue, 0, shape, dot), op)
-    return "int8 gemm"
+    dot, epilogue = best_dot(context.cpu), cache(lambda: context.epilogue(group, range(op.rank)))
+
+    def plain(shape: TileShape) -> None:
+        left, right = context.words(op.x, op.rank - 1), context.weight_words(op.weight, 0, dot)
+        packed = context.pack(op.weight, right, 0, shape)
+        context.run(Gemm(left, packed, epilogue(), 0, shape, dot, _is_warm(context, op)), op)
+
+    return "int8 " + _multiply(context, op, math.prod(op.shape[:-1]), dot, plain, epilogue)
 
 
-def _method(
-    context: CpuContext, op: strassen.Product, rows: int, dot: Dot | None
-) -> tuple[bool, TileShape]:
-    """Return whether to use Strassen's method, and the register tile."""
-    plain = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
+def _multiply(
+    context: CpuContext,
+    op: strassen.Product,
+    rows: int,
+    dot: Dot | None,
+    plain: Callable[[TileShape], None],
+    epilogue: Callable[[], Epilogue],
+) -> str:
+    """Multiply directly or by Strassen's method. With open rows, each run takes the quicker."""
+    direct = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
     methods = {f"strassen {shape}": (True, shape) for shape in strassen.shapes(context, op, dot)}
-    return context.tuning.choose(op, methods | {str(shape): (False, shape) for shape in plain})
+    is_halved, shape = context.tuning.choose(op, methods | {str(x): (False, x) for x in direct})
+    if not is_halved:
+        plain(shape)
+        return "gemm"
+    least = strassen.least_rows(context.cpu, op, dot)
+    has_many = sizes.known_factor(rows) >= least or rows >= least
+    for _ in context.when(has_many):
+        strassen.multiply(context, op, epilogue(), shape, dot)
+    for _ in context.when(has_many is not True and rows < least):
+        plain(direct[0])
+    return "strassen" if has_many is True else f"strassen from {least} rows, or gemm"
 
 
 def attention(context: CpuContext, group: Group, op: top.Attention) -> str:
@@ -76,7 +103,9 @@ def attention(context: CpuContext, group: Group, op: top.Attention) -> str:
 def _image(context: CpuContext, op: top.WindowOp) -> View:
     padded = context.placement.padded[op]
     return (
-        context.innermost(padded, 1) if op.x.shape[1] >= MIN_CHANNELS_LAST else context.view(padded)
+        context.innermost(padded, 1)
+        if sizes.typical(op.x.shape[1]) >= MIN_CHANNELS_LAST
+        else context.view(padded)
     )
 
 
@@ -152,8 +181,8 @@ def conv(context: CpuContext, group: Group, op: top.Convolution) -> str:
     # Groups are the product's batch. The sum runs over channels and cells in memory order.
     channel, (outputs, inputs) = op.rank - 1, (weight.shape[0] // op.groups, weight.shape[1])
     left = left.split(channel, op.groups, inputs)
-    depth = sorted(range(op.rank - 1), key=lambda axis: -abs(left.strides[op.rank + axis]))
-    if abs(left.strides[channel - 1]) * left.dtype.itemsize < _NEAR_BYTES:
+    depth = sorted(range(op.rank - 1), key=lambda axis: -left.pace(op.rank + axis))
+    if left.pace(channel - 1) * left.dtype.itemsize < _NEAR_BYTES:
         # Neighbouring rows would read the same pixels a few steps apart, and LLVM would spill
         # the sums to keep those.
         depth = [*depth[1:], depth[0]]

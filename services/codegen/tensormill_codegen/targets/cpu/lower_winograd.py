@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
+from tensormill.ir.sizes import ceil_div
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, F32
 from tensormill_codegen.formula import Epilogue
@@ -11,7 +12,7 @@ from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.exactness import by_output, channel_shares
 from tensormill_codegen.targets.cpu.kernels import winograd
-from tensormill_codegen.targets.cpu.kernels.base import ceil_div, plane_pitch
+from tensormill_codegen.targets.cpu.kernels.base import plane_pitch
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
@@ -75,29 +76,40 @@ def _three_steps(
     batch, height, width, outputs = epilogue.out.shape
     down, (images, lines) = ceil_div(height, m), conv_methods.band(op, m)
 
-    def planes(tiles: int, length: int) -> View:
-        pitch = plane_pitch(tiles * length, op.dtype)
-        return View.dense(op.dtype, ((m + 2) ** 2, pitch)).split(1, tiles, length)
+    at_once = conv_methods.typical_tiles(op, m) if uses_taps else 1
 
-    for n in range(0, batch, images):
-        for line in range(0, down, lines):
-            count, rows, top_row = min(images, batch - n), min(lines, down - line), line * m
+    def planes(tiles: int, length: int) -> View:
+        count = (m + 2) ** 2
+        if uses_taps:  # each tile's cells together, so that their distances are constants
+            shape = ceil_div(tiles, at_once) * at_once, count, plane_pitch(length, op.dtype)
+            return (
+                View.dense(op.dtype, shape)
+                .window((0, 0, 0), (tiles, count, length))
+                .axes((1, 0, 2))
+            )
+        pitch = plane_pitch(tiles * length, op.dtype)
+        return View.dense(op.dtype, (count, pitch)).split(1, tiles, length)
+
+    for n in context.repeat(batch, images):
+        for line in context.repeat(down, lines):
+            count = 1 if images == 1 else sizes.smaller(images, batch - n)
+            rows, top_row = sizes.smaller(lines, down - line), line * m
             tiles = count * rows * ceil_div(width, m)
             left = planes(tiles, image.shape[-1] // (dot.count if dot else 1))
             result = planes(tiles, outputs)
             band = image.narrow(0, n, count).narrow(1, top_row, rows * m + 2)
-            extent = (count, min(rows * m, height - top_row), width, outputs)
+            extent = (count, sizes.smaller(rows * m, height - top_row), width, outputs)
             part = epilogue.with_views(
                 [view.window((n, top_row, 0, 0), extent) for view in epilogue.views]
             )
             own = check and SpreadCheck(
                 check.gains,
                 check.marks.narrow(0, n, count).narrow(1, line, rows),
-                (min(check.last[0] - top_row, rows * m + 1), check.last[1]),
+                (sizes.smaller(check.last[0] - top_row, rows * m + 1), check.last[1]),
             )
             context.run(winograd.TransformInput(band, left, m, dot, own), op)
             if uses_taps:
-                context.run(winograd.ProductOfTaps(left, weights, result, m), op)
+                context.run(winograd.ProductOfTaps(left, weights, result, m, at_once), op)
             else:
                 context.run(Gemm(left, weights, Epilogue.plain(result), 1, shape, dot), op)
             context.run(winograd.TransformOutput(result, part, m), op)

@@ -1,13 +1,15 @@
 """This module estimates elements' sizes, where a layer norm makes them independent of inputs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from tensormill.ir import top
-from tensormill.ir.evaluator import constant_array
+from tensormill.ir.evaluator import constant_array, for_arrays
 from tensormill.ir.graph import Graph
-from tensormill.ir.value import Value
+from tensormill.ir.sizes import typical
+from tensormill.ir.value import EvaluationError, Value
 from tensormill.tensors import F32, Array
 
 
@@ -20,8 +22,9 @@ def mean_squares(graph: Graph) -> dict[Value, Array]:
     with np.errstate(all="ignore"):
         for x in graph.values:
             is_computed = x.dtype == F32 and x.size and x.operands and not x.is_constant
-            if is_computed and (squares := _estimate(x, found)) is not None:
-                found[x] = _collapsed(squares, x.rank)
+            with suppress(EvaluationError, ValueError):  # typical sizes need not fit each other
+                if is_computed and (squares := _estimate(x, found)) is not None and squares.size:
+                    found[x] = _collapsed(squares, x.rank)
     return found
 
 
@@ -33,7 +36,9 @@ def _estimate(x: Value, found: dict[Value, Array]) -> Array | None:
         return np.ones((), F32)
     if isinstance(x, top.Attention) and x.value in found:
         return np.asarray(found[x.value].max(-2, keepdims=True))
-    if not all(n.is_constant or n in found for n in x.operands):
+    if all(n.is_constant for n in x.operands) or not all(
+        n.is_constant or n in found for n in x.operands
+    ):
         return None
     match x:
         case top.Sigmoid():
@@ -45,7 +50,8 @@ def _estimate(x: Value, found: dict[Value, Array]) -> Array | None:
         case top.Mul():
             return np.asarray(np.multiply(*squares()))
         case top.ViewOp():
-            return x.evaluate(np.broadcast_to(found[x.x], x.x.shape))
+            whole = np.broadcast_to(found[x.x], [*map(typical, x.x.shape)])
+            return for_arrays(x, [whole], {}).evaluate(whole)
         case top.Matmul() if x.y.is_constant:
             left, right = squares()
             return np.asarray(np.broadcast_to(left, (*left.shape[:-1], x.x.shape[-1])) @ right)

@@ -14,12 +14,14 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
+from tensormill.ir.sizes import ceil_div, typical
 from tensormill.ir.value import Value
+from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32, Array, DType
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.conv_methods import product_cycles
-from tensormill_codegen.targets.cpu.kernels.base import ceil_div, lanes_of, plane_pitch
+from tensormill_codegen.targets.cpu.kernels.base import lanes_of, plane_pitch
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.mixing import Mix
@@ -57,6 +59,7 @@ _CYCLES_PER_MIXED_VECTOR = 1.6
 _LEAST_GAIN = 0.03
 # How many times its error on even factors it may have. Trained transformers reach about 13.
 _MOST_LOSS = 32
+_MANY_ROWS = 1024
 
 
 def _pairs(op: Product) -> int:
@@ -76,16 +79,29 @@ def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]
         or columns % 2
     ):
         return []
-    words, pairs = weight.size / count, _pairs(op)
-    mixed = pairs * (11 * depth / count + 14 * columns) / 2 / lanes_of(cpu, F32)
-    cycles = 7 * product_cycles(cpu, pairs, words / 4) + mixed * _CYCLES_PER_MIXED_VECTOR
-    if cycles > (1 - _LEAST_GAIN) * product_cycles(cpu, op.size // columns, words):
+    pairs = _pairs(op)
+    if not _is_quicker(cpu, op, dot, typical(math.prod(op.shape[:-1])), typical(pairs)):
         return []
     if isinstance(op, top.Matmul) and not (
         _loss(context.mean_squares[op.x], weight) <= _MOST_LOSS and context.exactness.may_mix(op)
     ):
         return []
     return TileShape.ranked(cpu, op.dtype, pairs, columns // 2, dot, depth // 2)[:2]
+
+
+def _is_quicker(cpu: Cpu, op: Product, dot: Dot | None, rows: int, pairs: int) -> bool:
+    (depth, columns), count = op.operands[1].shape[-2:], dot.count if dot else 1
+    words = depth * columns / count
+    mixed = pairs * (11 * depth / count + 14 * columns) / 2 / lanes_of(cpu, F32)
+    cycles = 7 * product_cycles(cpu, pairs, words / 4) + mixed * _CYCLES_PER_MIXED_VECTOR
+    return cycles <= (1 - _LEAST_GAIN) * product_cycles(cpu, rows, words)
+
+
+def least_rows(cpu: Cpu, op: Product, dot: Dot | None) -> int:
+    """Return the least number of rows for which it is quicker, as it is at the typical one."""
+    usual = typical(math.prod(op.shape[:-1]))
+    fewer = range(2, min(usual, _MANY_ROWS), 2)
+    return next((n for n in fewer if _is_quicker(cpu, op, dot, n, n // 2)), usual)
 
 
 def _loss(squares: Array, weight: Value) -> float:

@@ -1,25 +1,16 @@
 """This module writes a program as the C data that `runtime/program.h` declares."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-from tensormill.ir import top
+import numpy as np
+
+from tensormill.ir.binding import output_infos
 from tensormill.ir.graph import Graph
-from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
+from tensormill.tensors import TensorInfo
 from tensormill_codegen.program import Function, Program
-from tensormill_codegen.targets.cpu.addresses import Addresses
 from tensormill_codegen.targets.cpu.denormals import Flushing
-from tensormill_codegen.views import Buffer
-
-
-@dataclass(frozen=True)
-class Emitted:
-    """This holds what is known of a function once its code exists."""
-
-    tasks: int
-    # As `Code.scratch_offsets`.
-    scratch_offsets: list[int]
+from tensormill_codegen.targets.cpu.steps import Emitted, Row, Steps
 
 
 def _string(text: str | bytes) -> str:
@@ -28,100 +19,101 @@ def _string(text: str | bytes) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in data) + '"'
 
 
-def _array(kind: str, name: str, items: Iterable[str]) -> str:
+def _struct(*fields: object) -> str:
+    return f"{{{', '.join(map(str, fields))}}}"
+
+
+def _array(kind: str, name: str, items: Iterable[object]) -> str:
     """Spell a C array. It ends in a spare item, since C has no empty arrays."""
-    return f"static const {kind} {name}[] = {{\n" + "".join(f"{x},\n" for x in items) + "{0}};"
+    return f"static {kind} const {name}[] = {{\n" + "".join(f"{x},\n" for x in items) + "{0}};"
 
 
-def _tensors(name: str, tensors: Iterable[tuple[str, Value]]) -> str:
-    def item(label: str, x: Value) -> str:
-        shape = f"(const int64_t[]){{{', '.join(map(str, (*x.shape, 0)))}}}"
-        sizes = f"{x.rank}, {shape}, {x.nbytes}, {x.axis if isinstance(x, top.Trim) else -1}"
-        return f"{{{_string(label)}, {_string(x.dtype.name)}, {sizes}}}"
-
-    return _array("tensormill_tensor", name, (item(*tensor) for tensor in tensors))
+def _tensor(info: TensorInfo) -> str:
+    axes = (_struct(_string(name), span.start, span.stop - 1) for name, span in info.axes)
+    return _struct(
+        _string(info.name),
+        _string(info.dtype.name),
+        len(info.shape),
+        f"(const int64_t[]){_struct(*info.shape, 0)}",
+        int(np.prod(info.shape, dtype=object)) * info.dtype.itemsize,
+        -1 if info.bounded_axis is None else info.bounded_axis,
+        f"(const tensormill_axis[]){_struct(*axes, '{0}')}",
+    )
 
 
 def _adapter(function: Function, emitted: Emitted) -> str:
     """Spell a C function that calls a kernel with its arguments spread out."""
-    pointers = [f"a[{index}]" for index in range(len(function.arguments))]
-    pointers += [f"scratch + {offset}" for offset in emitted.scratch_offsets[:-1]]
+    pointers = [*(f"a[{n}]" for n in range(len(function.arguments))), *emitted.more_arguments]
     return (
         f'__attribute__((visibility("hidden"))) void {function.name}'
-        f"(int64_t, int32_t *{', char *' * len(pointers)});\n"
+        f"(int64_t, int32_t *{', const void *' * len(pointers)});\n"
         f"static void run_{function.name}"
-        "(int64_t task, int32_t *status, char *const *a, char *scratch)"
+        "(int64_t task, int32_t *status, char *const *a, char *scratch, const int64_t *sizes)"
         f" {{ {function.name}(task, status, {', '.join(pointers)}); }}"
     )
+
+
+def _step(row: Row) -> str:
+    return _struct(row.action, row.layer, int(row.flushes), *(*row.fields, 0, 0, 0)[:4], row.kernel)
 
 
 def write_tables(
     graphs: Sequence[Graph],
     program: Program,
-    addresses: Addresses,
-    emitted: Mapping[str, Emitted],
+    steps: Steps,
     flushing: Flushing,
     cpu: Cpu,
     fingerprint: bytes,
 ) -> str:
-    steps = program.preparing + [step for entry in program.entries for step in entry.running]
-
-    def place(buffer: Buffer | int, offset: int) -> str:
-        assert isinstance(buffer, Buffer)
-        base, start = addresses.places[buffer]
-        return f"{{{base}, {start + offset}}}"
-
-    def step_items() -> Iterator[str]:
-        first = 0
-        for step in steps:
-            name, count = step.function.name, len(step.arguments)
-            yield f"{{run_{name}, {emitted[name].tasks}, {first}, {count}}}"
-            first += count
-
-    tables, entries, first = [], [], len(program.preparing)
+    addresses, slots, tables, entries = steps.addresses, steps.slots, [], []
+    for step in program.preparing:
+        steps.launch(step)
     for n, (graph, entry) in enumerate(zip(graphs, program.entries)):
-        layers = (
-            f"{{{_string(layer.ops[-1].layer)}, {first + layer.end},"
-            f" {int(flushing.applies_to(layer.ops))},"
-            f" {place(layer.result.buffer, layer.result.offset * layer.result.dtype.itemsize)}}}"
-            for layer in entry.layers
-        )
+        first, names = len(steps.rows), len(steps.texts)
+        steps.texts += [layer.ops[-1].layer for layer in entry.layers]
+        axes = steps.listed(slots[size] for x in graph.inputs for size in x.shape)
+        steps.add_entry(graph, entry, flushing)
         tables += [
-            _tensors(f"inputs{n}", ((x.name, x) for x in graph.inputs)),
-            _tensors(f"outputs{n}", graph.outputs.items()),
-            _array("layer", f"layers{n}", layers),
+            _array("tensormill_tensor", f"inputs{n}", map(_tensor, graph.input_infos)),
+            _array("tensormill_tensor", f"outputs{n}", map(_tensor, output_infos(graph))),
         ]
-        counts = f"{len(graph.inputs)}, {len(graph.outputs)}, {len(entry.layers)}"
-        entries.append(f"{{{{{counts}}}, inputs{n}, outputs{n}, layers{n}, {first}}}")
-        first += len(entry.running)
+        counts = len(graph.inputs), len(graph.outputs), len(entry.layers), int(not graph.is_fixed)
+        where = names, axes, first, len(steps.rows)
+        entries.append(_struct(_struct(*counts), f"inputs{n}", f"outputs{n}", *where))
+    formulas = (_struct(x.function.upper(), x.result, x.x, x.y) for x in steps.formulas)
+    arrays = {
+        "entries": ("entry", entries),
+        "steps": ("step", map(_step, steps.rows)),
+        "places": ("place", (_struct(*place) for place in steps.places)),
+        "formulas": ("formula", formulas),
+        "lists": ("int32_t", steps.lists),
+        "texts": ("const char *", map(_string, steps.texts)),
+        "sizes": ("int64_t", slots.constants()),
+    }
+    launches = program.preparing + [step for entry in program.entries for step in entry.running]
     fields = {
-        "entries": "entries",
+        **{name: name for name in arrays},
         "entry_count": len(entries),
-        "steps": "steps",
         "preparing_steps": len(program.preparing),
-        "arguments": "arguments",
-        "most_arguments": max((len(step.arguments) for step in steps), default=0),
+        "slot_count": len(slots),
+        "base_count": addresses.base_count,
+        "most_arguments": max((len(step.arguments) for step in launches), default=0),
         "preparing_arena_bytes": addresses.preparing_arena_bytes,
         "arena_bytes": max(addresses.arena_bytes),
         "constants_bytes": addresses.constants_bytes,
-        "scratch_bytes": max((e.scratch_offsets[-1] for e in emitted.values()), default=0),
         "weights_bytes": addresses.weights_bytes,
         "fingerprint": _string(fingerprint),
         "x86_level": cpu.x86_level,
         "needs_dot": int(cpu.has_dot),
     }
     settings = "".join(f".{name} = {value},\n" for name, value in fields.items())
+    functions = program.functions.values()
     return "\n".join(
         [
             '#include "program.h"',
-            *(
-                _adapter(function, emitted[function.name])
-                for function in program.functions.values()
-            ),
+            *(_adapter(function, steps.emitted[function.name]) for function in functions),
             *tables,
-            _array("step", "steps", step_items()),
-            _array("place", "arguments", (place(*a) for step in steps for a in step.arguments)),
-            _array("entry", "entries", entries),
+            *(_array(kind, name, items) for name, (kind, items) in arrays.items()),
             f"const program the_program = {{\n{settings}}};\n",
         ]
     )

@@ -11,6 +11,8 @@ from tensormill.targets.cpus import Cpu
 from tensormill_codegen.tools import ZIG, Zig, run_passes
 
 RUNTIME = Path(__file__).parent / "runtime"
+RUNTIME_FLAGS = ["-std=gnu11", "-fvisibility=hidden"]
+_SOURCES = "model.c", "run.c", "memory.c", "pool.c"
 _OLDEST_GLIBC = "2.28"
 _TO_LLVM = (
     "convert-scf-to-cf",
@@ -62,8 +64,8 @@ class Toolchain(Zig):
         """
         return self._shared(
             "model.so",
-            *("-cflags", "-std=gnu11", "-fvisibility=hidden"),
-            *("--", *(str(RUNTIME / source) for source in ("model.c", "pool.c"))),
+            *("-cflags", *RUNTIME_FLAGS),
+            *("--", *(str(RUNTIME / source) for source in _SOURCES)),
             *(f"{object_name}.o" for object_name in objects),
             is_reused=True,
         )

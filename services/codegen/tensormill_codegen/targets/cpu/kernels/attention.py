@@ -1,15 +1,18 @@
 """Attention runs a few query rows at a time, so that the scores never leave the cache."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tensormill.ir.sizes import ceil_div, is_open
 from tensormill_codegen.formula import Epilogue, Formula
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import rows, tiles
-from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div
+from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row, compute
-from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
+from tensormill_codegen.targets.cpu.kernels.strips import strips_of
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View
 
 # Each task packs its head's keys and values, which this many strips of queries pay for.
@@ -33,10 +36,9 @@ class Attention(Kernel):
     def emit(self, code: Code) -> None:
         *batch_shape, queries, _ = self.query.shape
         dtype, (keys, features) = self.query.dtype, self.value.shape[-2:]
-        shape = TileShape.ranked(
-            code.cpu, dtype, queries, math.gcd(features, 64 * ceil_div(keys, 64))
-        )[0]
-        strips = Strips.of(queries, shape.height)
+        columns = math.gcd(features, 64 if is_open(keys) else 64 * ceil_div(keys, 64))
+        shape = TileShape.ranked(code.cpu, dtype, queries, columns)[0]
+        strips = strips_of(queries, shape.height)
         blocks = ceil_div(strips.count, _STRIPS_IN_A_TASK)
         size = ceil_div(strips.count, blocks)
         batch, block = code.parallel(math.prod(batch_shape), blocks)
@@ -80,9 +82,10 @@ class Attention(Kernel):
         ]
         starts = [origins[0] + i * query.strides[-2] for i in range(height)]
         summed = [(depth, query.strides[-1])]
-        for column, columns in code.chunks(keys, shape.width):
+        for column, columns, count in _columns(code, keys, shape):
+            panel = _in_panels(column, depth, shape) if count else column * depth
             tile = tiles.multiply(
-                code, code.memory(query), starts, summed, packed, column * depth, shape, columns
+                code, code.memory(query), starts, summed, packed, panel, shape, columns
             )
             for i, row in enumerate(tile):
                 for j, product in enumerate(row):
@@ -94,7 +97,9 @@ class Attention(Kernel):
                         origin + i * view.strides[-2] + at * view.strides[-1]
                         for origin, view in zip(origins[1:], self.masking.views)
                     ]
-                    score = compute(self.masking, code, where, lanes, product.part(0, lanes))
+                    score = compute(self.masking, code, where, lanes, product.part(0, lanes), count)
+                    if count:
+                        score = code.first_lanes(count, lanes).select(score, -math.inf)
                     scores.store(at + i * pitch, score.widen(shape.lanes, -math.inf))
 
     def _weigh(self, code: Code, scores: Memory, start: Position) -> Vector:
@@ -104,12 +109,30 @@ class Attention(Kernel):
         total = rows.exponentiate(
             code, lambda at, n: scores.load(start + at, n), length, scores, start
         )
+        if is_open(length):  # with no keys, the result is 0
+            total = total.at_least(1)
         if not self.guarded:
             return total.like(1) / total
         for _ in code.when(total.is_nan()):
             for column in code.loop(length // lanes):
                 scores.store(start + column * lanes, code.constant(0, scores.dtype, lanes))
         return total.is_nan().select(total.like(1), total.like(1) / total)
+
+
+def _columns(
+    code: Code, length: int, shape: TileShape
+) -> Iterator[tuple[Position, int, Position | None]]:
+    """Yield the panels' starts and widths. An open rest goes in vectors, with how many are left."""
+    whole = length - length % shape.width if is_open(length) else length
+    for column, columns in code.chunks(whole, shape.width):
+        yield column, columns, None
+    for vector in code.loop(ceil_div(length - whole, shape.lanes)):
+        column = vector * shape.lanes + whole
+        yield column, shape.lanes, length - column
+
+
+def _in_panels(column: Position, depth: int, shape: TileShape) -> Position:
+    return column // shape.width * (shape.width * depth) + column % shape.width
 
 
 def _matrix(view: View, batch: Position) -> Position:
@@ -121,10 +144,16 @@ def _pack(code: Code, view: View, batch: Position, shape: TileShape) -> Memory:
     (depth, length), (down, across) = view.shape[-2:], view.strides[-2:]
     packed = code.scratch(view.dtype, ceil_div(length, shape.width) * shape.width * depth)
     origin = _matrix(view, batch)
-    for column, columns in code.chunks(length, shape.width):
+    for column, columns, count in _columns(code, length, shape):
+        panel = _in_panels(column, depth, shape) if count else column * depth
         for k in code.loop(depth):
             for j in range(0, columns, shape.lanes):
-                at = origin + k * down + (column + j) * across
-                part = code.memory(view).load(at, min(shape.lanes, columns - j), across)
-                packed.store(column * depth + k * shape.width + j, part.widen(shape.lanes, 0))
+                at, lanes = origin + k * down + (column + j) * across, min(shape.lanes, columns - j)
+                memory = code.memory(view)
+                part = (
+                    memory.load_first(at, lanes, across, count)
+                    if count
+                    else memory.load(at, lanes, across)
+                )
+                packed.store(panel + k * shape.width + j, part.widen(shape.lanes, 0))
     return packed

@@ -3,27 +3,31 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
+from mlir import ir
+
+from tensormill.ir.sizes import ceil_div, is_open, typical
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import I32, DType
+from tensormill.tensors import I32, I64, DType
 from tensormill_codegen import program
 from tensormill_codegen.kernel.builder import KernelBuilder, Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.memory import aligned
+from tensormill_codegen.targets.cpu.slots import Slots
 from tensormill_codegen.views import View, merge_axes
 
 CACHE_LINE_BYTES = 64
 # Roughly, how many simple operations on elements make a task worth handing to another thread.
 TASK_WORK = 1 << 15
+# What an array of open length is declared with.
+_ANY_LENGTH = 1 << 40
 
 
 def lanes_of(cpu: Cpu, dtype: DType) -> int:
     return cpu.vector_bits // max(dtype.itemsize * 8, 32)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def plane_pitch(length: int, dtype: DType) -> int:
@@ -37,23 +41,47 @@ def plane_pitch(length: int, dtype: DType) -> int:
 class Code(KernelBuilder):
     """This builds a function of a task number, a status, the kernel's views and scratch arrays."""
 
-    def __init__(self, module: Any, name: str, cpu: Cpu, views: list[View]) -> None:
+    def __init__(self, module: Any, name: str, cpu: Cpu, views: list[View], slots: Slots) -> None:
         super().__init__(module, name, cpu.has_fma)
         self.cpu = cpu
         self.task = self.index_argument()
         self._status = self.memory_argument(I32, 1)
-        self._memories = [self.memory_argument(self.held(v.dtype), v.bounds[1]) for v in views]
-        # Where each scratch array starts in the thread's own block, and last, the block's size.
-        self.scratch_offsets = [0]
-        self.tasks = 1
+        lengths = (_ANY_LENGTH if view.is_open else view.bounds[1] for view in views)
+        self._memories = [*map(self.memory_argument, (self.held(v.dtype) for v in views), lengths)]
+        self._slots, self._sizes = slots, dict[int, Any]()
+        # The C expressions of the arguments after the views.
+        self.more_arguments: list[str] = []
+        self.scratch_bytes, self.tasks = 0, 1
+
+    @cached_property
+    def _size_table(self) -> Memory:
+        self.more_arguments.append("sizes")
+        return self.memory_argument(I64, _ANY_LENGTH)
+
+    def size_value(self, size: int) -> Any:
+        if size not in self._sizes:
+            slot = self._slots[size]
+            self.index_value(slot)
+            with ir.InsertionPoint(self._prologue_end):
+                self._sizes[size] = self._size_table.load(slot).to_index().base
+        return self._sizes[size]
+
+    @contextmanager
+    def body(self) -> Iterator[None]:
+        with super().body():
+            # Sizes are loaded before this op, which a pass then removes.
+            self._prologue_end = self.emit("ub.poison", ir.IndexType.get(), []).owner
+            yield
 
     def memory(self, view: View) -> Memory:
         assert isinstance(view.buffer, int)
         return self._memories[view.buffer]
 
     def scratch(self, dtype: DType, length: int) -> Memory:
-        self.scratch_offsets.append(self.scratch_offsets[-1] + aligned(length * dtype.itemsize))
-        return self.memory_argument(dtype, length)
+        """Return an array in the thread's own block."""
+        self.more_arguments.append(f"scratch + sizes[{self._slots[self.scratch_bytes]}]")
+        self.scratch_bytes += aligned(length * dtype.itemsize)
+        return self.memory_argument(dtype, _ANY_LENGTH if is_open(length) else length)
 
     def lanes(self, dtype: DType) -> int:
         return lanes_of(self.cpu, dtype)
@@ -67,6 +95,17 @@ class Code(KernelBuilder):
         for _ in self.when(condition.fold(Vector.__or__)):
             self._status.store(0, self.constant(status, I32))
 
+    def piece(
+        self, length: int, size: int, index: Position, lanes: int
+    ) -> Iterator[tuple[Position, int]]:
+        """Yield the chunks of one of the pieces of that size that a length is cut into."""
+        if is_open(length):
+            unit = lanes if length % lanes == 0 == size % lanes else 1
+            yield from self.chunks(smaller(size, length - index * size), lanes, unit=unit)
+            return
+        for is_whole in self.branches(length % size == 0 or index < ceil_div(length, size) - 1):
+            yield from self.chunks(size if is_whole else length % size, lanes)
+
     def parallel(self, *counts: int) -> list[Position]:
         """Make a task of each combination. Neighbours in the last count go to one thread."""
         self.tasks = math.prod(counts)
@@ -77,7 +116,7 @@ class Code(KernelBuilder):
 
         `work` is the cost of one iteration.
         """
-        per_task = ceil_div(TASK_WORK, max(work, 1))
+        per_task = ceil_div(TASK_WORK, max(typical(work), 1))
         (task,) = self.parallel(ceil_div(count, per_task))
         if per_task == 1:
             yield task
@@ -95,8 +134,8 @@ def unravel(flat: Position, sizes: tuple[int, ...]) -> list[Position]:
     """Return the coordinates of a row-major position."""
     coordinates: list[Position] = []
     for axis, size in enumerate(sizes):
-        inside = flat // math.prod(sizes[axis + 1 :]) if size > 1 else 0
-        coordinates.append(inside % size if math.prod(sizes[:axis]) > 1 else inside)
+        inside = flat // math.prod(sizes[axis + 1 :]) if size != 1 else 0
+        coordinates.append(inside % size if math.prod(sizes[:axis]) != 1 else inside)
     return coordinates
 
 

@@ -6,10 +6,13 @@ It also does copies, fills and gathers.
 import math
 from dataclasses import dataclass
 
+from tensormill.ir import sizes
+from tensormill.ir.sizes import ceil_div, typical
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import smaller
-from tensormill_codegen.targets.cpu.kernels.base import TASK_WORK, Code, Kernel, ceil_div, unravel
+from tensormill_codegen.targets.cpu.kernels.base import TASK_WORK, Code, Kernel, address, unravel
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
+from tensormill_codegen.views import View
 
 _BAND = 16
 
@@ -26,7 +29,7 @@ class Map(Kernel):
         epilogue = epilogue.merged()
         last = epilogue.out.rank - 1
         for view in epilogue.views:
-            if abs(view.strides[last]) > 1 and 1 in view.strides:
+            if view.pace(last) > 1 and 1 in view.strides:
                 across = view.strides.index(1)
                 order = (*(axis for axis in range(last) if axis != across), across, last)
                 return cls(epilogue.with_views([view.axes(order) for view in epilogue.views]), True)
@@ -36,18 +39,30 @@ class Map(Kernel):
         epilogue, steps = self.epilogue, self.epilogue.formula.expression.steps
         length, lanes = epilogue.out.shape[-1], min(code.lanes(x.dtype) for x in steps)
         height = epilogue.out.shape[-2] if self.transposing else 1
-        band = min(height, _BAND)
-        piece = min(length, TASK_WORK // band)
+        band = min(sizes.bounds(height)[1], _BAND)
+        piece = min(sizes.bounds(length)[1], TASK_WORK // band)
         counts = (
-            epilogue.out.size // (height * length),
+            math.prod(epilogue.out.shape[: -1 - self.transposing]),
             ceil_div(height, band),
             ceil_div(length, piece),
         )
-        for unit in code.shared_loop(math.prod(counts), band * piece * len(steps)):
+        work = band * min(piece, typical(length)) * len(steps)
+        for unit in code.shared_loop(math.prod(counts), work):
             outer, line, index = unravel(unit, counts)
             first = Row.at(code, epilogue, outer * height + line * band).moved(-1, index * piece)
             rows = smaller(band, height - line * band)
-            for whole in code.branches(length % piece == 0 or index < counts[2] - 1):
-                for column, width in code.chunks(piece if whole else length % piece, lanes):
-                    for row in code.loop(rows):
-                        (first.moved(-2, row) if self.transposing else first).write(column, width)
+            for column, width in code.piece(length, piece, index, lanes):
+                for row in code.loop(rows):
+                    (first.moved(-2, row) if self.transposing else first).write(column, width)
+
+
+@dataclass(frozen=True)
+class Arange(Kernel):
+    start: int
+    out: View
+
+    def emit(self, code: Code) -> None:
+        for index in code.loop(self.out.size):
+            code.memory(self.out).store(
+                address(self.out, index), code.to_vector(index + self.start)
+            )

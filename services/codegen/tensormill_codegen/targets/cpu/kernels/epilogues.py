@@ -16,8 +16,12 @@ def compute(
     where: Sequence[Position],
     lanes: int,
     anchor: Vector | None = None,
+    count: Position | None = None,
 ) -> Vector:
-    """Compute the result for `lanes` elements along the last axis, from an address in each view."""
+    """Compute the result for `lanes` elements along the last axis, from an address in each view.
+
+    With `count`, only so many of them exist.
+    """
     emitted = Expressions(code)
     for x in formula.expression.steps:
         match x:
@@ -25,9 +29,9 @@ def compute(
                 emitted.define(x, {}, _gather(formula, code, x, where, emitted(x.index, {})))
             case Element():
                 view = formula.views[x.view]
-                emitted.define(
-                    x, {}, code.memory(view).load(where[x.view], lanes, view.strides[-1])
-                )
+                memory, place = code.memory(view), (where[x.view], lanes, view.strides[-1])
+                loaded = memory.load(*place) if count is None else memory.load_first(*place, count)
+                emitted.define(x, {}, loaded)
             case Anchor():
                 assert anchor is not None
                 emitted.define(x, {}, anchor)

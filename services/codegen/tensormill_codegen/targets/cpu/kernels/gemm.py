@@ -3,6 +3,7 @@
 A convolution needs no unfolding: its left operand is a view with overlapping strides.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,19 +11,22 @@ from functools import partial
 
 import numpy as np
 
+from tensormill.ir import sizes
+from tensormill.ir.sizes import ceil_div, is_open, typical
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import (
+    CACHE_LINE_BYTES,
     Code,
     Kernel,
     address,
-    ceil_div,
     distance,
 )
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
-from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
+from tensormill_codegen.targets.cpu.kernels.strips import strips_of
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View, merge_axes
 
 # Multiply-adds that make a task worth handing to another thread.
@@ -56,7 +60,7 @@ def pack(right: View, packed: View, batch_rank: int) -> Iterator[Epilogue]:
         source = right.narrow(last, whole * width, rest).split(last, 1, rest).axes(order)
         yield Epilogue.copying(source, tail.narrow(last + 1, 0, rest))
         zero = np.zeros((), right.dtype)
-        yield Epilogue.filling(zero, tail.narrow(last + 1, rest, width - rest))
+        yield Epilogue.filling(zero, tail.narrow(last + 1, rest, -right.shape[last] % width))
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,8 @@ class Gemm(Kernel):
     batch_rank: int
     shape: TileShape
     dot: Dot | None = None
+    # Whether the iteration before has just read the right operand, so that prefetching only costs.
+    is_warm: bool = False
 
     def emit(self, code: Code) -> None:
         _Loops(self, code).emit()
@@ -93,15 +99,31 @@ class _Loops:
 
         # The rows are lines of equal length, and no tile crosses from one line to the next.
         self.spacing = merge_axes([view.axes(row_axes) for view in (left, *gemm.epilogue.views)])
-        self.rows, (*_, line) = self.spacing[0].size, self.spacing[0].shape or (1,)
-        self.even = line == self.rows or line >= _TILES_IN_A_LINE * gemm.shape.height
-        self.line = line if self.even else self.rows
-        self.strips = Strips.of(self.line, gemm.shape.height)
+        self.rows = self.spacing[0].size
+        self.line, self.even = self._lines()
+        self.strips = strips_of(self.line, gemm.shape.height)
         self.tiles = self.rows // self.line * self.strips.count
 
+    def _lines(self) -> tuple[int, bool]:
+        """Return a line's length, and whether its rows are evenly spaced.
+
+        Lines of a fixed length are best, since their strips can then be balanced.
+        """
+        shape, enough = self.spacing[0].shape or (1,), _TILES_IN_A_LINE * self.gemm.shape.height
+        if (known := sizes.known_factor(shape[-1])) >= enough:
+            if known != shape[-1]:
+                self.spacing = [
+                    x.split(x.rank - 1, shape[-1] // known, known) for x in self.spacing
+                ]
+            return known, True
+        if len(shape) == 1 or typical(shape[-1]) >= 2 * enough:
+            return shape[-1], True
+        fixed = math.prod(itertools.takewhile(lambda size: not is_open(size), reversed(shape)))
+        return fixed if fixed >= enough else self.rows, False
+
     def emit(self) -> None:
-        right_bytes = self.panels * self.panel_size * self.gemm.packed.dtype.itemsize
-        if right_bytes <= self.cpu.l2_bytes // 4 and self.tiles >= self.panels:
+        right_bytes = typical(self.panels * self.panel_size) * self.gemm.packed.dtype.itemsize
+        if right_bytes <= self.cpu.l2_bytes // 4 and typical(self.tiles - self.panels) >= 0:
             self._rows_outside()
         else:
             self._panels_outside()
@@ -112,10 +134,14 @@ class _Loops:
     def _rows_outside(self) -> None:
         """Emit loops that keep all of the right operand in cache, and write row by row."""
         code, shape = self.code, self.gemm.shape
-        size = ceil_div(_TASK_MACS, shape.height * self.columns * self.depth_size)
+        size = ceil_div(_TASK_MACS, max(typical(shape.height * self.columns * self.depth_size), 1))
         batch, block = code.parallel(self.batch, ceil_div(self.tiles, size))
         for tile in self._block(block, size):
             for rows in self._tile(batch, tile):
+                if is_open(self.columns):
+                    for panel in code.loop(self.panels):
+                        self._product(batch, rows, panel, shape.width)
+                    continue
                 for column, columns in code.chunks(self.columns, shape.width):
                     self._product(batch, rows, column // shape.width, columns)
 
@@ -123,12 +149,19 @@ class _Loops:
         """Emit loops that keep a block of rows in cache while the panels stream past it."""
         code, shape, item = self.code, self.gemm.shape, self.gemm.left.dtype.itemsize
         matrix = self.gemm.left.axes(range(self.gemm.batch_rank, self.gemm.left.rank))
-        left_bytes = min(matrix.nbytes_spanned, self.rows * self.depth_size * item)
+        left_bytes = min(matrix.nbytes_spanned, typical(self.rows * self.depth_size) * item)
         blocks = ceil_div(left_bytes, self.cpu.l2_bytes // 2)
-        size = max(ceil_div(self.tiles, blocks), min(self.tiles, 8))
+        if is_open(self.tiles):
+            tile_bytes = max(left_bytes // max(typical(self.tiles), 1), 1)
+            size = ceil_div(
+                self.tiles, ceil_div(self.tiles, max(self.cpu.l2_bytes // 2 // tile_bytes, 8))
+            )
+        else:
+            size = max(ceil_div(self.tiles, max(blocks, 1)), min(self.tiles, 8))
         batch, block, panel = code.parallel(self.batch, ceil_div(self.tiles, size), self.panels)
         whole = self.columns // shape.width
-        for full in code.branches(panel < whole if 0 < whole < self.panels else whole > 0):
+        is_mixed = not is_open(whole) and 0 < whole < self.panels
+        for full in code.branches(panel < whole if is_mixed else bool(whole)):
             for tile in self._block(block, size):
                 for rows in self._tile(batch, tile):
                     columns = shape.width if full else self.columns % shape.width
@@ -138,8 +171,8 @@ class _Loops:
         """Yield each tile row's address in the left operand and in the epilogue's views."""
         views = (self.gemm.left, *self.gemm.epilogue.views)
         origins = [address(view, batch, self.batch_axes) for view in views]
-        line = tile // self.strips.count if self.line < self.rows else 0
-        index = tile % self.strips.count if self.line < self.rows else tile
+        line = tile // self.strips.count if self.line != self.rows else 0
+        index = tile % self.strips.count if self.line != self.rows else tile
         for first, height in self.strips.strip(self.code, index):
             columns = []
             for origin, view in zip(origins, self.spacing):
@@ -148,7 +181,8 @@ class _Loops:
                     start = origin + distance(view, line, range(view.rank - 1)) + first * stride
                     columns.append([start + i * stride for i in range(height)])
                 else:
-                    columns.append([origin + distance(view, first + i) for i in range(height)])
+                    start = line * self.line + first
+                    columns.append([origin + distance(view, start + i) for i in range(height)])
             yield [list(row) for row in zip(*columns)]
 
     def _fetch_later_rows(self, first: Position, height: int, done: Position) -> None:
@@ -160,7 +194,11 @@ class _Loops:
         contiguous = self.depth == [(self.depth_size, 1)] and self.spacing[0].strides[-1:] == (
             self.depth_size,
         )
-        if contiguous and self.panels <= _FEW_PANELS and left.nbytes_spanned > self.cpu.l2_bytes:
+        if (
+            contiguous
+            and typical(self.panels) <= _FEW_PANELS
+            and left.nbytes_spanned > self.cpu.l2_bytes
+        ):
             ahead = first + 2 * height * self.depth_size
             self.code.fetch(left, ahead + done * height, self.gemm.shape.unroll * height)
 
@@ -171,9 +209,21 @@ class _Loops:
 
         Weights come from main memory, so each of `count` tiles asks for a part of the next.
         """
+        if self.gemm.is_warm:
+            return
         pace = ceil_div(self.gemm.shape.width, count)
+        packed, unroll = self.gemm.packed, self.gemm.shape.unroll
+        if not is_open(pace):
+            at = panel + self.panel_size + (tile * self.depth_size + done) * pace
+            self.code.fetch(packed, at, pace * unroll)
+            return
+        line = CACHE_LINE_BYTES // packed.dtype.itemsize
+        pace = sizes.smaller(pace, line)
         at = panel + self.panel_size + (tile * self.depth_size + done) * pace
-        self.code.fetch(self.gemm.packed, at, pace * self.gemm.shape.unroll)
+        self.code.fetch(packed, at, line)
+        # Asking for a line again while it is on its way is slow.
+        for _ in self.code.when(pace * unroll > line):
+            self.code.fetch(packed, at + line, line * (unroll - 1))
 
     def _product(
         self,
@@ -206,4 +256,7 @@ class _Loops:
         tile = tiles.multiply(
             code, left, starts, self.depth, right, start, gemm.shape, columns, fetch, gemm.dot
         )
-        tiles.write_tile(targets, column, columns, tile)
+        if is_open(self.columns):
+            tiles.write_first(targets, column, smaller(self.columns - column, columns), tile)
+        else:
+            tiles.write_tile(targets, column, columns, tile)

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
+from tensormill.ir.sizes import ceil_div, is_open
 from tensormill.tensors import F32, F64, DType
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.builder import Memory
-from tensormill_codegen.kernel.values import Position, Vector
+from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.numerics import arithmetic, functions
-from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, distance
+from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.views import View
 
@@ -29,7 +30,7 @@ def reader(code: Code, view: View, start: Position) -> Reader:
 def shared_rows(code: Code, x: View, work: int) -> Iterator[tuple[Position, Reader]]:
     """Yield each row's number and reader, dealt out as tasks. `work` is the cost of one element."""
     length = x.shape[-1]
-    for index in code.shared_loop(x.size // length, work * length):
+    for index in code.shared_loop(math.prod(x.shape[:-1]), work * length):
         yield index, reader(code, x, address(x, index, range(x.rank - 1)))
 
 
@@ -37,16 +38,27 @@ def fold_row(code: Code, read: Reader, length: int, dtype: DType, combine: str) 
     """Combine a row into a scalar. `peak` is a quicker `max` that passes over NaN."""
     op = Vector.at_least if combine == "peak" else arithmetic.OPS[combine]
     start = top.identity("max" if combine == "peak" else combine, dtype)
-    wide = top.accumulator(combine, dtype) if length > _SHORT_SUM else dtype
-    lanes = min(code.lanes(dtype), length)
-    partials = [code.constant(start, wide, lanes)] * min(_PARTIALS, ceil_div(length, lanes))
-    for column, size in code.chunks(length, lanes * len(partials), partials):
-        for index, first in enumerate(range(0, size, lanes)):
-            part = read(column + first, min(lanes, size - first)).widen(lanes, start)
-            partials[index] = op(partials[index], part.to(wide))
-    while len(partials) > 1:
-        partials.append(op(partials.pop(0), partials.pop(0)))
-    return partials[0].fold(op).to(dtype)
+    most, wide = sizes.bounds(length)[1], top.accumulator(combine, dtype)
+    lanes = min(code.lanes(dtype), most)
+    unit = lanes if length % lanes == 0 else 1
+
+    def fold(begin: Position, count: Position, held: DType) -> Vector:
+        partials = [code.constant(start, held, lanes)] * min(_PARTIALS, ceil_div(most, lanes))
+        for column, size in code.chunks(count, lanes * len(partials), partials, unit):
+            for index, first in enumerate(range(0, size, lanes)):
+                part = read(begin + column + first, min(lanes, size - first)).widen(lanes, start)
+                partials[index] = op(partials[index], part.to(held))
+        while len(partials) > 1:
+            partials.append(op(partials.pop(0), partials.pop(0)))
+        return partials[0].fold(op)
+
+    if most <= _SHORT_SUM or wide == dtype or not is_open(length):
+        return fold(0, length, wide if most > _SHORT_SUM else dtype).to(dtype)
+    total = [code.constant(start, wide)]
+    for block in code.loop(ceil_div(length, _SHORT_SUM), carry=total):
+        begin = block * _SHORT_SUM
+        total[0] = op(total[0], fold(begin, smaller(length - begin, _SHORT_SUM), dtype).to(wide))
+    return total[0].to(dtype)
 
 
 def exponentiate(code: Code, read: Reader, length: int, out: Memory, start: Position) -> Vector:
@@ -114,7 +126,7 @@ class Reduce(Kernel):
 
     def emit(self, code: Code) -> None:
         x, kept = self.x, self.epilogue.out.rank
-        if 0 < abs(x.strides[kept - 1]) < abs(x.strides[-1]):
+        if 0 < x.pace(kept - 1) < x.pace(-1):
             self._results_in_lanes(code)
         else:
             self._terms_in_lanes(code)
@@ -127,7 +139,7 @@ class Reduce(Kernel):
     def _terms_in_lanes(self, code: Code) -> None:
         x, out = self.x, self.epilogue.out
         lines = range(out.rank, x.rank - 1)
-        for index in code.shared_loop(out.size, x.size // out.size):
+        for index in code.shared_loop(out.size, math.prod(x.shape[out.rank :])):
             total = [self._start(code, 1)]
             for line in code.loop(math.prod(x.shape[out.rank : -1]), carry=total):
                 read = reader(
@@ -140,14 +152,18 @@ class Reduce(Kernel):
 
     def _results_in_lanes(self, code: Code) -> None:
         x, out = self.x, self.epilogue.out
-        length, terms, stride = out.shape[-1], x.size // out.size, x.strides[out.rank - 1]
-        size = min(2 * code.lanes(x.dtype), length)
+        length, terms, stride = (
+            out.shape[-1],
+            math.prod(x.shape[out.rank :]),
+            x.strides[out.rank - 1],
+        )
+        size = min(2 * code.lanes(x.dtype), sizes.bounds(length)[1])
         pieces = ceil_div(length, size)
-        for unit in code.shared_loop(out.size // length * pieces, terms * size):
-            index, column = unit // pieces, unit % pieces * size
-            start = address(x, index, range(out.rank - 1)) + column * stride
-            for whole in code.branches(length % size == 0 or column < length - size):
-                lanes = size if whole else length % size
+        for unit in code.shared_loop(math.prod(out.shape[:-1]) * pieces, terms * size):
+            index, piece = unit // pieces, unit % pieces
+            for first, lanes in code.piece(length, size, piece, size):
+                column = piece * size + first
+                start = address(x, index, range(out.rank - 1)) + column * stride
                 total = [self._start(code, lanes)]
                 for term in code.loop(terms, carry=total):
                     at = start + distance(x, term, range(out.rank, x.rank))

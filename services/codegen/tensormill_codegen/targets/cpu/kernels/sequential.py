@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tensormill.ir import top
+from tensormill.ir.sizes import bounds
 from tensormill.tensors import F32, I64
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.builder import Memory
@@ -43,7 +44,7 @@ class TopK(Kernel):
         places = code.scratch(I64, k)
         for index, read in shared_rows(code, x, work=8):
             heap, row = (
-                _Heap(code, places, read, self.largest, k),
+                _Heap(code, places, read, self.largest, bounds(k)[1]),
                 Row.at(code, self.epilogue, index),
             )
             for place in code.loop(k):

@@ -1,16 +1,20 @@
 """This module emits the register tile that every matrix product is made of."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from tensormill.ir import sizes
+from tensormill.ir.sizes import ceil_div, is_open, typical
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import DType
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
-from tensormill_codegen.targets.cpu.kernels.base import Code, ceil_div, lanes_of
+from tensormill_codegen.targets.cpu.kernels.base import Code, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
+from tensormill_codegen.targets.cpu.kernels.strips import Strips
 
 # Multiply-adds that must be independent to keep two units of latency four busy.
 _IN_FLIGHT = 8
@@ -18,6 +22,7 @@ _IN_FLIGHT = 8
 _MAX_HEIGHT = 8
 # A longer sum is made of blocks of this length, since one running total would drift.
 _BLOCK = 4096
+_MANY = 48
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,9 @@ class TileShape:
         cls, cpu: Cpu, dtype: DType, rows: int, columns: int, dot: Dot | None = None, depth: int = 1
     ) -> list["TileShape"]:
         """Rank the shapes that fill the registers by estimated cycles, and then smaller ones."""
-        lanes = lanes_of(cpu, dtype)
+        lanes, depth = lanes_of(cpu, dtype), typical(depth)
+        # An open size may well be larger than is typical, and a smaller one costs little anyway.
+        rows, columns = (max(typical(n), _MANY) if is_open(n) else n for n in (rows, columns))
         # Beside the sums: the right operand's vectors, the left's value, and a product's result.
         separate = dot.needs_a_register(cpu) if dot else not cpu.has_fma
         spare = cpu.vector_registers - 1 - separate
@@ -71,37 +78,6 @@ def overflow(cpu: Cpu, dtype: DType, depth: int, vectors: int = 2) -> float:
     """
     panel = depth * max(vectors, 2) * lanes_of(cpu, dtype) * dtype.itemsize
     return 1 + max(panel / (0.75 * cpu.l2_bytes) - 1, 0) / 4
-
-
-@dataclass(frozen=True)
-class Strips:
-    """This cuts rows into strips that differ in height by at most one, so that none is a sliver."""
-
-    count: int
-    height: int
-    # How many have the full height. They come first.
-    tall: int
-
-    @classmethod
-    def of(cls, rows: int, limit: int) -> "Strips":
-        count = ceil_div(rows, limit)
-        height = ceil_div(rows, count)
-        return cls(count, height, rows - count * (height - 1))
-
-    @property
-    def kinds(self) -> list[tuple[int, int]]:
-        return [(self.height, self.tall), (self.height - 1, self.count - self.tall)]
-
-    def start(self, index: Position) -> Position:
-        if self.tall == self.count:
-            return index * self.height
-        return index * (self.height - 1) + smaller(index, self.tall)
-
-    def strip(self, code: Code, index: Position) -> Iterator[tuple[Position, int]]:
-        """Yield a strip's first row and height. The body is traced once for each height."""
-        first = self.start(index)
-        for tall in code.branches(self.tall == self.count or index < self.tall):
-            yield first, self.height if tall else self.height - 1
 
 
 # The axes that are summed over, outermost first: a size, and a stride in the left operand.
@@ -146,9 +122,8 @@ def multiply(
             for k in code.loop(size, carry=sums):
                 descend(inner, moved + k * stride, done + k * math.prod(n for n, _ in inner))
             return
-        for start, count in code.chunks(
-            size, shape.unroll if size >= 2 * shape.unroll else size, sums
-        ):
+        is_short = isinstance(size, int) and size < 2 * shape.unroll
+        for start, count in code.chunks(size, size if is_short else shape.unroll, sums):
             on_progress(done + start)
             first, place = moved + start * stride, done + start
             for k in range(count):
@@ -157,11 +132,20 @@ def multiply(
     def total(axes: Depth, moved: Position, done: Position) -> list[Vector]:
         (size, stride), *inner = axes
         per_iteration = math.prod(n for n, _ in inner)
-        if size * per_iteration <= 2 * _BLOCK:
+        if sizes.surely(size * per_iteration <= 2 * _BLOCK):
             sums[:] = zeros
             descend(axes, moved, done)
             return list(sums)
         totals = list(zeros)
+        if is_open(size):
+            for number in code.loop(ceil_div(size, _BLOCK), carry=totals):
+                start, sums[:] = number * _BLOCK, zeros
+                length: Any = smaller(size - start, _BLOCK)
+                descend(
+                    [(length, stride), *inner], moved + start * stride, done + start * per_iteration
+                )
+                totals[:] = map(Vector.__add__, totals, sums)
+            return totals
         for start, count in code.chunks(size, max(_BLOCK // per_iteration, 1), totals):
             block = [(count, stride), *inner] if count > 1 or not inner else inner
             part = total(block, moved + start * stride, done + start * per_iteration)
@@ -180,3 +164,16 @@ def write_tile(
         for index, vector in enumerate(vectors):
             start = index * vector.lanes
             first.write(start, min(vector.lanes, columns - start), vector)
+
+
+def write_first(
+    rows: Sequence[Row], column: Position, columns: Position, tile: list[list[Vector]]
+) -> None:
+    """Write as many of a tile's columns as only the run knows, by way of scratch memory."""
+    code, (vector, *others) = rows[0].code, tile[0]
+    kept = code.scratch(vector.dtype, vector.lanes * (1 + len(others)))
+    for row, vectors in zip(rows, tile, strict=True):
+        for index, part in enumerate(vectors):
+            kept.store(index * vector.lanes, part)
+        for start, lanes in code.chunks(columns, vector.lanes):
+            row.write(column + start, lanes, kept.load(start, lanes))

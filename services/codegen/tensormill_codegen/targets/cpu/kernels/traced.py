@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tensormill.ir import top
 from tensormill.ir.graph import post_order
+from tensormill.ir.sizes import ceil_div
 from tensormill.ir.value import Value
 from tensormill.tensors import I32
 from tensormill.tile import indices
@@ -30,7 +31,7 @@ from tensormill_codegen.initializing import initialized
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels import tiles
-from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, ceil_div, unravel
+from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, unravel
 from tensormill_codegen.views import View
 
 # Each thread has this much for a block's buffers.

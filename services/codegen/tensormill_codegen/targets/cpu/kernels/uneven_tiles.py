@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
+from tensormill.ir.sizes import ceil_div
 from tensormill.tensors import BOOL, F32, I32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
-from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, ceil_div, unravel
+from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, unravel
 from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape

@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 
 from tensormill.ir import top
+from tensormill.ir.sizes import is_open, typical
 from tensormill.tensors import I32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
-from tensormill_codegen.targets.cpu.kernels.tiles import Strips
+from tensormill_codegen.targets.cpu.kernels.strips import strips_of
 from tensormill_codegen.views import View
 
 _MAX_UNROLLED_TAPS = 9
@@ -34,8 +35,8 @@ class Window(Kernel):
     def emit(self, code: Code) -> None:
         x, epilogue = self.x, self.epilogue
         *outer, length, channels = epilogue.out.shape
-        strips = Strips.of(length, code.cpu.vector_registers // 2)
-        for line in code.shared_loop(math.prod(outer), x.size // math.prod(outer) // 2):
+        strips = strips_of(length, code.cpu.vector_registers // 2)
+        for line in code.shared_loop(math.prod(outer), math.prod(x.shape[len(outer) :]) // 2):
             first_row, origin = (
                 Row.at(code, epilogue, line * length),
                 address(x, line, range(len(outer))),
@@ -60,12 +61,18 @@ class Window(Kernel):
         x, out, rank = self.x, self.epilogue.out, self.epilogue.out.rank
         last_line = start + distance(x, math.prod(x.shape[rank:-1]) - 1, range(rank, x.rank - 1))
         streams = [(x, last_line), (out, row.starts[-1])]
-        if x.rank > rank + 1 and x.strides[rank - 3] > x.strides[-2] > 0:  # it skips lines
+        if (
+            x.rank > rank + 1 and typical(x.strides[rank - 3]) > typical(x.strides[-2]) > 0
+        ):  # it skips lines
             streams.append((x, last_line - x.strides[-2]))
         for view, first in streams:
             span = count * view.strides[rank - 2]
             pace = span // out.shape[-1]
-            if view.nbytes_spanned > code.cpu.l2_bytes and 0 < pace <= 2 * count:
+            if (
+                not is_open(pace)
+                and view.nbytes_spanned > code.cpu.l2_bytes
+                and 0 < pace <= 2 * count
+            ):
                 code.fetch(view, first + span + channel * pace, lanes * pace)
 
     def _strip(
@@ -95,7 +102,7 @@ class Window(Kernel):
                             (pixel, t)
                         )
                 first = corner + tap * tap_stride
-                for offset in sorted(readers):
+                for offset in sorted(readers, key=typical):
                     value = code.memory(x).load(first + offset, lanes, channel_stride).to(dtype)
                     for pixel, t in readers[offset]:
                         if (factor := factors[t]) is not None:

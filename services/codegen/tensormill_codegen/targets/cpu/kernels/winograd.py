@@ -9,19 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from tensormill.ir.sizes import ceil_div, is_open
 from tensormill.targets.cpus import Cpu
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
-from tensormill_codegen.targets.cpu.kernels.base import (
-    Code,
-    Kernel,
-    address,
-    ceil_div,
-    plane_pitch,
-    unravel,
-)
+from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, plane_pitch, unravel
 from tensormill_codegen.targets.cpu.kernels.cook_toom import (
     KERNEL,
     combination,
@@ -31,7 +25,8 @@ from tensormill_codegen.targets.cpu.kernels.cook_toom import (
 )
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
-from tensormill_codegen.targets.cpu.kernels.tiles import Strips, TileShape
+from tensormill_codegen.targets.cpu.kernels.strips import Strips
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.targets.cpu.kernels.uneven_tiles import SpreadCheck
 from tensormill_codegen.views import View
 
@@ -110,11 +105,17 @@ def _from_planes(
         cells, here = partial(planes.cell, start + c, m + 2, lanes), corner.moved(-1, c)
         for i, line in enumerate(transform(matrices(m, dtype)[2], cells)):
             # The last tile of each axis may hang over the image's edge.
-            for _ in code.when(i <= (height - 1) % m or y < down - 1):
+            for _ in code.when(_is_inside(y, i, height, m)):
                 for j, pixel in enumerate(line):
-                    for _ in code.when(j <= (width - 1) % m or x < across - 1):
+                    for _ in code.when(_is_inside(x, j, width, m)):
                         result = pixel if dtype.kind == "f" else divided_out(pixel, m)
                         here.moved(1, i).moved(2, j).write(0, lanes, result)
+
+
+def _is_inside(tile: Position, cell: int, size: int, m: int) -> Vector | bool:
+    if is_open(size):
+        return not cell or tile * m + cell < size
+    return cell <= (size - 1) % m or tile < ceil_div(size, m) - 1
 
 
 @dataclass(frozen=True)
@@ -189,11 +190,17 @@ class FusedWinograd(Kernel):
             weights.shape,
             self.epilogue.out.shape,
         )
-        strips = Strips.of(batch * ceil_div(height, m) * ceil_div(width, m), shape.height)
+        total = batch * ceil_div(height, m) * ceil_div(width, m)
+        # An open count has whole strips. Rows past its end are multiplied, and then not used.
+        whole = ceil_div(total, shape.height)
+        strips = (
+            Strips(whole, shape.height, whole) if is_open(total) else Strips.of(total, shape.height)
+        )
         size = ceil_div(_TILES_IN_A_TASK, strips.height)
         (task,) = code.parallel(ceil_div(strips.count, size))
         first, last = task * size, smaller(task * size + size, strips.count)
         low, high = strips.start(first), strips.start(last)
+        high = smaller(high, total) if is_open(total) else high
         pitches = (plane_pitch(size * strips.height * length, dtype) for length in (depth, outputs))
         left, result = (_Planes(code.scratch(dtype, count * pitch), pitch) for pitch in pitches)
 
@@ -235,11 +242,20 @@ class ProductOfTaps(Kernel):
     taps: View
     result: View
     m: int
+    # So many tiles go at once. The planes have the capacity for a multiple of that.
+    tiles: int
 
     def emit(self, code: Code) -> None:
-        (count, total, channels), lanes = self.left.shape, self.taps.shape[-1]
         (panel,) = code.parallel(self.taps.shape[0])
-        kept = code.scratch(self.result.dtype, count * total * lanes)
+        kept = code.scratch(
+            self.result.dtype, self.left.shape[0] * self.tiles * self.taps.shape[-1]
+        )
+        for group in code.loop(ceil_div(self.left.shape[1], self.tiles)):
+            self._group(code, kept, panel, group * self.tiles)
+
+    def _group(self, code: Code, kept: Memory, panel: Position, tile: Position) -> None:
+        (count, _, channels), total, lanes = self.left.shape, self.tiles, self.taps.shape[-1]
+        result = self.result.narrow(1, 0, total)
         for index in code.loop(count * total):
             kept.store(index * lanes, code.constant(0, kept.dtype, lanes))
         # Each row's factor is left for the end, which saves a multiplication for every tap.
@@ -252,12 +268,19 @@ class ProductOfTaps(Kernel):
                 places = [(line * len(rows) * total + n) * lanes for n in range(len(rows) * total)]
                 sums = [kept.load(at, lanes) for at in places]
                 for channel in code.loop(first + length, first, sums):
-                    self._step(code, rows, line, panel * channels + channel, channel, sums)
+                    self._step(
+                        code,
+                        rows,
+                        line,
+                        panel * channels + channel,
+                        channel + tile * self.left.strides[1],
+                        sums,
+                    )
                 for at, plane_sum in zip(places, sums):
                     kept.store(at, plane_sum)
         for plane, (down, across) in enumerate(itertools.product(factors, factors)):
             for row in code.loop(plane * total + total, plane * total):
-                out = address(self.result, row, range(2)) + panel * lanes
+                out = address(result, row, range(2)) + panel * lanes + tile * result.strides[1]
                 code.memory(self.result).store(out, kept.load(row * lanes, lanes) * (down * across))
 
     def _step(
@@ -269,7 +292,8 @@ class ProductOfTaps(Kernel):
         channel: Position,
         sums: list[Vector],
     ) -> None:
-        taps, left, lanes, total = self.taps, self.left, self.taps.shape[-1], self.left.shape[1]
+        taps, lanes, total = self.taps, self.taps.shape[-1], self.tiles
+        left = self.left.narrow(1, 0, total)
         start, side = address(taps, window, range(2)), len(rows)
         # Each line asks for a share of this window's fellow in a later block.
         begin, end = (n * KERNEL**2 // side * lanes for n in (line, line + 1))

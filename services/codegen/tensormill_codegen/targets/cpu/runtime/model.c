@@ -12,101 +12,30 @@
 #include <sys/auxv.h>
 #endif
 
-#include "pool.h"
+#include "run.h"
 
-enum { MAX_THREADS = 256, IDLE_WORKSPACES = 64, HUGE_PAGE = 2 << 20 };
-
-typedef struct {
-  char *data, *mapping;
-  size_t mapped;
-} block;
-
-/* What one run needs for itself. */
-typedef struct {
-  block arena, scratch;
-  char **bases;
-  int64_t *lengths;
-  char *arguments[];
-} workspace;
+enum { MAX_THREADS = 256, IDLE_WORKSPACES = 64, SEED_BITS = 60 };
 
 struct tensormill_model {
   block constants;
   pool *helpers;
+  _Atomic uint64_t seed, runs;
   _Atomic(workspace *) idle[IDLE_WORKSPACES];
 };
 
 static const program *const P = &the_program;
-static _Thread_local const char *failed_layer;
-
-/* Weights are read from end to end on every run, which small pages would slow down. */
-static bool reserve(block *self, size_t bytes) {
-  size_t alignment = bytes >= HUGE_PAGE / 2 ? HUGE_PAGE : 1;
-  size_t used = (bytes / alignment + 1) * alignment;
-  char *mapping = mmap(NULL, used + alignment, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return false;
-  *self = (block){mapping + -(uintptr_t)mapping % alignment, mapping, used + alignment};
-  if (alignment > 1) madvise(self->data, used, MADV_HUGEPAGE);
-  return true;
-}
-
-static void unreserve(block *self) {
-  if (self->mapping) munmap(self->mapping, self->mapped);
-}
-
-static void destroy_workspace(workspace *self) {
-  if (!self) return;
-  unreserve(&self->arena);
-  unreserve(&self->scratch);
-  free(self);
-}
-
-static workspace *create_workspace(tensormill_model *model, size_t arena_bytes) {
-  /* Beside an accelerator, the signatures are parts of a model, with any number of tensors. */
-  size_t tensors = 0;
-  for (int32_t i = 0; i < P->entry_count; i++) {
-    const tensormill_signature *s = &P->entries[i].signature;
-    size_t count = (size_t)s->input_count + (size_t)s->output_count;
-    if (count > tensors) tensors = count;
-  }
-  size_t bases = BASE_FIRST_INPUT + tensors + 1;
-  size_t pointers = (P->most_arguments + bases) * sizeof(char *);
-  workspace *self = calloc(1, sizeof(workspace) + pointers + tensors * sizeof(int64_t));
-  if (!self || !reserve(&self->arena, arena_bytes) || !reserve(&self->scratch, P->scratch_bytes)) {
-    destroy_workspace(self);
-    return NULL;
-  }
-  self->bases = self->arguments + P->most_arguments;
-  self->lengths = (int64_t *)(self->bases + bases);
-  self->bases[BASE_ARENA] = self->arena.data;
-  self->bases[BASE_CONSTANTS] = model->constants.data;
-  return self;
-}
 
 static workspace *take_workspace(tensormill_model *model) {
   for (int i = 0; i < IDLE_WORKSPACES; i++) {
     workspace *found = atomic_exchange(&model->idle[i], NULL);
     if (found) return found;
   }
-  return create_workspace(model, P->arena_bytes);
+  return workspace_create(P->arena_bytes);
 }
 
 static void return_workspace(tensormill_model *model, workspace *space) {
   for (int i = 0; space && i < IDLE_WORKSPACES; i++) space = atomic_exchange(&model->idle[i], space);
-  destroy_workspace(space);
-}
-
-static tensormill_status run_steps(pool *helpers, workspace *space, uint32_t first, uint32_t end,
-                                   bool flushes) {
-  int32_t status = TENSORMILL_OK;
-  for (const step *s = P->steps + first; s < P->steps + end && !status; s++) {
-    const place *places = P->arguments + s->first_argument;
-    for (uint32_t i = 0; i < s->argument_count; i++)
-      space->arguments[i] = space->bases[places[i].base] + places[i].offset;
-    job work = {s->run, s->tasks, space->arguments, &status, flushes};
-    pool_run(helpers, &work, space->scratch.data);
-  }
-  return (tensormill_status)status;
+  workspace_destroy(space);
 }
 
 static bool processor_fits(void) {
@@ -137,12 +66,6 @@ static bool processor_fits(void) {
   return true;
 }
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 int32_t tensormill_api_version(void) { return TENSORMILL_API_VERSION; }
 
 int32_t tensormill_signature_count(void) { return P->entry_count; }
@@ -163,13 +86,16 @@ const tensormill_tensor *tensormill_get_output(int32_t signature, int32_t output
 
 static tensormill_status prepare(tensormill_model *model, const void *weights, int32_t threads) {
   if (!reserve(&model->constants, P->constants_bytes)) return TENSORMILL_OUT_OF_MEMORY;
-  if (threads > 1 && !(model->helpers = pool_create(threads, P->scratch_bytes)))
-    return TENSORMILL_OUT_OF_MEMORY;
-  workspace *space = create_workspace(model, P->preparing_arena_bytes);
-  if (!space) return TENSORMILL_OUT_OF_MEMORY;
-  space->bases[BASE_WEIGHTS] = (char *)weights;
-  tensormill_status status = run_steps(model->helpers, space, 0, P->preparing_steps, false);
-  destroy_workspace(space);
+  if (threads > 1 && !(model->helpers = pool_create(threads))) return TENSORMILL_OUT_OF_MEMORY;
+  run preparing = {.space = workspace_create(P->preparing_arena_bytes), .helpers = model->helpers};
+  if (!preparing.space) return TENSORMILL_OUT_OF_MEMORY;
+  preparing.space->bases[BASE_CONSTANTS] = model->constants.data;
+  preparing.space->bases[BASE_WEIGHTS] = (char *)weights;
+  tensormill_status status = walk(&preparing, 0, P->preparing_steps);
+  workspace_destroy(preparing.space);
+  struct timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  tensormill_seed(model, ((uint64_t)time.tv_sec << 30) + time.tv_nsec + (uintptr_t)model);
   return status;
 }
 
@@ -208,76 +134,94 @@ tensormill_status tensormill_open(const char *path, int32_t threads, tensormill_
 void tensormill_destroy(tensormill_model *model) {
   if (!model) return;
   pool_destroy(model->helpers);
-  for (int i = 0; i < IDLE_WORKSPACES; i++) destroy_workspace(model->idle[i]);
+  for (int i = 0; i < IDLE_WORKSPACES; i++) workspace_destroy(model->idle[i]);
   unreserve(&model->constants);
   free(model);
 }
 
-static bool all_given(const void *const *buffers, const tensormill_tensor *tensors, int32_t count) {
-  for (int32_t i = 0; i < count; i++)
-    if (!buffers || (!buffers[i] && tensors[i].bytes)) return false;
+void tensormill_seed(tensormill_model *model, uint64_t seed) {
+  model->seed = (seed ^ seed >> SEED_BITS) & ((1ull << SEED_BITS) - 1);
+  model->runs = 0;
+}
+
+static bool all_given(const void *const *buffers, const tensormill_tensor *tensors, int32_t count,
+                      const int64_t *const *shapes) {
+  for (int32_t i = 0; i < count; i++) {
+    if (!buffers || (shapes && !shapes[i] && tensors[i].rank)) return false;
+    bool is_empty = !shapes && !tensors[i].bytes;
+    for (int32_t axis = 0; shapes && axis < tensors[i].rank; axis++) is_empty |= !shapes[i][axis];
+    if (!buffers[i] && !is_empty) return false;
+  }
   return true;
 }
 
-/* The kernels write an output at its greatest shape. This makes it dense at its actual one. */
-static void close_gaps(char *data, const tensormill_tensor *t, int64_t length) {
-  if (!t->bytes) return;
-  size_t rows = 1;
-  for (int32_t axis = 0; axis < t->bounded_axis; axis++) rows *= t->shape[axis];
-  size_t capacity = t->bytes / rows, used = capacity / t->shape[t->bounded_axis] * length;
-  for (size_t row = 1; row < rows; row++) memmove(data + row * used, data + row * capacity, used);
+static tensormill_status start(tensormill_model *model, int32_t signature, const void *const *inputs,
+                               const int64_t *const *shapes, run self) {
+  const tensormill_signature *s = tensormill_get_signature(signature);
+  const entry *e = self.entry = s ? &P->entries[signature] : NULL;
+  failed_layer = NULL;
+  failure[0] = 0;
+  if (s && self.results) memset(self.results, 0, s->output_count * sizeof *self.results);
+  if (!model || !e || !all_given(inputs, e->inputs, s->input_count, shapes))
+    return TENSORMILL_BAD_ARGUMENT;
+  if (!self.results && !all_given((const void *const *)self.outputs, e->outputs, s->output_count, NULL))
+    return TENSORMILL_BAD_ARGUMENT;
+  for (int32_t i = 0; !self.results && !self.output_shapes && i < s->output_count; i++)
+    if (e->outputs[i].bounded_axis >= 0) return TENSORMILL_BAD_ARGUMENT;
+  if (!(self.space = take_workspace(model))) return TENSORMILL_OUT_OF_MEMORY;
+  self.space->bases[BASE_CONSTANTS] = model->constants.data;
+  for (int32_t i = 0; i < s->input_count; i++)
+    self.space->bases[BASE_FIRST_INPUT + i] = (char *)inputs[i];
+  for (int32_t i = 0; self.seconds && i < s->layer_count; i++) self.seconds[i] = 0;
+
+  tensormill_status status = s->is_open || shapes ? bind_shapes(&self, shapes) : TENSORMILL_OK;
+  if (!status) {
+    self.space->sizes[SLOT_SEED] = (int64_t)model->seed;
+    self.space->sizes[SLOT_RUNS] = (int64_t)model->runs++;
+    self.helpers = pool_acquire(model->helpers) ? model->helpers : NULL;
+    status = walk(&self, e->first_step, e->end_step);
+    pool_release(self.helpers);
+  }
+  return_workspace(model, self.space);
+  for (int32_t i = 0; status && self.results && i < s->output_count; i++) {
+    free(self.results[i].data);
+    self.results[i].data = NULL;
+  }
+  return status;
 }
 
 tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
                                      const void *const *inputs, void *const *outputs,
                                      int64_t *const *output_shapes, double *seconds,
                                      tensormill_observer observer, void *context) {
-  const tensormill_signature *s = tensormill_get_signature(signature);
-  failed_layer = NULL;
-  const entry *e = s ? &P->entries[signature] : NULL;
-  if (!model || !e || !all_given(inputs, e->inputs, s->input_count) ||
-      !all_given((const void *const *)outputs, e->outputs, s->output_count))
-    return TENSORMILL_BAD_ARGUMENT;
-  for (int32_t i = 0; !output_shapes && i < s->output_count; i++)
-    if (e->outputs[i].bounded_axis >= 0) return TENSORMILL_BAD_ARGUMENT;
-  workspace *space = take_workspace(model);
-  if (!space) return TENSORMILL_OUT_OF_MEMORY;
-  char **given = space->bases + BASE_FIRST_INPUT;
-  for (int32_t i = 0; i < s->input_count; i++) *given++ = (char *)inputs[i];
-  for (int32_t i = 0; i < s->output_count; i++) *given++ = outputs[i];
-  *given = (char *)space->lengths;
-
-  pool *helpers = pool_acquire(model->helpers) ? model->helpers : NULL;
-  tensormill_status status = TENSORMILL_OK;
-  uint32_t first = e->first_step;
-  for (int32_t i = 0; i < s->layer_count && !status; first = e->layers[i++].end_step) {
-    const layer *l = &e->layers[i];
-    double start = seconds ? now() : 0;
-    status = run_steps(helpers, space, first, l->end_step, l->flushes);
-    if (seconds) seconds[i] = now() - start;
-    if (status)
-      failed_layer = l->name;
-    else if (observer)
-      observer(context, i, space->bases[l->result.base] + l->result.offset);
-  }
-  pool_release(helpers);
-
-  for (int32_t i = 0; output_shapes && i < s->output_count; i++) {
-    const tensormill_tensor *t = &e->outputs[i];
-    for (int32_t axis = 0; axis < t->rank; axis++) output_shapes[i][axis] = t->shape[axis];
-    if (t->bounded_axis >= 0 && !status) {
-      output_shapes[i][t->bounded_axis] = space->lengths[i];
-      close_gaps(outputs[i], t, space->lengths[i]);
-    }
-  }
-  return_workspace(model, space);
-  return status;
+  run asked = {.outputs = outputs, .output_shapes = output_shapes, .seconds = seconds,
+               .observer = observer, .context = context};
+  return start(model, signature, inputs, NULL, asked);
 }
 
 tensormill_status tensormill_run(tensormill_model *model, int32_t signature,
                                  const void *const *inputs, void *const *outputs,
                                  int64_t *const *output_shapes) {
   return tensormill_profile(model, signature, inputs, outputs, output_shapes, NULL, NULL, NULL);
+}
+
+tensormill_status tensormill_profile_shaped(tensormill_model *model, int32_t signature,
+                                            const void *const *inputs,
+                                            const int64_t *const *input_shapes,
+                                            tensormill_result *results, double *seconds,
+                                            tensormill_layout_observer observer,
+                                            tensormill_poll should_stop, void *context) {
+  run asked = {.results = results, .seconds = seconds, .layout_observer = observer,
+               .should_stop = should_stop, .context = context};
+  return start(model, signature, inputs, input_shapes, asked);
+}
+
+tensormill_status tensormill_run_shaped(tensormill_model *model, int32_t signature,
+                                        const void *const *inputs,
+                                        const int64_t *const *input_shapes,
+                                        tensormill_result *results) {
+  return tensormill_profile_shaped(model, signature, inputs, input_shapes, results, NULL, NULL, NULL,
+                                   NULL);
 }
 
 const char *tensormill_status_text(tensormill_status status) {
@@ -291,8 +235,12 @@ const char *tensormill_status_text(tensormill_status status) {
     case TENSORMILL_ZERO_DIVISOR: return "integer division by zero";
     case TENSORMILL_NOT_FINITE: return "a value that is to be quantized is NaN, infinite or nearly so";
     case TENSORMILL_HALF_OVERFLOW: return "a value is too large for f16";
+    case TENSORMILL_BAD_SIZE: return "a size is out of range, or two sizes do not agree";
+    case TENSORMILL_STOPPED: return "the run was stopped";
   }
   return "unknown status";
 }
 
 const char *tensormill_failed_layer(void) { return failed_layer ? failed_layer : ""; }
+
+const char *tensormill_failure(void) { return failure; }

@@ -26,24 +26,37 @@ typedef enum {
   /* NaN or an infinity reached a quantized layer, whose integers cannot hold it. */
   TENSORMILL_NOT_FINITE = 7,
   /* A value was too large for a layer that multiplies in float16. */
-  TENSORMILL_HALF_OVERFLOW = 8
+  TENSORMILL_HALF_OVERFLOW = 8,
+  /* An input's size is out of range, or does not suit the model. tensormill_failure tells how. */
+  TENSORMILL_BAD_SIZE = 9,
+  /* The caller's poll asked for it. */
+  TENSORMILL_STOPPED = 10
 } tensormill_status;
 
 /* Later releases may add functions, and fields at the end of a struct. The version then rises. */
-#define TENSORMILL_API_VERSION 2
+#define TENSORMILL_API_VERSION 3
 int32_t tensormill_api_version(void);
+
+#define TENSORMILL_MOST_AXES 16
+
+typedef struct {
+  /* "" for a fixed axis. Inputs' axes of one name must have one size. */
+  const char *name;
+  int64_t least, most;
+} tensormill_axis;
 
 /* Dense and row-major. A bool is one byte. */
 typedef struct {
   const char *name;  /* UTF-8, as in the source model */
   const char *dtype; /* "float32", "int64", "bool" and so on */
   int32_t rank;
-  const int64_t *shape;
+  const int64_t *shape; /* an open axis has its typical size */
   size_t bytes;
   /* -1, or an output's axis whose length depends on the data. `shape` and `bytes` are then the most
    * that it can take, and a run fills the start of its buffer.
    */
   int32_t bounded_axis;
+  const tensormill_axis *axes;
 } tensormill_tensor;
 
 /* One set of shapes that the model accepts. */
@@ -51,6 +64,8 @@ typedef struct {
   int32_t input_count;
   int32_t output_count;
   int32_t layer_count;
+  /* Whether it has open sizes or loops. */
+  int32_t is_open;
 } tensormill_signature;
 
 typedef struct tensormill_model tensormill_model;
@@ -74,7 +89,12 @@ tensormill_status tensormill_open(const char *path, int32_t threads, tensormill_
 /* No run may be under way. NULL is allowed. */
 void tensormill_destroy(tensormill_model *model);
 
-/* `inputs` and `outputs` hold a buffer for each tensor of the signature, in order, aligned for
+/* Random operators draw from this seed, anew in each run. Without it, each model has its own. */
+void tensormill_seed(tensormill_model *model, uint64_t seed);
+
+/* Runs at the typical sizes.
+ *
+ * `inputs` and `outputs` hold a buffer for each tensor of the signature, in order, aligned for
  * its type. An output must not overlap any other buffer. `output_shapes` is NULL, or holds for
  * each output space for its rank's worth of sizes, and receives the shapes that the run gave. It
  * must not be NULL if an output has a bounded axis.
@@ -85,6 +105,18 @@ tensormill_status tensormill_run(tensormill_model *model, int32_t signature,
                                  const void *const *inputs, void *const *outputs,
                                  int64_t *const *output_shapes);
 
+typedef struct {
+  void *data; /* for the caller to free(), or NULL after a failure */
+  size_t bytes;
+  int64_t shape[TENSORMILL_MOST_AXES];
+} tensormill_result;
+
+/* Runs at any sizes. `input_shapes` holds each input's shape, and `results` receives each output. */
+tensormill_status tensormill_run_shaped(tensormill_model *model, int32_t signature,
+                                        const void *const *inputs,
+                                        const int64_t *const *input_shapes,
+                                        tensormill_result *results);
+
 /* Called after each layer with its result, whose layout manifest.json gives. */
 typedef void (*tensormill_observer)(void *context, int32_t layer, const void *result);
 
@@ -94,10 +126,29 @@ tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
                                      int64_t *const *output_shapes, double *seconds,
                                      tensormill_observer observer, void *context);
 
+/* The same with the result's layout in this run. Strides count elements. */
+typedef void (*tensormill_layout_observer)(void *context, int32_t layer, const void *result,
+                                           int32_t rank, const int64_t *shape,
+                                           const int64_t *strides);
+
+/* Called about every 50 ms while a loop runs. The run stops unless it gives 0. */
+typedef int32_t (*tensormill_poll)(void *context);
+
+/* `seconds`, `observer` and `should_stop` may each be NULL. */
+tensormill_status tensormill_profile_shaped(tensormill_model *model, int32_t signature,
+                                            const void *const *inputs,
+                                            const int64_t *const *input_shapes,
+                                            tensormill_result *results, double *seconds,
+                                            tensormill_layout_observer observer,
+                                            tensormill_poll should_stop, void *context);
+
 const char *tensormill_status_text(tensormill_status status);
 
 /* The layer at which this thread's last run failed, or "". */
 const char *tensormill_failed_layer(void);
+
+/* After TENSORMILL_BAD_SIZE in this thread: the cause, with the input and the axis. Otherwise "". */
+const char *tensormill_failure(void);
 
 #pragma GCC visibility pop
 

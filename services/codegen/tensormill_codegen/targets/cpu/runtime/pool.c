@@ -23,12 +23,13 @@ typedef struct {
   _Alignas(LINE) _Atomic uint64_t tasks;
   pool *owner;
   pthread_t thread;
-  char *scratch;
 } member;
 
 struct pool {
   /* Read only after claiming a task: the job cannot change while one is unfinished. */
   _Alignas(LINE) job work;
+  /* That of `work`, which a thread may read only once it holds a task. */
+  _Atomic bool backwards;
   _Atomic uint32_t round;
   _Alignas(LINE) _Atomic uint32_t unfinished;
   _Alignas(LINE) _Atomic int32_t sleepers;
@@ -50,17 +51,18 @@ static void relax(uint32_t spins) {
 }
 
 /* The thread's own floating-point settings are back before any other code runs. */
-static void run_task(const job *work, uint32_t task, char *scratch) {
+static void run_task(const job *work, uint32_t task, int32_t thread) {
+  char *scratch = work->scratch + (size_t)thread * work->scratch_bytes;
 #if defined(__x86_64__)
   if (work->flushes) {
     uint32_t before = __builtin_ia32_stmxcsr();
     __builtin_ia32_ldmxcsr(before | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
-    work->run(task, work->status, work->arguments, scratch);
+    work->run(task, work->status, work->arguments, scratch, work->sizes);
     __builtin_ia32_ldmxcsr(before);
     return;
   }
 #endif
-  work->run(task, work->status, work->arguments, scratch);
+  work->run(task, work->status, work->arguments, scratch, work->sizes);
 }
 
 static bool claim(member *from, bool front, uint32_t *task) {
@@ -74,11 +76,12 @@ static bool claim(member *from, bool front, uint32_t *task) {
   }
 }
 
-static void help(pool *self, int32_t me, char *scratch) {
+static void help(pool *self, int32_t me) {
   uint32_t task, done = 0;
+  bool backwards = atomic_load_explicit(&self->backwards, memory_order_relaxed);
   for (int32_t i = 0; i < self->size; i++) {
-    while (claim(&self->members[(me + i) % self->size], i == 0, &task)) {
-      run_task(&self->work, task, scratch);
+    while (claim(&self->members[(me + i) % self->size], (i == 0) != backwards, &task)) {
+      run_task(&self->work, task, me);
       done++;
     }
   }
@@ -112,12 +115,12 @@ static void *serve(void *argument) {
   for (;;) {
     uint32_t seen = atomic_load(&self->round);
     if (atomic_load(&self->stopping)) return NULL;
-    help(self, (int32_t)(me - self->members), me->scratch);
+    help(self, (int32_t)(me - self->members));
     await_round(self, seen);
   }
 }
 
-pool *pool_create(int32_t threads, size_t scratch_bytes) {
+pool *pool_create(int32_t threads) {
   size_t bytes = sizeof(pool) + (size_t)threads * sizeof(member);
   pool *self = aligned_alloc(LINE, bytes);
   if (!self) return NULL;
@@ -134,8 +137,7 @@ pool *pool_create(int32_t threads, size_t scratch_bytes) {
   for (self->started = 1; self->started < threads; self->started++) {
     member *helper = &self->members[self->started];
     helper->owner = self;
-    helper->scratch = aligned_alloc(LINE, (scratch_bytes / LINE + 1) * LINE);
-    if (!helper->scratch || pthread_create(&helper->thread, NULL, serve, helper)) break;
+    if (pthread_create(&helper->thread, NULL, serve, helper)) break;
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (self->started == threads) return self;
@@ -152,9 +154,10 @@ void pool_destroy(pool *self) {
     pthread_cond_destroy(&self->wake);
     pthread_mutex_destroy(&self->lock);
   }
-  for (int32_t i = 1; i < self->size; i++) free(self->members[i].scratch);
   free(self);
 }
+
+size_t pool_size(const pool *self) { return self ? (size_t)self->size : 1; }
 
 bool pool_acquire(pool *self) {
   return self && self->process == getpid() && !atomic_exchange(&self->taken, true);
@@ -164,12 +167,14 @@ void pool_release(pool *self) {
   if (self) atomic_store(&self->taken, false);
 }
 
-void pool_run(pool *self, const job *work, char *scratch) {
+void pool_run(pool *self, const job *work) {
   if (!self || work->tasks == 1) {
-    for (uint32_t task = 0; task < work->tasks; task++) run_task(work, task, scratch);
+    for (uint32_t i = 0; i < work->tasks; i++)
+      run_task(work, work->backwards ? work->tasks - 1 - i : i, 0);
     return;
   }
   self->work = *work;
+  atomic_store_explicit(&self->backwards, work->backwards, memory_order_relaxed);
   atomic_store(&self->unfinished, work->tasks);
   for (int32_t i = 0; i < self->size; i++) {
     uint64_t first = (uint64_t)work->tasks * (uint64_t)i / (uint64_t)self->size;
@@ -177,6 +182,6 @@ void pool_run(pool *self, const job *work, char *scratch) {
     atomic_store_explicit(&self->members[i].tasks, end << 32 | first, memory_order_release);
   }
   start_round(self);
-  help(self, 0, scratch);
+  help(self, 0);
   for (uint32_t spins = 1; atomic_load(&self->unfinished); spins++) relax(spins);
 }

@@ -4,8 +4,8 @@
 
 #include "model.h"
 
-/* What a place's offset is from. The inputs, the outputs and then their lengths follow these. */
-enum { BASE_ARENA, BASE_CONSTANTS, BASE_WEIGHTS, BASE_FIRST_INPUT };
+/* What a place's offset is from. The inputs, the outputs and the heap's buffers follow these. */
+enum { BASE_ARENA, BASE_CONSTANTS, BASE_WEIGHTS, BASE_SCRATCH, BASE_FIRST_INPUT };
 
 enum { FINGERPRINT_BYTES = 32 };
 
@@ -14,39 +14,68 @@ typedef struct {
   uint64_t offset;
 } place;
 
-typedef void (*kernel)(int64_t task, int32_t *status, char *const *arguments, char *scratch);
+/* Every size is in a slot of a run's table. Some are constants, and formulas give the others. */
+typedef int32_t slot;
+enum { SLOT_SEED, SLOT_RUNS };
+/* What a formula gives when it overflows, or when either operand has. */
+#define OVERFLOWED INT64_MIN
 
 typedef struct {
+  enum { ADD, MUL, DIV, MIN, MAX, BROADCAST } function;
+  slot result, x, y;
+} formula;
+
+typedef void (*kernel)(int64_t task, int32_t *status, char *const *arguments, char *scratch,
+                       const int64_t *sizes);
+
+/* `place` and `list` below are positions in the program's `places` and `lists`. */
+typedef enum {
+  LAUNCH,   /* tasks, scratch bytes, first place, number of places */
+  COMPUTE,  /* first formula, end */
+  MEASURE,  /* symbol, place, least, most */
+  CHECK,    /* slack, text, list of texts and slots that ends in -1 */
+  ALLOCATE, /* base, bytes */
+  GROW,     /* base, bytes */
+  RELEASE,  /* base */
+  MOVE,     /* base, base that takes its memory */
+  OUTPUT,   /* output, bytes, list of its shape */
+  START,    /* counter */
+  TEST,     /* counter, limit, place of a boolean or -1, step after the loop */
+  NEXT,     /* counter, step at the top of the loop */
+  LAYER     /* place, further offset, list of its rank, shape and strides */
+} action;
+
+typedef struct {
+  action does;
+  /* The layer that it belongs to, and whether that takes denormal floats for zero. */
+  int32_t layer, flushes;
+  int32_t a, b, c, d;
   kernel run;
-  uint32_t tasks;
-  uint32_t first_argument, argument_count;
 } step;
 
-typedef struct {
-  const char *name;
-  uint32_t end_step;
-  /* Whether its steps take denormal floats for zero. */
-  int32_t flushes;
-  place result;
-} layer;
-
-/* One signature. All have the same numbers of inputs and outputs. */
+/* One signature. */
 typedef struct {
   tensormill_signature signature;
   const tensormill_tensor *inputs, *outputs;
-  const layer *layers;
-  uint32_t first_step;
+  /* The text of the first layer's name, and the list of the slots of the inputs' axes. */
+  int32_t layer_names, axes;
+  int32_t first_step, end_step;
 } entry;
 
 typedef struct {
   const entry *entries;
   int32_t entry_count;
-  /* The steps that prepare the constants come first, and then each layer's. */
+  /* The steps that prepare the constants come first, and then each entry's. */
   const step *steps;
-  uint32_t preparing_steps;
-  const place *arguments;
-  uint32_t most_arguments;
-  uint64_t preparing_arena_bytes, arena_bytes, constants_bytes, scratch_bytes, weights_bytes;
+  int32_t preparing_steps;
+  const place *places;
+  const formula *formulas;
+  const int32_t *lists;
+  const char *const *texts;
+  /* What the slots hold before a run. */
+  const int64_t *sizes;
+  int32_t slot_count, base_count, most_arguments;
+  uint64_t preparing_arena_bytes, arena_bytes, constants_bytes, weights_bytes;
   /* What weights.bin starts with. */
   const char *fingerprint;
   /* The x86-64 level that the kernels need, or 0. */
