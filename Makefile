@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test test-thorough lint embed speak bench bench-sizes bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
+.PHONY: run classify test test-thorough lint embed speak chat bench bench-sizes bench-language bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -36,6 +36,12 @@ speak: .venv/.product ## Download and compile a voice, and speak into build/spee
 	@mkdir -p build
 	$(BIN)/python examples/speak.py build/speech.wav
 
+chat: .venv/.product ## Download and compile a small language model, and ask it a question
+	@mkdir -p build
+	$(INSTALL) --editable '.[language]'
+	test -f build/chat.mill || $(BIN)/tensormill compile hf://HuggingFaceTB/SmolLM2-135M-Instruct --precision w4 -o build/chat.mill
+	$(BIN)/tensormill generate build/chat.mill "Why is the sky blue?" --max-tokens 200
+
 bench: .venv/.dev build/models/.exported ## Race the peers, and measure the compiler
 	$(INSTALL) --no-deps openvino
 	$(BIN)/python benchmarks/race.py build/models
@@ -47,6 +53,10 @@ bench: .venv/.dev build/models/.exported ## Race the peers, and measure the comp
 bench-sizes: .venv/.dev build/models/.exported ## Measure open sizes and loops
 	$(INSTALL) --no-deps openvino
 	$(BIN)/python benchmarks/open_sizes.py build/models
+
+# With LLAMA="--llama-bench PROGRAM --gguf w4=FILE --gguf w8=FILE", it races llama.cpp.
+bench-language: .venv/.dev ## Measure a language model
+	$(BIN)/python benchmarks/language.py $(LLAMA)
 
 bench-npus: .venv/.dev build/models/.exported ## Count cycles on the NPUs' simulators
 	$(BIN)/python benchmarks/npu_cycles.py build/models

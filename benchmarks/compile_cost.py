@@ -49,7 +49,7 @@ def resident_bytes(pid: int | str, parent_command: bytes = b"") -> int:
     return total
 
 
-def compile_once(model: Path, folder: Path, *flags: str | Path) -> Cost:
+def compile_once(model: Path | str, folder: Path, *flags: str | Path) -> Cost:
     command = [
         sys.executable,
         "-m",

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tensormill.client.job import Job
     from tensormill.client.service import Client
     from tensormill.errors import AccuracyError, Error, InputError, MismatchError, UnsupportedError
+    from tensormill.runtime.language import Session
     from tensormill.runtime.model import Model, load
     from tensormill.tensors import Signature, TensorInfo
 
@@ -23,6 +24,7 @@ __all__ = [
     "Job",
     "MismatchError",
     "Model",
+    "Session",
     "Signature",
     "TensorInfo",
     "UnsupportedError",
@@ -35,6 +37,7 @@ _MODULES = {
     "client.job": ("Job",),
     "client.service": ("Client",),
     "errors": ("AccuracyError", "Error", "InputError", "MismatchError", "UnsupportedError"),
+    "runtime.language": ("Session",),
     "runtime.model": ("Model", "load"),
     "tensors": ("Signature", "TensorInfo"),
 }

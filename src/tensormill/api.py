@@ -81,10 +81,11 @@ def compile(
 
     Args:
         model: A path, `hf://owner/repo/file`, an `onnx.ModelProto`, a `torch.nn.Module`, or an
-            `ExportedProgram` or its `.pt2` file, or a traced tile kernel.
+            `ExportedProgram` or its `.pt2` file, or a traced tile kernel. A Hugging Face repository
+            is `hf://owner/repo`, or its folder.
         target: `cpu` for this processor, a name that `tensormill targets` lists, or
             `tpu:FILE.toml` for the chip that a file describes.
-        precision: `f32`, `f16`, `bf16` or `int8`.
+        precision: `f32`, `f16`, `bf16` or `int8`, or `w8` or `w4` for weights in blocks.
         shapes: Shapes for the inputs that have dynamic axes. A number fixes an axis, and a `range`
             limits it. With a list of shapes for an input, the bundle takes each of them.
         example_inputs: What to trace a module with: a tensor, a tuple or a dict of arguments.
@@ -102,6 +103,7 @@ def compile(
         tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
         choices: A report's `choices`, or a JSON file of the report, to build the same kernels.
         records: False neither reads nor writes the tuning records.
+        max_divergence: A gate on a language model's mean KL divergence from the float model.
         calibration, validation, min_cosine, min_agreement, max_drop: The data and the gates.
             docs/quantization.md has these and more, and each target's page has its own.
 

@@ -77,6 +77,14 @@ CASES = {
         [n(3, 64), Fixed(u8(6, 2, 32)), Fixed(n(6, 2))],
         {"K": 64, "N": 6, "bits": 8, "block_size": 32},
     ),
+    "quantize": ("QuantizeLinear", [X, Fixed(f32(0.001)), Fixed(np.array(30000, np.uint16))], {}),
+    "dequantize": ("DequantizeLinear", [u8(2, 3), Fixed(n(3)), Fixed(u8(3))], {}),
+    "dynamic-lstm": (
+        "DynamicQuantizeLSTM",
+        [n(4, 2, 6), Fixed(i7(2, 6, 32)), Fixed(i7(2, 8, 32)), Fixed(n(2, 64)), *[None] * 4]
+        + [Fixed(f32([0.01, 0.02])), Fixed(np.zeros(2, np.int8))] * 2,
+        {"hidden_size": 8, "direction": "bidirectional"},
+    ),
     "skip-norm": (
         "SkipLayerNormalization",
         [X, n(2, 5, 32), n(32), n(32), n(32)],

@@ -2,9 +2,9 @@
 
 import re
 
-import kernels as examples
 import numpy as np
 import pytest
+from examples import kernels as examples
 
 import gpus
 import npus

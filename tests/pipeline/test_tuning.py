@@ -2,9 +2,9 @@
 
 import json
 
-import kernels as examples
 import numpy as np
 import pytest
+from examples import kernels as examples
 
 import tensormill
 from compiling import build_here

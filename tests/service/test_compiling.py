@@ -112,6 +112,15 @@ def test_a_known_file_is_not_uploaded_again(service):
     assert uploads() == after
 
 
+def test_a_language_model_is_exported_here_and_compiled_there(service, tmp_path):
+    from repositories import repository  # which imports PyTorch
+
+    repository(tmp_path, num_key_value_heads=2)
+    build = service.client.submit(tmp_path, precision="w8", max_divergence=0.01, race=False).wait()
+    assert 0 < build.report["language"]["divergence"] < 0.01
+    assert loaded(build).session().feed([3, 4]).shape == (258,)
+
+
 def test_a_rerun_starts_from_the_optimized_module(service):
     first = service.client.submit(new_net().model(), name="first", verify=True)
     first.wait()

@@ -1,8 +1,8 @@
 """A Vulkan worker, users' kernels and tuning, through a service."""
 
-import kernels as examples
 import numpy as np
 import pytest
+from examples import kernels as examples
 from safetensors.torch import load_file
 
 import architectures

@@ -5,9 +5,9 @@ import random
 import re
 from contextlib import suppress
 
-import kernels as examples
 import numpy as np
 import pytest
+from examples import kernels as examples
 
 import tensormill
 from tensormill import tile

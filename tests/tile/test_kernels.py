@@ -1,8 +1,8 @@
 """Kernels as users write them, against NumPy, on each kind of target."""
 
-import kernels as examples
 import numpy as np
 import pytest
+from examples import kernels as examples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -19,6 +19,7 @@ from tensormill.store.examples import read_examples, spread_over
 from tensormill.tensors import Tensors
 from tensormill.v1.bundle_pb2 import Manifest
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest
+from tensormill_workers import language
 from tensormill_workers.checking import check, matches_source, observe, refusal, repeatable
 
 
@@ -73,15 +74,22 @@ def _measure(
     checked = check(model, manifest, sample, blobs)
     if threaded is not None:
         checked.require_same_bits(threaded, "with the number of threads")
+    inputs = get_arrays(blobs, sample.inputs)
+    is_language = bool(manifest.language and checked.outputs) and not request.untimed
+    if is_language:
+        language.check_session(model, inputs, checked)
     reply.comparison.CopyFrom(checked.comparison)
     if not checked.outputs:
         return
     if checked.doubtful:
         reply.observed.CopyFrom(observe(model, manifest, sample, checked.doubtful, blobs))
     source = sample.source_outputs if sample.HasField("source_outputs") else sample.outputs
-    reply.outputs.extend(compare.differences(checked.outputs, get_arrays(blobs, source)))
+    expected = get_arrays(blobs, source)
+    reply.outputs.extend(compare.differences(checked.outputs, expected))
+    if is_language and sample.HasField("source_outputs"):
+        logits = checked.outputs["logits"], expected["logits"]
+        reply.language.CopyFrom(language.measure(model, inputs, *logits))
 
-    inputs = get_arrays(blobs, sample.inputs)
     number, engine = model._choose(inputs), model._engine
     if isinstance(engine, SplitEngine) and (simulation := engine.simulation(number)):
         reply.simulation.CopyFrom(simulation)

@@ -169,7 +169,8 @@ class Context(ABC):
             score = score + op.bias
         ops = post_order([score], skip=lambda x: x in op.operands or isinstance(x, top.Constant))
         # With the heads inside the rows, the usual merging of heads afterwards is no copy.
-        order = order or ((0, 2, 1, 3) if op.rank == 4 else range(op.rank))
+        last = op.rank - 1
+        order = order or ((0, last - 1, *range(1, last - 1), last) if last > 2 else range(op.rank))
         return self.formula(Group(ops, product)), self.epilogue(group, order)
 
     def formula(self, group: Group) -> Formula:

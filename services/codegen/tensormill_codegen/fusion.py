@@ -11,6 +11,7 @@ from tensormill.ir.value import Value
 ANCHORS = (
     top.Matmul,
     top.IntMatmul,
+    top.InBlocks,
     top.WindowOp,
     top.Attention,
     top.Reduce,

@@ -47,6 +47,9 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         toolchain=toolchain(),
     )
     members = dict(compiled.members)
+    if request.HasField("language"):
+        manifest.language = "language.json"
+        members[manifest.language] = blobs.path(request.language.sha256).read_bytes()
     texts: dict[str, str] = {}
     for entry in request.modules:
         heading = f"// signature {entry.signature}\n" * (len(graphs) > 1)

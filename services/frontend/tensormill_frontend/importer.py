@@ -41,7 +41,7 @@ from tensormill_frontend.microsoft.declaring import SCHEMAS
 from tensormill_frontend.node import Node, converter_for
 from tensormill_frontend.open_axes import narrower_axes
 from tensormill_frontend.operators.creation import densify
-from tensormill_frontend.reading import Weights, dtype_of
+from tensormill_frontend.reading import FourBits, Weights, dtype_of
 from tensormill_frontend.shapes import like_inputs, real_inputs, static_shape
 from tensormill_frontend.structure import domain_of, node_name, text
 
@@ -158,9 +158,9 @@ class Importer:
             scope.tensors[sparse.values.name] = cache(partial(densify, sparse, self.weights))
         return scope
 
-    def _weight(self, tensor: onnx.TensorProto, scope: Scope) -> Value:
-        weight = self.weights.constant(tensor)
-        self._label(weight, tensor.name, "", scope)
+    def _weight(self, tensor: onnx.TensorProto, scope: Scope) -> Value | FourBits:
+        if isinstance(weight := self.weights.initializer(tensor), Value):
+            self._label(weight, tensor.name, "", scope)
         return weight
 
     def _nodes(
@@ -240,7 +240,8 @@ class Importer:
         schema = _schema(proto, scope.opset)
         place = scope.region, scope.counters
         node = Node(proto, schema, scope.opset, self.weights, self._loops, *place, self._numbers)
-        inputs = [_look_up(name, scope) if name else None for name in proto.input]
+        dequantizes = proto.op_type in ("DequantizeLinear", "GatherBlockQuantized")
+        inputs = [_look_up(name, scope, dequantizes) if name else None for name in proto.input]
         flow = control_flow.CONVERTERS.get(op := structure.full_op(proto))
         self.has_loops |= op == "Loop"
         converter = converter_for(op, scope.opset)
@@ -362,7 +363,7 @@ def _input(info: onnx.ValueInfoProto, shape: Ints | None = None) -> Any:
     return value
 
 
-def _look_up(name: str, scope: Scope) -> Any:
+def _look_up(name: str, scope: Scope, takes_four_bits: bool = False) -> Any:
     if name not in scope.tensors:
         raise InputError(
             f"tensor {name!r} is read, but nothing computes it", "export the model again"
@@ -375,6 +376,8 @@ def _look_up(name: str, scope: Scope) -> Any:
         return scope.entered.setdefault(x, top.Enter(scope.region, x))
 
     found = found() if callable(found) else found
+    if isinstance(found, FourBits):
+        return found.values if takes_four_bits else dtype_of(found.element_type)  # which refuses it
     return with_values(found, entered) if scope.region else found
 
 

@@ -28,6 +28,7 @@ _AGAIN = "export or download the model again"
 _DTYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES.values()
 }
+_FOUR_BITS = (TensorProto.INT4, TensorProto.UINT4)
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
@@ -37,6 +38,24 @@ def dtype_of(element_type: int) -> DType:
         name = TensorProto.DataType.Name(element_type).lower() if known else element_type
         raise UnsupportedError(f"tensors of type {name} are not supported")
     return _DTYPES[element_type]
+
+
+@dataclass(frozen=True)
+class FourBits:
+    """This stands for a weight of 4-bit integers, which only a node that dequantizes may read."""
+
+    element_type: int
+    # As int8.
+    values: top.Constant
+
+
+def _as_bytes(tensor: TensorProto) -> TensorProto:
+    """Return a tensor of 4-bit integers as one of its bytes, and any other as it is."""
+    if tensor.data_type not in _FOUR_BITS:
+        return tensor
+    (result := TensorProto()).CopyFrom(tensor)
+    result.data_type, result.dims[:] = TensorProto.UINT8, [(math.prod(tensor.dims) + 1) // 2]
+    return result
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,15 @@ class Weights:
             return top.Constant(found.array, (self.digest, key))
         return top.Constant(_embedded_array(tensor))
 
+    def initializer(self, tensor: TensorProto) -> top.Constant | FourBits:
+        if tensor.data_type not in _FOUR_BITS:
+            return self.constant(tensor)
+        packed = self.constant(_as_bytes(tensor)).array
+        values = np.stack([packed & 15, packed >> 4], 1).view(np.int8)
+        values = (values ^ 8) - 8 if tensor.data_type == TensorProto.INT4 else values
+        values = values.ravel()[: math.prod(tensor.dims)].reshape(tensor.dims)
+        return FourBits(tensor.data_type, top.Constant(values))
+
 
 def read_model(source: SourceModel, blobs: BlobStore) -> tuple[onnx.ModelProto, Weights]:
     """Read the model, with its large tensors as external data in the weights' blob."""
@@ -62,17 +90,19 @@ def read_model(source: SourceModel, blobs: BlobStore) -> tuple[onnx.ModelProto, 
     large: dict[str, TensorProto] = {}
     arrays = {}
     for tensor in all_tensors(model):
-        if tensor.data_type not in _DTYPES:
+        if tensor.data_type not in (*_DTYPES, *_FOUR_BITS):
             if external_info(tensor):
                 _detach(tensor)  # any reader is refused, and no path of the user's may remain
             continue
-        declared = _declared_type(tensor)
-        read = partial(_array, tensor, source, blobs)
+        declared = _declared_type(stored := _as_bytes(tensor))
+        read = partial(_array, stored, source, blobs)
         if math.prod(declared.shape) >= _MIN_WEIGHT_ELEMENTS:
             large[key := str(len(large))] = tensor
             arrays[key] = Deferred(declared.dtype, declared.shape, read)
         elif external_info(tensor):
-            tensor.CopyFrom(numpy_helper.from_array(read(), tensor.name))
+            content = read().tobytes()
+            _detach(tensor)
+            tensor.raw_data = content
 
     digest = put_arrays(blobs, arrays).sha256
     located = locate_arrays(blobs, digest)

@@ -55,7 +55,10 @@ def _size(node: ast.expr, names: Mapping[str, int]) -> int:
 def with_conditions(graph: Graph, model: onnx.ModelProto) -> Graph:
     """Return the graph, whose runs then fail at sizes that the model was not exported for."""
     listed = next((x.value for x in model.metadata_props if x.key == CONDITIONS_KEY), "[]")
-    shapes, outputs = {x.name: x.shape for x in graph.inputs}, graph.outputs
+    shapes, (first, checked) = (
+        {x.name: x.shape for x in graph.inputs},
+        next(iter(graph.outputs.items())),
+    )
     try:
         for holds, axes in map(SizeCondition._make, json.loads(listed)):
             if not all(name in shapes for name, _ in axes.values()):
@@ -63,7 +66,7 @@ def with_conditions(graph: Graph, model: onnx.ModelProto) -> Graph:
             names = {symbol: shapes[name][axis] for symbol, (name, axis) in axes.items()}
             slack = _size(ast.parse(holds, mode="eval").body, names) - 1
             message = f"the model was exported for sizes with {holds}"
-            outputs = {name: top.Require(x, slack, message) for name, x in outputs.items()}
+            checked = top.Require(checked, slack, message)
     except InvalidOp as error:
         raise InputError(str(error), "compile for such shapes") from None
     except (
@@ -78,6 +81,5 @@ def with_conditions(graph: Graph, model: onnx.ModelProto) -> Graph:
             f"the model's metadata {CONDITIONS_KEY!r} cannot be read: {error}",
             "fix its axes with --shape when you export it",
         ) from None
-    for name, x in outputs.items():
-        label(x, Source(name, exact=False))
-    return replace(graph, outputs=outputs)
+    label(checked, Source(first, exact=False))
+    return replace(graph, outputs=graph.outputs | {first: checked})

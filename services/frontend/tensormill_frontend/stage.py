@@ -2,6 +2,7 @@
 
 from tensormill.inputs.shapes import is_within
 from tensormill.ir import serial
+from tensormill.runtime.language import read_language
 from tensormill.store.arrays import get_inputs
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Tensors, fit_inputs
@@ -28,6 +29,9 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
         kept = {info.name for info in infos} if is_cut else given.keys()
         given = fit_inputs({name: x for name, x in given.items() if name in kept}, infos)
     reply = pb.ModuleReply(module=serial.save(imported.graph, blobs), notes=imported.notes)
+    if imported.language:
+        read_language(imported.language)  # which refuses a damaged one
+        reply.language.CopyFrom(blobs.receive([imported.language]))
     reply.needs_shapes = imported.needs_shapes
     reply.notes_if_fixed.extend(imported.notes_if_fixed)
     reply.comparison.CopyFrom(not_made("verification is off"))

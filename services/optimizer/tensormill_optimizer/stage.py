@@ -12,6 +12,7 @@ from tensormill.store.blobs import BlobStore
 from tensormill.v1.report_pb2 import Comparison
 from tensormill.v1.stages_pb2 import ModuleReply, OptimizeRequest
 from tensormill_optimizer.passes import ORDER, PASSES
+from tensormill_optimizer.passes.blocks import unpack_blocks
 from tensormill_optimizer.specializing import specialize
 
 
@@ -26,6 +27,8 @@ def run_passes(graph: Graph) -> Iterator[tuple[str, Graph]]:
 
 def optimize(request: OptimizeRequest, blobs: BlobStore) -> ModuleReply:
     imported = optimized = serial.load(request.module, blobs)
+    if request.unpack_blocks:
+        imported = optimized = unpack_blocks(imported)
     if request.specialize:
         imported = optimized = specialize(imported)
     for _, graph in run_passes(imported):

@@ -7,20 +7,24 @@ quantization.
 import difflib
 from collections.abc import Sequence
 
+from tensormill.checks.input_ranges import input_specs
 from tensormill.checks.reference import recorded
+from tensormill.checks.seeding import seeded_inputs
 from tensormill.errors import InputError
 from tensormill.inputs.precision_table import BY_THE_SEARCH
 from tensormill.ir import serial, top, work
 from tensormill.ir.graph import Graph
 from tensormill.runtime.statuses import WIDEN, PrecisionError
-from tensormill.store.arrays import get_arrays, put_arrays
+from tensormill.store.arrays import get_arrays, get_inputs, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import count_of, read_examples
+from tensormill.targets.cpus import IN_BLOCKS
 from tensormill.tensors import not_finite, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill.v1.report_pb2 import Accuracy, LayerReport
 from tensormill_quantizer import explaining
+from tensormill_quantizer.block_weights import BlockQuantizer
 from tensormill_quantizer.ranges import tensor_range
 from tensormill_quantizer.running import accuracy_of
 from tensormill_quantizer.search import Search
@@ -49,6 +53,8 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         )
         return reply
 
+    if options.precision in IN_BLOCKS:
+        return _in_blocks(request, blobs)
     signatures = signatures_of(request, blobs)
     needs_samples = "int8" in (options.precision, *options.layer_precisions.values())
     if (
@@ -88,6 +94,26 @@ def quantize(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
         if name in sensitivities:
             report.sensitivity = sensitivities[name]
         reply.layers.append(report)
+    return reply
+
+
+def _in_blocks(request: pb.QuantizeRequest, blobs: BlobStore) -> pb.QuantizeReply:
+    options, signatures = request.options, signatures_of(request, blobs)
+    graphs = [signature.quantizer.layers.graph for signature in signatures]
+    quantizer = BlockQuantizer(graphs, options.precision, options.layer_precisions)
+    for signature, graph in zip(signatures, graphs):
+        samples = [example.inputs for example in signature.examples(_FEW_SAMPLES)]
+        if not samples and signature.request.HasField("inputs"):
+            samples = [get_inputs(blobs, signature.request.inputs)]
+        quantizer.observe(graph, samples or [seeded_inputs(input_specs(graph))])
+    reply = pb.QuantizeReply(layers=quantizer.reports.values())
+    for signature, graph in zip(signatures, graphs):
+        _add_module(reply, signature, quantizer.graph(graph))
+    if not any(made.module.has_blocks for made in reply.signatures):
+        reply.warnings.append(
+            f"nothing could be quantized to {options.precision}, which is for large matrix products"
+            " and embeddings: for convolutions, use int8"
+        )
     return reply
 
 

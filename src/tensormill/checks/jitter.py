@@ -68,7 +68,7 @@ def _amount(value: Value, operands: list[Array], size: NDArray[np.floating]) -> 
             return _SUM * (size + mean_size(size))
         case top.Conv() | top.Matmul() | top.Reduce(combine="add") | top.Scan(combine="add"):
             return np.asarray(_SUM * (size + _size_of_terms(value, operands)))
-        case top.Attention() | top.LayerNorm():
+        case top.Attention() | top.LayerNorm() | top.BlockMatmul() | top.IntBlockMatmul():
             return _SUM * (size + mean_size(size))
         case top.Softmax() | top.Pool(combine="add") | top.Reduce(combine="mul") | top.Scan():
             return _SUM * size

@@ -137,6 +137,36 @@ def run(
 
 
 @app.command()
+def generate(
+    bundle: BundleArgument,
+    prompt: Annotated[str, typer.Argument(help="A message, or a text to continue.")],
+    system: Annotated[str | None, typer.Option(help="A chat model's instructions.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="The most tokens to generate.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest token.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="Draw from so many tokens.")] = None,
+    top_p: Annotated[float | None, typer.Option(help="Draw from so much probability.")] = None,
+    repetition_penalty: Annotated[
+        float | None, typer.Option(help="Above 1, it discourages repeats.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes the draws repeat.")] = None,
+    threads: Annotated[int | None, _THREADS] = None,
+) -> None:
+    """Stream a language model's answer. That runs its code, so use only bundles that you trust."""
+    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": prompt}]
+    for piece in load(bundle, threads).generate(
+        prompt if system is None else messages,
+        max_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+    ):
+        display.stream(piece)
+    display.stream("\n")
+
+
+@app.command()
 def bench(
     bundle: BundleArgument,
     against: Annotated[

@@ -45,7 +45,8 @@ def _options(
         ),
     ] = None,
     precision: Annotated[
-        str | None, typer.Option(envvar="TENSORMILL_PRECISION", help="f32, f16, bf16 or int8.")
+        str | None,
+        typer.Option(envvar="TENSORMILL_PRECISION", help="f32, f16, bf16, int8, w8 or w4."),
     ] = None,
     shape: ShapeOption = None,
     inputs: Annotated[
@@ -117,6 +118,9 @@ def _options(
     ] = None,
     max_drop: Annotated[
         float | None, typer.Option(help="A gate on top-1: 0.01 is one point.")
+    ] = None,
+    max_divergence: Annotated[
+        float | None, typer.Option(help="A gate on a language model's KL divergence.")
     ] = None,
     min_int8_share: Annotated[
         float | None, typer.Option(help="The share of integer work that the search must keep.")

@@ -32,6 +32,13 @@ def say(text: str = "", style: str = "", prefix: str = "", stderr: bool = False)
     Console(stderr=stderr).print(line, soft_wrap=True)
 
 
+def stream(text: str) -> None:
+    """Print a piece of generated text at once. On a terminal, it cannot hold control codes."""
+    if sys.stdout.isatty():
+        text = "".join(c if c in "\n\t" else printable(c) for c in text)
+    print(text, end="", flush=True)
+
+
 def table(title: str, rows: Iterable[Sequence[object]]) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells)]

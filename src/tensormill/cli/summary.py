@@ -23,6 +23,9 @@ def remarks(report: Data, verify: bool) -> None:
 def show(report: Data, output: str) -> None:
     size = figures.size(report["bundle_bytes"])
     say(f"Wrote {output}: {report['target']}, {report['precision']}, {size}", "bold green")
+    if "language" in report:
+        _language(report)
+        return
     for signature in report.get("signatures") or [{"inputs": report["inputs"]}]:
         took = signature.get("latency_seconds")
         table(
@@ -41,10 +44,7 @@ def show(report: Data, output: str) -> None:
             if "accuracy" not in report
         ),
     )
-    table(
-        f"Comparisons, on {report['sample']} inputs" if report["sample"] else "Comparisons",
-        ((COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
-    )
+    _comparisons(report)
     if others := report.get("compared_sizes"):
         table("The binary was also compared at", ([shapes] for shapes in others))
     if latency := report.get("latency_seconds"):
@@ -79,6 +79,18 @@ def show(report: Data, output: str) -> None:
         say(f"In f32 it takes {took}, and is {size}.")
     if report["int8_mac_fraction"]:
         say(f"{report['int8_mac_fraction']:.1%} of the multiply-accumulates are in int8.")
+
+
+def _comparisons(report: Data) -> None:
+    table(
+        f"Comparisons, on {report['sample']} inputs" if report["sample"] else "Comparisons",
+        ((COMPARED[c["name"]], c["verdict"].replace("-", " ")) for c in report["comparisons"]),
+    )
+
+
+def _language(report: Data) -> None:
+    _comparisons(report)
+    table("The language model", figures.language_rows(report))
 
 
 def _simulation(run: Data) -> None:

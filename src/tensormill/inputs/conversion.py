@@ -1,4 +1,4 @@
-"""This module turns a PyTorch model or a tile kernel into ONNX."""
+"""This module turns a PyTorch model, a repository or a tile kernel into ONNX."""
 
 import os
 import tempfile
@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensormill.common.files import open_file, refuse_lfs_pointer
 from tensormill.errors import InputError
 from tensormill.inputs import hub
-from tensormill.inputs.shapes import shape_lists
+from tensormill.inputs.shapes import Ranges, shape_lists
+
+if TYPE_CHECKING:
+    from tensormill.inputs.pytorch.exporting import Exported
+
+_Shapes = dict[str, list[Ranges]]
 
 
 @contextmanager
@@ -35,13 +40,27 @@ def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator
 @contextmanager
 def _exported(model: object, example: object, options: dict[str, Any]) -> Iterator[object]:
     is_file = isinstance(model, str | os.PathLike) and str(model).lower().endswith(".pt2")
-    if not is_file and not any(
-        kind.__module__.startswith("torch.") for kind in type(model).__mro__
-    ):
-        if example is not None:
-            raise InputError("example_inputs is for a PyTorch model", "give ONNX its `inputs`")
+    is_module = any(kind.__module__.startswith("torch.") for kind in type(model).__mro__)
+    if example is not None and not (is_file or is_module):
+        raise InputError("example_inputs is for a PyTorch model", "give ONNX its `inputs`")
+    if not (is_file or is_module or hub.is_repository(model)):
         yield model
         return
+    with tempfile.TemporaryDirectory() as folder:
+        shapes = shape_lists(options.get("shapes") or {})
+        if is_file or is_module:
+            exported = _from_pytorch(model, example, shapes, Path(folder))
+        else:
+            exported = _from_repository(model, shapes, Path(folder))
+        options["shapes"] = exported.shapes
+        if options.get("inputs") is None and not options.get("input_names"):
+            options["inputs"] = exported.inputs
+            if options.get("expected") is None and not options.get("output_names"):
+                options["expected"] = exported.outputs
+        yield exported.path
+
+
+def _from_pytorch(model: Any, example: object, shapes: _Shapes, folder: Path) -> "Exported":
     if not all(map(find_spec, ("torch", "onnxscript"))):
         raise InputError(
             "a PyTorch model needs the packages torch and onnxscript",
@@ -49,16 +68,20 @@ def _exported(model: object, example: object, options: dict[str, Any]) -> Iterat
         )
     from tensormill.inputs.pytorch.exporting import export
 
-    if is_file:
-        assert isinstance(model, str | os.PathLike)
+    if isinstance(model, str | os.PathLike):
         model = hub.download(str(model))[0] if str(model).startswith(hub.SCHEME) else Path(model)
         with open_file(model, "model") as file:
             refuse_lfs_pointer(file.read(64), repr(str(model)))
-    with tempfile.TemporaryDirectory() as folder:
-        exported = export(model, example, shape_lists(options.get("shapes") or {}), Path(folder))
-        options["shapes"] = exported.shapes
-        if options.get("inputs") is None and not options.get("input_names"):
-            options["inputs"] = exported.inputs
-            if options.get("expected") is None and not options.get("output_names"):
-                options["expected"] = exported.outputs
-        yield exported.path
+    return export(model, example, shapes, folder)
+
+
+def _from_repository(model: Any, shapes: _Shapes, folder: Path) -> "Exported":
+    if not all(map(find_spec, ("torch", "onnxscript", "transformers"))):
+        raise InputError(
+            "a Hugging Face repository needs the packages torch, onnxscript and transformers",
+            'install them, as with `pip install ".[language]"`, or name an ONNX file in it',
+        )
+    repository = hub.repository_folder(model)
+    from tensormill.inputs.pytorch.repositories import export_repository
+
+    return export_repository(repository, shapes, folder)

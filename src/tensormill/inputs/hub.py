@@ -1,10 +1,11 @@
 """This module finds models in Hugging Face's hub and in its cache."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from tensormill.errors import Error, InputError
 
@@ -12,14 +13,58 @@ SCHEME = "hf://"
 _TRY_LATER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
+# A repository's settings, tokenizer and weights. Its code and its pickles are left where they are.
+_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+
+
+def _parsed(address: str) -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import errors, parse_hf_uri
+
+    with suppress(errors.HfUriError):
+        return parse_hf_uri(address)
+    return None
+
+
+@contextmanager
+def _downloading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client's transport has errors of its own
+        cause = f"cannot download {what}: " + str(error).strip().partition("\n")[0]
+        if _is_refusal(error):
+            raise InputError(
+                cause, "check the address, and set HF_TOKEN for a private repository"
+            ) from None
+        raise Error(cause, "check the network and HF_HUB_OFFLINE, or try again later") from None
+
+
+def is_repository(model: object) -> bool:
+    """Tell whether a model is a whole repository: in the hub, or as a folder."""
+    if isinstance(model, str) and model.startswith(SCHEME):
+        return bool((uri := _parsed(model)) and uri.type == "model" and not uri.path_in_repo)
+    return isinstance(model, str | os.PathLike) and os.access(Path(model, "config.json"), os.F_OK)
+
+
+def repository_folder(model: str | os.PathLike[str]) -> Path:
+    if not str(model).startswith(SCHEME):
+        return Path(model)
+    uri = _parsed(str(model))
+    from huggingface_hub import snapshot_download
+
+    with _downloading(repr(uri.id)):
+        return Path(
+            snapshot_download(
+                uri.id, revision=uri.revision, allow_patterns=_WANTED, ignore_patterns=["*/*"]
+            )
+        )
+
+
 def download(address: str) -> tuple[Path, Callable[[PurePosixPath], Path]]:
     """Return the file at the address, and a function that fetches the files beside it."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download, parse_hf_uri
+    uri = _parsed(address)
+    from huggingface_hub import hf_hub_download
 
-    uri = None
-    with suppress(errors.HfUriError):
-        uri = parse_hf_uri(address)
     name = PurePosixPath(uri.path_in_repo if uri else "")
     if not uri or uri.type == "bucket" or not name.parts or ".." in name.parts:
         raise InputError(
@@ -29,18 +74,10 @@ def download(address: str) -> tuple[Path, Callable[[PurePosixPath], Path]]:
         )
 
     def fetch(file: PurePosixPath) -> Path:
-        try:
+        with _downloading(f"{str(file)!r} from {uri.id!r}"):
             return Path(
                 hf_hub_download(uri.id, str(file), repo_type=uri.type, revision=uri.revision)
             )
-        except Exception as error:  # the client's transport has errors of its own
-            first_line = str(error).strip().partition("\n")[0]
-            cause = f"cannot download {str(file)!r} from {uri.id!r}: {first_line}"
-            if _is_refusal(error):
-                raise InputError(
-                    cause, "check the address, and set HF_TOKEN for a private repository"
-                ) from None
-            raise Error(cause, "check the network and HF_HUB_OFFLINE, or try again later") from None
 
     return fetch(name), lambda relative: fetch(name.parent / relative)
 

@@ -23,6 +23,7 @@ from tensormill.inputs.sources import store_model
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
 from tensormill.targets import fpgas
+from tensormill.targets.cpus import IN_BLOCKS
 from tensormill.tensors import Tensors, numeric_arrays
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.fpga_pb2 import FpgaOptions
@@ -43,6 +44,7 @@ FILES = (
     "kernels",
 )
 SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share", "memory_share")
+_AMOUNTS = {"tune": "a number of seconds", "max_divergence": "a number, such as 0.1"}
 Inputs = PathLike | Mapping[str, Any]
 # Or one for each signature.
 Samples = Inputs | list[Any]
@@ -79,10 +81,10 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
             if not isinstance(value, Real) or isinstance(value, bool):
                 raise InputError(f"{name} is {value!r}", "give a number from 0 to 1")
             setattr(spec, name, float(value))
-        elif name == "tune":
+        elif name in _AMOUNTS:
             if not isinstance(value, Real) or isinstance(value, bool):
-                raise InputError(f"tune is {value!r}", "give a number of seconds")
-            spec.tune = float(value)
+                raise InputError(f"{name} is {value!r}", f"give {_AMOUNTS[name]}")
+            setattr(spec, name, float(value))
         elif name == "choices":
             for key, choice in (
                 value if isinstance(value, Mapping) else _read_choices(value)
@@ -185,6 +187,10 @@ def check_values(spec: JobSpec) -> None:
             raise InputError(f"{name} is {value:g}", "give a share from 0 to 1: 99% is 0.99")
     if not 0 <= spec.tune <= limits.MAX_TUNING_SECONDS:
         raise InputError(f"tune is {spec.tune:g}", f"give 0 to {limits.MAX_TUNING_SECONDS} seconds")
+    if not 0 <= spec.max_divergence < math.inf:
+        raise InputError(
+            f"max_divergence is {spec.max_divergence:g}", "give 0 or more, such as 0.1"
+        )
     fpgas.completed(spec.fpga)
     images = spec.preprocess
     for name, value, choices in (
@@ -207,6 +213,12 @@ def check_precisions(spec: JobSpec) -> None:
     """Refuse a precision that the spec's target lacks. That target must be resolved."""
     for precision in {spec.precision, *spec.layer_precisions.values()}:
         targets.resolve(spec.target, precision, spec.chip)
+        pair = precision, spec.precision
+        if "f32" not in pair and (precision in IN_BLOCKS) != (spec.precision in IN_BLOCKS):
+            raise InputError(
+                f"a layer cannot be {precision} in a build for {spec.precision}",
+                "mix w8 and w4 only with each other and with f32",
+            )
 
 
 def text(option: str, value: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tensormill.ir import top
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
-from tensormill.tensors import I64
+from tensormill.tensors import F32, I32, I64
 
 
 def decomposed(op: Value, is_supported: Callable[[Value], bool]) -> Value | None:
@@ -51,6 +51,19 @@ def one_step(op: Value) -> Value | None:
             return x * -1
         case top.Abs(x) if x.dtype.kind != "u":
             return top.maximum(x, x * -1)
+        case top.BlockRows(levels, scales, zeros, grid, indices) if grid in ((), top.EVEN_GRID):
+            values = top.cast(top.Gather(levels, indices, 0), I32)
+            if grid:
+                halves = [values & values.lift(15), top.ShiftRight(values, values.lift(4))]
+                values = top.stack(halves, values.rank)
+            shape = (*indices.shape, scales.shape[1])
+            values = top.reshape(values - (1 << op.bits - 1), (*shape, top.BLOCK))
+            zeros, scales = (
+                top.reshape(top.Gather(x, indices, 0), (*shape, 1)) if x.rank else x
+                for x in (zeros, scales)
+            )
+            weights = top.cast(values - top.cast(zeros, I32), F32) * top.cast(scales, F32)
+            return top.reshape(weights, op.shape)
         case top.Requantize():
             x, bias, multiplier, shift = (top.cast(operand, I64) for operand in op.operands)
             doubled = top.ShiftRight((x + bias) * multiplier, shift - 1) + 1

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from tensormill.ir.build import *
+from tensormill.ir.ops.blocks import *
 from tensormill.ir.ops.bounded import *
 from tensormill.ir.ops.elementwise import *
 from tensormill.ir.ops.guards import *

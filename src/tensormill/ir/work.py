@@ -19,6 +19,8 @@ def _macs(op: Value) -> int:
         return op.size * math.prod(op.weight.shape[1:])
     if isinstance(op, top.Matmul | top.IntMatmul):
         return op.size * op.x.shape[-1]
+    if isinstance(op, top.BlockMatmul | top.IntBlockMatmul):
+        return op.size * op.matrix_shape[1]
     if isinstance(op, top.Attention):
         return math.prod(op.shape[:-1]) * op.key.shape[-1] * (op.query.shape[-1] + op.shape[-1])
     return 0
@@ -31,6 +33,8 @@ def precision(op: Value) -> str:
     """
     if isinstance(op, top.IntConv | top.IntMatmul):
         return "int8"
+    if isinstance(op, top.InBlocks):
+        return f"w{op.bits}"
     dtype = op.dtype
     if isinstance(op, top.Conv | top.Matmul):
         weight = op.operands[1]

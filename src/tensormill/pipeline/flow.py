@@ -17,6 +17,7 @@ from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
 from tensormill.pipeline.tuning import Choices
+from tensormill.targets.cpus import IN_BLOCKS
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import Range
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Race, Report, StageTime
@@ -117,7 +118,8 @@ class Pipeline:
             for signature, modules in enumerate(every):
                 self._compare_other_sizes(plan, signature, modules)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
-        if plan.quantizes and is_timed:
+        is_language = made[0].reply.HasField("language")
+        if plan.quantizes and is_timed and not is_language:
             generate = partial(self._generate, plan, [floats], "f32", ())
             bundle = generate(self._chooser(plan, [floats], generate).recorded()).bundle
             timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
@@ -125,7 +127,9 @@ class Pipeline:
         if plan.race and is_timed:
             report.race.CopyFrom(self._race(made[0], made[-1], evaluated[0].can_race))
 
-        if not must_score:
+        if is_language:
+            gating.judge_divergence(report, plan)
+        elif not must_score:
             self._warn_of_the_one_sample(plan)
         elif (
             plan.quantizes
@@ -204,7 +208,9 @@ class Pipeline:
         importing = plan.importing(signature, typical)
         importing.allow_end_to_end = self._may_skip_evaluator
         imported = self._make(stages.IMPORT, importing, where)
+        plan.check_language(imported.reply.HasField("language"))
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
+        optimizing.unpack_blocks = imported.reply.module.has_blocks and not plan.keeps_blocks
         if imported.reply.module.is_open and not plan.target.takes_open_sizes:
             if imported.reply.needs_shapes:
                 raise InputError(
@@ -255,6 +261,8 @@ class Pipeline:
         request = pb.QuantizeRequest(options=plan.quantizing(), gates=plan.gates)
         for made, own in zip(every, data):
             signature = request.signatures.add(module=made[-1].reply.module, sample=made[-1].sample)
+            if plan.spec.precision in IN_BLOCKS and plan.spec.inputs and len(every) == 1:
+                signature.inputs.CopyFrom(plan.describe(plan.spec.inputs))
             if calibration := own.get("calibration"):
                 signature.examples.CopyFrom(calibration.examples)
                 signature.statistics.CopyFrom(calibration.statistics)
@@ -281,6 +289,8 @@ class Pipeline:
         modules = [{step.stage: step.reply.module for step in made} for made in every]
         request = plan.generating(modules, precision, choices)
         request.only_tunables = only_tunables
+        if every[0][0].reply.HasField("language"):
+            request.language.CopyFrom(every[0][0].reply.language)
         request.options.ranges.extend(ranges)
         return self.run(stages.CODEGEN, request)
 

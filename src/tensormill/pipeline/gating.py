@@ -7,23 +7,45 @@ from tensormill.common.messages import to_dict
 from tensormill.errors import AccuracyError
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.reporting import PRODUCTS, place_of
+from tensormill.targets.cpus import IN_BLOCKS
 from tensormill.v1.report_pb2 import Accuracy, Report
 from tensormill.v1.stages_pb2 import QuantizeReply
 
 _BLAMED_LAYERS = 3
+_BROKEN_DIVERGENCE = 1.0
 CHECK_THE_DATA = "check that both sets are alike, and are preprocessed alike"
 
 
-def add_unmeasured(report: Report, plan: Plan) -> None:
+def add_unmeasured(report: Report, plan: Plan, has_gate: bool = False) -> None:
     """Warn that the accuracy was not measured, or raise `AccuracyError` if there are gates.
 
     The evaluator cannot stand in for a binary that the vendor's compiler has quantized.
     """
-    cause = "the accuracy was not measured, since no device ran the binary"
+    cause = "the accuracy was not measured, since the binary was not run"
     next_step = f"build where a worker or the machine itself runs {report.target}"
-    if plan.gates.ListFields():
+    if has_gate or plan.gates.ListFields():
         raise AccuracyError(cause, next_step, to_dict(report))
     report.warnings.append(f"{cause}: {next_step}")
+
+
+def judge_divergence(report: Report, plan: Plan) -> None:
+    """Raise `AccuracyError` if a language model is too far from the float one."""
+    is_given = plan.spec.HasField("max_divergence")
+    if not report.HasField("language"):
+        if is_given or (plan.quantizes and plan.verify):
+            add_unmeasured(report, plan, is_given)
+        return
+    limit, found = plan.spec.max_divergence if is_given else _BROKEN_DIVERGENCE, report.language
+    if not found.divergence <= limit:
+        cause = f"over {found.positions} tokens the KL divergence is {found.divergence:.4g}"
+        raise AccuracyError(
+            f"{cause}, and max_divergence is {limit:g}"
+            if is_given
+            else f"the {report.precision} model is plainly broken: {cause}",
+            "try w8, give some layers more bits with --save-table and --table, or accept it with a"
+            " larger --max-divergence",
+            to_dict(report),
+        )
 
 
 def add_accuracy(
@@ -118,6 +140,8 @@ def _advice(report: Report, plan: Plan, shortfall: str) -> str:
         return (
             f"the table keeps the search from {fixed} layer(s): give the worst f32, or no precision"
         )
+    if report.precision in IN_BLOCKS:
+        return "give the model or its worst layers more bits, with --save-table and --table"
     if report.precision != "int8":
         return "give --calibration, so that the search can keep the worst layers in f32"
     return (

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensormill import targets
 from tensormill.common import limits
-from tensormill.errors import InputError
+from tensormill.errors import InputError, UnsupportedError
 from tensormill.inputs import specs, target_options
 from tensormill.targets import cpus
 from tensormill.targets.options import Option
@@ -63,6 +63,12 @@ class Plan:
         return self.spec.precision != "f32"
 
     @property
+    def keeps_blocks(self) -> bool:
+        """Tell whether weights that arrive quantized in blocks can stay so."""
+        is_taken = set(cpus.IN_BLOCKS) <= set(self.target.precisions)
+        return is_taken and self.spec.precision in ("f32", *cpus.IN_BLOCKS)
+
+    @property
     def needs_ranges(self) -> bool:
         return self.target.vendor_quantizes and self.spec.precision == "int8"
 
@@ -78,6 +84,10 @@ class Plan:
     def check(self) -> None:
         if self.spec.expected and not self.spec.inputs:
             raise InputError("there are expected outputs, but no inputs", "give --inputs too")
+        if self.spec.HasField("max_divergence") and not self.verify:
+            raise InputError(
+                "max_divergence is measured in the comparisons", "leave out --no-verify"
+            )
         if self.spec.tune and not self.verify:
             raise InputError("tuning checks each candidate", "leave out --no-verify, or --tune")
         if self.target.vendor_quantizes and self.quantizes:
@@ -97,7 +107,20 @@ class Plan:
         ):
             raise InputError(
                 f"there is no data to judge {gates[0][0].name} on",
-                "give --calibration or --validation",
+                "give --calibration or --validation, or for a language model, use --max-divergence",
+            )
+
+    def check_language(self, is_language: bool) -> None:
+        """Refuse what a language model cannot be built with, or what only one can."""
+        spec = self.spec
+        if not is_language and spec.HasField("max_divergence"):
+            raise InputError("max_divergence is for language models", "use min_cosine")
+        if is_language and not self.target.takes_open_sizes:
+            raise UnsupportedError(f"{spec.target} runs no language models", "compile for cpu")
+        if is_language and (spec.precision == "int8" or spec.calibration or spec.validation):
+            raise UnsupportedError(
+                "a language model takes no calibration or validation data, and so no int8",
+                "use w8 or w4, which need none, and gate them with --max-divergence",
             )
 
     def _check_for_vendor(self) -> None:

@@ -27,7 +27,7 @@ _MISMATCHES = {
     "optimize": ("optimizing changed the model's results", _OUR_FAULT),
     "binary": ("the binary disagrees with the optimized model", _OUR_FAULT),
 }
-PRODUCTS = {"conv", "matmul", "int_conv", "int_matmul"}
+PRODUCTS = {"conv", "matmul", "int_conv", "int_matmul", "block_matmul", "int_block_matmul"}
 _VERDICTS = (PASSED, INCONCLUSIVE, NOT_MADE, FAILED)
 
 
@@ -94,7 +94,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             why = "as requested"
         elif layer.precision == "f32":
             why = "only a product with one constant matrix or filter is quantized"
-        elif chosen and layer.precision in ("uint8", "int32"):
+        elif chosen and layer.precision in ("uint8", "int8", "int32"):
             why = "it works on a quantized tensor"
         row = report.layers.add(
             name=layer.name,
@@ -107,7 +107,7 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
             on_cpu=layer.on_cpu,
             macs=layer.macs,
         )
-        if layer.main in by_name and PRODUCTS & set(layer.fused):
+        if layer.main in by_name and {*PRODUCTS, "block_rows"} & set(layer.fused):
             row.MergeFrom(by_name[layer.main])
     merged = {layer.name for layer in report.layers if layer.adjustable}
     report.layers.extend(layer for layer in chosen if layer.name not in merged)
@@ -119,6 +119,8 @@ def add_evaluation(report: Report, evaluated: pb.EvaluateReply) -> None:
         report.latency_seconds = evaluated.latency_seconds
         for first in report.signatures[:1]:
             first.latency_seconds = evaluated.latency_seconds
+    if evaluated.HasField("language"):
+        report.language.CopyFrom(evaluated.language)
     if evaluated.HasField("simulation"):
         report.simulation.CopyFrom(evaluated.simulation)
     for output, measured in zip(report.outputs, evaluated.outputs):

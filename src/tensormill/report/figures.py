@@ -1,6 +1,8 @@
 """This module formats numbers as people read them."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 
 def duration(seconds: float) -> str:
@@ -33,3 +35,25 @@ def beside(value: float, limit: float) -> str:
     """Format a value with enough digits to tell it from the limit."""
     digits = next((n for n in range(4, 16) if f"{value:.{n}f}" != f"{limit:.{n}f}"), 4)
     return max(f"{value:.{digits}f}", cosine(value), key=len)
+
+
+def language_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return a language model's figures, each with its name."""
+    found = report["language"]
+    return [
+        (
+            "KL divergence from float",
+            f"{found['divergence']:.3g}, over {found['positions']} tokens",
+        ),
+        ("Same likeliest token", percent(found["agreement"])),
+        (
+            "Reading a prompt",
+            f"{found['prompt_tokens_per_second']:,.0f} tokens a second, on one thread",
+        ),
+        ("Generating", f"{found['generated_tokens_per_second']:,.1f} tokens a second"),
+        ("Weights in memory", size(report["constants_bytes"])),
+        (
+            "Cache",
+            f"{size(found['cache_bytes_per_token'])} a token, for up to {found['context']:,}",
+        ),
+    ]

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from markupsafe import Markup
 
 from tensormill.checks.compare import COMPARED
+from tensormill.common.messages import to_dict
 from tensormill.errors import printable
 from tensormill.report import figures
 from tensormill.report.failures import explain
@@ -68,6 +69,7 @@ def environment(*packages: str) -> jinja2.Environment:
         "grouped": "{:,}".format,
         "shape": format_shape,
         "tensor_shape": lambda spec: describe_shape(info_of(spec)),
+        "language_rows": lambda report: figures.language_rows(to_dict(report)),
         "breakable": _breakable,
         "with_code": _with_code,
         "sentence": lambda text: text[:1].upper() + text[1:],

@@ -87,9 +87,7 @@ class CpuEngine:
     def _call_shaped(self, number: int, arrays: Tensors, seconds: Any, observer: Any) -> Tensors:
         infos = self.signatures[number].outputs
         results = (library.Result * len(infos))()
-        shapes = (ctypes.c_void_p * len(arrays))()
-        sizes = [(ctypes.c_int64 * x.ndim)(*x.shape) for x in arrays.values()]
-        shapes[:] = [*map(ctypes.addressof, sizes)]
+        shapes = _shapes(arrays)
         caught: list[BaseException] = []
         next(polls := _polls(caught))
         poll = library.POLL(polls.send)
@@ -124,6 +122,39 @@ class CpuEngine:
         if status == statuses.OUT_OF_MEMORY:
             raise Error(text, "free some memory, or use smaller input shapes")
         raise InputError(text, "compile the model again, for this machine")
+
+
+class CpuSession:
+    """This holds a model's states between runs. `outputs` are those that are no states."""
+
+    def __init__(self, engine: CpuEngine, outputs: list[TensorInfo]) -> None:
+        self._engine, self._c, self._outputs = engine, engine._library.c, outputs
+        self._handle = ctypes.c_void_p()
+        engine._check(self._c.tensormill_session_create(engine._handle, ctypes.byref(self._handle)))
+        weakref.finalize(self, _end_session, engine, self._handle).atexit = False
+
+    def __len__(self) -> int:
+        return int(self._c.tensormill_session_length(self._handle))
+
+    def rewind(self, rows: int) -> None:
+        self._engine._check(self._c.tensormill_session_rewind(self._handle, rows))
+
+    def run(self, inputs: Tensors) -> list[Array]:
+        # For every output, since the binary alone decides which are states.
+        results = (library.Result * len(self._engine.signatures[0].outputs))()
+        count = len(self._engine.signatures[0].inputs)
+        try:
+            status = self._c.tensormill_session_run(
+                self._handle, _pointers(inputs, count), _shapes(inputs, count), results
+            )
+        finally:
+            owners = [*map(_Output, self._outputs, results)]
+        self._engine._check(status)
+        return [np.asarray(owner).view(x.dtype) for x, owner in zip(self._outputs, owners)]
+
+
+def _end_session(engine: CpuEngine, handle: ctypes.c_void_p) -> None:
+    engine._library.c.tensormill_session_destroy(handle)
 
 
 def _polls(caught: list[BaseException]) -> Generator[bool, object, None]:
@@ -164,8 +195,14 @@ def _start_of(array: Array, shape: list[int]) -> Array:
     return array.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
 
 
-def _pointers(arrays: Tensors) -> Any:
-    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays.values()))
+def _pointers(arrays: Tensors, count: int = 0) -> Any:
+    """Return the arrays' addresses, and null ones up to that count."""
+    return (ctypes.c_void_p * (count or len(arrays)))(*(x.ctypes.data for x in arrays.values()))
+
+
+def _shapes(arrays: Tensors, count: int = 0) -> Any:
+    sizes: Any = ((ctypes.c_int64 * x.ndim)(*x.shape) for x in arrays.values())
+    return (ctypes.POINTER(ctypes.c_int64) * (count or len(arrays)))(*sizes)
 
 
 def _release(binary: Library, handle: ctypes.c_void_p) -> None:

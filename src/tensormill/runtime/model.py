@@ -1,8 +1,10 @@
 """This module defines `tensormill.load`."""
 
 import pkgutil
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from tensormill.errors import InputError
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.cpu import CpuEngine
 from tensormill.runtime.engine import CannotRun, Engine, LayerObserver
+from tensormill.runtime.language import Session, read_language
 from tensormill.runtime.statuses import PrecisionError
 from tensormill.targets import host
 from tensormill.tensors import (
@@ -27,6 +30,10 @@ from tensormill.tensors import (
     not_finite,
     quoted,
 )
+from tensormill.v1.bundle_pb2 import Language
+
+if TYPE_CHECKING:
+    from tensormill.runtime.generating import Prompt, Writer
 
 
 def load(path: PathLike, threads: int | None = None, seed: int | None = None) -> "Model":
@@ -80,6 +87,7 @@ class Model:
             raise CannotRun(bundle.label, self.target, "that target is not known", advice)
         self._engine: Engine = pkgutil.resolve_name(family.engine)(bundle, threads)
         self._device = self._engine.device
+        self._language_text = bundle.read(name) if (name := bundle.manifest.language) else b""
         self.signatures = [Signature([*x.inputs], [*x.outputs]) for x in self._engine.signatures]
         self.inputs, self.outputs = self.signatures[0].inputs, self.signatures[0].outputs
 
@@ -107,6 +115,75 @@ class Model:
                     "mend the input, or compile the model in f32",
                 ) from None
             raise
+
+    def session(self) -> Session:
+        """Return a new, empty session of a language model."""
+        context = self._language.context
+        assert isinstance(self._engine, CpuEngine)
+        return Session(self._engine, context)
+
+    def generate(
+        self,
+        prompt: "Prompt",
+        max_tokens: int | None = None,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        seed: int | None = None,
+    ) -> Iterator[str]:
+        """Yield a language model's answer in pieces, up to a stop token or the end of its context.
+
+        Args:
+            prompt: A text, or for a chat model, a list of messages with a `role` and a `content`.
+            max_tokens: The most tokens to generate.
+            temperature: 0 takes the likeliest token. This and the next three default to the
+                repository's own.
+            top_k: Draws from only so many of the likeliest tokens. 0 means all.
+            top_p: Draws from the fewest tokens whose probabilities add up to this.
+            repetition_penalty: Above 1, makes the tokens so far less likely.
+            seed: Makes the draws repeat.
+
+        Raises:
+            InputError: It is no language model, or the prompt is longer than its context.
+        """
+        from tensormill.runtime.generating import Sampling, require_number
+
+        given = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "repetition_penalty": repetition_penalty,
+        }
+        language, session = self._language, self.session()
+        settings: dict[str, Any] = {
+            n: getattr(language, n) if x is None else x for n, x in given.items()
+        }
+        for name, number in ("max_tokens", max_tokens), ("seed", seed):
+            require_number(name, 0 if number is None else number, Integral, 0)
+        if len(tokens := self._writer.tokens(prompt)) > session.context:
+            raise InputError(
+                f"the prompt's {len(tokens)} tokens are over the context of {session.context}",
+                "shorten it",
+            )
+        most = session.context if max_tokens is None else max_tokens
+        return self._writer.write(session, tokens, most, Sampling(**settings), seed)
+
+    @cached_property
+    def _language(self) -> Language:
+        if not self._language_text:
+            raise InputError(
+                "the bundle is not of a language model",
+                "use `run`, or compile a decoder's Hugging Face repository",
+            )
+        return read_language(self._language_text)
+
+    @cached_property
+    def _writer(self) -> "Writer":
+        from tensormill.runtime.generating import Writer
+
+        return Writer(self._language)
 
     def _seed(self, seed: int) -> None:
         if isinstance(self._engine, CpuEngine):  # no other draws random numbers

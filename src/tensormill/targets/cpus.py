@@ -29,7 +29,9 @@ class Cpu(Target):
     options: tuple[Option[Any], ...] = (WINOGRAD,)
 
 
-_PRECISIONS = ("f32", "f16", "bf16", "int8")
+# The precisions whose weights are quantized in blocks.
+IN_BLOCKS = ("w8", "w4")
+_PRECISIONS = ("f32", "f16", "bf16", "int8", *IN_BLOCKS)
 
 
 def _with_dot(cpu: Cpu, suffix: str, title: str, feature: str, *flags: str) -> Cpu:

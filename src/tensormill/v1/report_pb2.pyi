@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation", "fpga_estimate", "compared_sizes")
+    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation", "fpga_estimate", "compared_sizes", "language")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +45,7 @@ class Report(_message.Message):
     SIMULATION_FIELD_NUMBER: _ClassVar[int]
     FPGA_ESTIMATE_FIELD_NUMBER: _ClassVar[int]
     COMPARED_SIZES_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     target: str
     precision: str
     stages: _containers.RepeatedCompositeFieldContainer[StageTime]
@@ -72,7 +73,28 @@ class Report(_message.Message):
     simulation: _npu_pb2.Simulation
     fpga_estimate: _fpga_pb2.FpgaEstimate
     compared_sizes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., compared_sizes: _Optional[_Iterable[str]] = ...) -> None: ...
+    language: LanguageReport
+    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., compared_sizes: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[LanguageReport, _Mapping]] = ...) -> None: ...
+
+class LanguageReport(_message.Message):
+    __slots__ = ("divergence", "agreement", "positions", "prompt_tokens_per_second", "generated_tokens_per_second", "prompt_tokens", "cache_bytes_per_token", "context")
+    DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
+    AGREEMENT_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    GENERATED_TOKENS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_BYTES_PER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    divergence: float
+    agreement: float
+    positions: int
+    prompt_tokens_per_second: float
+    generated_tokens_per_second: float
+    prompt_tokens: int
+    cache_bytes_per_token: int
+    context: int
+    def __init__(self, divergence: _Optional[float] = ..., agreement: _Optional[float] = ..., positions: _Optional[int] = ..., prompt_tokens_per_second: _Optional[float] = ..., generated_tokens_per_second: _Optional[float] = ..., prompt_tokens: _Optional[int] = ..., cache_bytes_per_token: _Optional[int] = ..., context: _Optional[int] = ...) -> None: ...
 
 class SignatureReport(_message.Message):
     __slots__ = ("inputs", "latency_seconds", "arena_bytes", "accuracy", "int8_mac_fraction")

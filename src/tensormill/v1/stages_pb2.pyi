@@ -20,16 +20,18 @@ class Blob(_message.Message):
     def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Module(_message.Message):
-    __slots__ = ("bytecode", "weights", "inputs", "is_open")
+    __slots__ = ("bytecode", "weights", "inputs", "is_open", "has_blocks")
     BYTECODE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     IS_OPEN_FIELD_NUMBER: _ClassVar[int]
+    HAS_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     bytecode: bytes
     weights: _containers.RepeatedCompositeFieldContainer[Blob]
     inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
     is_open: bool
-    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ...) -> None: ...
+    has_blocks: bool
+    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ..., has_blocks: bool = ...) -> None: ...
 
 class SourceModel(_message.Message):
     __slots__ = ("onnx", "external_data", "functions", "kernels")
@@ -187,14 +189,16 @@ class ImportRequest(_message.Message):
     def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ..., allow_end_to_end: bool = ...) -> None: ...
 
 class OptimizeRequest(_message.Message):
-    __slots__ = ("module", "sample", "specialize")
+    __slots__ = ("module", "sample", "specialize", "unpack_blocks")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     SPECIALIZE_FIELD_NUMBER: _ClassVar[int]
+    UNPACK_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     specialize: bool
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., specialize: bool = ...) -> None: ...
+    unpack_blocks: bool
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., specialize: bool = ..., unpack_blocks: bool = ...) -> None: ...
 
 class SampleRequest(_message.Message):
     __slots__ = ("module", "sample")
@@ -223,7 +227,7 @@ class Observed(_message.Message):
     def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., layers: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class ModuleReply(_message.Message):
-    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison", "other_sizes", "needs_shapes", "notes_if_fixed")
+    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison", "other_sizes", "needs_shapes", "notes_if_fixed", "language")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
@@ -233,6 +237,7 @@ class ModuleReply(_message.Message):
     OTHER_SIZES_FIELD_NUMBER: _ClassVar[int]
     NEEDS_SHAPES_FIELD_NUMBER: _ClassVar[int]
     NOTES_IF_FIXED_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     comparison: _report_pb2.Comparison
@@ -242,7 +247,8 @@ class ModuleReply(_message.Message):
     other_sizes: _containers.RepeatedCompositeFieldContainer[Sample]
     needs_shapes: str
     notes_if_fixed: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., needs_shapes: _Optional[str] = ..., notes_if_fixed: _Optional[_Iterable[str]] = ...) -> None: ...
+    language: Blob
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., needs_shapes: _Optional[str] = ..., notes_if_fixed: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class FuseRequest(_message.Message):
     __slots__ = ("module", "preprocessing", "verify", "other_sizes")
@@ -325,18 +331,20 @@ class CalibrateReply(_message.Message):
 class QuantizeRequest(_message.Message):
     __slots__ = ("options", "gates", "signatures")
     class Signature(_message.Message):
-        __slots__ = ("module", "sample", "examples", "statistics", "validation_statistics")
+        __slots__ = ("module", "sample", "examples", "statistics", "validation_statistics", "inputs")
         MODULE_FIELD_NUMBER: _ClassVar[int]
         SAMPLE_FIELD_NUMBER: _ClassVar[int]
         EXAMPLES_FIELD_NUMBER: _ClassVar[int]
         STATISTICS_FIELD_NUMBER: _ClassVar[int]
         VALIDATION_STATISTICS_FIELD_NUMBER: _ClassVar[int]
+        INPUTS_FIELD_NUMBER: _ClassVar[int]
         module: Module
         sample: Sample
         examples: Examples
         statistics: Blob
         validation_statistics: Blob
-        def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+        inputs: Blob
+        def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., statistics: _Optional[_Union[Blob, _Mapping]] = ..., validation_statistics: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     GATES_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_FIELD_NUMBER: _ClassVar[int]
@@ -382,20 +390,22 @@ class StageModule(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., signature: _Optional[int] = ...) -> None: ...
 
 class CodegenRequest(_message.Message):
-    __slots__ = ("modules", "target", "precision", "options", "only_tunables", "chip")
+    __slots__ = ("modules", "target", "precision", "options", "only_tunables", "chip", "language")
     MODULES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     ONLY_TUNABLES_FIELD_NUMBER: _ClassVar[int]
     CHIP_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     modules: _containers.RepeatedCompositeFieldContainer[StageModule]
     target: str
     precision: str
     options: CodegenOptions
     only_tunables: bool
     chip: _npu_pb2.Chip
-    def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ...) -> None: ...
+    language: Blob
+    def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., language: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class CodegenOptions(_message.Message):
     __slots__ = ("choices", "target_options", "vendor_precision", "ranges")
@@ -460,7 +470,7 @@ class EvaluateRequest(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ..., untimed: bool = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed", "matched")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed", "matched", "language")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -472,6 +482,7 @@ class EvaluateReply(_message.Message):
     SIMULATION_FIELD_NUMBER: _ClassVar[int]
     OBSERVED_FIELD_NUMBER: _ClassVar[int]
     MATCHED_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
@@ -483,7 +494,8 @@ class EvaluateReply(_message.Message):
     simulation: _npu_pb2.Simulation
     observed: Observed
     matched: _containers.RepeatedScalarFieldContainer[bool]
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ..., matched: _Optional[_Iterable[bool]] = ...) -> None: ...
+    language: _report_pb2.LanguageReport
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ..., matched: _Optional[_Iterable[bool]] = ..., language: _Optional[_Union[_report_pb2.LanguageReport, _Mapping]] = ...) -> None: ...
 
 class RaceRequest(_message.Message):
     __slots__ = ("bundle", "source", "inputs", "source_inputs")

@@ -2,14 +2,13 @@
 
 import math
 
-import numpy as np
-
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, I32, I64, U8
+from tensormill_frontend.block_weights import dequantized, unpacked
 from tensormill_frontend.microsoft.declaring import declares
 from tensormill_frontend.node import Node, axis_of, unless
-from tensormill_frontend.operators import activations, linear, quantized, windows
+from tensormill_frontend.operators import activations, linear, quantized, recurrent, windows
 from tensormill_frontend.operators.reductions import over_trailing
 
 Maybe = Value | None
@@ -110,13 +109,6 @@ def dynamic_quantize_matmul(
     return dynamic_product(node, levels, b, scale, b_scale, zero, b_zero, bias)
 
 
-def _unpacked(packed: Value, bits: int, rows: int) -> Value:
-    """Return each byte's numbers, lowest bits first."""
-    shifts = top.constant(np.arange(0, 8, bits), U8)
-    numbers = top.ShiftRight(top.reshape(packed, (packed.size, 1)), shifts)
-    return top.reshape(numbers & numbers.lift((1 << bits) - 1), (rows, numbers.size // rows))
-
-
 @declares("MatMulNBits", K=int, N=int, bits=4, block_size=int, accuracy_level=0)
 def matmul_n_bits(
     node: Node,
@@ -127,21 +119,86 @@ def matmul_n_bits(
     groups: Maybe = None,
     bias: Maybe = None,
 ) -> Value:
-    """Multiply by packed weights, which are unpacked to float when the bundle loads."""
     node.ignore("accuracy_level")  # it only allows less accuracy
     depth, width, bits, block = (node[name] for name in ("K", "N", "bits", "block_size"))
     unless(bits in (2, 4, 8) and groups is None, f"{bits} bits, or a table of groups,")
     blocks = math.ceil(depth / block)
-    levels = top.reshape(top.cast(_unpacked(packed, bits, width), a.dtype), (width, blocks, block))
-    zero = a.lift(1 << bits - 1)
-    if zeros is not None:
-        zero = (
-            top.narrow(_unpacked(zeros, bits, width), 1, 0, blocks) if zeros.dtype == U8 else zeros
+
+    def numbers(x: Value, count: int) -> Value:
+        x = top.reshape(x, (width, x.size // width))
+        return top.narrow(unpacked(x, bits) if x.dtype == U8 else x, 1, 0, count)
+
+    zeros = numbers(zeros, blocks) if zeros else top.constant(1 << bits - 1, U8)
+    weights = dequantized(numbers(packed, depth), numbers(scales, blocks), zeros, block, 1)
+    return plus(linear.matmul(a, linear.swap_last(top.cast(weights, a.dtype))), bias)
+
+
+@declares("GatherBlockQuantized", bits=4, block_size=128, gather_axis=0, quantize_axis=1)
+def gather_block_quantized(
+    node: Node, table: Value, indices: Value, scales: Value, zeros: Maybe = None
+) -> Value:
+    """Gather from a table of 4-bit integers, which come as int8, or of bytes that hold several."""
+    bits, axis = node["bits"], axis_of(node["quantize_axis"], table.rank)
+    if table.dtype == U8:
+        unless(bits in (2, 4, 8) and axis == table.rank - 1, "such a packing of bytes")
+        table = unpacked(table, bits)
+        zeros = zeros and top.narrow(unpacked(zeros, bits), axis, 0, scales.shape[axis])
+    zeros = zeros or table.lift((1 << bits - 1) * (table.dtype == U8))
+    whole = dequantized(table, scales, zeros, node["block_size"], axis)
+    found = top.Gather(whole, top.cast(indices, I64), axis_of(node["gather_axis"], table.rank))
+    return top.cast(found, scales.dtype)
+
+
+@declares("QuantizeLinear", axis=1)
+def quantize_linear(node: Node, x: Value, scale: Value, zero: Maybe = None) -> Value:
+    return quantized.quantize(node, x, scale, zero)
+
+
+@declares("DequantizeLinear", axis=1)
+def dequantize_linear(node: Node, x: Value, scale: Value, zero: Maybe = None) -> Value:
+    return quantized.dequantize(node, x, scale, zero)
+
+
+@declares(
+    "DynamicQuantizeLSTM",
+    hidden_size=int,
+    direction="forward",
+    clip=float,
+    input_forget=0,
+    outputs=3,
+)
+def dynamic_quantize_lstm(
+    node: Node,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Maybe = None,
+    lengths: Maybe = None,
+    first_h: Maybe = None,
+    first_c: Maybe = None,
+    peepholes: Maybe = None,
+    w_scale: Maybe = None,
+    w_zero: Maybe = None,
+    r_scale: Maybe = None,
+    r_zero: Maybe = None,
+) -> tuple[Value, ...]:
+    """Convert an LSTM whose weights are 8-bit, and whose products round their inputs to 8 bits."""
+
+    def restored(levels: Value, *parameters: Maybe) -> Value:
+        scale, zero = (
+            top.reshape(top.cast(p, F32), (levels.shape[0], 1, p.size // levels.shape[0]))
+            for p in filter(None, parameters)
         )
-        zero = top.reshape(top.cast(zero, a.dtype), (width, blocks, 1))
-    weights = (levels - zero) * top.reshape(scales, (width, blocks, 1))
-    weights = top.narrow(top.reshape(weights, (width, blocks * block)), 1, 0, depth)
-    return plus(linear.matmul(a, linear.swap_last(weights)), bias)
+        return linear.swap_last((top.cast(levels, F32) - zero) * scale)
+
+    def rounded(x: Value) -> Value:
+        levels, scale, zero = quantized.dynamic_quantize(node, x)
+        return (top.cast(levels, F32) - top.cast(zero, F32)) * scale
+
+    require(w_scale and w_zero and r_scale and r_zero, "a scale or a zero point is missing")
+    w, r = restored(w, w_scale, w_zero), restored(r, r_scale, r_zero)
+    optional = bias, lengths, first_h, first_c, peepholes
+    return recurrent.layer(node, "LSTM", x, w, r, optional, rounded)
 
 
 def _root_mean_square_norm(x: Value, epsilon: float) -> Value:

@@ -10,6 +10,7 @@ from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, I64, DType
+from tensormill_frontend.block_weights import dequantized
 from tensormill_frontend.node import Node, axis_of, converts, unless
 from tensormill_frontend.operators.linear import matmul
 from tensormill_frontend.operators.normalization import per_channel
@@ -65,8 +66,11 @@ def quantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> V
 
 @converts("DequantizeLinear", keeps_half_precision=True)
 def dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    steps = top.cast(x, I32) - (top.cast(_spread(node, zero, x), I32) if zero else 0)
-    real = top.cast(steps, F32) * _spread(node, top.cast(scale, F32), x)
+    if block := node["block_size"]:
+        real = dequantized(x, scale, zero or x.lift(0), block, axis_of(node["axis"], x.rank))
+    else:
+        steps = top.cast(x, I32) - (top.cast(_spread(node, zero, x), I32) if zero else 0)
+        real = top.cast(steps, F32) * _spread(node, top.cast(scale, F32), x)
     return top.cast(real, dtype_of(node["output_dtype"]) if node["output_dtype"] else scale.dtype)
 
 

@@ -44,6 +44,7 @@ class Cell:
     recurrence_bias: Value
     peepholes: list[Value] | None
     functions: list[Activation]
+    rounded: Activation
 
     def clipped(self, x: Value) -> Value:
         bound = self.node["clip"]
@@ -54,7 +55,7 @@ class Cell:
         return split_into(x, x.rank - 1, [hidden] * (x.shape[-1] // hidden))
 
     def feedback(self, h: Value) -> Value:
-        return top.Matmul(h, self.recurrence) + self.recurrence_bias
+        return top.Matmul(self.rounded(h), self.recurrence) + self.recurrence_bias
 
     def rnn(self, fed: Value, h: Value) -> list[Value]:
         return [self.functions[0](self.clipped(fed + self.feedback(h)))]
@@ -98,11 +99,24 @@ def _functions(node: Node, names: list[str]) -> Iterator[Activation]:
 def recurrent(
     node: Node, x: Value, w: Value, r: Value, *optional: Value | None
 ) -> tuple[Value, ...]:
+    return layer(node, node.op, x, w, r, optional, lambda x: x)
+
+
+def layer(
+    node: Node,
+    kind: str,
+    x: Value,
+    w: Value,
+    r: Value,
+    optional: tuple[Value | None, ...],
+    rounded: Activation,
+) -> tuple[Value, ...]:
+    """Convert a recurrent layer. `rounded` is applied to what its weights multiply."""
     bias, lengths, first_h, first_c, peepholes = (optional + (None,) * 5)[:5]
-    gates, defaults = _KINDS[node.op]
+    gates, defaults = _KINDS[kind]
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-    hidden, firsts = r.shape[-1], [first_h, first_c][: 2 if node.op == "LSTM" else 1]
+    hidden, firsts = r.shape[-1], [first_h, first_c][: 2 if kind == "LSTM" else 1]
     require(node.get("hidden_size", hidden) == hidden, "hidden_size differs from its weights")
     require(r.shape == (len(backwards), gates * hidden, hidden), "its weights do not fit")
     if node["layout"]:
@@ -120,13 +134,12 @@ def recurrent(
             recurrence_bias,
             split_into(top.pick(peepholes, 0, index), 0, [hidden] * 3) if peepholes else None,
             functions[index * len(defaults) :][: len(defaults)],
+            rounded,
         )
-        fed = top.Matmul(x, swap_last(top.pick(w, 0, index))) + input_bias
+        fed = top.Matmul(rounded(x), swap_last(top.pick(w, 0, index))) + input_bias
         zeros = top.full((batch, hidden), 0, x.dtype)
         states = [top.expect(top.pick(s, 0, index), zeros.shape) if s else zeros for s in firsts]
-        results.append(
-            _over_time(node, getattr(cell, node.op.lower()), fed, states, lengths, reverse)
-        )
+        results.append(_over_time(node, getattr(cell, kind.lower()), fed, states, lengths, reverse))
 
     sequence, *finals = (top.stack(list(parts), 0) for parts in zip(*results))
     if node["layout"]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from tensormill.ir.finiteness import drop_needless_guards
 from tensormill.ir.graph import Graph
 from tensormill_optimizer.passes.attention import recognize_attention
+from tensormill_optimizer.passes.blocks import recognize_blocks
 from tensormill_optimizer.passes.constants import fold_constants
 from tensormill_optimizer.passes.empty import drop_empty
 from tensormill_optimizer.passes.gelu import recognize_gelu
@@ -22,6 +23,7 @@ from tensormill_optimizer.passes.transposes import fold_transposes
 
 PASSES: dict[str, Callable[[Graph], Graph]] = {
     "drop-empty": drop_empty,
+    "recognize-blocks": recognize_blocks,
     "recognize-integers": recognize_integers,
     "fold-constants": fold_constants,
     "simplify": simplify,

@@ -179,7 +179,7 @@ def _loaded(path: Path) -> Any:
         return torch.export.load(path)
     except Exception as error:  # its errors share no base class
         raise InputError(
-            f"{str(path)!r} cannot be read as an exported program: {_cause(error)}",
+            f"{str(path)!r} cannot be read as an exported program: {cause_of(error)}",
             "write it with torch.export.save, in the PyTorch release that is installed here",
         ) from error
 
@@ -280,7 +280,7 @@ def _run(flat: _Flat, given: Mapping[str, torch.Tensor]) -> dict[str, torch.Tens
         raise
     except Exception as error:
         raise InputError(
-            f"the module fails on its example inputs: {_cause(error)}",
+            f"the module fails on its example inputs: {cause_of(error)}",
             _DYNAMIC if isinstance(flat.module, torch.fx.GraphModule) else _EXAMPLE,
         ) from error
     now = dict(flat.module.named_buffers())
@@ -340,7 +340,7 @@ def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ranges]], 
         )
     except Exception as error:
         raise UnsupportedError(
-            f"PyTorch cannot export the module: {_cause(error)}",
+            f"PyTorch cannot export the module: {cause_of(error)}",
             "change that part of it until torch.onnx.export(dynamo=True) takes it",
         ) from error
     if needed := open_axes.conditions(program.exported_program, flat, flat.examples, shapes):
@@ -350,7 +350,7 @@ def _write(flat: _Flat, outputs: list[str], shapes: Mapping[str, list[Ranges]], 
     program.save(path, external_data=True)
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """Return the cause of an error, which the exporter wraps in pages of advice."""
     while error.__cause__:
         error = error.__cause__

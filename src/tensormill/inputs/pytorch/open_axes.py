@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from functools import cache
 from typing import Any, NoReturn
 
 import torch
@@ -82,25 +82,38 @@ def conditions(
     usual = {symbol: node.hint for symbol, (*_, node) in places.items()}
     environment = next(iter(places.values()))[2].shape_env
 
+    runnable = cache(lambda: program.module(check_guards=False))
+
     def inputs(known: Mapping[Any, int]) -> list[torch.Tensor]:
         def size(n: Any) -> int:
             return int(n.node.expr.subs(known)) if isinstance(n, torch.SymInt) else n
 
         return [at_shape(x, (*map(size, traced[name]),)) for name, x in examples.items()]
 
+    @cache
     def is_taken(symbol: Any, size: int) -> bool:
-        """Tell whether the module takes a size. If it does, the export must do the same there."""
-        if size > _LARGEST_TRIED:
+        """Tell whether the module takes a size. If it does, the export must do the same there.
+
+        The export may fail instead where axes that go together, as a mask's do, would differ.
+        """
+        twins = [x for x in symbols if (usual[x], symbols[x]) == (usual[symbol], symbols[symbol])]
+        together = len(twins) == 1 or agree(dict.fromkeys(twins, size), False)
+        return agree({symbol: size}, len(twins) > 1 and together)
+
+    def agree(sizes: dict[Any, int], may_fail: bool) -> bool:
+        if max(sizes.values()) > _LARGEST_TRIED:
             return False
-        given = inputs(usual | {symbol: size})
+        given = inputs(usual | sizes)
         try:
             with torch.random.fork_rng([]):
                 expected = module(*(x.clone() for x in given))
         except Exception:  # whatever it raises, there is no right result for that size
             return False
-        if not _gives(program, given, expected):
+        if not (verdict := _gives(runnable(), given, expected)) and not (
+            verdict is None and may_fail
+        ):
             _refuse(format_shapes((name, x.shape) for name, x in zip(examples, given)))
-        return True
+        return bool(verdict)
 
     for symbol in (symbol for symbol, span in symbols.items() if 1 in span):
         is_taken(symbol, 1)  # for which PyTorch keeps no guard
@@ -112,8 +125,8 @@ def conditions(
             for x in guard.free_symbols & symbols.keys()
             for n in _failing(guard, x, symbols[x], usual)
         ]
-        rejected = [pair for pair in failing if not is_taken(*pair)]
-        if rejected and guard.free_symbols <= places.keys():
+        taken = [pair for pair in failing if is_taken(*pair)]
+        if failing and not taken and guard.free_symbols <= places.keys():
             names = {x: axis_name(*places[x][:2]) for x in sorted(guard.free_symbols, key=str)}
             named = guard.xreplace({x: type(x)(name, integer=True) for x, name in names.items()})
             axes = {name: places[x][:2] for x, name in names.items()}
@@ -136,17 +149,23 @@ def _failing(guard: Any, symbol: Any, span: range, usual: Mapping[Any, int]) -> 
     """Return the first few sizes that fail a guard."""
     named = (int(n) + step for n in guard.atoms() if n.is_Integer for step in (-1, 0, 1))
     tried = dict.fromkeys((*span[:_TRIED_SIZES], *named, *usual.values()))
-    verdicts = ((n, guard.subs({**usual, symbol: n})) for n in tried if n > 1 and n in span)
+    verdicts = ((n, guard.subs({**usual, symbol: n})) for n in tried if n and n in span)
     failing = (n for n, verdict in verdicts if not (verdict.free_symbols or verdict))
     return [*itertools.islice(failing, _TRIED_FAILURES)]
 
 
-def _gives(program: Any, given: list[torch.Tensor], expected: object) -> bool:
-    with suppress(Exception), torch.random.fork_rng([]):
-        found = program.module(check_guards=False)(*given)
+def _gives(program: Any, given: list[torch.Tensor], expected: object) -> bool | None:
+    """Tell whether the program gives that result, or return None if it fails."""
+    try:
+        with torch.random.fork_rng([]):
+            found = program(*given)
+    except Exception:  # whatever its operators raise
+        return None
+    try:
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
-        return True
-    return False
+    except AssertionError:
+        return False
+    return True
 
 
 def _refuse(shapes: str) -> NoReturn:

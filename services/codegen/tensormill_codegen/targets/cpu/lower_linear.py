@@ -18,6 +18,7 @@ from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
 from tensormill_codegen.targets.cpu import lower_winograd, strassen
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
+from tensormill_codegen.targets.cpu.kernels.cached_attention import MOST_QUERIES, CachedAttention
 from tensormill_codegen.targets.cpu.kernels.dots import Dot, best_dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
@@ -96,7 +97,15 @@ def attention(context: CpuContext, group: Group, op: top.Attention) -> str:
     batch = op.shape[:-2]
     query, key, value = (context.view(x).broadcast(batch + x.shape[-2:]) for x in op.operands[:3])
     masking, epilogue = context.attention(group, op)
-    context.run(Attention(query, key, value, masking, epilogue, op.guarded), op)
+    fields, queries = (query, key, value, masking, epilogue, op.guarded), op.shape[-2]
+    cached = CachedAttention(*fields)
+    may_be_few = (
+        queries != key.shape[-1] and sizes.is_open(key.shape[-1]) and cached.suits(context.cpu)
+    )
+    for _ in context.when(may_be_few and queries <= MOST_QUERIES):
+        context.run(cached, op)
+    for _ in context.when(not may_be_few or queries > MOST_QUERIES):
+        context.run(Attention(*fields), op)
     return "attention"
 
 

@@ -8,6 +8,7 @@ from tensormill_codegen.general import Kernels, lower_general
 from tensormill_codegen.targets.cpu import lower_linear, magnitudes
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import rows, sequential
+from tensormill_codegen.targets.cpu.lower_blocks import lower_blocks
 
 _TUNED = Kernels(
     reduce=rows.Reduce,
@@ -32,6 +33,8 @@ class Lowering(CpuContext):
                 return lower_linear.matmul(self, group, op)
             case top.IntMatmul():
                 return lower_linear.integer_matmul(self, group, op)
+            case top.InBlocks():
+                return lower_blocks(self, group, op)
             case top.Attention():
                 return lower_linear.attention(self, group, op)
             case top.Convolution():

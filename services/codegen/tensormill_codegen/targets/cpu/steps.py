@@ -11,6 +11,7 @@ from tensormill_codegen.program import Entry, Item
 from tensormill_codegen.targets.cpu.addresses import Addresses, Lifetimes
 from tensormill_codegen.targets.cpu.denormals import Flushing
 from tensormill_codegen.targets.cpu.slots import Formula, Slots
+from tensormill_codegen.targets.cpu.states import states_of
 from tensormill_codegen.views import Buffer, View
 
 
@@ -66,13 +67,13 @@ class Steps:
         self.places.append((base, start + offset))
         return len(self.places) - 1
 
-    def launch(self, step: program.Step) -> None:
+    def launch(self, step: program.Step, action: str = "LAUNCH") -> None:
         name, first = step.function.name, len(self.places)
         for argument in step.arguments:
             self.place(*argument)
         tasks = self.emitted[name].tasks * sizes.indicator(step.elements > 0)
         scratch = self.slots[self.emitted[name].scratch_bytes]
-        row = self.add("LAUNCH", self.slots[tasks], scratch, first, len(step.arguments))
+        row = self.add(action, self.slots[tasks], scratch, first, len(step.arguments))
         row.kernel = f"run_{name}"
 
     def add_entry(self, graph: Graph, entry: Entry, flushing: Flushing) -> None:
@@ -87,6 +88,10 @@ class _EntrySteps:
     def __init__(self, steps: Steps, graph: Graph, entry: Entry) -> None:
         self._steps, self._graph, self._entry, self._slots = steps, graph, entry, steps.slots
         self._lifetimes = Lifetimes(entry.steps)
+        # The arguments of the steps that copy a state from its input to its output.
+        self._carrying = [
+            [(entry.inputs[x], 0), (entry.outputs[out], 0)] for out, x in states_of(graph).items()
+        ]
         # For each symbol in the order of their definitions: the step that follows it up.
         self._computing: dict[Symbol, Row] = {}
         self._names = {
@@ -142,7 +147,8 @@ class _EntrySteps:
         steps, slots = self._steps, self._slots
         match item:
             case program.Step():
-                steps.launch(item)
+                is_carrying = item.arguments in self._carrying
+                steps.launch(item, "CARRY" if is_carrying else "LAUNCH")
             case program.Measure(symbol, source):
                 ends = slots[symbol.low], slots[symbol.high]
                 steps.add("MEASURE", slots[symbol.size], self._scalar(source), *ends)

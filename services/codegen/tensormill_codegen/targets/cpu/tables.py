@@ -10,6 +10,7 @@ from tensormill.targets.cpus import Cpu
 from tensormill.tensors import TensorInfo
 from tensormill_codegen.program import Function, Program
 from tensormill_codegen.targets.cpu.denormals import Flushing
+from tensormill_codegen.targets.cpu.states import states_of
 from tensormill_codegen.targets.cpu.steps import Emitted, Row, Steps
 
 
@@ -78,7 +79,8 @@ def write_tables(
             _array("tensormill_tensor", f"outputs{n}", map(_tensor, output_infos(graph))),
         ]
         counts = len(graph.inputs), len(graph.outputs), len(entry.layers), int(not graph.is_fixed)
-        where = names, axes, first, len(steps.rows)
+        states = steps.listed(states_of(graph).get(n, -1) for n in range(len(graph.outputs)))
+        where = names, axes, first, len(steps.rows), states
         entries.append(_struct(_struct(*counts), f"inputs{n}", f"outputs{n}", *where))
     formulas = (_struct(x.function.upper(), x.result, x.x, x.y) for x in steps.formulas)
     arrays = {

@@ -155,8 +155,8 @@ static bool all_given(const void *const *buffers, const tensormill_tensor *tenso
   return true;
 }
 
-static tensormill_status start(tensormill_model *model, int32_t signature, const void *const *inputs,
-                               const int64_t *const *shapes, run self) {
+tensormill_status start_run(tensormill_model *model, int32_t signature, const void *const *inputs,
+                            const int64_t *const *shapes, run self) {
   const tensormill_signature *s = tensormill_get_signature(signature);
   const entry *e = self.entry = s ? &P->entries[signature] : NULL;
   failed_layer = NULL;
@@ -196,7 +196,7 @@ tensormill_status tensormill_profile(tensormill_model *model, int32_t signature,
                                      tensormill_observer observer, void *context) {
   run asked = {.outputs = outputs, .output_shapes = output_shapes, .seconds = seconds,
                .observer = observer, .context = context};
-  return start(model, signature, inputs, NULL, asked);
+  return start_run(model, signature, inputs, NULL, asked);
 }
 
 tensormill_status tensormill_run(tensormill_model *model, int32_t signature,
@@ -213,7 +213,7 @@ tensormill_status tensormill_profile_shaped(tensormill_model *model, int32_t sig
                                             tensormill_poll should_stop, void *context) {
   run asked = {.results = results, .seconds = seconds, .layout_observer = observer,
                .should_stop = should_stop, .context = context};
-  return start(model, signature, inputs, input_shapes, asked);
+  return start_run(model, signature, inputs, input_shapes, asked);
 }
 
 tensormill_status tensormill_run_shaped(tensormill_model *model, int32_t signature,

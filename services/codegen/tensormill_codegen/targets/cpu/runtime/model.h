@@ -142,6 +142,32 @@ tensormill_status tensormill_profile_shaped(tensormill_model *model, int32_t sig
                                             tensormill_layout_observer observer,
                                             tensormill_poll should_stop, void *context);
 
+/* A session holds a model's state between runs, such as a decoder's cache. A state is an input that
+ * an output only appends rows to. It starts empty, stays in place and grows as it is used.
+ *
+ * Sessions share their model, which must outlive them. Each is for one thread at a time.
+ */
+typedef struct tensormill_session tensormill_session;
+
+/* It is for signature 0, and gives TENSORMILL_BAD_ARGUMENT if that has no state. */
+tensormill_status tensormill_session_create(tensormill_model *model, tensormill_session **session);
+
+/* As tensormill_run_shaped, with the states left out of the inputs and of the results. After a
+ * failure, the session is as it was.
+ */
+tensormill_status tensormill_session_run(tensormill_session *session, const void *const *inputs,
+                                         const int64_t *const *input_shapes,
+                                         tensormill_result *results);
+
+/* How many rows each state has. */
+int64_t tensormill_session_length(const tensormill_session *session);
+
+/* Forgets so many of the last rows. */
+tensormill_status tensormill_session_rewind(tensormill_session *session, int64_t rows);
+
+/* NULL is allowed. */
+void tensormill_session_destroy(tensormill_session *session);
+
 const char *tensormill_status_text(tensormill_status status);
 
 /* The layer at which this thread's last run failed, or "". */

@@ -31,6 +31,7 @@ typedef void (*kernel)(int64_t task, int32_t *status, char *const *arguments, ch
 /* `place` and `list` below are positions in the program's `places` and `lists`. */
 typedef enum {
   LAUNCH,   /* tasks, scratch bytes, first place, number of places */
+  CARRY,    /* the same, to copy a state, unless its two places are one */
   COMPUTE,  /* first formula, end */
   MEASURE,  /* symbol, place, least, most */
   CHECK,    /* slack, text, list of texts and slots that ends in -1 */
@@ -60,6 +61,8 @@ typedef struct {
   /* The text of the first layer's name, and the list of the slots of the inputs' axes. */
   int32_t layer_names, axes;
   int32_t first_step, end_step;
+  /* The list that has for each output the input that it appends to, or -1. */
+  int32_t states;
 } entry;
 
 typedef struct {

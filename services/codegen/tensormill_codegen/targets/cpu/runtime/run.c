@@ -148,6 +148,11 @@ static tensormill_status give_output(const run *self, const step *s) {
     return fits ? TENSORMILL_OK
                 : bad_size("output '%s' does not fit its buffer: use tensormill_run_shaped", t->name);
   }
+  int32_t state = P->lists[self->entry->states + s->a];
+  if (self->session && state >= 0) {
+    *base = self->space->bases[BASE_FIRST_INPUT + state] = grown_state(self->session, state, bytes);
+    return *base ? TENSORMILL_OK : TENSORMILL_OUT_OF_MEMORY;
+  }
   result->bytes = bytes;
   *base = result->data = has_memory(bytes) ? aligned_alloc(64, bytes / 64 * 64 + 64) : NULL;
   return *base ? TENSORMILL_OK : TENSORMILL_OUT_OF_MEMORY;
@@ -178,6 +183,9 @@ tensormill_status walk(const run *self, int32_t first_step, int32_t end_step) {
     tensormill_status status = TENSORMILL_OK;
     switch (s->does) {
       case LAUNCH: status = launch(self, s, is_odd); break;
+      case CARRY:
+        if (at(space, s->c) != at(space, s->c + 1)) status = launch(self, s, is_odd);
+        break;
       case COMPUTE:
         for (const formula *f = P->formulas + s->a; f < P->formulas + s->b; f++)
           sizes[f->result] = compute(f, sizes);

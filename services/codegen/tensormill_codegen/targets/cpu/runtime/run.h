@@ -22,6 +22,8 @@ typedef struct {
   void *const *outputs;
   int64_t *const *output_shapes;
   tensormill_result *results;
+  /* If it is given, it holds the states. */
+  tensormill_session *session;
   double *seconds;
   tensormill_observer observer;
   tensormill_layout_observer layout_observer;
@@ -40,5 +42,12 @@ void workspace_destroy(workspace *self);
 /* Checks the inputs' shapes and puts them into their slots. NULL means the typical ones. */
 tensormill_status bind_shapes(const run *self, const int64_t *const *shapes);
 tensormill_status walk(const run *self, int32_t first_step, int32_t end_step);
+
+/* Checks the arguments, and runs a signature. */
+tensormill_status start_run(tensormill_model *model, int32_t signature, const void *const *inputs,
+                            const int64_t *const *shapes, run self);
+
+/* Gives a state's memory, with its rows so far and capacity for so many bytes, or else NULL. */
+char *grown_state(tensormill_session *session, int32_t input, size_t bytes);
 
 #endif

@@ -1,0 +1,150 @@
+"""This module generates text, with the tokenizer, the template and the defaults of a bundle."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import jinja2
+import numpy as np
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+from tensormill.errors import InputError
+from tensormill.runtime.language import Session
+from tensormill.tensors import Array
+from tensormill.v1.bundle_pb2 import Language
+
+Prompt = str | Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float
+    top_k: int
+    top_p: float
+    repetition_penalty: float
+
+    def __post_init__(self) -> None:
+        require_number("temperature", self.temperature, Real, 0)
+        require_number("top_k", self.top_k, Integral, 0)
+        require_number("top_p", self.top_p, Real, 0, 1)
+        require_number("repetition_penalty", self.repetition_penalty, Real, 0.01)
+
+    def pick(self, logits: Array, seen: Sequence[int], rng: np.random.Generator) -> int:
+        if self.repetition_penalty != 1:
+            own, penalty = logits[seen], self.repetition_penalty
+            logits[seen] = np.where(own > 0, own / penalty, own * penalty)
+        if not self.temperature:
+            return int(logits.argmax())
+        ids = np.arange(len(logits))
+        if 0 < self.top_k < len(logits):
+            ids = np.sort(np.argpartition(logits, -self.top_k)[-self.top_k :])
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits[ids].astype(float) - logits.max()) / self.temperature)
+        if self.top_p < 1:
+            # Those that are left out here add up to less than what `top_p` leaves out anyway.
+            likely = np.flatnonzero(weights >= (1 - self.top_p) / len(ids))
+            order = likely[np.argsort(-weights[likely], kind="stable")]
+            kept = order[: np.searchsorted(weights[order].cumsum(), self.top_p * weights.sum()) + 1]
+            ids, weights = ids[kept], weights[kept]
+        return int(rng.choice(ids, p=weights / weights.sum()))
+
+
+def require_number(name: str, value: Any, kind: type, least: float, most: float = math.inf) -> None:
+    if not isinstance(value, kind) or not (least <= value <= most and value < math.inf):  # type: ignore[operator]
+        what = "a whole number" if kind is Integral else "a number"
+        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{name} is {value!r}", f"give {what} {limits}")
+
+
+def _refuse_messages(cause: str) -> NoReturn:
+    raise jinja2.TemplateError(cause)
+
+
+class Writer:
+    """This turns a prompt into tokens, and a session's choices into text."""
+
+    def __init__(self, language: Language) -> None:
+        if not language.tokenizer:
+            raise InputError(
+                "the model was compiled without a tokenizer",
+                "add a tokenizer.json to its folder, or feed token numbers to `session()`",
+            )
+        self._language, self._tokenizer = language, Tokenizer.from_str(language.tokenizer)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+
+    @cached_property
+    def _template(self) -> jinja2.Template:
+        sandbox = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        sandbox.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+        sandbox.globals.update(
+            raise_exception=_refuse_messages,
+            strftime_now=lambda form: datetime.now().strftime(form),
+        )
+        # A `generation` block only marks text for training.
+        text = re.sub(r"({%[-+]?\s*)generation\b", r"\1if true", self._language.chat_template)
+        return sandbox.from_string(re.sub(r"({%[-+]?\s*)endgeneration\b", r"\1endif", text))
+
+    def tokens(self, prompt: Prompt) -> list[int]:
+        """Return a prompt's tokens. For a chat model, a text is one message from the user."""
+        is_chat = bool(self._language.chat_template)
+        if not (is_chat or isinstance(prompt, str)):
+            raise InputError("the model has no chat template", "give it a text to continue")
+        text = self._rendered(prompt) if is_chat else str(prompt)
+        try:
+            text.encode()
+        except UnicodeError:
+            raise InputError("the prompt is not valid Unicode", "give it as UTF-8") from None
+        if not (ids := self._tokenizer.encode(text, add_special_tokens=not is_chat).ids):
+            raise InputError("the prompt is empty", "give some text to continue")
+        return list(ids)
+
+    def _rendered(self, prompt: Prompt) -> str:
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        example = 'give a text, or a list such as [{"role": "user", "content": "Hello"}]'
+        if (
+            not isinstance(messages, Sequence)
+            or not messages
+            or not all(isinstance(x, Mapping) and {"role", "content"} <= x.keys() for x in messages)
+        ):
+            raise InputError("the prompt is neither a text nor a list of messages", example)
+        try:
+            return self._template.render(
+                messages=messages,
+                add_generation_prompt=True,
+                tools=None,
+                documents=None,
+                **self._language.special_tokens,
+            )
+        except Exception as error:  # a template can raise anything
+            raise InputError(
+                f"the chat template fails on these messages: {error}", example
+            ) from None
+
+    def write(
+        self, session: Session, prompt: list[int], most: int, sampling: Sampling, seed: int | None
+    ) -> Iterator[str]:
+        """Yield the text that follows the prompt, up to a stop token or the end of the context."""
+        rng, seen, fed = np.random.default_rng(seed), list(prompt), prompt
+        # The prompt's end tells the decoder whether a word's first space counts.
+        before = [] if self._language.chat_template else prompt[-8:]
+        if self._tokenizer.decode(before).endswith("\N{REPLACEMENT CHARACTER}"):
+            before = []  # which it would take for half a character, and give again
+        stream = DecodeStream(before, skip_special_tokens=True)
+        for _ in range(min(most, session.context - len(prompt) + 1)):
+            if (token := sampling.pick(session.feed(fed), seen, rng)) in self._language.stop_tokens:
+                return
+            seen.append(token)
+            fed = [token]
+            if piece := stream.step(self._tokenizer, token):
+                yield piece
