@@ -58,7 +58,7 @@ def test_a_zipped_checkpoint(tmp_path):
 def test_a_path_that_is_no_file(tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.onnx")
     assert "is not a file" in refusal(tmp_path)
-    assert "does not name a file" in refusal("hf://owner/repo")
+    assert "does not name a file" in refusal("hf://datasets/owner/repo")
 
 
 @pytest.mark.parametrize(
