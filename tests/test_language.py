@@ -84,7 +84,7 @@ def test_a_session_rewinds_and_outlasts_its_errors(llama):
 
 
 def test_the_binary_itself_refuses_to_pass_the_context(llama):
-    past = {x.name: np.zeros((CONTEXT - 1, *x.shape[1:]), x.dtype) for x in llama.model.inputs[2:]}
+    past = {x.name: np.zeros((2, CONTEXT - 1, 16), x.dtype) for x in llama.model.inputs[2:]}
     with pytest.raises(InputError, match=f"<= {CONTEXT}"):
         llama.model.run({"tokens": TOKENS[:2], "positions": TOKENS[:1], **past})
 
@@ -134,8 +134,8 @@ def test_a_seed_repeats_the_draws_and_the_context_ends_the_text(llama):
     ],
 )
 def test_the_draws_follow_the_settings(settings, expected):
-    rng, sampling = np.random.default_rng(0), Sampling(*settings)
-    drawn = [sampling.pick(np.log([0.1, 0.4, 0.2, 0.3]), [1], rng) for _ in range(3000)]
+    sampling = Sampling(*settings, np.random.default_rng(0))
+    drawn = [sampling.pick(np.log([0.1, 0.4, 0.2, 0.3]), [1]) for _ in range(3000)]
     assert np.abs(np.bincount(drawn, minlength=4) / 3000 - expected).max() < 0.03
 
 

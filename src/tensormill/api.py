@@ -103,6 +103,8 @@ def compile(
         tune: Seconds to spend on timing candidates for each kernel. The best are recorded.
         choices: A report's `choices`, or a JSON file of the report, to build the same kernels.
         records: False neither reads nor writes the tuning records.
+        generation: For an ONNX decoder, the folder of its tokenizer and its settings, if they
+            are not beside it.
         max_divergence: A gate on a language model's mean KL divergence from the float model.
         calibration, validation, min_cosine, min_agreement, max_drop: The data and the gates.
             docs/quantization.md has these and more, and each target's page has its own.

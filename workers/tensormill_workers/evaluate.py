@@ -1,5 +1,6 @@
 """The evaluate stage checks a binary against the final IR, scores it, and times each layer."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from statistics import median
 
@@ -87,8 +88,12 @@ def _measure(
     expected = get_arrays(blobs, source)
     reply.outputs.extend(compare.differences(checked.outputs, expected))
     if is_language and sample.HasField("source_outputs"):
-        logits = checked.outputs["logits"], expected["logits"]
-        reply.language.CopyFrom(language.measure(model, inputs, *logits))
+        reply.language.CopyFrom(language.speed(model, inputs))
+        pairs: Iterable[tuple[Tensors, Tensors]] = [(checked.outputs, expected)]
+        if request.examples.chunks:
+            examples = read_examples(blobs, request.examples)
+            pairs = ((model.run(example.inputs), example.outputs) for example in examples)
+        reply.language.MergeFrom(language.quality(model, pairs))
 
     number, engine = model._choose(inputs), model._engine
     if isinstance(engine, SplitEngine) and (simulation := engine.simulation(number)):

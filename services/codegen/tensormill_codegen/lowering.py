@@ -22,6 +22,7 @@ from tensormill_codegen.fusion import Group
 from tensormill_codegen.loops import lower_loop
 from tensormill_codegen.placement import Placement, parts_of
 from tensormill_codegen.program import Entry, Measure, Program
+from tensormill_codegen.states import InPlace, in_place
 from tensormill_codegen.views import Buffer, View
 
 
@@ -38,6 +39,8 @@ def lower(graphs: Sequence[Graph], context: Context) -> Program:
         context.placement = Placement(graph, entry.outputs, views, context.padding)
         for x, buffer in zip(graph.inputs, entry.inputs):
             views[x] = View.dense(x.dtype, x.shape, buffer=buffer)
+        for state in in_place(graph, entry).values():
+            views[state.input], views[state.result] = state.before, state.after
         groups = [group for group in context.groups(graph) if group.result not in done]
         done.update(group.result for group in groups)
         _lower_region(context, graph, groups, ())
@@ -50,8 +53,13 @@ def _lower_region(context: Context, graph: Graph, groups: list[Group], region: I
     checks = PendingChecks(ops, {op.symbol for op in ops if isinstance(op, top.Measure)})
     for check in checks.ready():
         entry.add(check)
+    states = {x.result: x for x in in_place(graph, entry).values()}
     for group in (group for group in groups if group.result.region == region):
         main = group.anchor or group.result
+        if main in states:
+            _append(context, states[main])
+            entry.close_layer(group.ops, main, "copy", views[main])
+            continue
         if isinstance(main, top.While):
             if main not in views:
                 body = partial(_lower_region, context, graph, groups, main.body)
@@ -62,6 +70,15 @@ def _lower_region(context: Context, graph: Graph, groups: list[Group], region: I
         entry.close_layer(group.ops, main, method, views[group.result], key)
         for check in checks.ready(main.symbol) if isinstance(main, top.Measure) else ():
             entry.add(check)
+
+
+def _append(context: Context, state: InPlace) -> None:
+    entry = context.program.entries[-1]
+    if state.check:
+        entry.add(state.check)
+    first = len(entry.running)
+    _assemble(context, state.result)
+    entry.carrying.append(entry.running[first])
 
 
 def _write_outputs(context: Context, graph: Graph, entry: Entry) -> None:

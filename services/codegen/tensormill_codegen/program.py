@@ -123,6 +123,8 @@ class Entry:
     # The launches and the layers among those. With fixed sizes and no loops, there is no more.
     running: list[Step] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
+    # Those that copy a state's old rows from its input to its output.
+    carrying: list[Step] = field(default_factory=list)
     # The loops whose bodies are being written.
     open_loops: list[Loop] = field(default_factory=list)
 

@@ -9,7 +9,6 @@ import onnx
 from tensormill.checks.peer import PeerError
 from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
 from tensormill.ir.graph import Graph
-from tensormill.runtime.language import METADATA_KEY
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Ints, Tensors
 from tensormill.v1 import stages_pb2 as pb
@@ -22,7 +21,7 @@ from tensormill_frontend.reader import Expected, Imported, Reader
 from tensormill_frontend.reading import read_model
 from tensormill_frontend.selection import Selection, select
 from tensormill_frontend.size_conditions import with_conditions
-from tensormill_frontend.structure import count_nodes, text, without_functions
+from tensormill_frontend.structure import count_nodes, without_functions
 from tensormill_frontend.supplied import supplied_keys
 
 _NODES_IN_AN_ERROR = 8
@@ -66,10 +65,7 @@ class OnnxReader(Reader):
             partial(self._run, selection.model, graph),
             partial(self._store, selection.model),
         )
-        is_whole = not (options.input_names or options.output_names)
-        found = (x.value for x in self._model.metadata_props if x.key == METADATA_KEY and is_whole)
-        language = text(next(found, "")).encode()
-        return Imported(graph, run, selection.notes, store, needs_shapes, notes_if_fixed, language)
+        return Imported(graph, run, selection.notes, store, needs_shapes, notes_if_fixed)
 
     def _imported(
         self, options: pb.ModelOptions, given: Tensors, is_check: bool = False

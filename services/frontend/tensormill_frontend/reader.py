@@ -34,8 +34,8 @@ class Imported:
     # Why a target of fixed sizes cannot take the typical ones, or what to note if it can.
     needs_shapes: str = ""
     notes_if_fixed: Sequence[str] = ()
-    # For a language model: its `Language`, as JSON.
-    language: bytes = b""
+    # Real inputs to compare on, in place of made-up ones of the smallest and of odd sizes.
+    small_samples: Sequence[Tensors] = ()
 
 
 class Reader(ABC):

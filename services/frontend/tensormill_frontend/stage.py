@@ -2,11 +2,14 @@
 
 from tensormill.inputs.shapes import is_within
 from tensormill.ir import serial
-from tensormill.runtime.language import read_language
-from tensormill.store.arrays import get_inputs
+from tensormill.ir.states import states_of
+from tensormill.runtime.decoders import language_json, read_language
+from tensormill.store.arrays import get_inputs, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Tensors, fit_inputs
 from tensormill.v1 import stages_pb2 as pb
+from tensormill.v1.bundle_pb2 import Language
+from tensormill_frontend.decoders import NoDecoder, as_decoder
 from tensormill_frontend.reader import reader_for
 from tensormill_frontend.verification import not_made, prepare_end_to_end, verify
 
@@ -28,10 +31,17 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
         )
         kept = {info.name for info in infos} if is_cut else given.keys()
         given = fit_inputs({name: x for name, x in given.items() if name in kept}, infos)
-    reply = pb.ModuleReply(module=serial.save(imported.graph, blobs), notes=imported.notes)
-    if imported.language:
-        read_language(imported.language)  # which refuses a damaged one
-        reply.language.CopyFrom(blobs.receive([imported.language]))
+    reply = pb.ModuleReply(notes=imported.notes)
+    if imported.graph.axes and (request.HasField("generation") or states_of(imported.graph)):
+        try:
+            imported, language, inputs = as_decoder(imported, _settings(request, blobs), given)
+        except NoDecoder as cause:
+            reply.notes.append(f"the bundle has no `generate` or `session`, since {cause}")
+        else:
+            reply.language.CopyFrom(blobs.receive([language_json(language)]))
+            if given is None:
+                reply.inputs.CopyFrom(put_arrays(blobs, given := inputs))
+    reply.module.CopyFrom(serial.save(imported.graph, blobs))
     reply.needs_shapes = imported.needs_shapes
     reply.notes_if_fixed.extend(imported.notes_if_fixed)
     reply.comparison.CopyFrom(not_made("verification is off"))
@@ -44,6 +54,12 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
     if reply.sample.HasField("source_outputs") and imported.store_for_race:
         reply.source.CopyFrom(imported.store_for_race())
     return reply
+
+
+def _settings(request: pb.ImportRequest, blobs: BlobStore) -> Language:
+    if not request.HasField("generation"):
+        return Language(top_p=1, repetition_penalty=1)
+    return read_language(blobs.path(request.generation.sha256).read_bytes())
 
 
 def _fit(given: Tensors, options: pb.ModelOptions) -> bool:

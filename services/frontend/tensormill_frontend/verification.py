@@ -22,7 +22,7 @@ from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, Tensors, format_shapes, quoted
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison
-from tensormill_frontend.open_axes import other_sizes
+from tensormill_frontend.open_axes import Sizes, other_sizes
 from tensormill_frontend.reader import Imported
 
 # The evaluator takes about a second for so many iterations of a small body.
@@ -112,7 +112,8 @@ def _at_other_sizes(
 ) -> Iterator[pb.Sample]:
     """Yield samples of other sizes. Their elements are drawn from the typical one's."""
     graph, rng = imported.graph, np.random.default_rng(0)
-    for chosen in other_sizes(graph):
+
+    def drawn(chosen: Sizes) -> Tensors:
         inputs = dict(usual)
         for x in graph.inputs:
             old, shape = usual[x.name], tuple(value_of(size, chosen) for size in x.shape)
@@ -120,6 +121,13 @@ def _at_other_sizes(
                 inputs[x.name] = (
                     rng.choice(old.ravel(), shape) if old.size else np.zeros(shape, x.dtype)
                 )
+        return inputs
+
+    others = other_sizes(graph)
+    for inputs in (
+        *imported.small_samples,
+        *map(drawn, others[-1:] if imported.small_samples else others),
+    ):
         sample = pb.Sample(inputs=put_arrays(blobs, inputs), seeded=True)
         sample.shapes = format_shapes((name, x.shape) for name, x in inputs.items())
         try:

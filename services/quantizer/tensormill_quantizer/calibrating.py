@@ -1,7 +1,7 @@
 """This module runs the `calibrate` stage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tensormill.checks.scoring import classifier
 from tensormill.errors import InputError
@@ -9,13 +9,16 @@ from tensormill.ir import serial, top
 from tensormill.ir.binding import output_infos
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
+from tensormill.ir.states import decoder_of
 from tensormill.ir.value import EvaluationError, Value
+from tensormill.runtime.decoders import read_language
 from tensormill.runtime.engine import info_of
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example, write_examples
 from tensormill.tensors import Array, Ints
 from tensormill.v1.stages_pb2 import CalibrateReply, CalibrateRequest, Shape
+from tensormill_quantizer.data.passages import read_passages
 from tensormill_quantizer.data.reading import read_samples
 from tensormill_quantizer.data.rows import Rows
 from tensormill_quantizer.layers import Layers
@@ -54,7 +57,11 @@ def calibrate(request: CalibrateRequest, blobs: BlobStore) -> CalibrateReply:
 
     def examples() -> Iterator[Example]:
         others = [[*map(info_of, other.inputs)] for other in request.others]
-        samples = read_samples(
+        samples: Iterable[Rows] = ()
+        if request.HasField("language"):
+            language = read_language(blobs.path(request.language.sha256).read_bytes())
+            samples = read_passages(request.data, decoder_of(graph), language, blobs, notes)
+        samples = samples or read_samples(
             request.data, graph.input_infos, _classes(graph), blobs, notes, others, _lengths(graph)
         )
         for example, found in side_by_side(run, samples):

@@ -139,7 +139,10 @@ def run(
 @app.command()
 def generate(
     bundle: BundleArgument,
-    prompt: Annotated[str, typer.Argument(help="A message, or a text to continue.")],
+    prompt: Annotated[str | None, typer.Argument(help="A message, or a text to continue.")] = None,
+    audio: Annotated[Path | None, typer.Option(help="For a speech model: a WAV file.")] = None,
+    language: Annotated[str | None, typer.Option(help="What is spoken in it, such as fr.")] = None,
+    task: Annotated[str | None, typer.Option(help="transcribe, or translate to English.")] = None,
     system: Annotated[str | None, typer.Option(help="A chat model's instructions.")] = None,
     max_tokens: Annotated[int | None, typer.Option(help="The most tokens to generate.")] = None,
     temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest token.")] = None,
@@ -152,15 +155,19 @@ def generate(
     threads: Annotated[int | None, _THREADS] = None,
 ) -> None:
     """Stream a language model's answer. That runs its code, so use only bundles that you trust."""
-    messages = [{"role": "system", "content": system or ""}, {"role": "user", "content": prompt}]
+    said = ("system", system), ("user", prompt)
+    messages = [{"role": role, "content": text} for role, text in said]
     for piece in load(bundle, threads).generate(
-        prompt if system is None else messages,
+        prompt if system is None or prompt is None else messages,
         max_tokens,
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
         repetition_penalty=repetition_penalty,
         seed=seed,
+        audio=audio,
+        language=language,
+        task=task,
     ):
         display.stream(piece)
     display.stream("\n")

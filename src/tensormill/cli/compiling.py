@@ -81,6 +81,9 @@ def _options(
     validation: Annotated[Path | None, _path("Samples to judge the gates on.")] = None,
     labels: Annotated[Path | None, _path("A CSV of file names and classes.")] = None,
     tokenizer: Annotated[Path | None, _path("A tokenizer.json, for text.")] = None,
+    generation: Annotated[
+        Path | None, _path("For an ONNX decoder: the folder of its tokenizer, if not beside it.")
+    ] = None,
     resize: Annotated[
         int | None, typer.Option(help="Scale an image's shorter side to this.")
     ] = None,

@@ -53,6 +53,8 @@ def _exported(model: object, example: object, options: dict[str, Any]) -> Iterat
         else:
             exported = _from_repository(model, shapes, Path(folder))
         options["shapes"] = exported.shapes
+        if options.get("generation") is None:
+            options["generation"] = exported.language
         if options.get("inputs") is None and not options.get("input_names"):
             options["inputs"] = exported.inputs
             if options.get("expected") is None and not options.get("output_names"):

@@ -47,16 +47,19 @@ def is_repository(model: object) -> bool:
 
 
 def repository_folder(model: str | os.PathLike[str]) -> Path:
-    if not str(model).startswith(SCHEME):
-        return Path(model)
-    uri = _parsed(str(model))
+    is_remote = str(model).startswith(SCHEME)
+    return download_all(str(model), _WANTED, ignored=["*/*"]) if is_remote else Path(model)
+
+
+def download_all(address: str, wanted: list[str], ignored: list[str] | None = None) -> Path:
+    """Fetch the files of an address's repository that match the patterns, and return its folder."""
+    uri = _parsed(address)
     from huggingface_hub import snapshot_download
 
     with _downloading(repr(uri.id)):
+        where = {"repo_type": uri.type, "revision": uri.revision}
         return Path(
-            snapshot_download(
-                uri.id, revision=uri.revision, allow_patterns=_WANTED, ignore_patterns=["*/*"]
-            )
+            snapshot_download(uri.id, **where, allow_patterns=wanted, ignore_patterns=ignored)
         )
 
 

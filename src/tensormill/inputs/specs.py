@@ -15,7 +15,7 @@ from tensormill.common.files import PathLike, open_file, read_npz
 from tensormill.common.messages import from_dict
 from tensormill.common.text_files import read_text
 from tensormill.errors import InputError
-from tensormill.inputs import target_options
+from tensormill.inputs import generation, target_options
 from tensormill.inputs.datasets import store_dataset
 from tensormill.inputs.precision_table import read_table
 from tensormill.inputs.shapes import Shapes, check_shape, message_of, shape_lists
@@ -42,6 +42,7 @@ FILES = (
     "functions",
     "expected",
     "kernels",
+    "generation",
 )
 SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share", "memory_share")
 _AMOUNTS = {"tune": "a number of seconds", "max_divergence": "a number, such as 0.1"}
@@ -132,6 +133,8 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
             spec.functions = blobs.put(io.BytesIO(_holding(given))).sha256
         elif role == "kernels" and isinstance(given, bytes):
             spec.kernels = blobs.put(io.BytesIO(given)).sha256
+        elif role == "generation":
+            spec.generation = blobs.put(io.BytesIO(generation.stored_form(given))).sha256
         elif role in ("calibration", "validation"):
             setattr(spec, role, store_dataset(role, given, blobs))
         else:
@@ -168,6 +171,8 @@ def stored(model: object, options: Mapping[str, Any], blobs: Sink) -> JobSpec:
     spec, source = spec_of(options), store_model(model, blobs)
     spec.model = source.onnx.sha256
     spec.external_data.update({name: blob.sha256 for name, blob in source.external_data.items()})
+    if options.get("generation") is None and isinstance(model, str | os.PathLike):
+        options = {**options, "generation": generation.folder_beside(model)}
     add_files(spec, options, blobs)
     return spec
 

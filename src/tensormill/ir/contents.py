@@ -7,7 +7,7 @@ its own, so every small integer tensor has a content, and any of them can decide
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -78,6 +78,8 @@ class Contents:
     """This knows the contents of one graph's values, and the symbols that it has made for them."""
 
     measures: dict[Symbol, top.Measure] = field(default_factory=dict)
+    # Sizes that several nodes measure alike, by what they are of.
+    shared: dict[Hashable, int] = field(default_factory=dict)
     _constants: dict[Value, Array] = field(default_factory=dict)
     _found: dict[Value, Array] = field(default_factory=dict)
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)

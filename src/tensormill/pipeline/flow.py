@@ -10,7 +10,7 @@ from typing import Literal
 from tensormill import targets
 from tensormill.checks.compare import FAILED, NOT_MADE, PASSED
 from tensormill.checks.scoring import DEFAULT_COSINE, judge
-from tensormill.errors import Error, InputError
+from tensormill.errors import Error, InputError, UnsupportedError
 from tensormill.pipeline import gating, reporting, stages
 from tensormill.pipeline.choosing import Chooser, Generate, Records
 from tensormill.pipeline.failures import is_of_the_call
@@ -54,6 +54,11 @@ class _Made:
     @property
     def sample(self) -> pb.Sample | None:
         return self.reply.sample if self.reply.HasField("sample") else None
+
+
+def _is_language(plan: Plan, imported: _Made) -> bool:
+    is_whole = len(plan.shapes) == 1 and plan.target.takes_open_sizes
+    return is_whole and imported.reply.HasField("language")
 
 
 @dataclass
@@ -118,7 +123,7 @@ class Pipeline:
             for signature, modules in enumerate(every):
                 self._compare_other_sizes(plan, signature, modules)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
-        is_language = made[0].reply.HasField("language")
+        is_language = _is_language(plan, made[0])
         if plan.quantizes and is_timed and not is_language:
             generate = partial(self._generate, plan, [floats], "f32", ())
             bundle = generate(self._chooser(plan, [floats], generate).recorded()).bundle
@@ -129,6 +134,8 @@ class Pipeline:
 
         if is_language:
             gating.judge_divergence(report, plan)
+        if is_language and not plan.gates.ListFields():
+            pass  # the divergence is its floor, since the likeliest token is often a near tie
         elif not must_score:
             self._warn_of_the_one_sample(plan)
         elif (
@@ -195,7 +202,7 @@ class Pipeline:
         self, plan: Plan, made: list[_Made], data: Mapping[str, pb.CalibrateReply]
     ) -> Mapping[str, pb.Shape]:
         """Return the data's usual shapes, if they are to be the typical ones and are not yet."""
-        if not data or plan.spec.inputs or plan.spec.preprocess.fuse:
+        if not data or plan.spec.inputs or plan.spec.preprocess.fuse or _is_language(plan, made[0]):
             return {}
         usual, inputs = next(iter(data.values())).typical, made[-1].reply.module.inputs
         return usual if usual and any(usual[x.name].dims != x.shape for x in inputs) else {}
@@ -208,10 +215,16 @@ class Pipeline:
         importing = plan.importing(signature, typical)
         importing.allow_end_to_end = self._may_skip_evaluator
         imported = self._make(stages.IMPORT, importing, where)
-        plan.check_language(imported.reply.HasField("language"))
+        if plan.spec.HasField("max_divergence") and not _is_language(plan, imported):
+            raise InputError("max_divergence is for language models on a CPU", "use min_cosine")
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
         optimizing.unpack_blocks = imported.reply.module.has_blocks and not plan.keeps_blocks
         if imported.reply.module.is_open and not plan.target.takes_open_sizes:
+            if imported.reply.needs_shapes and imported.reply.HasField("language"):
+                raise UnsupportedError(
+                    f"{plan.spec.target} takes only fixed shapes, and so runs no language models",
+                    "compile for cpu",
+                )
             if imported.reply.needs_shapes:
                 raise InputError(
                     f"this target needs fixed shapes, and {imported.reply.needs_shapes}"
@@ -245,6 +258,7 @@ class Pipeline:
                     data=data,
                     every_tensor=plan.needs_ranges and role == "calibration",
                     others=others,
+                    language=made[0].reply.language if _is_language(plan, made[0]) else None,
                 )
                 found[role] = self.run(stages.CALIBRATE, request)
                 notes += found[role].notes
@@ -263,6 +277,8 @@ class Pipeline:
             signature = request.signatures.add(module=made[-1].reply.module, sample=made[-1].sample)
             if plan.spec.precision in IN_BLOCKS and plan.spec.inputs and len(every) == 1:
                 signature.inputs.CopyFrom(plan.describe(plan.spec.inputs))
+            elif made[0].reply.HasField("inputs"):
+                signature.inputs.CopyFrom(made[0].reply.inputs)
             if calibration := own.get("calibration"):
                 signature.examples.CopyFrom(calibration.examples)
                 signature.statistics.CopyFrom(calibration.statistics)
@@ -289,7 +305,7 @@ class Pipeline:
         modules = [{step.stage: step.reply.module for step in made} for made in every]
         request = plan.generating(modules, precision, choices)
         request.only_tunables = only_tunables
-        if every[0][0].reply.HasField("language"):
+        if _is_language(plan, every[0][0]):
             request.language.CopyFrom(every[0][0].reply.language)
         request.options.ranges.extend(ranges)
         return self.run(stages.CODEGEN, request)

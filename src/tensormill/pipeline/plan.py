@@ -9,7 +9,7 @@ from typing import Any
 
 from tensormill import targets
 from tensormill.common import limits
-from tensormill.errors import InputError, UnsupportedError
+from tensormill.errors import InputError
 from tensormill.inputs import specs, target_options
 from tensormill.targets import cpus
 from tensormill.targets.options import Option
@@ -110,19 +110,6 @@ class Plan:
                 "give --calibration or --validation, or for a language model, use --max-divergence",
             )
 
-    def check_language(self, is_language: bool) -> None:
-        """Refuse what a language model cannot be built with, or what only one can."""
-        spec = self.spec
-        if not is_language and spec.HasField("max_divergence"):
-            raise InputError("max_divergence is for language models", "use min_cosine")
-        if is_language and not self.target.takes_open_sizes:
-            raise UnsupportedError(f"{spec.target} runs no language models", "compile for cpu")
-        if is_language and (spec.precision == "int8" or spec.calibration or spec.validation):
-            raise UnsupportedError(
-                "a language model takes no calibration or validation data, and so no int8",
-                "use w8 or w4, which need none, and gate them with --max-divergence",
-            )
-
     def _check_for_vendor(self) -> None:
         if self.spec.layer_precisions:
             raise InputError(
@@ -177,6 +164,7 @@ class Plan:
             verify=self.verify,
             inputs=self._blob(inputs),
             expected=self._blob(expected),
+            generation=self._blob(spec.generation),
             inputs_may_not_fit=bool(spec.more_shapes),
         )
 

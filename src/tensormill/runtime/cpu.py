@@ -11,6 +11,7 @@ import numpy as np
 from tensormill.errors import Error, InputError
 from tensormill.runtime import library, statuses
 from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.decoders import Decoder, Pair
 from tensormill.runtime.engine import CannotRun, LayerObserver, Placed
 from tensormill.runtime.library import Library
 from tensormill.targets import Device, host
@@ -43,6 +44,15 @@ class CpuEngine:
     def seed(self, seed: int) -> None:
         if any(self._library.is_open):
             self._library.c.tensormill_seed(self._handle, seed)
+
+    def decoder(self) -> Decoder:
+        """Return the first signature, with the states that the binary has."""
+        inputs, outputs = self.signatures[0].inputs, self.signatures[0].outputs
+        axis, states = ctypes.c_int32(), {}
+        for number, output in enumerate(outputs):
+            if (own := self._library.c.tensormill_get_state(number, ctypes.byref(axis))) >= 0:
+                states[inputs[own].name] = Pair(output.name, axis.value)
+        return Decoder(inputs, outputs, states)
 
     def run(self, signature: int, inputs: Tensors) -> Tensors:
         if self._library.is_open[signature]:
@@ -139,18 +149,16 @@ class CpuSession:
     def rewind(self, rows: int) -> None:
         self._engine._check(self._c.tensormill_session_rewind(self._handle, rows))
 
-    def run(self, inputs: Tensors) -> list[Array]:
-        # For every output, since the binary alone decides which are states.
-        results = (library.Result * len(self._engine.signatures[0].outputs))()
-        count = len(self._engine.signatures[0].inputs)
+    def run(self, inputs: Tensors) -> Tensors:
+        results = (library.Result * len(self._outputs))()
         try:
             status = self._c.tensormill_session_run(
-                self._handle, _pointers(inputs, count), _shapes(inputs, count), results
+                self._handle, _pointers(inputs), _shapes(inputs), results
             )
         finally:
             owners = [*map(_Output, self._outputs, results)]
         self._engine._check(status)
-        return [np.asarray(owner).view(x.dtype) for x, owner in zip(self._outputs, owners)]
+        return {x.name: np.asarray(own).view(x.dtype) for x, own in zip(self._outputs, owners)}
 
 
 def _end_session(engine: CpuEngine, handle: ctypes.c_void_p) -> None:
@@ -195,14 +203,13 @@ def _start_of(array: Array, shape: list[int]) -> Array:
     return array.reshape(-1)[: math.prod(shape)].reshape(shape).copy()
 
 
-def _pointers(arrays: Tensors, count: int = 0) -> Any:
-    """Return the arrays' addresses, and null ones up to that count."""
-    return (ctypes.c_void_p * (count or len(arrays)))(*(x.ctypes.data for x in arrays.values()))
+def _pointers(arrays: Tensors) -> Any:
+    return (ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays.values()))
 
 
-def _shapes(arrays: Tensors, count: int = 0) -> Any:
+def _shapes(arrays: Tensors) -> Any:
     sizes: Any = ((ctypes.c_int64 * x.ndim)(*x.shape) for x in arrays.values())
-    return (ctypes.POINTER(ctypes.c_int64) * (count or len(arrays)))(*sizes)
+    return (ctypes.POINTER(ctypes.c_int64) * len(arrays))(*sizes)
 
 
 def _release(binary: Library, handle: ctypes.c_void_p) -> None:

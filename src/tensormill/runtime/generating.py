@@ -3,25 +3,28 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import jinja2
 import numpy as np
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from tensormill.errors import InputError
 from tensormill.runtime.language import Session
+from tensormill.runtime.tokenizing import tokenizer_of
 from tensormill.tensors import Array
 from tensormill.v1.bundle_pb2 import Language
 
 Prompt = str | Sequence[Mapping[str, Any]]
+# It rules tokens out in the logits, given those that have been chosen so far.
+Rule = Callable[[Array, Sequence[int]], None]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Sampling:
     top_k: int
     top_p: float
     repetition_penalty: float
+    rng: np.random.Generator
 
     def __post_init__(self) -> None:
         require_number("temperature", self.temperature, Real, 0)
@@ -37,7 +41,7 @@ class Sampling:
         require_number("top_p", self.top_p, Real, 0, 1)
         require_number("repetition_penalty", self.repetition_penalty, Real, 0.01)
 
-    def pick(self, logits: Array, seen: Sequence[int], rng: np.random.Generator) -> int:
+    def pick(self, logits: Array, seen: Sequence[int]) -> int:
         if self.repetition_penalty != 1:
             own, penalty = logits[seen], self.repetition_penalty
             logits[seen] = np.where(own > 0, own / penalty, own * penalty)
@@ -54,7 +58,7 @@ class Sampling:
             order = likely[np.argsort(-weights[likely], kind="stable")]
             kept = order[: np.searchsorted(weights[order].cumsum(), self.top_p * weights.sum()) + 1]
             ids, weights = ids[kept], weights[kept]
-        return int(rng.choice(ids, p=weights / weights.sum()))
+        return int(self.rng.choice(ids, p=weights / weights.sum()))
 
 
 def require_number(name: str, value: Any, kind: type, least: float, most: float = math.inf) -> None:
@@ -75,11 +79,10 @@ class Writer:
         if not language.tokenizer:
             raise InputError(
                 "the model was compiled without a tokenizer",
-                "add a tokenizer.json to its folder, or feed token numbers to `session()`",
+                "compile it with --generation and the folder of its tokenizer.json, or feed token"
+                " numbers to `session()`",
             )
-        self._language, self._tokenizer = language, Tokenizer.from_str(language.tokenizer)
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self._language, self._tokenizer = language, tokenizer_of(language)
 
     @cached_property
     def _template(self) -> jinja2.Template:
@@ -131,20 +134,42 @@ class Writer:
                 f"the chat template fails on these messages: {error}", example
             ) from None
 
-    def write(
-        self, session: Session, prompt: list[int], most: int, sampling: Sampling, seed: int | None
-    ) -> Iterator[str]:
-        """Yield the text that follows the prompt, up to a stop token or the end of the context."""
-        rng, seen, fed = np.random.default_rng(seed), list(prompt), prompt
-        # The prompt's end tells the decoder whether a word's first space counts.
-        before = [] if self._language.chat_template else prompt[-8:]
-        if self._tokenizer.decode(before).endswith("\N{REPLACEMENT CHARACTER}"):
-            before = []  # which it would take for half a character, and give again
-        stream = DecodeStream(before, skip_special_tokens=True)
-        for _ in range(min(most, session.context - len(prompt) + 1)):
-            if (token := sampling.pick(session.feed(fed), seen, rng)) in self._language.stop_tokens:
+    def choices(
+        self, session: Session, prompt: Sequence[int], sampling: Sampling, rule: Rule | None = None
+    ) -> Iterator[int]:
+        """Yield the tokens that follow the prompt, up to a stop token or the end of the context."""
+        language, seen, fed = self._language, list(prompt), prompt
+        never, not_first = list(language.suppressed_tokens), list(language.suppressed_first_tokens)
+        for count in range(session.context - len(prompt) + 1):
+            logits = session.feed(fed)
+            logits[[x for x in never + not_first * (not count) if 0 <= x < len(logits)]] = -np.inf
+            if rule:
+                rule(logits, seen[len(prompt) :])
+            if (token := sampling.pick(logits, seen)) in language.stop_tokens:
                 return
             seen.append(token)
             fed = [token]
-            if piece := stream.step(self._tokenizer, token):
-                yield piece
+            yield token
+
+    def text(self, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
+        """Yield the tokens' text. Those before them tell whether a word's first space counts."""
+        end = list(before[-8:])
+        if self._tokenizer.decode(end).endswith("\N{REPLACEMENT CHARACTER}"):
+            end = []  # which it would take for half a character, and give again
+        stream = DecodeStream(end, skip_special_tokens=True)
+        return filter(None, (stream.step(self._tokenizer, token) for token in tokens))
+
+    def answer(
+        self, start: Callable[..., Session], prompt: Prompt, sampling: Sampling, most: int | None
+    ) -> Iterator[str]:
+        """Yield the text that answers or continues a prompt, in a session that `start` gives."""
+        language, tokens = self._language, self.tokens(prompt)
+        if first := list(language.start_tokens):
+            return self.text(islice(self.choices(start(tokens), first, sampling), most))
+        if len(tokens) > language.context:
+            raise InputError(
+                f"the prompt's {len(tokens)} tokens are over the context of {language.context}",
+                "shorten it",
+            )
+        chosen = islice(self.choices(start(), tokens, sampling), most)
+        return self.text(chosen, () if language.chat_template else tokens)

@@ -1,29 +1,18 @@
 """This module defines a language model's sessions."""
 
-import json
 import operator
 import threading
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tensormill.common.messages import from_dict
 from tensormill.errors import InputError
 from tensormill.runtime.cpu import CpuEngine, CpuSession
-from tensormill.tensors import I64, Array
-from tensormill.v1.bundle_pb2 import Language
+from tensormill.runtime.decoders import Decoder
+from tensormill.tensors import I64, Array, TensorInfo, as_array, fit_inputs
 
-# The entry of an exported model's metadata that holds its `Language`.
-METADATA_KEY = "tensormill.language"
 # A longer prompt goes in pieces, which bounds the memory of a run.
 _PIECE = 256
-
-
-def read_language(text: bytes) -> Language:
-    try:
-        return from_dict(Language, json.loads(text), "the model's language settings")
-    except (ValueError, RecursionError):
-        raise InputError("the model's language settings are not JSON", "export it again") from None
 
 
 class Session:
@@ -36,10 +25,13 @@ class Session:
     # The most tokens that it can hold.
     context: int
 
-    def __init__(self, engine: CpuEngine, context: int) -> None:
-        self.context, self._lock = context, threading.Lock()
-        self._vocabulary = engine.signatures[0].outputs[0].shape[-1]
-        self._states = CpuSession(engine, engine.signatures[0].outputs[:1])
+    def __init__(self, engine: CpuEngine, decoder: Decoder, context: int, source: Any) -> None:
+        assert decoder.logits
+        self.context, self._lock, self._decoder = context, threading.Lock(), decoder
+        self._vocabulary = decoder.logits.shape[-1]
+        # It goes in with the first tokens.
+        self._source = _fitted_source(source, decoder.source)
+        self._states = CpuSession(engine, decoder.results)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Session cannot be pickled or copied: feed a new one the same tokens")
@@ -70,10 +62,11 @@ class Session:
                     "rewind the session, start a new one, or shorten the text",
                 )
             try:
-                pieces = (ids[n : n + _PIECE] for n in range(0, len(ids), _PIECE))
+                size = (1 if before else len(ids)) if self._decoder.has_branches else _PIECE
+                pieces = (ids[n : n + size] for n in range(0, len(ids), size))
                 found = [self._run(piece, every_position) for piece in pieces]
             except BaseException:
-                self._states.rewind(len(self) - before)
+                self._states.rewind(max(len(self) - before, 0))
                 raise
         if not every_position:
             return np.asarray(found[-1][0])
@@ -87,8 +80,32 @@ class Session:
             self._states.rewind(operator.index(count))
 
     def _run(self, tokens: Array, every_position: bool) -> Array:
-        positions = np.arange(0 if every_position else len(tokens) - 1, len(tokens), dtype=I64)
-        return self._states.run({"tokens": tokens, "positions": positions})[0]
+        earlier = len(self)
+        outputs = self._states.run(
+            self._decoder.step(tokens, earlier, self._source, every_position)
+        )
+        self._source, logits = None, self._decoder.logits_in(outputs)
+        if len(self) != earlier + len(tokens):
+            raise InputError(
+                f"the model's cache has {len(self)} rows after {earlier + len(tokens)} tokens",
+                "start a new session, and keep it shorter",
+            )
+        if every_position and len(logits) != len(tokens):
+            raise InputError("the model gives only the last logits", "feed one token at a time")
+        return logits if every_position or len(logits) == 1 else logits[-1:].copy()
+
+
+def _fitted_source(source: Any, info: TensorInfo | None) -> Array | None:
+    if info is None:
+        if source is not None:
+            raise InputError("the model has no encoder", "leave out the source")
+        return None
+    is_text = len(info.shape) == 1
+    if source is None:
+        what = "its tokens" if is_text else f"a spectrogram of the shape {info.shape[1:]}"
+        raise InputError("the model's encoder needs a source", f"give `session` {what}")
+    array = _token_ids(source) if is_text else as_array(info.name, source)[None]
+    return fit_inputs({info.name: array}, [info])[info.name]
 
 
 def _token_ids(tokens: Any) -> Array:

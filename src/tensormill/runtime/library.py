@@ -69,6 +69,7 @@ _SINCE_API_3: dict[str, tuple[type | None, list[type]]] = {
     "seed": (None, [c_void_p, ctypes.c_uint64]),
     "profile_shaped": (c_int32, [*_RUN, POINTER(c_double), LAYOUT_OBSERVER, POLL, c_void_p]),
     "failure": (c_char_p, []),
+    "get_state": (c_int32, [c_int32, POINTER(c_int32)]),
     "session_create": (c_int32, [c_void_p, POINTER(c_void_p)]),
     "session_run": (c_int32, [c_void_p] * 4),
     "session_length": (c_int64, [c_void_p]),

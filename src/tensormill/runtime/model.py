@@ -1,8 +1,10 @@
 """This module defines `tensormill.load`."""
 
 import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,8 +17,9 @@ from tensormill.common.timing import repeat
 from tensormill.errors import InputError
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.cpu import CpuEngine
+from tensormill.runtime.decoders import Decoder, read_language
 from tensormill.runtime.engine import CannotRun, Engine, LayerObserver
-from tensormill.runtime.language import Session, read_language
+from tensormill.runtime.language import Session
 from tensormill.runtime.statuses import PrecisionError
 from tensormill.targets import host
 from tensormill.tensors import (
@@ -116,15 +119,20 @@ class Model:
                 ) from None
             raise
 
-    def session(self) -> Session:
-        """Return a new, empty session of a language model."""
+    def session(self, source: Any = None) -> Session:
+        """Return a new, empty session of a language model.
+
+        Args:
+            source: For a model with an encoder, what that reads: tokens, or one window's
+                spectrogram.
+        """
         context = self._language.context
         assert isinstance(self._engine, CpuEngine)
-        return Session(self._engine, context)
+        return Session(self._engine, self._decoder, context, source)
 
     def generate(
         self,
-        prompt: "Prompt",
+        prompt: "Prompt | None" = None,
         max_tokens: int | None = None,
         *,
         temperature: float | None = None,
@@ -132,6 +140,9 @@ class Model:
         top_p: float | None = None,
         repetition_penalty: float | None = None,
         seed: int | None = None,
+        audio: Any = None,
+        language: str | None = None,
+        task: str | None = None,
     ) -> Iterator[str]:
         """Yield a language model's answer in pieces, up to a stop token or the end of its context.
 
@@ -144,6 +155,11 @@ class Model:
             top_p: Draws from the fewest tokens whose probabilities add up to this.
             repetition_penalty: Above 1, makes the tokens so far less likely.
             seed: Makes the draws repeat.
+            audio: For a speech model, in place of a prompt: a sound file's path, or a pair of
+                samples and their rate.
+            language: The code of the language that is spoken, such as "fr". By default, the model
+                tells.
+            task: "transcribe", which is the default, or "translate" for English.
 
         Raises:
             InputError: It is no language model, or the prompt is longer than its context.
@@ -156,26 +172,40 @@ class Model:
             "top_p": top_p,
             "repetition_penalty": repetition_penalty,
         }
-        language, session = self._language, self.session()
-        settings: dict[str, Any] = {
-            n: getattr(language, n) if x is None else x for n, x in given.items()
-        }
+        own = self._language
+        chosen: dict[str, Any] = {n: getattr(own, n) if x is None else x for n, x in given.items()}
         for name, number in ("max_tokens", max_tokens), ("seed", seed):
             require_number(name, 0 if number is None else number, Integral, 0)
-        if len(tokens := self._writer.tokens(prompt)) > session.context:
-            raise InputError(
-                f"the prompt's {len(tokens)} tokens are over the context of {session.context}",
-                "shorten it",
-            )
-        most = session.context if max_tokens is None else max_tokens
-        return self._writer.write(session, tokens, most, Sampling(**settings), seed)
+        sampling = Sampling(**chosen, rng=np.random.default_rng(seed))
+        most = None if max_tokens is None else min(max_tokens, sys.maxsize)
+        if not own.HasField("speech"):
+            if prompt is None or not (audio is None and language is None and task is None):
+                raise InputError("the model takes text", "give it a prompt, and no audio")
+            return self._writer.answer(self.session, prompt, sampling, most)
+        if audio is None or prompt is not None:
+            raise InputError("the model takes speech", "give it audio, and no prompt")
+        from tensormill.runtime.audio import log_mel, read_audio
+        from tensormill.runtime.transcribing import Transcriber
+
+        assert self._decoder.source
+        _, bands, window = self._decoder.source.shape
+        job = Transcriber(own, self._writer, self.session, window, language, task or "transcribe")
+        heard = log_mel(read_audio(audio, own.speech.sample_rate), own.speech, bands, window)
+        return self._writer.text(islice(job.tokens(heard, sampling), most))
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        assert isinstance(self._engine, CpuEngine)
+        if obstacle := (decoder := self._engine.decoder()).obstacle:
+            raise InputError(f"the model has no sessions, since {obstacle}", "use `run`")
+        return decoder
 
     @cached_property
     def _language(self) -> Language:
         if not self._language_text:
             raise InputError(
                 "the bundle is not of a language model",
-                "use `run`, or compile a decoder's Hugging Face repository",
+                "use `run`, or compile a decoder with a cache, and leave its lengths open",
             )
         return read_language(self._language_text)
 

@@ -26,7 +26,7 @@ from tensormill.v1 import fpga_pb2 as tensormill_dot_v1_dot_fpga__pb2
 from tensormill.v1 import npu_pb2 as tensormill_dot_v1_dot_npu__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\x1a\x18tensormill/v1/fpga.proto\x1a\x17tensormill/v1/npu.proto\"\xb1\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x12\x10\n\x08language\x18\t \x01(\t\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa3\x02\n\x08Language\x12\x11\n\ttokenizer\x18\x01 \x01(\t\x12\x15\n\rchat_template\x18\x02 \x01(\t\x12\x42\n\x0especial_tokens\x18\x03 \x03(\x0b\x32*.tensormill.v1.Language.SpecialTokensEntry\x12\x13\n\x0bstop_tokens\x18\x04 \x03(\x05\x12\x0f\n\x07\x63ontext\x18\x05 \x01(\x05\x12\x13\n\x0btemperature\x18\x06 \x01(\x01\x12\r\n\x05top_k\x18\x07 \x01(\x05\x12\r\n\x05top_p\x18\x08 \x01(\x01\x12\x1a\n\x12repetition_penalty\x18\t \x01(\x01\x1a\x34\n\x12SpecialTokensEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xab\x03\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\x12+\n\x05parts\x18\x07 \x03(\x0b\x32\x1c.tensormill.v1.PartitionCall\x12\x0f\n\x07results\x18\x08 \x03(\x05\x12*\n\tfallbacks\x18\t \x03(\x0b\x32\x17.tensormill.v1.Fallback\x12+\n\x08\x65stimate\x18\n \x01(\x0b\x32\x19.tensormill.v1.Simulation\x12\x32\n\rfpga_estimate\x18\x0b \x01(\x0b\x32\x1b.tensormill.v1.FpgaEstimate\x12\r\n\x05notes\x18\x0c \x03(\t\"}\n\rPartitionCall\x12\x11\n\tpartition\x18\x01 \x01(\x05\x12\r\n\x05\x65ntry\x18\x02 \x01(\x05\x12\x0e\n\x06inputs\x18\x03 \x03(\x05\x12\x0e\n\x06layers\x18\x04 \x01(\x05\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\"\xcf\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x12\x19\n\x0c\x62ounded_axis\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12!\n\x04\x61xes\x18\x06 \x03(\x0b\x32\x13.tensormill.v1.AxisB\x0f\n\r_sample_rangeB\x0f\n\r_bounded_axis\"1\n\x04\x41xis\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05least\x18\x02 \x01(\x03\x12\x0c\n\x04most\x18\x03 \x01(\x03\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xce\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\t\x12\x0f\n\x07tunable\x18\x08 \x01(\t\x12\x0e\n\x06on_cpu\x18\t \x01(\x08\x12\x0c\n\x04macs\x18\n \x01(\x03\x42\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\"\xe1\x06\n\x08Launches\x12\x33\n\tfunctions\x18\x01 \x03(\x0b\x32 .tensormill.v1.Launches.Function\x12\x37\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\".tensormill.v1.Launches.Allocation\x12/\n\tpreparing\x18\x03 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Entry\x1a\x98\x01\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x01(\x05\x12\x0f\n\x07threads\x18\x04 \x01(\x05\x12\x0e\n\x06rounds\x18\x05 \x01(\x03\x12\x10\n\x08\x63\x61n_fail\x18\x06 \x01(\x08\x12\x14\n\x0cshared_bytes\x18\x07 \x01(\x05\x12\x15\n\rawaits_inputs\x18\x08 \x01(\x08\x1a^\n\nAllocation\x12\r\n\x05\x62ytes\x18\x01 \x01(\x03\x12\x1b\n\x0eweights_offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\ttemporary\x18\x03 \x01(\x08\x42\x11\n\x0f_weights_offset\x1a:\n\x05Place\x12\x12\n\nallocation\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x1aY\n\x04Step\x12\x10\n\x08\x66unction\x18\x01 \x01(\x05\x12\x30\n\targuments\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12\r\n\x05layer\x18\x03 \x01(\x05\x1a\xf3\x01\n\x05\x45ntry\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07outputs\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07lengths\x18\x03 \x01(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12+\n\x05steps\x18\x04 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07results\x18\x05 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Placeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atensormill/v1/bundle.proto\x12\rtensormill.v1\x1a\x18tensormill/v1/fpga.proto\x1a\x17tensormill/v1/npu.proto\"\xb1\x03\n\x08Manifest\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\x05\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x11\n\tprecision\x18\x03 \x01(\t\x12,\n\nsignatures\x18\x04 \x03(\x0b\x32\x18.tensormill.v1.Signature\x12,\n\npartitions\x18\x05 \x03(\x0b\x32\x18.tensormill.v1.Partition\x12\x39\n\ttoolchain\x18\x06 \x03(\x0b\x32&.tensormill.v1.Manifest.ToolchainEntry\x12\x35\n\x07members\x18\x07 \x03(\x0b\x32$.tensormill.v1.Manifest.MembersEntry\x12(\n\x08listings\x18\x08 \x03(\x0b\x32\x16.tensormill.v1.Listing\x12\x10\n\x08language\x18\t \x01(\t\x1a\x30\n\x0eToolchainEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cMembersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9c\x03\n\x08Language\x12\x11\n\ttokenizer\x18\x01 \x01(\t\x12\x15\n\rchat_template\x18\x02 \x01(\t\x12\x42\n\x0especial_tokens\x18\x03 \x03(\x0b\x32*.tensormill.v1.Language.SpecialTokensEntry\x12\x13\n\x0bstop_tokens\x18\x04 \x03(\x05\x12\x0f\n\x07\x63ontext\x18\x05 \x01(\x05\x12\x13\n\x0btemperature\x18\x06 \x01(\x01\x12\r\n\x05top_k\x18\x07 \x01(\x05\x12\r\n\x05top_p\x18\x08 \x01(\x01\x12\x1a\n\x12repetition_penalty\x18\t \x01(\x01\x12\x14\n\x0cstart_tokens\x18\n \x03(\x05\x12\x19\n\x11suppressed_tokens\x18\x0b \x03(\x05\x12\x1f\n\x17suppressed_first_tokens\x18\x0c \x03(\x05\x12%\n\x06speech\x18\r \x01(\x0b\x32\x15.tensormill.v1.Speech\x1a\x34\n\x12SpecialTokensEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x02\n\x06Speech\x12\x13\n\x0bsample_rate\x18\x01 \x01(\x05\x12\x15\n\rframe_samples\x18\x02 \x01(\x05\x12\x13\n\x0bhop_samples\x18\x03 \x01(\x05\x12\x37\n\tlanguages\x18\x04 \x03(\x0b\x32$.tensormill.v1.Speech.LanguagesEntry\x12/\n\x05tasks\x18\x05 \x03(\x0b\x32 .tensormill.v1.Speech.TasksEntry\x12\x15\n\rno_timestamps\x18\x06 \x01(\x05\x12\x1c\n\x14\x66rames_per_timestamp\x18\x07 \x01(\x05\x12\x1e\n\x16latest_first_timestamp\x18\x08 \x01(\x05\x1a\x30\n\x0eLanguagesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\x1a,\n\nTasksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"\xab\x03\n\tSignature\x12)\n\x06inputs\x18\x01 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12*\n\x07outputs\x18\x02 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\x12$\n\x06layers\x18\x03 \x03(\x0b\x32\x14.tensormill.v1.Layer\x12\x13\n\x0b\x61rena_bytes\x18\x04 \x01(\x03\x12\x19\n\x11int8_mac_fraction\x18\x05 \x01(\x01\x12\x17\n\x0f\x63onstants_bytes\x18\x06 \x01(\x03\x12+\n\x05parts\x18\x07 \x03(\x0b\x32\x1c.tensormill.v1.PartitionCall\x12\x0f\n\x07results\x18\x08 \x03(\x05\x12*\n\tfallbacks\x18\t \x03(\x0b\x32\x17.tensormill.v1.Fallback\x12+\n\x08\x65stimate\x18\n \x01(\x0b\x32\x19.tensormill.v1.Simulation\x12\x32\n\rfpga_estimate\x18\x0b \x01(\x0b\x32\x1b.tensormill.v1.FpgaEstimate\x12\r\n\x05notes\x18\x0c \x03(\t\"}\n\rPartitionCall\x12\x11\n\tpartition\x18\x01 \x01(\x05\x12\r\n\x05\x65ntry\x18\x02 \x01(\x05\x12\x0e\n\x06inputs\x18\x03 \x03(\x05\x12\x0e\n\x06layers\x18\x04 \x01(\x05\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.tensormill.v1.TensorSpec\"\xcf\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\x12\x35\n\x0csample_range\x18\x04 \x01(\x0b\x32\x1a.tensormill.v1.SampleRangeH\x00\x88\x01\x01\x12\x19\n\x0c\x62ounded_axis\x18\x05 \x01(\x05H\x01\x88\x01\x01\x12!\n\x04\x61xes\x18\x06 \x03(\x0b\x32\x13.tensormill.v1.AxisB\x0f\n\r_sample_rangeB\x0f\n\r_bounded_axis\"1\n\x04\x41xis\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05least\x18\x02 \x01(\x03\x12\x0c\n\x04most\x18\x03 \x01(\x03\"(\n\x0bSampleRange\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xce\x01\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\x12\r\n\x05\x66used\x18\x04 \x03(\t\x12\x11\n\tprecision\x18\x05 \x01(\t\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x1c.tensormill.v1.StridedTensorH\x00\x88\x01\x01\x12\x0c\n\x04main\x18\x07 \x01(\t\x12\x0f\n\x07tunable\x18\x08 \x01(\t\x12\x0e\n\x06on_cpu\x18\t \x01(\x08\x12\x0c\n\x04macs\x18\n \x01(\x03\x42\t\n\x07_result\">\n\rStridedTensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0f\n\x07strides\x18\x03 \x03(\x03\"_\n\tPartition\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0e\n\x06\x62inary\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x0f\n\x07machine\x18\x04 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x05 \x03(\t\"(\n\x07Listing\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\"\xe1\x06\n\x08Launches\x12\x33\n\tfunctions\x18\x01 \x03(\x0b\x32 .tensormill.v1.Launches.Function\x12\x37\n\x0b\x61llocations\x18\x02 \x03(\x0b\x32\".tensormill.v1.Launches.Allocation\x12/\n\tpreparing\x18\x03 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07\x65ntries\x18\x04 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Entry\x1a\x98\x01\n\x08\x46unction\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06member\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x01(\x05\x12\x0f\n\x07threads\x18\x04 \x01(\x05\x12\x0e\n\x06rounds\x18\x05 \x01(\x03\x12\x10\n\x08\x63\x61n_fail\x18\x06 \x01(\x08\x12\x14\n\x0cshared_bytes\x18\x07 \x01(\x05\x12\x15\n\rawaits_inputs\x18\x08 \x01(\x08\x1a^\n\nAllocation\x12\r\n\x05\x62ytes\x18\x01 \x01(\x03\x12\x1b\n\x0eweights_offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\ttemporary\x18\x03 \x01(\x08\x42\x11\n\x0f_weights_offset\x1a:\n\x05Place\x12\x12\n\nallocation\x18\x01 \x01(\x05\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\r\n\x05\x62ytes\x18\x03 \x01(\x03\x1aY\n\x04Step\x12\x10\n\x08\x66unction\x18\x01 \x01(\x05\x12\x30\n\targuments\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12\r\n\x05layer\x18\x03 \x01(\x05\x1a\xf3\x01\n\x05\x45ntry\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07outputs\x18\x02 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12.\n\x07lengths\x18\x03 \x01(\x0b\x32\x1d.tensormill.v1.Launches.Place\x12+\n\x05steps\x18\x04 \x03(\x0b\x32\x1c.tensormill.v1.Launches.Step\x12.\n\x07results\x18\x05 \x03(\x0b\x32\x1d.tensormill.v1.Launches.Placeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_options = b'8\001'
   _globals['_LANGUAGE_SPECIALTOKENSENTRY']._loaded_options = None
   _globals['_LANGUAGE_SPECIALTOKENSENTRY']._serialized_options = b'8\001'
+  _globals['_SPEECH_LANGUAGESENTRY']._loaded_options = None
+  _globals['_SPEECH_LANGUAGESENTRY']._serialized_options = b'8\001'
+  _globals['_SPEECH_TASKSENTRY']._loaded_options = None
+  _globals['_SPEECH_TASKSENTRY']._serialized_options = b'8\001'
   _globals['_MANIFEST']._serialized_start=97
   _globals['_MANIFEST']._serialized_end=530
   _globals['_MANIFEST_TOOLCHAINENTRY']._serialized_start=434
@@ -46,37 +50,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_start=484
   _globals['_MANIFEST_MEMBERSENTRY']._serialized_end=530
   _globals['_LANGUAGE']._serialized_start=533
-  _globals['_LANGUAGE']._serialized_end=824
-  _globals['_LANGUAGE_SPECIALTOKENSENTRY']._serialized_start=772
-  _globals['_LANGUAGE_SPECIALTOKENSENTRY']._serialized_end=824
-  _globals['_SIGNATURE']._serialized_start=827
-  _globals['_SIGNATURE']._serialized_end=1254
-  _globals['_PARTITIONCALL']._serialized_start=1256
-  _globals['_PARTITIONCALL']._serialized_end=1381
-  _globals['_TENSORSPEC']._serialized_start=1384
-  _globals['_TENSORSPEC']._serialized_end=1591
-  _globals['_AXIS']._serialized_start=1593
-  _globals['_AXIS']._serialized_end=1642
-  _globals['_SAMPLERANGE']._serialized_start=1644
-  _globals['_SAMPLERANGE']._serialized_end=1684
-  _globals['_LAYER']._serialized_start=1687
-  _globals['_LAYER']._serialized_end=1893
-  _globals['_STRIDEDTENSOR']._serialized_start=1895
-  _globals['_STRIDEDTENSOR']._serialized_end=1957
-  _globals['_PARTITION']._serialized_start=1959
-  _globals['_PARTITION']._serialized_end=2054
-  _globals['_LISTING']._serialized_start=2056
-  _globals['_LISTING']._serialized_end=2096
-  _globals['_LAUNCHES']._serialized_start=2099
-  _globals['_LAUNCHES']._serialized_end=2964
-  _globals['_LAUNCHES_FUNCTION']._serialized_start=2319
-  _globals['_LAUNCHES_FUNCTION']._serialized_end=2471
-  _globals['_LAUNCHES_ALLOCATION']._serialized_start=2473
-  _globals['_LAUNCHES_ALLOCATION']._serialized_end=2567
-  _globals['_LAUNCHES_PLACE']._serialized_start=2569
-  _globals['_LAUNCHES_PLACE']._serialized_end=2627
-  _globals['_LAUNCHES_STEP']._serialized_start=2629
-  _globals['_LAUNCHES_STEP']._serialized_end=2718
-  _globals['_LAUNCHES_ENTRY']._serialized_start=2721
-  _globals['_LAUNCHES_ENTRY']._serialized_end=2964
+  _globals['_LANGUAGE']._serialized_end=945
+  _globals['_LANGUAGE_SPECIALTOKENSENTRY']._serialized_start=893
+  _globals['_LANGUAGE_SPECIALTOKENSENTRY']._serialized_end=945
+  _globals['_SPEECH']._serialized_start=948
+  _globals['_SPEECH']._serialized_end=1308
+  _globals['_SPEECH_LANGUAGESENTRY']._serialized_start=1214
+  _globals['_SPEECH_LANGUAGESENTRY']._serialized_end=1262
+  _globals['_SPEECH_TASKSENTRY']._serialized_start=1264
+  _globals['_SPEECH_TASKSENTRY']._serialized_end=1308
+  _globals['_SIGNATURE']._serialized_start=1311
+  _globals['_SIGNATURE']._serialized_end=1738
+  _globals['_PARTITIONCALL']._serialized_start=1740
+  _globals['_PARTITIONCALL']._serialized_end=1865
+  _globals['_TENSORSPEC']._serialized_start=1868
+  _globals['_TENSORSPEC']._serialized_end=2075
+  _globals['_AXIS']._serialized_start=2077
+  _globals['_AXIS']._serialized_end=2126
+  _globals['_SAMPLERANGE']._serialized_start=2128
+  _globals['_SAMPLERANGE']._serialized_end=2168
+  _globals['_LAYER']._serialized_start=2171
+  _globals['_LAYER']._serialized_end=2377
+  _globals['_STRIDEDTENSOR']._serialized_start=2379
+  _globals['_STRIDEDTENSOR']._serialized_end=2441
+  _globals['_PARTITION']._serialized_start=2443
+  _globals['_PARTITION']._serialized_end=2538
+  _globals['_LISTING']._serialized_start=2540
+  _globals['_LISTING']._serialized_end=2580
+  _globals['_LAUNCHES']._serialized_start=2583
+  _globals['_LAUNCHES']._serialized_end=3448
+  _globals['_LAUNCHES_FUNCTION']._serialized_start=2803
+  _globals['_LAUNCHES_FUNCTION']._serialized_end=2955
+  _globals['_LAUNCHES_ALLOCATION']._serialized_start=2957
+  _globals['_LAUNCHES_ALLOCATION']._serialized_end=3051
+  _globals['_LAUNCHES_PLACE']._serialized_start=3053
+  _globals['_LAUNCHES_PLACE']._serialized_end=3111
+  _globals['_LAUNCHES_STEP']._serialized_start=3113
+  _globals['_LAUNCHES_STEP']._serialized_end=3202
+  _globals['_LAUNCHES_ENTRY']._serialized_start=3205
+  _globals['_LAUNCHES_ENTRY']._serialized_end=3448
 # @@protoc_insertion_point(module_scope)

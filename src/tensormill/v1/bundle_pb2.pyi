@@ -45,7 +45,7 @@ class Manifest(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., toolchain: _Optional[_Mapping[str, str]] = ..., members: _Optional[_Mapping[str, str]] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ..., language: _Optional[str] = ...) -> None: ...
 
 class Language(_message.Message):
-    __slots__ = ("tokenizer", "chat_template", "special_tokens", "stop_tokens", "context", "temperature", "top_k", "top_p", "repetition_penalty")
+    __slots__ = ("tokenizer", "chat_template", "special_tokens", "stop_tokens", "context", "temperature", "top_k", "top_p", "repetition_penalty", "start_tokens", "suppressed_tokens", "suppressed_first_tokens", "speech")
     class SpecialTokensEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +62,10 @@ class Language(_message.Message):
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     TOP_P_FIELD_NUMBER: _ClassVar[int]
     REPETITION_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    START_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SUPPRESSED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SUPPRESSED_FIRST_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SPEECH_FIELD_NUMBER: _ClassVar[int]
     tokenizer: str
     chat_template: str
     special_tokens: _containers.ScalarMap[str, str]
@@ -71,7 +75,45 @@ class Language(_message.Message):
     top_k: int
     top_p: float
     repetition_penalty: float
-    def __init__(self, tokenizer: _Optional[str] = ..., chat_template: _Optional[str] = ..., special_tokens: _Optional[_Mapping[str, str]] = ..., stop_tokens: _Optional[_Iterable[int]] = ..., context: _Optional[int] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., repetition_penalty: _Optional[float] = ...) -> None: ...
+    start_tokens: _containers.RepeatedScalarFieldContainer[int]
+    suppressed_tokens: _containers.RepeatedScalarFieldContainer[int]
+    suppressed_first_tokens: _containers.RepeatedScalarFieldContainer[int]
+    speech: Speech
+    def __init__(self, tokenizer: _Optional[str] = ..., chat_template: _Optional[str] = ..., special_tokens: _Optional[_Mapping[str, str]] = ..., stop_tokens: _Optional[_Iterable[int]] = ..., context: _Optional[int] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., repetition_penalty: _Optional[float] = ..., start_tokens: _Optional[_Iterable[int]] = ..., suppressed_tokens: _Optional[_Iterable[int]] = ..., suppressed_first_tokens: _Optional[_Iterable[int]] = ..., speech: _Optional[_Union[Speech, _Mapping]] = ...) -> None: ...
+
+class Speech(_message.Message):
+    __slots__ = ("sample_rate", "frame_samples", "hop_samples", "languages", "tasks", "no_timestamps", "frames_per_timestamp", "latest_first_timestamp")
+    class LanguagesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class TasksEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    FRAME_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    HOP_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGES_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    NO_TIMESTAMPS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_PER_TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    LATEST_FIRST_TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    sample_rate: int
+    frame_samples: int
+    hop_samples: int
+    languages: _containers.ScalarMap[str, int]
+    tasks: _containers.ScalarMap[str, int]
+    no_timestamps: int
+    frames_per_timestamp: int
+    latest_first_timestamp: int
+    def __init__(self, sample_rate: _Optional[int] = ..., frame_samples: _Optional[int] = ..., hop_samples: _Optional[int] = ..., languages: _Optional[_Mapping[str, int]] = ..., tasks: _Optional[_Mapping[str, int]] = ..., no_timestamps: _Optional[int] = ..., frames_per_timestamp: _Optional[int] = ..., latest_first_timestamp: _Optional[int] = ...) -> None: ...
 
 class Signature(_message.Message):
     __slots__ = ("inputs", "outputs", "layers", "arena_bytes", "int8_mac_fraction", "constants_bytes", "parts", "results", "fallbacks", "estimate", "fpga_estimate", "notes")

@@ -171,7 +171,7 @@ class UnsupportedNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class ImportRequest(_message.Message):
-    __slots__ = ("model", "options", "verify", "inputs", "expected", "inputs_may_not_fit", "allow_end_to_end")
+    __slots__ = ("model", "options", "verify", "inputs", "expected", "inputs_may_not_fit", "allow_end_to_end", "generation")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     VERIFY_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +179,7 @@ class ImportRequest(_message.Message):
     EXPECTED_FIELD_NUMBER: _ClassVar[int]
     INPUTS_MAY_NOT_FIT_FIELD_NUMBER: _ClassVar[int]
     ALLOW_END_TO_END_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     model: SourceModel
     options: ModelOptions
     verify: bool
@@ -186,7 +187,8 @@ class ImportRequest(_message.Message):
     expected: Blob
     inputs_may_not_fit: bool
     allow_end_to_end: bool
-    def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ..., allow_end_to_end: bool = ...) -> None: ...
+    generation: Blob
+    def __init__(self, model: _Optional[_Union[SourceModel, _Mapping]] = ..., options: _Optional[_Union[ModelOptions, _Mapping]] = ..., verify: bool = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., expected: _Optional[_Union[Blob, _Mapping]] = ..., inputs_may_not_fit: bool = ..., allow_end_to_end: bool = ..., generation: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class OptimizeRequest(_message.Message):
     __slots__ = ("module", "sample", "specialize", "unpack_blocks")
@@ -227,7 +229,7 @@ class Observed(_message.Message):
     def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., layers: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class ModuleReply(_message.Message):
-    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison", "other_sizes", "needs_shapes", "notes_if_fixed", "language")
+    __slots__ = ("module", "sample", "comparison", "notes", "source", "export_comparison", "other_sizes", "needs_shapes", "notes_if_fixed", "language", "inputs")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +240,7 @@ class ModuleReply(_message.Message):
     NEEDS_SHAPES_FIELD_NUMBER: _ClassVar[int]
     NOTES_IF_FIXED_FIELD_NUMBER: _ClassVar[int]
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
     module: Module
     sample: Sample
     comparison: _report_pb2.Comparison
@@ -248,7 +251,8 @@ class ModuleReply(_message.Message):
     needs_shapes: str
     notes_if_fixed: _containers.RepeatedScalarFieldContainer[str]
     language: Blob
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., needs_shapes: _Optional[str] = ..., notes_if_fixed: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    inputs: Blob
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., export_comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., needs_shapes: _Optional[str] = ..., notes_if_fixed: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class FuseRequest(_message.Message):
     __slots__ = ("module", "preprocessing", "verify", "other_sizes")
@@ -279,16 +283,18 @@ class Data(_message.Message):
     def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ..., content: _Optional[_Union[Blob, _Mapping]] = ..., labels: _Optional[_Union[Blob, _Mapping]] = ..., tokenizer: _Optional[_Union[Blob, _Mapping]] = ..., preprocessing: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ...) -> None: ...
 
 class CalibrateRequest(_message.Message):
-    __slots__ = ("module", "data", "every_tensor", "others")
+    __slots__ = ("module", "data", "every_tensor", "others", "language")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     EVERY_TENSOR_FIELD_NUMBER: _ClassVar[int]
     OTHERS_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     module: Module
     data: Data
     every_tensor: bool
     others: _containers.RepeatedCompositeFieldContainer[Inputs]
-    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., every_tensor: bool = ..., others: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ...) -> None: ...
+    language: Blob
+    def __init__(self, module: _Optional[_Union[Module, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., every_tensor: bool = ..., others: _Optional[_Iterable[_Union[Inputs, _Mapping]]] = ..., language: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class Inputs(_message.Message):
     __slots__ = ("inputs",)

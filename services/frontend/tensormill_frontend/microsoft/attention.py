@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import I64
 from tensormill_frontend.microsoft.declaring import declares
@@ -66,8 +66,8 @@ def _attend(node: Node, query: Value, key: Value, value: Value, mask: Maybe, bia
 def _self_attention(
     node: Node, packed: Value, mask: Maybe, past: Maybe, bias: Maybe
 ) -> tuple[Value, Value | None]:
-    sizes = node["qkv_hidden_sizes"] or [packed.shape[-1] // 3] * 3
-    query, key, value = (_split(x, node["num_heads"]) for x in split_into(packed, 2, sizes))
+    widths = node["qkv_hidden_sizes"] or [packed.shape[-1] // 3] * 3
+    query, key, value = (_split(x, node["num_heads"]) for x in split_into(packed, 2, widths))
     if past is not None:
         key, value = (top.concat([top.pick(past, 0, i), x], 2) for i, x in enumerate((key, value)))
     present = top.stack([key, value], 0) if node.wants(1) else None
@@ -222,40 +222,57 @@ def group_query_attention(
     else:
         query, key, value = _split(query, heads), _split(key, shared), _split(value, shared)
     (batch, _, queries, size), length = query.shape, node.integer(total, "total length")
+    rows = past_key.shape[2] if past_key else 0
+    what = last_positions, length, queries, rows
+    if sizes.is_open(length, queries, rows):
+        fault = "its total length is not from that of the new keys to that of all of them"
+        slack = sizes.smaller(length - queries, rows + queries - length)
+        last_positions = top.Require(last_positions, slack, fault)
     ends = top.reshape(top.cast(last_positions, I64), (batch, 1)) + 1
-    at = top.iota(queries, 1, 2) + (
-        top.full((batch, 1), 0, I64) if length == queries else ends - queries
-    )
+    is_later = 1 - sizes.indicator(sizes.same(length, queries))  # than the prompt
+    first = (ends - queries) * is_later
+    at = top.iota(queries, 1, 2) + first
     if node["do_rotary"]:
         require(cos and sin, "its tables of angles are missing")
         assert cos and sin
-        turns = positions or at
-        if positions and length == queries:  # in a prompt, only the first of them counts
-            turns = at + top.pick(top.reshape(positions, (positions.size,)), 0, 0)
+        turns = at
+        if positions:  # in a prompt, only the first of them counts
+            offset = top.pick(top.reshape(positions, (positions.size,)), 0, 0)
+            is_step = top.full((), is_later, I64) > 0
+            turns = top.where(is_step, top.cast(positions, I64), at + offset)
         how = turns, cos, sin, node["rotary_interleaved"], 2 * cos.shape[1]
         query, key = _rotated(query, *how), _rotated(key, *how)
-    capacity = max(length, past_key.shape[2] if past_key else 0)
-    slots, start = top.iota(capacity, 2, 4), top.reshape(top.narrow(at, 1, 0, 1), (batch, 1, 1, 1))
+    # The rows that no sequence writes to stay as they are, so that a session can leave them.
+    capacity, kept = sizes.larger(length, rows), 0
+    if sizes.is_open(rows):
+        if what not in (known := node.contents.shared):
+            earliest = top.reshape(top.reduce(first, [0], "min"), ())
+            known[what] = node.contents.measure(top.minimum(earliest, rows), 0, rows)
+        kept = known[what]
+    slots, start = top.iota(capacity - kept, 2, 4) + kept, top.reshape(first, (batch, 1, 1, 1))
 
     def appended(past: Maybe, new: Value) -> Value:
-        old = top.pad_axis(past, 2, 0, capacity - past.shape[2]) if past else new.lift(0)
-        rows = top.iota(batch, 0, 4) * shared + top.iota(shared, 1, 4)
-        rows = rows * queries + top.clip(slots - start, 0, queries - 1)
+        old = new.lift(0)
+        if past:
+            old = top.pad_axis(top.narrow(past, 2, kept, rows - kept), 2, 0, capacity - rows)
+        index = top.iota(batch, 0, 4) * shared + top.iota(shared, 1, 4)
+        index = index * queries + top.clip(slots - start, 0, queries - 1)
         moved = top.Gather(
-            top.reshape(new, (new.size // size, size)), top.reshape(rows, rows.shape[:3]), 0
+            top.reshape(new, (new.size // size, size)), top.reshape(index, index.shape[:3]), 0
         )
-        return top.where(slots < start, old, top.where(slots < start + queries, moved, 0))
+        rest = top.where(slots < start, old, top.where(slots < start + queries, moved, 0))
+        return top.Concat(top.narrow(past, 2, 0, kept), rest, 2) if past and kept != 0 else rest
 
     key, value = appended(past_key, key), appended(past_value, value)
-    grouped = top.reshape(query, (batch, shared, heads // shared * queries, size))
-    scores = top.reshape(_scores(node, grouped, key), (batch, heads, queries, capacity))
+    grouped = top.reshape(query, (batch, shared, heads // shared, queries, size))
+    keys, values = (top.reshape(x, (batch, shared, 1, capacity, size)) for x in (key, value))
+    scores = _scores(node, grouped, keys)
     if cap := node["softcap"]:
         scores = top.Tanh(scores / cap) * cap
-    behind = top.reshape(at, (batch, 1, queries, 1)) - top.iota(capacity)
-    allowed = (behind >= 0) & (top.iota(capacity) < top.reshape(ends, (batch, 1, 1, 1)))
+    behind = top.reshape(at, (batch, 1, 1, queries, 1)) - top.iota(capacity)
+    allowed = (behind >= 0) & (top.iota(capacity) < top.reshape(ends, (batch, 1, 1, 1, 1)))
     unless(node["local_window_size"], "a window of 0")
     if node["local_window_size"] > 0:
         allowed = allowed & (behind < node["local_window_size"])
     weights = top.Softmax(scores + top.where(allowed, scores.lift(0), -np.inf))
-    mixed = top.Matmul(top.reshape(weights, (*grouped.shape[:3], capacity)), value)
-    return _joined(top.reshape(mixed, query.shape)), key, value
+    return _joined(top.reshape(top.Matmul(weights, values), query.shape)), key, value

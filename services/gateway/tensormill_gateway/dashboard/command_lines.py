@@ -17,6 +17,7 @@ _FILE_NAMES = {
     "inputs": "inputs.npz",
     "labels": "labels.csv",
     "tokenizer": "tokenizer.json",
+    "generation": "language.json",
     "expected": "expected.npz",
     "kernels": "kernels.mlir",
 }

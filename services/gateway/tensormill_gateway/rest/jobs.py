@@ -47,6 +47,7 @@ _MODEL_FILES = {
     "validation": BINARY | {"description": "The same, to judge the gates on."},
     "labels": BINARY | {"description": "A CSV of file names and classes."},
     "tokenizer": BINARY | {"description": "A tokenizer.json."},
+    "generation": BINARY | {"description": "For a decoder: a bundle's language.json."},
     "functions": BINARY | {"description": "ONNX functions that stand in for operators."},
     "kernels": BINARY | {"description": "Tile kernels that stand in for operators."},
     "expected": BINARY | {"description": "An .npz of the framework's outputs for the inputs."},

@@ -20,6 +20,14 @@ _LABELS, _TOKENIZER = ("labels.csv", "labels.tsv"), "tokenizer.json"
 _NOT_DATA = ("readme", "license", "licence", "vocab", "merges")
 
 
+def label_of(data: Data) -> str:
+    return f"the {data.role} data" + f" {data.name!r}" * bool(data.name)
+
+
+def is_data(member: Member) -> bool:
+    return member.path.stem.lower() not in _NOT_DATA
+
+
 def read_samples(
     data: Data,
     inputs: Sequence[TensorInfo],
@@ -34,7 +42,7 @@ def read_samples(
     `others` are the inputs of the bundle's other signatures, whose arrays are passed over.
     `lengths` name the open axes that are known not to be a batch.
     """
-    label = f"the {data.role} data" + f" {data.name!r}" * bool(data.name)
+    label = label_of(data)
     if not inputs:
         raise InputError("the model has no inputs", f"leave out {label}")
     count, inputs = 0, one_row(inputs, lengths)
@@ -87,9 +95,7 @@ def _rows(
 
     table = beside(data.labels, "the labels file", *_LABELS)
     tokenizer = beside(data.tokenizer, "the tokenizer file", _TOKENIZER)
-    others = [
-        m for m in members if m not in (table, tokenizer) and m.path.stem.lower() not in _NOT_DATA
-    ]
+    others = [m for m in members if m not in (table, tokenizer) and is_data(m)]
     found = {kind: [m for m in others if m.suffix in kind.SUFFIXES] for kind in (arrays, images)}
     kind, files = max(found.items(), key=lambda item: len(item[1]))
     if not files:

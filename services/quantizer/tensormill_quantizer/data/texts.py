@@ -103,6 +103,12 @@ def _tokenizer(member: Member, least: int, most: int) -> Any:
         raise damaged(member.label, error) from None
 
 
+def whole_text(member: Member) -> str:
+    """Return a file's lines, or those of its column of text, as one text."""
+    found = (text for _, text, _ in _texts(member, UNLABELLED, None))
+    return "\n".join(text if isinstance(text, str) else " ".join(text) for text in found)
+
+
 def _texts(
     member: Member, number: int, classes: int | None
 ) -> list[tuple[int, str | tuple[str, str], int]]:

@@ -22,6 +22,7 @@ from tensormill.inputs.pytorch.arrays import to_array
 from tensormill.inputs.pytorch.translations import TRANSLATIONS
 from tensormill.inputs.shapes import CONDITIONS_KEY, Ranges
 from tensormill.tensors import Tensors, format_ranges, format_shape, quoted
+from tensormill.v1.bundle_pb2 import Language
 
 _OPSET = 20
 _CODE = type, ModuleType, FunctionType, torch.nn.Module
@@ -37,6 +38,8 @@ class Exported:
     outputs: list[Tensors]
     # For each input that has them, with those that follow another's.
     shapes: dict[str, list[Ranges]]
+    # For a repository's decoder.
+    language: Language | None = None
 
 
 def _name(path: Sequence[Any]) -> str:

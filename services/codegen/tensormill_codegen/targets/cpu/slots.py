@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from tensormill.ir import sizes
 from tensormill.ir.sizes import Size, Symbol
+from tensormill_codegen.states import IN_SESSION
 
-# As program.h has it.
+# Both are as program.h has them.
+RUN_SYMBOLS = *sizes.RANDOM_SYMBOLS, IN_SESSION
 _OVERFLOWED = -(2**63)
 
 
@@ -26,7 +28,7 @@ class Slots:
         self._numbers: dict[int, int] = {}
         # Each comes after those that it reads.
         self.formulas: list[Formula] = []
-        for symbol in sizes.RANDOM_SYMBOLS:
+        for symbol in RUN_SYMBOLS:
             self[symbol.size]
 
     def __len__(self) -> int:

@@ -8,10 +8,10 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.sizes import Symbol
 from tensormill_codegen import program
 from tensormill_codegen.program import Entry, Item
+from tensormill_codegen.states import in_place
 from tensormill_codegen.targets.cpu.addresses import Addresses, Lifetimes
 from tensormill_codegen.targets.cpu.denormals import Flushing
-from tensormill_codegen.targets.cpu.slots import Formula, Slots
-from tensormill_codegen.targets.cpu.states import states_of
+from tensormill_codegen.targets.cpu.slots import RUN_SYMBOLS, Formula, Slots
 from tensormill_codegen.views import Buffer, View
 
 
@@ -88,10 +88,7 @@ class _EntrySteps:
     def __init__(self, steps: Steps, graph: Graph, entry: Entry) -> None:
         self._steps, self._graph, self._entry, self._slots = steps, graph, entry, steps.slots
         self._lifetimes = Lifetimes(entry.steps)
-        # The arguments of the steps that copy a state from its input to its output.
-        self._carrying = [
-            [(entry.inputs[x], 0), (entry.outputs[out], 0)] for out, x in states_of(graph).items()
-        ]
+        self._given: set[Buffer] = set()
         # For each symbol in the order of their definitions: the step that follows it up.
         self._computing: dict[Symbol, Row] = {}
         self._names = {
@@ -102,8 +99,12 @@ class _EntrySteps:
         }
 
     def write(self) -> None:
-        steps, known = self._steps, (*sizes.RANDOM_SYMBOLS, *self._graph.axes)
+        steps, known = self._steps, (*RUN_SYMBOLS, *self._graph.axes)
         self._computing = dict.fromkeys(known, steps.add("COMPUTE"))
+        # These come first, since a session may move a state's input to make room for its output.
+        early = [x.after.buffer for x in in_place(self._graph, self._entry).values()]
+        for buffer in (buffer for buffer in self._entry.outputs if buffer in early):
+            self._allocate(buffer)
         self._items(self._entry.steps)
         for buffer in self._entry.outputs:
             if buffer not in self._lifetimes.buffers:
@@ -127,7 +128,10 @@ class _EntrySteps:
 
     def _allocate(self, buffer: Buffer) -> None:
         steps, slots = self._steps, self._slots
+        if buffer in self._given:
+            return
         if buffer in self._entry.outputs:
+            self._given.add(buffer)
             number = self._entry.outputs.index(buffer)
             shape = [*self._graph.outputs.values()][number].shape
             steps.add("OUTPUT", number, slots[buffer.nbytes], steps.listed(slots[n] for n in shape))
@@ -147,7 +151,7 @@ class _EntrySteps:
         steps, slots = self._steps, self._slots
         match item:
             case program.Step():
-                is_carrying = item.arguments in self._carrying
+                is_carrying = any(item is step for step in self._entry.carrying)
                 steps.launch(item, "CARRY" if is_carrying else "LAUNCH")
             case program.Measure(symbol, source):
                 ends = slots[symbol.low], slots[symbol.high]

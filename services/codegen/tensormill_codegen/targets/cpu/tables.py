@@ -6,11 +6,13 @@ import numpy as np
 
 from tensormill.ir.binding import output_infos
 from tensormill.ir.graph import Graph
+from tensormill.ir.states import following_first, states_of
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import TensorInfo
-from tensormill_codegen.program import Function, Program
+from tensormill_codegen.program import Entry, Function, Program
+from tensormill_codegen.states import in_place
 from tensormill_codegen.targets.cpu.denormals import Flushing
-from tensormill_codegen.targets.cpu.states import states_of
+from tensormill_codegen.targets.cpu.slots import Slots
 from tensormill_codegen.targets.cpu.steps import Emitted, Row, Steps
 
 
@@ -58,6 +60,16 @@ def _step(row: Row) -> str:
     return _struct(row.action, row.layer, int(row.flushes), *(*row.fields, 0, 0, 0)[:4], row.kernel)
 
 
+def _states(graph: Graph, entry: Entry, slots: Slots) -> list[str]:
+    rows, placed = [_struct(-1)] * len(graph.outputs), in_place(graph, entry)
+    following = following_first(graph)
+    for number, state in states_of(graph).items():
+        pitch = slots[placed[number].pitch] if number in placed else -1
+        size = graph.inputs[state.input].dtype.itemsize
+        rows[number] = _struct(state.input, state.axis, size, pitch, int(number in following))
+    return rows
+
+
 def write_tables(
     graphs: Sequence[Graph],
     program: Program,
@@ -73,14 +85,15 @@ def write_tables(
         first, names = len(steps.rows), len(steps.texts)
         steps.texts += [layer.ops[-1].layer for layer in entry.layers]
         axes = steps.listed(slots[size] for x in graph.inputs for size in x.shape)
+        states = _states(graph, entry, slots)
         steps.add_entry(graph, entry, flushing)
         tables += [
+            _array("state_pair", f"states{n}", states),
             _array("tensormill_tensor", f"inputs{n}", map(_tensor, graph.input_infos)),
             _array("tensormill_tensor", f"outputs{n}", map(_tensor, output_infos(graph))),
         ]
         counts = len(graph.inputs), len(graph.outputs), len(entry.layers), int(not graph.is_fixed)
-        states = steps.listed(states_of(graph).get(n, -1) for n in range(len(graph.outputs)))
-        where = names, axes, first, len(steps.rows), states
+        where = names, axes, first, len(steps.rows), f"states{n}"
         entries.append(_struct(_struct(*counts), f"inputs{n}", f"outputs{n}", *where))
     formulas = (_struct(x.function.upper(), x.result, x.x, x.y) for x in steps.formulas)
     arrays = {

@@ -178,6 +178,7 @@ tensormill_status start_run(tensormill_model *model, int32_t signature, const vo
   if (!status) {
     self.space->sizes[SLOT_SEED] = (int64_t)model->seed;
     self.space->sizes[SLOT_RUNS] = (int64_t)model->runs++;
+    self.space->sizes[SLOT_IN_SESSION] = self.session != NULL;
     self.helpers = pool_acquire(model->helpers) ? model->helpers : NULL;
     status = walk(&self, e->first_step, e->end_step);
     pool_release(self.helpers);

@@ -142,12 +142,15 @@ tensormill_status tensormill_profile_shaped(tensormill_model *model, int32_t sig
                                             tensormill_layout_observer observer,
                                             tensormill_poll should_stop, void *context);
 
-/* A session holds a model's state between runs, such as a decoder's cache. A state is an input that
- * an output only appends rows to. It starts empty, stays in place and grows as it is used.
+/* A session holds a model's states between runs, such as a decoder's cache. A state is an input
+ * that an output gives back with more rows. It starts with none, and with 1 on any other open axis.
  *
  * Sessions share their model, which must outlive them. Each is for one thread at a time.
  */
 typedef struct tensormill_session tensormill_session;
+
+/* Gives the input that an output of signature 0 continues, and the axis of its rows, or else -1. */
+int32_t tensormill_get_state(int32_t output, int32_t *axis);
 
 /* It is for signature 0, and gives TENSORMILL_BAD_ARGUMENT if that has no state. */
 tensormill_status tensormill_session_create(tensormill_model *model, tensormill_session **session);
@@ -159,10 +162,10 @@ tensormill_status tensormill_session_run(tensormill_session *session, const void
                                          const int64_t *const *input_shapes,
                                          tensormill_result *results);
 
-/* How many rows each state has. */
+/* How many rows the first state has. */
 int64_t tensormill_session_length(const tensormill_session *session);
 
-/* Forgets so many of the last rows. */
+/* Forgets so many of the last rows. What a decoder keeps of its encoder stays. */
 tensormill_status tensormill_session_rewind(tensormill_session *session, int64_t rows);
 
 /* NULL is allowed. */

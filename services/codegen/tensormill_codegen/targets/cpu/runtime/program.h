@@ -16,7 +16,7 @@ typedef struct {
 
 /* Every size is in a slot of a run's table. Some are constants, and formulas give the others. */
 typedef int32_t slot;
-enum { SLOT_SEED, SLOT_RUNS };
+enum { SLOT_SEED, SLOT_RUNS, SLOT_IN_SESSION };
 /* What a formula gives when it overflows, or when either operand has. */
 #define OVERFLOWED INT64_MIN
 
@@ -54,6 +54,16 @@ typedef struct {
   kernel run;
 } step;
 
+/* How an output continues an input. */
+typedef struct {
+  /* The input is -1 for an output that is no state. */
+  int32_t input, axis, element_bytes;
+  /* How many rows the kernels take its buffer to have room for, or -1 if it is not in place. */
+  slot pitch;
+  /* Whether it grows with the first state, and so is rewound with it. */
+  int32_t follows;
+} state_pair;
+
 /* One signature. */
 typedef struct {
   tensormill_signature signature;
@@ -61,8 +71,8 @@ typedef struct {
   /* The text of the first layer's name, and the list of the slots of the inputs' axes. */
   int32_t layer_names, axes;
   int32_t first_step, end_step;
-  /* The list that has for each output the input that it appends to, or -1. */
-  int32_t states;
+  /* One for each output. */
+  const state_pair *states;
 } entry;
 
 typedef struct {

@@ -148,9 +148,10 @@ static tensormill_status give_output(const run *self, const step *s) {
     return fits ? TENSORMILL_OK
                 : bad_size("output '%s' does not fit its buffer: use tensormill_run_shaped", t->name);
   }
-  int32_t state = P->lists[self->entry->states + s->a];
-  if (self->session && state >= 0) {
-    *base = self->space->bases[BASE_FIRST_INPUT + state] = grown_state(self->session, state, bytes);
+  const state_pair *pair = &self->entry->states[s->a];
+  if (self->session && pair->input >= 0 && pair->pitch >= 0) {
+    *base = state_with_pitch(self->session, pair->input, sizes[pair->pitch]);
+    self->space->bases[BASE_FIRST_INPUT + pair->input] = *base;
     return *base ? TENSORMILL_OK : TENSORMILL_OUT_OF_MEMORY;
   }
   result->bytes = bytes;

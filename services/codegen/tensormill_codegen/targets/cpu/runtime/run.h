@@ -47,7 +47,7 @@ tensormill_status walk(const run *self, int32_t first_step, int32_t end_step);
 tensormill_status start_run(tensormill_model *model, int32_t signature, const void *const *inputs,
                             const int64_t *const *shapes, run self);
 
-/* Gives a state's memory, with its rows so far and capacity for so many bytes, or else NULL. */
-char *grown_state(tensormill_session *session, int32_t input, size_t bytes);
+/* Gives a state's memory, laid out with room for so many rows, or else NULL. */
+char *state_with_pitch(tensormill_session *session, int32_t input, int64_t pitch);
 
 #endif

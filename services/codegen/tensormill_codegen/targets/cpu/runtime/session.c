@@ -1,4 +1,6 @@
-/* Sessions. A state's input and its output are one buffer, so a run only writes the new rows. */
+/* Sessions. Where a state's input and its output are one buffer, a run only writes the new rows.
+ * Any other state's output takes the place of its input afterwards.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,15 +9,19 @@
 enum { ALIGNMENT = 64 };
 
 typedef struct {
-  bool is_state;
+  /* NULL for an input that is no state. */
+  const state_pair *pair;
   char *data;
-  size_t capacity, row_bytes;
+  size_t capacity;
+  /* How many rows there is room for under each index of the axes before theirs. */
+  int64_t pitch;
+  int32_t rank;
   int64_t shape[TENSORMILL_MOST_AXES];
 } state;
 
 struct tensormill_session {
   tensormill_model *model;
-  int64_t length;
+  state *first;
   /* One for each of the signature's inputs, or outputs. */
   state *states;
   const void **inputs;
@@ -25,7 +31,13 @@ struct tensormill_session {
 
 static const entry *first_entry(void) { return the_program.entries; }
 
-static int32_t state_of(int32_t output) { return the_program.lists[first_entry()->states + output]; }
+static int64_t *rows_of(state *own) { return &own->shape[own->pair->axis]; }
+
+int32_t tensormill_get_state(int32_t output, int32_t *axis) {
+  if (output < 0 || output >= first_entry()->signature.output_count) return -1;
+  if (axis) *axis = first_entry()->states[output].axis;
+  return first_entry()->states[output].input;
+}
 
 void tensormill_session_destroy(tensormill_session *self) {
   if (!self) return;
@@ -51,16 +63,19 @@ tensormill_status tensormill_session_create(tensormill_model *model, tensormill_
     tensormill_session_destroy(self);
     return TENSORMILL_OUT_OF_MEMORY;
   }
-  for (int32_t i = 0; i < e->signature.output_count; i++) {
-    if (state_of(i) < 0) continue;
-    const tensormill_tensor *t = &e->inputs[state_of(i)];
-    state *own = &self->states[state_of(i)];
-    own->is_state = true;
-    own->row_bytes = e->outputs[i].bytes / (size_t)e->outputs[i].shape[0];
-    memcpy(own->shape, t->shape, (size_t)t->rank * sizeof *t->shape);
-    self->model = model;
+  self->model = model;
+  for (const state_pair *pair = e->states; pair < e->states + outputs; pair++) {
+    if (pair->input < 0) continue;
+    const tensormill_tensor *t = &e->inputs[pair->input];
+    state *own = &self->states[pair->input];
+    own->pair = pair;
+    own->rank = t->rank;
+    for (int32_t axis = 0; axis < t->rank; axis++)
+      own->shape[axis] = t->axes[axis].least ? t->axes[axis].least : t->axes[axis].most > 0;
+    *rows_of(own) = 0;
+    if (!self->first) self->first = own;
   }
-  if (!self->model) {
+  if (!self->first) {
     tensormill_session_destroy(self);
     return TENSORMILL_BAD_ARGUMENT;
   }
@@ -68,45 +83,71 @@ tensormill_status tensormill_session_create(tensormill_model *model, tensormill_
   return TENSORMILL_OK;
 }
 
-char *grown_state(tensormill_session *self, int32_t input, size_t bytes) {
+char *state_with_pitch(tensormill_session *self, int32_t input, int64_t pitch) {
   state *own = &self->states[input];
-  if (own->data && bytes <= own->capacity) return own->data;
-  /* The spare half takes no memory until it is written. */
-  size_t capacity = (2 * bytes / ALIGNMENT + 1) * ALIGNMENT;
-  char *data = has_memory(bytes) ? aligned_alloc(ALIGNMENT, capacity) : NULL;
-  if (!data) return NULL;
-  if (own->data) memcpy(data, own->data, (size_t)self->length * own->row_bytes);
-  free(own->data);
+  if (own->data && pitch == own->pitch) return own->data;
+  size_t runs = 1, row = (size_t)own->pair->element_bytes;
+  for (int32_t axis = 0; axis < own->rank; axis++)
+    if (axis != own->pair->axis) *(axis < own->pair->axis ? &runs : &row) *= (size_t)own->shape[axis];
+  size_t old = (size_t)own->pitch * row, new = (size_t)pitch * row, capacity = own->capacity;
+  char *data = own->data;
+  if (!data || runs * new > capacity) {
+    /* The spare half takes no memory until it is written. */
+    capacity = (2 * runs * new / ALIGNMENT + 1) * ALIGNMENT;
+    if (!has_memory(runs * new) || !(data = aligned_alloc(ALIGNMENT, capacity))) return NULL;
+  }
+  for (size_t i = 0; own->data && i < runs; i++) {
+    size_t run = new > old ? runs - 1 - i : i; /* so that none lands on one that is yet to move */
+    memmove(data + run * new, own->data + run * old, (size_t)*rows_of(own) * row);
+  }
+  if (data != own->data) free(own->data);
   own->capacity = capacity;
+  own->pitch = pitch;
   return own->data = data;
+}
+
+static void take_over(state *own, const tensormill_result *result) {
+  memcpy(own->shape, result->shape, (size_t)own->rank * sizeof *own->shape);
+  if (own->pair->pitch >= 0) return;
+  free(own->data);
+  own->data = result->data;
+  own->capacity = result->bytes;
+  own->pitch = *rows_of(own);
 }
 
 tensormill_status tensormill_session_run(tensormill_session *self, const void *const *inputs,
                                          const int64_t *const *input_shapes,
                                          tensormill_result *results) {
   if (!self || !inputs || !input_shapes || !results) return TENSORMILL_BAD_ARGUMENT;
-  const tensormill_signature *s = &first_entry()->signature;
-  for (int32_t i = 0; i < s->input_count; i++) {
+  const entry *e = first_entry();
+  for (int32_t i = 0; i < e->signature.input_count; i++) {
     state *own = &self->states[i];
-    own->shape[0] = self->length;
-    self->inputs[i] = own->is_state ? own->data : *inputs++;
-    self->shapes[i] = own->is_state ? own->shape : *input_shapes++;
+    if (own->pair && own->pair->pitch < 0 && !state_with_pitch(self, i, *rows_of(own)))
+      return TENSORMILL_OUT_OF_MEMORY;
+    self->inputs[i] = own->pair ? own->data : *inputs++;
+    self->shapes[i] = own->pair ? own->shape : *input_shapes++;
   }
   run asked = {.results = self->results, .session = self};
   tensormill_status status = start_run(self->model, 0, self->inputs, self->shapes, asked);
-  for (int32_t i = 0; i < s->output_count; i++) {
-    if (state_of(i) < 0)
+  for (int32_t i = 0; i < e->signature.output_count; i++) {
+    if (e->states[i].input < 0)
       *results++ = self->results[i];
     else if (!status)
-      self->length = self->results[i].shape[0];
+      take_over(&self->states[e->states[i].input], &self->results[i]);
   }
   return status;
 }
 
-int64_t tensormill_session_length(const tensormill_session *self) { return self ? self->length : 0; }
+int64_t tensormill_session_length(const tensormill_session *self) {
+  return self ? *rows_of(self->first) : 0;
+}
 
 tensormill_status tensormill_session_rewind(tensormill_session *self, int64_t rows) {
-  if (!self || rows < 0 || rows > self->length) return TENSORMILL_BAD_ARGUMENT;
-  self->length -= rows;
+  if (!self || rows < 0) return TENSORMILL_BAD_ARGUMENT;
+  state *end = self->states + first_entry()->signature.input_count;
+  for (state *own = self->states; own < end; own++)
+    if (own->pair && own->pair->follows && rows > *rows_of(own)) return TENSORMILL_BAD_ARGUMENT;
+  for (state *own = self->states; own < end; own++)
+    if (own->pair && own->pair->follows) *rows_of(own) -= rows;
   return TENSORMILL_OK;
 }
