@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.cache_utils import Cache, DynamicLayer, EncoderDecoderCache
-from transformers.masking_utils import eager_mask
+from transformers.masking_utils import bidirectional_mask_function, eager_mask
 
 from tensormill.errors import UnsupportedError
 
@@ -42,8 +42,14 @@ def _attention(
     return mixed.permute(0, 3, 1, 2, 4).flatten(2, 3), None
 
 
+def _mask(**given: Any) -> Any:
+    """Leave out a mask that allows everything, whose size would not count the keys in a cache."""
+    is_plain = given["mask_function"] is bidirectional_mask_function
+    return None if is_plain and given.get("attention_mask") is None else eager_mask(**given)
+
+
 transformers.AttentionInterface.register(_ATTENTION, _attention)
-transformers.AttentionMaskInterface.register(_ATTENTION, eager_mask)
+transformers.AttentionMaskInterface.register(_ATTENTION, _mask)
 
 
 class _Appending(DynamicLayer):  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """This module exports the model of a Hugging Face repository. None of its own code is ever run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,21 @@ _ANY_BATCH = range(1, LONGEST_AXIS + 1)
 _IMAGE_SIZE = 224
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    level = transformers.logging.get_verbosity()
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)
+
+
+@_quietly()
 def export_repository(
     repository: Path, shapes: Mapping[str, Sequence[Ranges]], folder: Path
 ) -> Exported:
-    transformers.logging.disable_progress_bar()
     model, tokenizer = _loaded(repository)
     is_decoder = type(model).__name__ in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
     if is_decoder or (model.config.is_encoder_decoder and model.can_generate()):
