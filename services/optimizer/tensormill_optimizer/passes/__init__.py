@@ -13,6 +13,7 @@ from tensormill_optimizer.passes.blocks import recognize_blocks
 from tensormill_optimizer.passes.constants import fold_constants
 from tensormill_optimizer.passes.empty import drop_empty
 from tensormill_optimizer.passes.gelu import recognize_gelu
+from tensormill_optimizer.passes.grouped_heads import group_heads
 from tensormill_optimizer.passes.integers import recognize_integers
 from tensormill_optimizer.passes.layer_norm import recognize_layer_norm
 from tensormill_optimizer.passes.pads import fold_pads
@@ -32,6 +33,7 @@ PASSES: dict[str, Callable[[Graph], Graph]] = {
     "recognize-gelu": recognize_gelu,
     "recognize-attention": recognize_attention,
     "fold-transposes": fold_transposes,
+    "group-heads": group_heads,
     "fold-pads": fold_pads,
     "fold-scales": fold_scales,
     "drop-guards": drop_needless_guards,

@@ -33,7 +33,7 @@ def _words(op: top.InBlocks, offset: int) -> Array:
 
 
 def _packed(context: CpuContext, op: top.InBlocks) -> blocks.Packed:
-    width, offset = blocks.tile_shape(context.cpu).width, blocks.offset_of(context.cpu, op.bits)
+    width, offset = blocks.tile_shape(context.cpu).width, blocks.offset_of(context.cpu, op.grid)
 
     def stored(part: Value) -> View:
         def pack() -> View:

@@ -7,11 +7,13 @@ high halves. One layout serves one row, many rows and look-ups.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from mlir import ir
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
-from tensormill.ir.sizes import ceil_div
+from tensormill.ir.sizes import ceil_div, indicator
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I8, I16, I32, U8, Ints
 from tensormill_codegen.formula import Epilogue
@@ -34,16 +36,15 @@ _FEW_ROWS = 2
 
 def tile_shape(cpu: Cpu) -> TileShape:
     """Return the tile, whose sums take two registers each: a block's and the total."""
-    is_roomy = cpu.vector_registers >= 32
-    height = (6 if cpu.has_dot else 4) if is_roomy else 4
-    return TileShape(height, 2 if is_roomy else 1, lanes_of(cpu, F32), 4)
+    height = 3 if cpu.vector_registers < 32 else 6 if cpu.has_dot else 4
+    return TileShape(height, 2, lanes_of(cpu, F32), 4)
 
 
-def offset_of(cpu: Cpu, bits: int) -> int:
+def offset_of(cpu: Cpu, grid: Ints) -> int:
     """Return what is added to each value, since x86 multiplies unsigned bytes by signed ones."""
     if not cpu.x86_level:
         return 0
-    return -top.GRID_VALUES.start if bits == 4 else 128 * cpu.has_dot
+    return max(-min(grid), 1) if grid else 128 * cpu.has_dot
 
 
 def _x86(name: str, like: Vector, *operands: Vector) -> Vector:
@@ -66,22 +67,56 @@ def _look_up(code: Code, table: list[int], positions: Vector) -> Vector:
     return choices[0]
 
 
-def _dot(cpu: Cpu, offset: int, weights: Vector, x: Vector, total: Vector) -> Vector:
-    """Add to each lane the products of its four weights with four signed bytes."""
-    if cpu.has_dot:
-        return best_dot(cpu)(cpu, weights, x, total)
-    if not cpu.x86_level:
-        for shift in 0, 8, 16, 24:
-            total = total + ((weights << shift) >> 24) * ((x << shift) >> 24)
-        return total
-    weights, x = weights.bits_as(I8), x.bits_as(I8)
-    if not offset:  # the signs move to `x`, so that no sum of two products saturates
-        has_sign = x.lanes <= 32
-        x = _x86("psign.b", x, x, weights) if has_sign else (weights < 0).select(-x, x)
-        weights = abs(weights)
-    name = "pmaddubs.w" if x.lanes > 32 else "pmadd.ub.sw"
-    pairs = _x86(name, total.bits_as(I16), weights, x)
-    return PAIRS(cpu, pairs.bits_as(I32), pairs.like(1).bits_as(I32), total)
+def _in_order(x: Vector) -> Vector:
+    """Keep LLVM from reordering a sum's terms, which takes more registers than AVX2 has."""
+    if x.lanes * x.dtype.itemsize > 32:
+        return x
+    text = {"asm_string": ir.StringAttr.get(""), "constraints": ir.StringAttr.get("=x,0")}
+    made = x.kb.emit(
+        "llvm.inline_asm", x.value.type, [x.value], **text, has_side_effects=ir.UnitAttr.get()
+    )
+    return replace(x, value=made)
+
+
+@dataclass
+class _Sum:
+    """This adds to each lane the products of its four weights with four signed bytes."""
+
+    cpu: Cpu
+    packed: "Packed"
+    total: Vector
+    # On x86 with no dot product: 16-bit sums of pairs, and how many of those they hold.
+    pairs: Vector | None = None
+    count: int = 0
+
+    def add(self, weights: Vector, x: Vector) -> None:
+        cpu, packed = self.cpu, self.packed
+        if cpu.has_dot:
+            self.total = best_dot(cpu)(cpu, weights, x, self.total)
+            return
+        if not cpu.x86_level:
+            for shift in 0, 8, 16, 24:
+                self.total = self.total + ((weights << shift) >> 24) * ((x << shift) >> 24)
+            return
+        weights, x = weights.bits_as(I8), x.bits_as(I8)
+        if not packed.offset:  # the signs move to `x`, so that no sum of two products saturates
+            has_sign = x.lanes <= 32
+            x = _x86("psign.b", x, x, weights) if has_sign else (weights < 0).select(-x, x)
+            weights = abs(weights)
+        name = "pmaddubs.w" if x.lanes > 32 else "pmadd.ub.sw"
+        pairs = _x86(name, self.total.bits_as(I16), weights, x)
+        self.pairs = pairs if self.pairs is None else _in_order(self.pairs + pairs)
+        self.count += 1
+        largest = max(packed.grid) + packed.offset if packed.grid else 128
+        if (self.count + 1) * 2 * 127 * largest >= 1 << 15:
+            self.widened()
+
+    def widened(self) -> Vector:
+        if (pairs := self.pairs) is not None:
+            words = pairs.bits_as(I32), pairs.like(1).bits_as(I32)
+            self.total = _in_order(PAIRS(self.cpu, *words, self.total))
+        self.pairs, self.count = None, 0
+        return self.total
 
 
 @dataclass(frozen=True)
@@ -108,6 +143,8 @@ class Packed:
             return [words]
         table = [(n + self.offset) % 256 for n in self.grid]
         halves = (x & 0x0F0F0F0F for x in (words, words >> 4))
+        if table == [*range(16)]:
+            return [*halves]
         return [_look_up(code, table, x.bits_as(U8)).bits_as(I32) for x in halves]
 
     def steps(self, code: Code, start: Position, lanes: int) -> Iterator[list[Vector]]:
@@ -213,15 +250,17 @@ class IntBlockGemm(Kernel):
             return code.memory(view).load(at, lanes, stride=0)
 
         zero = code.constant(0, I32, lanes)
-        sums = [[each(self.starts, i) if self.starts else zero] * vectors for i in range(height)]
+        starts = (each(self.starts, i) if self.starts else zero for i in range(height))
+        sums = [[_Sum(code.cpu, packed, x) for _ in range(vectors)] for x in starts]
         for word, weights in enumerate(packed.steps(code, start, lanes)):
             for i, row in enumerate(sums):
                 x = each(self.x, i, word)
-                row[:] = (_dot(code.cpu, packed.offset, w, x, s) for w, s in zip(weights, row))
+                for vector, own in zip(weights, row):
+                    own.add(vector, x)
         for j in range(vectors):
             scale = packed.scale(code, start + j * lanes, lanes)
             for i, row in enumerate(sums):
-                exact = row[j].to(F32)
+                exact = row[j].widened().to(F32)
                 if self.sums:
                     zeros = packed.zero(code, start + j * lanes, lanes) - packed.offset
                     exact = zeros.to(F32).fma(each(self.sums, i), exact)
@@ -243,10 +282,43 @@ class BlockGemm(Kernel):
     epilogue: Epilogue
 
     def emit(self, code: Code) -> None:
+        (panel,) = code.parallel(self.packed.words.shape[0])
+        is_many = indicator(math.prod(self.x.shape[:-1]) > 1)
+        for _ in code.loop(1 - is_many):
+            self._one_row(code, panel)
+        for _ in code.loop(is_many):
+            self._many_rows(code, panel)
+
+    def _one_row(self, code: Code, panel: Position) -> None:
+        """Use each weight as it is unpacked, and scale a block's sum once."""
+        x, lanes = self.x, code.lanes(F32)
+        packed = replace(self.packed, offset=0) if self.packed.grid else self.packed
+        places, zero = range(0, packed.width, lanes), code.constant(0, F32, lanes)
+        totals = [zero] * len(places)
+        for block in code.loop(x.shape[-1] // top.BLOCK, carry=totals):
+            start, count = packed.start(panel, block), packed.words.shape[2]
+            code.fetch(packed.words, start * count + _AHEAD, count * packed.width)
+            zeros = [packed.zero(code, start + at, lanes) for at in places]
+            sums = [[zero, zero] for _ in places]
+            for word, vectors in enumerate(packed.steps(code, start, lanes)):
+                for number in range(4):
+                    at = x.offset + (block * top.BLOCK + 4 * word + number) * x.strides[-1]
+                    factor = code.memory(x).load(at, lanes, stride=0)
+                    for words, own, less in zip(vectors, sums, zeros):
+                        value = _byte(words, number, bool(packed.offset)) - less
+                        own[number % 2] = value.to(F32).fma(factor, own[number % 2])
+            totals[:] = (
+                (even + odd).fma(packed.scale(code, start + at, lanes), total)
+                for (even, odd), at, total in zip(sums, places, totals)
+            )
+        for count in _panel_columns(code, panel, self.epilogue.out.shape[-1], packed.width):
+            _write(code, self.epilogue, 0, panel * packed.width, count, [totals])
+
+    def _many_rows(self, code: Code, panel: Position) -> None:
         packed, x, own = self.packed, self.x, tile_shape(code.cpu)
         rows, depth, lanes = math.prod(x.shape[:-1]), x.shape[-1], own.lanes
-        shape = TileShape(8, own.vectors, lanes, own.unroll)
-        (panel,) = code.parallel(packed.words.shape[0])
+        height = min((code.cpu.vector_registers - 4) // own.vectors, 8)
+        shape = TileShape(height, own.vectors, lanes, own.unroll)
         weights, places = code.scratch(F32, depth * shape.width), range(0, shape.width, lanes)
         for block in code.loop(depth // top.BLOCK):
             start, count = packed.start(panel, block), packed.words.shape[2]
