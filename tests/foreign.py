@@ -15,14 +15,14 @@ from support import ROOT
 QEMU_FLAGS = {"aarch64": [], "riscv64": ["-cpu", "rv64,v=true,vlen=128,vext_spec=v1.0"]}
 
 
-def c_program(bundle, machine):
-    """examples/run_model.c, linked with the bundle's library, in the bundle's folder."""
+def c_program(bundle, machine, source=ROOT / "examples" / "run_model.c"):
+    """The source, linked with the bundle's library, in the bundle's folder."""
     folder = bundle.parent
     zipfile.ZipFile(bundle).extractall(folder)
     zig = [sys.executable, "-m", "ziglang", "build-exe", "-target", f"{machine}-linux-gnu.2.28"]
     options = ["-lc", "-OReleaseFast", "-fno-compiler-rt", "-I.", "-rpath", folder, "--name", "run"]
     caches = ["--cache-dir", folder / "zig", "--global-cache-dir", folder / "zig"]
-    sources = [ROOT / "examples" / "run_model.c", "model.so"]
+    sources = [source, "model.so"]
     subprocess.run([*zig, *options, *caches, *sources], cwd=folder, check=True)
     return folder / "run"
 

@@ -25,6 +25,11 @@ def repository(folder, kind="LlamaForCausalLM", template=TEMPLATE, **settings):
     torch.manual_seed(0)
     kind = getattr(transformers, kind)
     model = kind(kind.config_class(**SIZES, bos_token_id=0, eos_token_id=1, **settings)).eval()
+    model.save_pretrained(folder)
+    return model, byte_tokenizer(folder, template)
+
+
+def byte_tokenizer(folder, template=None):
     words = ["<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
     backend = Tokenizer(models.BPE({word: n for n, word in enumerate(words)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -32,9 +37,8 @@ def repository(folder, kind="LlamaForCausalLM", template=TEMPLATE, **settings):
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
     )
-    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    return model, tokenizer
+    return tokenizer
 
 
 def logits_of(model, tokens):

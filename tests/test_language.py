@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import tensormill
 from repositories import CONTEXT, logits_of, repository
@@ -186,3 +187,13 @@ def test_a_repositorys_own_code_is_never_run(tmp_path):
     with pytest.raises(InputError, match="an architecture that transformers has"):
         tensormill.compile(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_image_classifier_compiles_from_its_folder(tmp_path):
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8], depths=[1], image_size=32
+    )
+    (source := transformers.ResNetForImageClassification(config).eval()).save_pretrained(tmp_path)
+    images = torch.randn(3, 3, 32, 32)
+    found = loaded(tensormill.compile(tmp_path)).run({"pixel_values": images.numpy()})["logits"]
+    assert_close(found, source(images).logits.detach().numpy(), 1e-4)

@@ -34,7 +34,13 @@ def case():
     x = {name: top.Input(name, TensorType(a.dtype, a.shape)) for name, a in inputs.items()}
     rounded = (inputs["levels"] * inputs["steps"]).reshape(ROWS, -1)
     outputs, expected = {}, {}
-    for grid, has_zeros in (GRID, False), (GRID, True), ((), False), ((), True):
+    for grid, has_zeros in (
+        (GRID, False),
+        (GRID, True),
+        (top.EVEN_GRID, True),
+        ((), False),
+        ((), True),
+    ):
         levels = rng.integers(0, 16 if grid else 256, (OUTPUTS, BLOCKS, 32))
         levels[:2] = [[[0]], [[levels.max()]]]
         scales = rng.standard_normal((OUTPUTS, BLOCKS)).astype(np.float32 if has_zeros else BF16)
@@ -48,9 +54,10 @@ def case():
         for op, result in (
             (top.IntBlockMatmul(*blocks, x["levels"], x["steps"]), rounded @ matrix.T),
             (top.BlockMatmul(*blocks, x["floats"]), inputs["floats"] @ matrix.T),
+            (top.BlockMatmul(*blocks, top.pick(x["floats"], 0, 3)), inputs["floats"][3] @ matrix.T),
             (top.BlockRows(*blocks, x["indices"]), matrix[inputs["indices"]]),
         ):
-            label(op, Source(name := f"{op.op}_{op.bits}_{has_zeros}"))
+            label(op, Source(name := f"{op.op}_{op.bits}_{has_zeros}_{len(outputs)}"))
             outputs[name], expected[name] = op, result.astype(np.float32)
     return SimpleNamespace(graph=Graph([*x.values()], outputs), inputs=inputs, expected=expected)
 

@@ -4,7 +4,7 @@ So a run fails before any work that is in vain, and no part is computed into a p
 turns out not to have.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tensormill.common import limits
 from tensormill.ir import sizes
@@ -26,9 +26,9 @@ def _checks_of(op: Value) -> Iterator[Check]:
 class PendingChecks:
     """These are the checks of one region that have not been made yet."""
 
-    def __init__(self, ops: Sequence[Value], defined: set[Symbol]) -> None:
+    def __init__(self, ops: Sequence[Value], defined: set[Symbol], more: Iterable[Check]) -> None:
         self._undefined = defined
-        self._checks: dict[int, Check] = {}
+        self._checks = {check.slack: check for check in more}
         for op in ops:
             for check in _checks_of(op):
                 self._checks.setdefault(check.slack, check)

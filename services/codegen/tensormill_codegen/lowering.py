@@ -22,7 +22,7 @@ from tensormill_codegen.fusion import Group
 from tensormill_codegen.loops import lower_loop
 from tensormill_codegen.placement import Placement, parts_of
 from tensormill_codegen.program import Entry, Measure, Program
-from tensormill_codegen.states import InPlace, in_place
+from tensormill_codegen.states import in_place
 from tensormill_codegen.views import Buffer, View
 
 
@@ -50,35 +50,26 @@ def lower(graphs: Sequence[Graph], context: Context) -> Program:
 
 def _lower_region(context: Context, graph: Graph, groups: list[Group], region: Ints) -> None:
     entry, views, ops = context.program.entries[-1], context.placement.views, graph.regions[region]
-    checks = PendingChecks(ops, {op.symbol for op in ops if isinstance(op, top.Measure)})
+    states = {} if region else {x.result: x for x in in_place(graph, entry).values()}
+    measured = {op.symbol for op in ops if isinstance(op, top.Measure)}
+    checks = PendingChecks(ops, measured, (x.check for x in states.values() if x.check))
     for check in checks.ready():
         entry.add(check)
-    states = {x.result: x for x in in_place(graph, entry).values()}
     for group in (group for group in groups if group.result.region == region):
         main = group.anchor or group.result
-        if main in states:
-            _append(context, states[main])
-            entry.close_layer(group.ops, main, "copy", views[main])
-            continue
         if isinstance(main, top.While):
             if main not in views:
                 body = partial(_lower_region, context, graph, groups, main.body)
                 lower_loop(context, graph, main, body)
             entry.close_layer(group.ops, main, "loop", views[main])
             continue
+        first = len(entry.running)
         method, key = _lower_group(context, group), context.tuning.keys.get(main, "")
+        if main in states:
+            entry.carrying.append(entry.running[first])
         entry.close_layer(group.ops, main, method, views[group.result], key)
         for check in checks.ready(main.symbol) if isinstance(main, top.Measure) else ():
             entry.add(check)
-
-
-def _append(context: Context, state: InPlace) -> None:
-    entry = context.program.entries[-1]
-    if state.check:
-        entry.add(state.check)
-    first = len(entry.running)
-    _assemble(context, state.result)
-    entry.carrying.append(entry.running[first])
 
 
 def _write_outputs(context: Context, graph: Graph, entry: Entry) -> None:

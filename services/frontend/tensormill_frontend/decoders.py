@@ -21,6 +21,7 @@ from tensormill_frontend.reader import Imported
 # How far a step's logits may be from those of the same token in a prompt, against their spread.
 # A graph that quantizes its activations itself rounds the two differently.
 _STEP_ERROR, _QUANTIZED_STEP_ERROR = 0.02, 0.5
+_FEWEST_TOKENS = 4
 
 
 class NoDecoder(Exception):
@@ -50,13 +51,18 @@ def as_decoder(imported: Imported, language: Language, given: Tensors | None) ->
     tokens = np.array(
         [*language.start_tokens, *ids][: min(passages.SAMPLE_TOKENS, language.context)]
     )
+    if len(tokens) < _FEWEST_TOKENS:
+        raise NoDecoder(f"its context is only {len(tokens)} tokens")
     count = min(passages.EARLIER_TOKENS, len(tokens) // 2)
-    prompt = decoder.step(tokens[: count + 1], 0, (given or {}).get(SOURCE)) | decoder.empty_cache()
+    prompt = decoder.step(tokens[: count + 2], 0, (given or {}).get(SOURCE)) | decoder.empty_cache()
     try:
-        whole = evaluate(graph, prompt)
-        cache = _rewound(graph, decoder, whole, count)
+        logits = decoder.logits_in(whole := evaluate(graph, prompt))
+        # If it can be, the step's token is not the prompt's last, so a look ahead would show.
+        back = min(len(logits), 2)
+        count += 2 - back
+        cache = _rewound(graph, decoder, whole, count, back)
         step = decoder.step(tokens[count : count + 1], count) | cache
-        found, expected = (decoder.logits_in(x)[-1] for x in (evaluate(graph, step), whole))
+        found, expected = decoder.logits_in(evaluate(graph, step))[-1], logits[-back]
     except EvaluationError as error:
         raise NoDecoder(f"it fails on a prompt or the step after one: {error}") from None
     limit = _QUANTIZED_STEP_ERROR if work.int8_fraction(graph) else _STEP_ERROR
@@ -69,12 +75,12 @@ def as_decoder(imported: Imported, language: Language, given: Tensors | None) ->
     return Recognized(replace(imported, graph=graph, small_samples=[step, prompt]), language, given)
 
 
-def _rewound(graph: Graph, decoder: Decoder, outputs: Tensors, rows: int) -> Tensors:
+def _rewound(graph: Graph, decoder: Decoder, outputs: Tensors, rows: int, more: int) -> Tensors:
     cache, names = decoder.cache_in(outputs), [*graph.outputs]
     following = {names[number] for number in following_first(graph)}
     for name, (output, axis) in decoder.states.items():
         if output in following:
-            if cache[name].shape[axis] != rows + 1:
+            if cache[name].shape[axis] != rows + more:
                 raise NoDecoder(f"its output {output!r} does not get a row for each token")
             cache[name] = cache[name].take(range(rows), axis)
     return cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -44,7 +44,8 @@ class Transcriber:
             part = spectrogram[:, at : at + self.window]
             session = self.start(np.pad(part, [(0, 0), (0, self.window - part.shape[1])]))
             prompt = prompt or self._prompt(session) + [speech.no_timestamps] * (not rule)
-            chosen = [*self.writer.choices(session, prompt, sampling, rule)]
+            choices = self.writer.choices(session, prompt, sampling, rule)
+            chosen = [*islice(choices, session.context - len(prompt))]
             kept, heard = self._whole_phrases(chosen)
             yield from (token for token in kept if token < speech.no_timestamps)
             at += heard
@@ -71,7 +72,7 @@ class Transcriber:
 
     def _order_timestamps(self, logits: Array, chosen: Sequence[int]) -> None:
         """Have each phrase start and end with a timestamp, and time only go forwards."""
-        speech, stop = self.settings.speech, min(self.settings.stop_tokens, default=0)
+        speech, stop = self.settings.speech, max(self.settings.stop_tokens, default=0)
         zero = speech.no_timestamps + 1
         logits[speech.no_timestamps] = -np.inf
         if not chosen:
