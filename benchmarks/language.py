@@ -66,7 +66,7 @@ def main() -> None:
         )
         row("Threads", "Prompt", "Reading, tokens/s", "Generating, tokens/s")
         row(*["---"] * 4)
-        for threads, length in (1, 256), (2, 256), (2, 2000):
+        for threads, length in (1, 256), (2, 256), (1, 2000), (2, 2000):
             ours, theirs = [], []
             for _ in range(ROUNDS if length < 1000 else 1):
                 ours.append(our_speeds(models[threads], length))

@@ -152,3 +152,14 @@ def test_only_a_node_that_dequantizes_reads_4_bit_integers():
     model = with_weights(text, s=f32(1), z=helper.make_tensor("z", TensorProto.INT4, (), [0]))
     with pytest.raises(tensormill.UnsupportedError, match="type int4"):
         tensormill.compile(model)
+
+
+def test_a_block_of_rounding_noise_is_no_mismatch():
+    bias = f32([-5.2] * 32 + [1] * 96)
+    model = with_weights(
+        "(float[50, 128] x) => (y) { s = Add(x, bias) g = Gelu(s) y = MatMul(g, w) }",
+        bias=bias,
+        w=normal(128, 64),
+    )
+    build = tensormill.compile(model, precision="w8", inputs={"x": normal(50, 128) / 10})
+    assert verdicts(build) == ["passed"] * 3

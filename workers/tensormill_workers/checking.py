@@ -129,7 +129,9 @@ class _Trace:
         self.errors[index] = sketch_error(sketch(found), self._sketches[layer.name])
         if (expected := self._levels.get(layer.name)) is not None and found.shape == expected.shape:
             gaps = np.abs(found.astype(np.int32) - expected)
-            if count := np.count_nonzero(gaps > self._slack[layer.name]):
+            slack = self._slack[layer.name]
+            extra = self._levels.get(layer.name + compare.EXTRA, 0) if slack else 0
+            if count := np.count_nonzero(gaps - extra > slack):
                 self.faults.append(
                     f"layer {layer.name!r} differs in {count} of {gaps.size} integers,"
                     f" by up to {gaps.max()}"

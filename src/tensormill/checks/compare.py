@@ -35,6 +35,11 @@ _LEAST_SLICE, _SLICE_MARGIN, _FINEST = 32, 16, 1e-3
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
+# Added to a quantized tensor's name, it names the levels by which each block may be off, on top of
+# the whole tensor's slack.
+EXTRA = "/extra slack"
+
+
 def tolerance(dtype: DType) -> float:
     """Return the relative error allowed in a value that was once rounded to `dtype`."""
     return _HALF_TOLERANCES.get(dtype.name, TOLERANCE)

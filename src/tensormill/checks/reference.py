@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensormill.checks.compare import TOLERANCE, affordable, tolerance
+from tensormill.checks.compare import EXTRA, TOLERANCE, affordable, tolerance
 from tensormill.checks.sketch import sketch
-from tensormill.checks.slack import slack
+from tensormill.checks.slack import extra_slack, has_own_steps, slack
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
@@ -27,7 +27,7 @@ class Reference:
     outputs: Tensors
     # By source tensor, in the order of computing.
     sketches: Tensors
-    # The quantized tensors, by name.
+    # The quantized tensors by name, and the `EXTRA` slack of those that have any.
     levels: Tensors
     # The bytes that each source tensor came to.
     sizes: Mapping[str, int]
@@ -37,8 +37,11 @@ class Reference:
         sketches: Tensors = {}
         levels: Tensors = {}
         sizes: dict[str, int] = {}
+        divisions = {x.operands[0]: x.layer for x in graph.values if has_own_steps(x)}
 
         def observe(value: Value, operands: list[Array], result: Array) -> Array:
+            if value in divisions and (extra := extra_slack(*operands)).any():
+                levels[divisions[value] + EXTRA] = extra
             if value.source and value.source.exact and not value.is_constant:
                 sketches[value.source.name] = sketch(result)
                 if value.operands:
@@ -91,7 +94,8 @@ class Reference:
         result.ClearField("slack")
         if allowed := slack(self.graph):
             result.slack.update(allowed)
-            result.levels.CopyFrom(put_arrays(blobs, {name: self.levels[name] for name in allowed}))
+            kept = {n: x for n, x in self.levels.items() if n.removesuffix(EXTRA) in allowed}
+            result.levels.CopyFrom(put_arrays(blobs, kept))
         return result
 
 

@@ -1,11 +1,15 @@
 """This module works out how far each quantized tensor of a binary may be from the evaluator's."""
 
+import numpy as np
+
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
-from tensormill.tensors import is_float
+from tensormill.tensors import Array, is_float
 
+# Against a tensor's root mean square.
+_NOISE = 1e-5
 _EXACT, _ROUNDED, _UNBOUNDED = range(3)
 # IEEE 754 fixes their results, so every implementation has the same bits.
 _FIXED = (
@@ -36,6 +40,24 @@ def slack(graph: Graph) -> dict[str, int]:
             doubt = max(doubt, _ROUNDED)
         found[value] = doubt
     return allowed
+
+
+def has_own_steps(value: Value) -> bool:
+    """Tell whether it is a quantized tensor whose steps a run works out, as a block's are."""
+    if not (isinstance(value, top.Quantize) and isinstance(value.x, top.Div)):
+        return False
+    return not value.x.y.is_constant
+
+
+def extra_slack(x: Array, steps: Array) -> Array:
+    """Return how many of each step the rounding noise in `x` comes to.
+
+    A block may hold nothing but that noise, as after a GELU of large negative numbers. Its step is
+    then so small that any levels are as good as any others.
+    """
+    with np.errstate(all="ignore"):
+        noise = _NOISE * np.sqrt(np.square(x, dtype=float).sum() / max(x.size, 1))
+        return np.asarray(np.clip(np.nan_to_num(noise / steps, posinf=0), 0, 254), np.uint8)
 
 
 def _is_fixed(value: Value) -> bool:

@@ -1,5 +1,6 @@
 """This module turns a PyTorch model, a repository or a tile kernel into ONNX."""
 
+import gc
 import os
 import tempfile
 from collections.abc import Iterator
@@ -86,4 +87,6 @@ def _from_repository(model: Any, shapes: _Shapes, folder: Path) -> "Exported":
     repository = hub.repository_folder(model)
     from tensormill.inputs.pytorch.repositories import export_repository
 
-    return export_repository(repository, shapes, folder)
+    exported = export_repository(repository, shapes, folder)
+    gc.collect()  # the trace holds the weights in cycles, and the stages need that memory
+    return exported
