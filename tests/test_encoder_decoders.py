@@ -46,7 +46,8 @@ def test_a_text_model_answers_as_transformers_does(kind, tmp_path):
     expected = tokenizer.decode(answer, skip_special_tokens=True)
     assert expected and "".join(model.generate("What is this?", max_tokens=20)) == expected
 
-    tokens, session = np.arange(len(asked) + 30), model.session(asked)
+    tokens, session = np.arange(len(asked) + 30), model.session(reused := np.array(asked))
+    reused[:] = 5
     session.feed(tokens[: len(asked)] + 1)  # as many as the source has, which must stay
     session.rewind(len(asked))
     found = [session.feed(piece, every_position=True) for piece in np.split(tokens, [1, 2])]
@@ -158,7 +159,8 @@ def test_what_is_no_speech_is_refused(whisper, tmp_path):
         ({"audio": empty}, "has no sound"),
         ({"audio": tmp_path / "missing.wav"}, "missing.wav"),
         ({"audio": np.zeros(100)}, "a pair of its samples"),
-        ({"audio": (np.zeros(100, np.int16), RATE)}, "int16"),
+        ({"audio": (np.zeros(100, np.int64), RATE)}, "int64"),
+        ({"audio": (np.full(100, 3000.0), RATE)}, "scale them"),
         ({"audio": (np.full(100, np.nan), RATE)}, "NaN"),
         ({"audio": (np.zeros(100), 16)}, "16 samples a second"),
         ({"audio": sound, "language": "German"}, "choose from en, fr"),

@@ -271,3 +271,33 @@ def test_a_session_runs_from_c_and_never_writes_over_its_rows(expected, tmp_path
     ).splitlines()
     assert "new rows must go after all its old ones" in refusal
     assert np.allclose([float(first), float(second)], expected[2:4, 0], atol=1e-4)
+
+
+def with_ranges(tokens, total):
+    return {"input_ids": (1, tokens), "attention_mask": (1, total)}
+
+
+def test_a_session_keeps_to_the_ranges_of_the_axes(expected):
+    build = tensormill.compile(plain(), shapes=with_ranges(range(1, 33), range(1, 101)))
+    session = loaded(build).session()
+    assert session.context == 100
+    assert_close(session.feed(TOKENS[:100]), expected[99], 1e-4)
+
+
+def test_a_decoder_of_single_tokens_is_an_ordinary_model():
+    report = tensormill.compile(plain(), shapes=with_ranges(1, range(1, 101))).report
+    assert "language" not in report and any("only 1 token" in x for x in report["notes"])
+
+
+def test_settings_beside_the_file_end_the_context_or_are_left_out(tmp_path):
+    path, rope = saved(plain(), tmp_path / "model.onnx"), {"rope_scaling": {"type": "longrope"}}
+    byte_tokenizer(tmp_path)
+    lengths = {"max_position_embeddings": 300, "original_max_position_embeddings": 90}
+    (config := tmp_path / "config.json").write_text(json.dumps(rope | lengths))
+    assert loaded(tensormill.compile(path)).session().context == 90
+    config.write_text("{")
+    assert loaded(tensormill.compile(path)).session().feed([1]).shape == (258,)
+    with pytest.raises(InputError, match="is not JSON"):
+        tensormill.compile(path, generation=tmp_path)
+    with pytest.raises(InputError, match=r"give its ONNX file: .*model\.onnx"):
+        tensormill.compile(tmp_path)

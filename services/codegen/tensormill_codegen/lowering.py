@@ -39,7 +39,8 @@ def lower(graphs: Sequence[Graph], context: Context) -> Program:
         context.placement = Placement(graph, entry.outputs, views, context.padding)
         for x, buffer in zip(graph.inputs, entry.inputs):
             views[x] = View.dense(x.dtype, x.shape, buffer=buffer)
-        for state in in_place(graph, entry).values():
+        entry.states = in_place(graph, entry)
+        for state in entry.states.values():
             views[state.input], views[state.result] = state.before, state.after
         groups = [group for group in context.groups(graph) if group.result not in done]
         done.update(group.result for group in groups)
@@ -50,7 +51,7 @@ def lower(graphs: Sequence[Graph], context: Context) -> Program:
 
 def _lower_region(context: Context, graph: Graph, groups: list[Group], region: Ints) -> None:
     entry, views, ops = context.program.entries[-1], context.placement.views, graph.regions[region]
-    states = {} if region else {x.result: x for x in in_place(graph, entry).values()}
+    states = {} if region else {x.result: x for x in entry.states.values()}
     measured = {op.symbol for op in ops if isinstance(op, top.Measure)}
     checks = PendingChecks(ops, measured, (x.check for x in states.values() if x.check))
     for check in checks.ready():
@@ -66,7 +67,8 @@ def _lower_region(context: Context, graph: Graph, groups: list[Group], region: I
         first = len(entry.running)
         method, key = _lower_group(context, group), context.tuning.keys.get(main, "")
         if main in states:
-            entry.carrying.append(entry.running[first])
+            entry.carrying.append(copy := entry.running[first])
+            assert copy.arguments == [(x.buffer, 0) for x in (states[main].before, views[main])]
         entry.close_layer(group.ops, main, method, views[group.result], key)
         for check in checks.ready(main.symbol) if isinstance(main, top.Measure) else ():
             entry.add(check)

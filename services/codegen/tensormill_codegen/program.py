@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tensormill.ir import sizes
 from tensormill.ir.sizes import Symbol
@@ -111,6 +111,19 @@ class Layer:
 Item = Step | Measure | Check | Grow | Move | Loop | Layer
 
 
+class InPlace(NamedTuple):
+    """This is a state whose input and output a session keeps in one buffer."""
+
+    input: Value
+    result: Value
+    # How many rows the output has room for along the state's axis, in a session or a plain run.
+    pitch: int
+    before: View
+    after: View
+    # What a run must pass before it writes new rows, if the data decides where they go.
+    check: Check | None
+
+
 @dataclass
 class Entry:
     """An entry holds what runs for one signature."""
@@ -123,7 +136,8 @@ class Entry:
     # The launches and the layers among those. With fixed sizes and no loops, there is no more.
     running: list[Step] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
-    # Those that copy a state's old rows from its input to its output.
+    # By their outputs' numbers, and the steps that copy their old rows from input to output.
+    states: dict[int, InPlace] = field(default_factory=dict)
     carrying: list[Step] = field(default_factory=list)
     # The loops whose bodies are being written.
     open_loops: list[Loop] = field(default_factory=list)

@@ -1,28 +1,15 @@
 """This module lays a state out so that its input and its output can be one buffer."""
 
-from typing import NamedTuple
-
 from tensormill.ir import sizes, top
 from tensormill.ir.graph import Graph
 from tensormill.ir.states import states_of
-from tensormill_codegen.program import Check, Entry
+from tensormill_codegen.program import Check, Entry, InPlace
 from tensormill_codegen.views import View
 
 # The runtime makes it 1 where a session holds the states.
 IN_SESSION = sizes.Symbol("in_session", 0, 1, 0)
 # A session makes room for so many rows at a time. Each time it has to move the ones that it has.
 _ROWS = 256
-
-
-class InPlace(NamedTuple):
-    input: top.Input
-    result: top.Concat
-    # How many rows the output has room for along the state's axis, in a session or a plain run.
-    pitch: int
-    before: View
-    after: View
-    # What a run must pass before it writes new rows, if the data decides where they go.
-    check: Check | None
 
 
 def in_place(graph: Graph, entry: Entry) -> dict[int, InPlace]:
@@ -32,7 +19,6 @@ def in_place(graph: Graph, entry: Entry) -> dict[int, InPlace]:
         if kept is None:
             continue
         x, out = graph.inputs[source], outputs[number]
-        assert isinstance(out, top.Concat)
         rows, total = x.shape[axis], out.shape[axis]
         room = sizes.ceil_div(total, _ROWS) * _ROWS
         # As atoms, so that the formulas which use them stay short.

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensormill.checks import passages
+from tensormill.errors import InputError
 from tensormill.ir import sizes, work
 from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.ir.states import decoder_of, following_first, states_of
-from tensormill.ir.value import EvaluationError
 from tensormill.runtime.decoders import SOURCE, Decoder
 from tensormill.runtime.tokenizing import encoded
-from tensormill.tensors import LONGEST_AXIS, Tensors
+from tensormill.tensors import LONGEST_AXIS, Tensors, fit_inputs
 from tensormill.v1.bundle_pb2 import Language
 from tensormill_frontend.open_axes import with_typical_sizes
 from tensormill_frontend.reader import Imported
@@ -46,31 +46,37 @@ def as_decoder(imported: Imported, language: Language, given: Tensors | None) ->
     assert decoder.logits
     number, first = next(iter(states_of(graph).items()))
     longest = sizes.bounds([*graph.outputs.values()][number].shape[first.axis])[1]
-    language.context = min(max(language.context, 0) or LONGEST_AXIS, longest)
+    rows = sizes.bounds(graph.inputs[first.input].shape[first.axis])[1]
+    stated = max(language.context, 0) or LONGEST_AXIS
+    language.context = min(stated, longest, rows + 1, decoder.most("mask"))
     ids = encoded(language, passages.TEXT) or passages.made_up_tokens(decoder.logits.shape[-1])
     tokens = np.array(
         [*language.start_tokens, *ids][: min(passages.SAMPLE_TOKENS, language.context)]
     )
-    if len(tokens) < _FEWEST_TOKENS:
-        raise NoDecoder(f"its context is only {len(tokens)} tokens")
-    count = min(passages.EARLIER_TOKENS, len(tokens) // 2)
+    if (most := min(len(tokens), decoder.most("tokens"))) < _FEWEST_TOKENS:
+        raise NoDecoder(f"it takes only {most} token(s) at a time")
+    count = min(passages.EARLIER_TOKENS, most // 2)
     prompt = decoder.step(tokens[: count + 2], 0, (given or {}).get(SOURCE)) | decoder.empty_cache()
     try:
-        logits = decoder.logits_in(whole := evaluate(graph, prompt))
+        logits = decoder.logits_in(whole := evaluate(graph, fit_inputs(prompt, decoder.inputs)))
         # If it can be, the step's token is not the prompt's last, so a look ahead would show.
         back = min(len(logits), 2)
         count += 2 - back
         cache = _rewound(graph, decoder, whole, count, back)
         step = decoder.step(tokens[count : count + 1], count) | cache
-        found, expected = decoder.logits_in(evaluate(graph, step))[-1], logits[-back]
-    except EvaluationError as error:
-        raise NoDecoder(f"it fails on a prompt or the step after one: {error}") from None
+        found, expected = (
+            decoder.logits_in(evaluate(graph, fit_inputs(step, decoder.inputs)))[-1],
+            logits[-back],
+        )
+    except InputError as error:
+        cause = str(error).partition("\n")[0]
+        raise NoDecoder(f"it fails on a prompt or the step after one: {cause}") from None
     limit = _QUANTIZED_STEP_ERROR if work.int8_fraction(graph) else _STEP_ERROR
     is_finite = np.isfinite(expected)
     if not (found - expected)[is_finite].std() <= limit * expected[is_finite].std():
         raise NoDecoder("a step does not give the logits that the same token does in a prompt")
     if given is None:
-        given = decoder.step(tokens[count:], 0 if decoder.has_branches else count) | cache
+        given = decoder.step(tokens[count:][:most], 0 if decoder.has_branches else count) | cache
         graph = with_typical_sizes(graph, {name: x.shape for name, x in given.items()})
     return Recognized(replace(imported, graph=graph, small_samples=[step, prompt]), language, given)
 

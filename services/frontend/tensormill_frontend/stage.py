@@ -2,7 +2,7 @@
 
 from tensormill.inputs.shapes import is_within
 from tensormill.ir import serial
-from tensormill.ir.states import states_of
+from tensormill.ir.states import decoder_of, states_of
 from tensormill.runtime.decoders import language_json, read_language
 from tensormill.store.arrays import get_inputs, put_arrays
 from tensormill.store.blobs import BlobStore
@@ -32,7 +32,8 @@ def import_model(request: pb.ImportRequest, blobs: BlobStore) -> pb.ModuleReply:
         kept = {info.name for info in infos} if is_cut else given.keys()
         given = fit_inputs({name: x for name, x in given.items() if name in kept}, infos)
     reply = pb.ModuleReply(notes=imported.notes)
-    if imported.graph.axes and (request.HasField("generation") or states_of(imported.graph)):
+    has_cache = states_of(imported.graph) and decoder_of(imported.graph).logits
+    if has_cache or request.HasField("generation"):
         try:
             imported, language, inputs = as_decoder(imported, _settings(request, blobs), given)
         except NoDecoder as cause:

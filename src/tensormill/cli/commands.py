@@ -42,6 +42,7 @@ from tensormill.common.versions import product_version, require_compiler
 from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
 from tensormill.inputs.sources import model_files, model_name
 from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.decoders import read_language
 from tensormill.runtime.model import load
 from tensormill.targets.toolchains import TOOLCHAINS
 from tensormill.tensors import format_shapes
@@ -140,7 +141,7 @@ def run(
 def generate(
     bundle: BundleArgument,
     prompt: Annotated[str | None, typer.Argument(help="A message, or a text to continue.")] = None,
-    audio: Annotated[Path | None, typer.Option(help="For a speech model: a WAV file.")] = None,
+    audio: Annotated[Path | None, typer.Option(help="For a speech model: a sound file.")] = None,
     language: Annotated[str | None, typer.Option(help="What is spoken in it, such as fr.")] = None,
     task: Annotated[str | None, typer.Option(help="transcribe, or translate to English.")] = None,
     system: Annotated[str | None, typer.Option(help="A chat model's instructions.")] = None,
@@ -155,10 +156,12 @@ def generate(
     threads: Annotated[int | None, _THREADS] = None,
 ) -> None:
     """Stream a language model's answer. That runs its code, so use only bundles that you trust."""
+    if system is not None and prompt is None:
+        raise InputError("--system is for a chat model with a prompt", "give one, or leave it out")
     said = ("system", system), ("user", prompt)
     messages = [{"role": role, "content": text} for role, text in said]
     for piece in load(bundle, threads).generate(
-        prompt if system is None or prompt is None else messages,
+        prompt if system is None else messages,
         max_tokens,
         temperature=temperature,
         top_k=top_k,
@@ -251,6 +254,8 @@ def inspect(
         if stage is None:
             opened.verify()
             (display.json if json else display.manifest)(to_dict(manifest))
+            if manifest.language and not json:
+                display.generation(read_language(opened.read(manifest.language)))
         elif stage in members and json:
             display.json({"stage": stage, "text": opened.read(members[stage]).decode()})
         elif stage in members:

@@ -3,6 +3,7 @@
 Results go to standard output, and all else to standard error.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,10 +21,12 @@ from tensormill.pipeline.flow import Progress
 from tensormill.report import figures
 from tensormill.runtime.engine import info_of
 from tensormill.tensors import Tensors, describe_shape, format_shape
-from tensormill.v1.bundle_pb2 import TensorSpec
+from tensormill.v1.bundle_pb2 import Language, TensorSpec
 from tensormill.v1.report_pb2 import StageTime
 
 Data = Mapping[str, Any]
+# More tensors that differ only in a number, as a cache's do, share one row.
+_LISTED = 3
 
 
 def say(text: str = "", style: str = "", prefix: str = "", stderr: bool = False) -> None:
@@ -57,7 +60,23 @@ def tensor_rows(specs: Iterable[Data]) -> list[tuple[str, str, str]]:
     def sizes(spec: Data) -> str:
         return describe_shape(info_of(from_dict(TensorSpec, dict(spec), "a tensor")))
 
-    return [(spec["name"], spec["dtype"], sizes(spec)) for spec in specs]
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for spec in specs:
+        key = re.sub(r"\d+", "", spec["name"]), spec["dtype"], sizes(spec)
+        alike.setdefault(key, []).append(spec["name"])
+    return [
+        (name, dtype, shape)
+        for (_, dtype, shape), names in alike.items()
+        for name in (names if len(names) <= _LISTED else [f"{names[0]} to {names[-1]}"])
+    ]
+
+
+def generation(language: Language) -> None:
+    takes = "a chat" if language.chat_template else "a text"
+    takes = "speech" if language.HasField("speech") else takes
+    names = "context", "temperature", "top_k", "top_p", "repetition_penalty"
+    rows = [(name, f"{getattr(language, name):.8g}") for name in names]
+    table("Generating", [("takes", takes if language.tokenizer else "only tokens"), *rows])
 
 
 def json(data: object) -> None:

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from glob import glob
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,11 @@ def _exported(model: object, example: object, options: dict[str, Any]) -> Iterat
     is_module = any(kind.__module__.startswith("torch.") for kind in type(model).__mro__)
     if example is not None and not (is_file or is_module):
         raise InputError("example_inputs is for a PyTorch model", "give ONNX its `inputs`")
+    if isinstance(model, str | os.PathLike) and model and not glob("*.safetensors", root_dir=model):  # noqa: PTH207
+        for name in sorted(glob("*.onnx", root_dir=model))[:1]:  # noqa: PTH207
+            raise InputError(
+                f"{str(model)!r} is a folder", f"give its ONNX file: {Path(model, name)}"
+            )
     if not (is_file or is_module or hub.is_repository(model)):
         yield model
         return

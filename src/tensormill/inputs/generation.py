@@ -3,6 +3,8 @@
 import json
 import mmap
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from tensormill.common.text_files import read_text
 from tensormill.errors import InputError
 from tensormill.inputs import hub
 from tensormill.runtime.decoders import language_json, read_language
+from tensormill.runtime.tokenizing import tokenizer_of
 from tensormill.v1.bundle_pb2 import Language
 
 _TOKENIZER, _TEMPLATE = "tokenizer.json", "chat_template.jinja"
@@ -42,13 +45,18 @@ def folder_beside(model: PathLike) -> Path | None:
     """Return the folder of an ONNX decoder's tokenizer: its own, or that above one named `onnx`."""
     is_remote = isinstance(model, str) and model.startswith(hub.SCHEME)
     path = hub.download(str(model))[0] if is_remote else Path(model).absolute()
+    # The names of a decoder's outputs, as protobuf writes them. Parsing would copy all the weights.
     with open_file(path, "model") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        if data.rfind(b"present") < 0 or data.rfind(b"logits") < 0:
+        if data.rfind(b"\n\x06logits") < 0 or not re.search(rb"\n.present[._]", data, re.DOTALL):
             return None
-    if is_remote:
-        hub.download_all(str(model), [f"*{name}" for name in (_TOKENIZER, _TEMPLATE, *_SETTINGS)])
-    folders = path.parents[: 2 if path.parent.name == "onnx" else 1]
-    return next((folder for folder in folders if (folder / _TOKENIZER).exists()), None)
+    count = 2 if path.parent.name == "onnx" else 1
+    with suppress(InputError):  # sessions need no settings, and `--generation` gives the cause
+        if is_remote:
+            hub.download_beside(str(model), (_TOKENIZER, _TEMPLATE, *_SETTINGS), count)
+        for folder in (x for x in path.parents[:count] if (x / _TOKENIZER).exists()):
+            tokenizer_of(language_in(folder))
+            return folder
+    return None
 
 
 def language_in(folder: Path) -> Language:
@@ -67,6 +75,14 @@ def _json(path: Path) -> Any:
         return json.loads(read_text(path, "settings")) if path.exists() else {}
     except (ValueError, RecursionError) as error:
         raise InputError(f"{str(path)!r} is not JSON: {error}", "download it again") from None
+
+
+def _context(given: dict[str, Any]) -> Any:
+    """Return the context. Past its original one, LongRoPE turns all the earlier keys anew."""
+    rope = given.get("rope_parameters") or given.get("rope_scaling") or {}
+    if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
+        return (given | rope)["original_max_position_embeddings"]
+    return next((given[key] for key in _CONTEXTS if key in given), 0)
 
 
 def _described(folder: Path) -> dict[str, Any]:
@@ -96,7 +112,7 @@ def _described(folder: Path) -> dict[str, Any]:
         "chat_template": template,
         "special_tokens": spelled,
         "stop_tokens": sorted({*(stops if isinstance(stops, list) else [stops]), *closing}),
-        "context": next((given[key] for key in _CONTEXTS if key in given), 0),
+        "context": _context(given),
         "temperature": (given.get("temperature") or 1) if given.get("do_sample") else 0,
         "top_k": given.get("top_k", _TOP_K),
         "top_p": given.get("top_p") or 1,

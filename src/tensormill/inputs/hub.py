@@ -1,7 +1,7 @@
 """This module finds models in Hugging Face's hub and in its cache."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
@@ -48,10 +48,16 @@ def is_repository(model: object) -> bool:
 
 def repository_folder(model: str | os.PathLike[str]) -> Path:
     is_remote = str(model).startswith(SCHEME)
-    return download_all(str(model), _WANTED, ignored=["*/*"]) if is_remote else Path(model)
+    return _download_all(str(model), _WANTED, ignored=["*/*"]) if is_remote else Path(model)
 
 
-def download_all(address: str, wanted: list[str], ignored: list[str] | None = None) -> Path:
+def download_beside(address: str, names: Iterable[str], levels: int) -> None:
+    """Fetch the files of these names in so many folders, from that of the address's file up."""
+    folders = PurePosixPath(_parsed(address).path_in_repo).parents[:levels]
+    _download_all(address, [str(folder / name) for name in names for folder in folders])
+
+
+def _download_all(address: str, wanted: list[str], ignored: list[str] | None = None) -> Path:
     """Fetch the files of an address's repository that match the patterns, and return its folder."""
     uri = _parsed(address)
     from huggingface_hub import snapshot_download

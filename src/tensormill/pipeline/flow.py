@@ -10,7 +10,7 @@ from typing import Literal
 from tensormill import targets
 from tensormill.checks.compare import FAILED, NOT_MADE, PASSED
 from tensormill.checks.scoring import DEFAULT_COSINE, judge
-from tensormill.errors import Error, InputError, UnsupportedError
+from tensormill.errors import Error, InputError
 from tensormill.pipeline import gating, reporting, stages
 from tensormill.pipeline.choosing import Chooser, Generate, Records
 from tensormill.pipeline.failures import is_of_the_call
@@ -134,7 +134,11 @@ class Pipeline:
 
         if is_language:
             gating.judge_divergence(report, plan)
-        if is_language and not plan.gates.ListFields():
+        elif made[0].reply.HasField("language"):
+            report.warnings.append(
+                "the bundle has no `generate` or `session`: those need a CPU, and one set of shapes"
+            )
+        if report.HasField("language") and not plan.gates.ListFields():
             pass  # the divergence is its floor, since the likeliest token is often a near tie
         elif not must_score:
             self._warn_of_the_one_sample(plan)
@@ -220,11 +224,6 @@ class Pipeline:
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
         optimizing.unpack_blocks = imported.reply.module.has_blocks and not plan.keeps_blocks
         if imported.reply.module.is_open and not plan.target.takes_open_sizes:
-            if imported.reply.needs_shapes and imported.reply.HasField("language"):
-                raise UnsupportedError(
-                    f"{plan.spec.target} takes only fixed shapes, and so runs no language models",
-                    "compile for cpu",
-                )
             if imported.reply.needs_shapes:
                 raise InputError(
                     f"this target needs fixed shapes, and {imported.reply.needs_shapes}"

@@ -17,6 +17,8 @@ from tensormill.v1.bundle_pb2 import Speech
 
 # So many samples, or frames, go at once, which bounds the memory that a long recording takes.
 _SAMPLES, _FRAMES = 1 << 20, 4096
+# Float sound may pass 1 by some way. Beyond this it has the scale of integers.
+_LOUDEST = 16
 _RATES = range(1000, 1_000_001)
 # Slaney's mel scale is linear up to 1 kHz, which is its 15th step, and logarithmic above.
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27
@@ -46,8 +48,10 @@ def read_audio(audio: Any, rate: int) -> Array:
 
 def _samples_and_rate(audio: Any) -> tuple[list[Array], float]:
     if not (isinstance(audio, tuple) and len(audio) == 2 and isinstance(audio[1], Real)):
-        raise InputError(f"the audio is a {type(audio).__name__}", _FORMS)
+        raise InputError("the audio is neither a path nor samples and then their rate", _FORMS)
     samples = np.asarray(audio[0])
+    if samples.dtype == np.int16:
+        samples = samples / F32.type(1 << 15)
     if samples.dtype.kind != "f" or samples.ndim not in (1, 2):
         raise InputError(f"the samples are {samples.dtype} of the shape {samples.shape}", _FORMS)
     if samples.ndim == 2 and samples.shape[1] > len(samples):
@@ -69,6 +73,8 @@ def _resampled(blocks: Iterable[Array], given: float, rate: int, label: str) -> 
     if not (samples.size and np.isfinite(samples).all()):
         cause = "holds NaN or infinity" if samples.size else "has no sound"
         raise InputError(f"{label} {cause}", "record or convert it again")
+    if (peak := np.abs(samples).max()) > _LOUDEST:
+        raise InputError(f"{label} has samples of up to {peak:g}", "scale them to -1..1")
     return samples
 
 

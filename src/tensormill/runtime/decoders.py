@@ -10,7 +10,7 @@ import numpy as np
 
 from tensormill.common.messages import from_dict, to_dict
 from tensormill.errors import InputError
-from tensormill.tensors import BOOL, Array, TensorInfo, Tensors, is_float
+from tensormill.tensors import BOOL, LONGEST_AXIS, Array, TensorInfo, Tensors, is_float
 from tensormill.v1.bundle_pb2 import Language
 
 # The input of an exported repository that its encoder reads.
@@ -77,7 +77,8 @@ class Decoder:
 
     @cached_property
     def logits(self) -> TensorInfo | None:
-        return next((x for x in self.results if "logits" in x.name and is_float(x.dtype)), None)
+        floats = (x for x in self.results if is_float(x.dtype) and x.shape)
+        return next((x for x in floats if "logits" in x.name and x.shape[-1] > 1), None)
 
     @property
     def obstacle(self) -> str:
@@ -100,6 +101,11 @@ class Decoder:
     def has_branches(self) -> bool:
         """Tell whether it is a prompt's model merged with one that may take only single tokens."""
         return "has cache" in self._roles.values()
+
+    def most(self, role: str) -> int:
+        """Return the longest that the "tokens" of one run can be, or its "mask"."""
+        own = (x for x in self.inputs if self._roles.get(x.name) == role and x.shape)
+        return min((x.axes[-1].range[-1] for x in own), default=LONGEST_AXIS)
 
     def tokens_in(self, inputs: Tensors) -> Array:
         name = next(name for name, role in self._roles.items() if role == "tokens")

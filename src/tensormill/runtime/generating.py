@@ -102,7 +102,9 @@ class Writer:
         """Return a prompt's tokens. For a chat model, a text is one message from the user."""
         is_chat = bool(self._language.chat_template)
         if not (is_chat or isinstance(prompt, str)):
-            raise InputError("the model has no chat template", "give it a text to continue")
+            raise InputError(
+                "the model has no chat template", "give a plain text to continue, and no --system"
+            )
         text = self._rendered(prompt) if is_chat else str(prompt)
         try:
             text.encode()

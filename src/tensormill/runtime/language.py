@@ -63,6 +63,7 @@ class Session:
                 )
             try:
                 size = (1 if before else len(ids)) if self._decoder.has_branches else _PIECE
+                size = min(size, self._decoder.most("tokens"))
                 pieces = (ids[n : n + size] for n in range(0, len(ids), size))
                 found = [self._run(piece, every_position) for piece in pieces]
             except BaseException:
@@ -104,8 +105,9 @@ def _fitted_source(source: Any, info: TensorInfo | None) -> Array | None:
     if source is None:
         what = "its tokens" if is_text else f"a spectrogram of the shape {info.shape[1:]}"
         raise InputError("the model's encoder needs a source", f"give `session` {what}")
-    array = _token_ids(source) if is_text else as_array(info.name, source)[None]
-    return fit_inputs({info.name: array}, [info])[info.name]
+    array = _token_ids(source) if is_text else as_array(info.name, source)
+    array = array[None] if array.ndim < len(info.shape) else array
+    return fit_inputs({info.name: array}, [info])[info.name].copy()
 
 
 def _token_ids(tokens: Any) -> Array:
@@ -115,6 +117,7 @@ def _token_ids(tokens: Any) -> Array:
         ids = np.array(None)
     if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu" or ids.astype(I64).min() < 0:
         raise InputError(
-            "the tokens are not a list of token numbers", "give at least one, and none below 0"
+            "the tokens are not a list of token numbers",
+            "give at least one, and none below 0. For a text, use `generate`",
         )
     return np.ascontiguousarray(ids, I64)

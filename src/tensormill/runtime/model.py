@@ -174,16 +174,20 @@ class Model:
         }
         own = self._language
         chosen: dict[str, Any] = {n: getattr(own, n) if x is None else x for n, x in given.items()}
+        if temperature is None and (top_k, top_p) != (None, None):
+            chosen["temperature"] = own.temperature or 1
         for name, number in ("max_tokens", max_tokens), ("seed", seed):
             require_number(name, 0 if number is None else number, Integral, 0)
         sampling = Sampling(**chosen, rng=np.random.default_rng(seed))
         most = None if max_tokens is None else min(max_tokens, sys.maxsize)
         if not own.HasField("speech"):
             if prompt is None or not (audio is None and language is None and task is None):
-                raise InputError("the model takes text", "give it a prompt, and no audio")
+                raise InputError(
+                    "the model takes text", "give a prompt, and no audio, language or task"
+                )
             return self._writer.answer(self.session, prompt, sampling, most)
         if audio is None or prompt is not None:
-            raise InputError("the model takes speech", "give it audio, and no prompt")
+            raise InputError("the model takes speech", "give the sound with --audio, and no text")
         from tensormill.runtime.audio import log_mel, read_audio
         from tensormill.runtime.transcribing import Transcriber
 

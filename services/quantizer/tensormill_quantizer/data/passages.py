@@ -31,22 +31,23 @@ def read_passages(
         text = "\n".join(texts.whole_text(x) for x in files if x.suffix in texts.SUFFIXES)
     if language.HasField("speech"):
         raise InputError(f"a speech model cannot use {label}", "leave it out: w8 and w4 need none")
-    if not text.strip():
-        raise InputError(f"{label} has no text", "give a .txt file, or a folder of them")
     if not language.tokenizer:
         raise InputError(f"{label} is text", "give the tokenizer's folder with --generation")
     tokenizer, found, at = tokenizer_of(language), list[Rows](), 0
-    length = min(_TOKENS, language.context - len(language.start_tokens))
+    length = min(_TOKENS, language.context, decoder.most("tokens")) - len(language.start_tokens)
     while at < len(text) and len(found) < _PASSAGES:
         pieces = tokenizer.encode(text[at : at + _CHARACTERS])
         ids = np.array(pieces.ids[:length], I64)
         if not len(ids):
-            break
+            at += _CHARACTERS
+            continue
         # With an encoder, the text is both what that reads and what the decoder is led through.
         tokens = np.array([*language.start_tokens, *ids], I64)
         inputs = decoder.step(tokens, 0, ids if decoder.source else None) | decoder.empty_cache()
         found.append(Rows.one(f"character {at + 1} of {label}", inputs))
         used = max(end for _, end in pieces.offsets[:length]) or _CHARACTERS
         at = max(at + used, len(text) * len(found) // _PASSAGES)
+    if not found:
+        raise InputError(f"{label} has no text", "give a .txt file, or a folder of them")
     notes.append(f"{label}: {len(found)} passage(s) of up to {length} tokens were taken from it")
     return found

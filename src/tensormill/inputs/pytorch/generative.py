@@ -33,26 +33,13 @@ def context_of(model: Any, otherwise: int = LONGEST_AXIS) -> int:
     return min(stated, LONGEST_AXIS)
 
 
-def _steady_context(model: Any) -> int:
-    """Hold rotary embeddings to the frequencies that they start with, and return how far those go.
-
-    Beyond that, some kinds turn all the earlier keys anew, which a cache cannot.
-    """
-    context = context_of(
-        model, _LONGEST_ANSWER if model.config.is_encoder_decoder else LONGEST_AXIS
-    )
-    for module in model.modules():
-        if (kind := getattr(module, "rope_type", None)) in ("dynamic", "longrope"):
-            module.rope_type = "default"
-        if kind == "longrope":
-            context = min(context, model.config.rope_parameters["original_max_position_embeddings"])
-    return context
-
-
 def export_generative(model: Any, tokenizer: Any, repository: Path, folder: Path) -> Exported:
     language = _language(model, tokenizer, folder / "settings")
     if (context := language.context) < _LEAST_CONTEXT:
         raise UnsupportedError(f"its context is only {context} tokens", AS_ONNX)
+    for module in model.modules():  # within that context, these keep their first frequencies
+        if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
+            module.rope_type = "default"
     ids = passages.made_up_tokens(model.get_output_embeddings().out_features)
     if tokenizer:
         ids = tokenizer.encode(passages.TEXT)
@@ -144,5 +131,6 @@ def _language(model: Any, tokenizer: Any, folder: Path) -> Language:
     if hasattr(tokenizer, "backend_tokenizer"):
         tokenizer.save_pretrained(folder)
     language = language_in(folder)
-    language.context = _steady_context(model)
+    unstated = _LONGEST_ANSWER if model.config.is_encoder_decoder else LONGEST_AXIS
+    language.context = min(language.context or LONGEST_AXIS, context_of(model, unstated))
     return language

@@ -8,7 +8,6 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.sizes import Symbol
 from tensormill_codegen import program
 from tensormill_codegen.program import Entry, Item
-from tensormill_codegen.states import in_place
 from tensormill_codegen.targets.cpu.addresses import Addresses, Lifetimes
 from tensormill_codegen.targets.cpu.denormals import Flushing
 from tensormill_codegen.targets.cpu.slots import RUN_SYMBOLS, Formula, Slots
@@ -102,7 +101,7 @@ class _EntrySteps:
         steps, known = self._steps, (*RUN_SYMBOLS, *self._graph.axes)
         self._computing = dict.fromkeys(known, steps.add("COMPUTE"))
         # These come first, since a session may move a state's input to make room for its output.
-        early = [x.after.buffer for x in in_place(self._graph, self._entry).values()]
+        early = [x.after.buffer for x in self._entry.states.values()]
         for buffer in (buffer for buffer in self._entry.outputs if buffer in early):
             self._allocate(buffer)
         self._items(self._entry.steps)

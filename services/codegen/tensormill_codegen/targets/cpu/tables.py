@@ -10,7 +10,6 @@ from tensormill.ir.states import following_first, states_of
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import TensorInfo
 from tensormill_codegen.program import Entry, Function, Program
-from tensormill_codegen.states import in_place
 from tensormill_codegen.targets.cpu.denormals import Flushing
 from tensormill_codegen.targets.cpu.slots import Slots
 from tensormill_codegen.targets.cpu.steps import Emitted, Row, Steps
@@ -61,7 +60,7 @@ def _step(row: Row) -> str:
 
 
 def _states(graph: Graph, entry: Entry, slots: Slots) -> list[str]:
-    rows, placed = [_struct(-1)] * len(graph.outputs), in_place(graph, entry)
+    rows, placed = [_struct(-1)] * len(graph.outputs), entry.states
     following = following_first(graph)
     for number, state in states_of(graph).items():
         pitch = slots[placed[number].pitch] if number in placed else -1
