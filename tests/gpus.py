@@ -7,6 +7,7 @@ import bisect
 import ctypes
 import itertools
 import time
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,7 +29,7 @@ def require_vulkan():
 class StandIn:
     """Its methods have the product's names for the calls. A fault of a kernel is in `faults`."""
 
-    driver_version = 12030
+    driver_version, waits = 12030, 0
 
     def __init__(self, target, listing, faults, results):
         self.chip, self.faults = target.partition(":")[2], faults
@@ -101,6 +102,9 @@ class StandIn:
     def wait(self, stream):
         """Each launch has ended already."""
 
+    def wait_for_all(self):
+        self.waits += 1
+
     def allocate(self, out, size):
         assert size > 0
         memory = np.full(size, 0xFF, np.uint8)
@@ -161,7 +165,11 @@ class StandIn:
 
     def run(self, kernel, sizes, addresses, unready):
         """A build runs each kernel many times on the same bytes, which is modelled only once."""
-        lengths = [x["llvm.dereferenceable"].value for x in kernel.attributes["arg_attrs"]]
+        facts = kernel.attributes["arg_attrs"] if "arg_attrs" in kernel.attributes else ()  # noqa: SIM401
+        lengths = [
+            x["llvm.dereferenceable"].value if "llvm.dereferenceable" in x else self.room(address)
+            for x, address in zip(facts or [()] * len(addresses), addresses)
+        ]
         assert all(length <= self.room(address) for address, length in zip(addresses, lengths))
         spans = [
             np.ctypeslib.as_array((ctypes.c_uint8 * length).from_address(address))
@@ -177,7 +185,7 @@ class StandIn:
 
     def launch_with(self, config, function, pointers, extra):
         config = cuda.LaunchConfig.from_address(config)
-        arena, memory = next(iter(self.memories.items()))
+        arena, _, size = self.engine._launcher.arena
         sizes = *config.grid, *config.block, config.shared_bytes
         self.launch(
             function,
@@ -185,7 +193,7 @@ class StandIn:
             config.stream,
             pointers,
             extra,
-            range(arena, arena + memory.size * config.count),
+            range(arena, arena + size) if config.count else (),
         )
 
     def capture(self, stream, mode):
@@ -257,6 +265,7 @@ def use(target, monkeypatch):
     def with_stand_in(self, bundle, threads):
         listing = bundle.read("stages/kernels.mlir").decode()
         made.append(StandIn(target, listing, faults, results.setdefault(listing, {})))
+        made[-1].engine = weakref.proxy(self)
         start(self, bundle, threads)
 
     def call(self, *arguments, real=modules.Modules._call):

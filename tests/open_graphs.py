@@ -85,8 +85,12 @@ def check_open_graph(seed, folder, steps=6, runs=8, target="cpu"):
     """Compare with ONNX Runtime at several sizes. Gives the number of those that both took."""
     net = OpenGrower(seed).grow(steps)
     try:
-        run = guarded(optimized(model := opened(net), folder), folder, target)
-    except tensormill.UnsupportedError:
+        graph = optimized(model := opened(net), folder)
+        if graph.is_dynamic and target != "cpu":
+            return 0
+        run = guarded(graph, folder, target)
+    except tensormill.UnsupportedError as error:
+        assert target == "cpu" or "must be known" not in str(error) or "node" in str(error), error
         return 0
     compared = 0
     for number in range(runs):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -139,8 +139,14 @@ def fit_inputs(given: Mapping[str, object], wanted: Sequence[TensorInfo]) -> Ten
     return {info.name: _fit(as_array(info.name, given[info.name]), info) for info in wanted}
 
 
+class OnDevice:
+    """This is a dense tensor that the host cannot read. It has an array's type and shape."""
+
+
 def as_array(name: str, value: object) -> Array:
     """Return an aligned, row-major array in this machine's byte order."""
+    if isinstance(value, OnDevice):
+        return cast(Array, value)
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -188,4 +194,6 @@ def _fit(array: Array, info: TensorInfo) -> Array:
 
 def not_finite(arrays: Mapping[str, Array]) -> list[str]:
     """Return the names of the arrays that hold NaN or an infinity."""
-    return [name for name, x in arrays.items() if not np.isfinite(x).all()]
+    return [
+        name for name, x in arrays.items() if not (isinstance(x, OnDevice) or np.isfinite(x).all())
+    ]

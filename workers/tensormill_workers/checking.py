@@ -10,7 +10,7 @@ from tensormill import targets
 from tensormill.checks import compare
 from tensormill.checks.sketch import sketch, sketch_error
 from tensormill.errors import InputError
-from tensormill.runtime.engine import Placed
+from tensormill.runtime.engine import CannotRun, Placed
 from tensormill.runtime.model import Model
 from tensormill.store.arrays import get_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
@@ -58,7 +58,8 @@ def matches_source(model: Model, sample: Sample, blobs: BlobStore) -> bool:
 
 def refusal(error: InputError) -> Comparison:
     """Return the verdict on a binary that refuses inputs which the evaluator accepted."""
-    return Comparison(name="binary", verdict=compare.FAILED, detail=str(error).splitlines()[0])
+    verdict = compare.NOT_MADE if isinstance(error, CannotRun) else compare.FAILED
+    return Comparison(name="binary", verdict=verdict, detail=str(error).splitlines()[0])
 
 
 def check(model: Model, manifest: Manifest, sample: Sample, blobs: BlobStore) -> Checked:

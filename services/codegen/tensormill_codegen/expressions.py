@@ -12,7 +12,7 @@ from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.tensors import DType
 from tensormill.tile import indices
-from tensormill.tile.program import Counter, Load
+from tensormill.tile.program import Counter, Load, OpenSize
 from tensormill_codegen.kernel.builder import KernelBuilder
 from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.numerics import arithmetic
@@ -88,6 +88,8 @@ class Expressions:
         if isinstance(x, top.Constant):
             number = x.array.view(np.uint16) if x.dtype in HALF_TYPES else x.array
             return self._code.constant(number, self._code.held(x.dtype))
+        if isinstance(x, OpenSize):
+            return self._code.constant(x.of, x.dtype)
         lanes = max(operand.lanes for operand in operands)
         operands = [operand.broadcast(lanes) for operand in operands]
         if _divides_integers(x) and not can_fail(x):

@@ -75,3 +75,29 @@ class _FreeSpace:
         del self._start_before[start + size]
         del self._by_size[bisect.bisect_left(self._by_size, (size, start))]
         return size
+
+
+def plan_slabs(steps: Sequence[Iterable[Buffer]]) -> list[list[Buffer]]:
+    """Group buffers of open sizes so that no two of a group live together.
+
+    A run gives each group the room that its largest needs.
+    """
+    touched = [list(dict.fromkeys(step)) for step in steps]
+    last = {buffer: index for index, step in enumerate(touched) for buffer in step}
+    slabs: list[list[Buffer]] = []
+    room: list[int] = []
+    placed: set[Buffer] = set()
+    for index, step in enumerate(touched):
+        for buffer in (buffer for buffer in step if buffer not in placed):
+            size = typical(buffer.nbytes, least=2)
+            free = [n for n, slab in enumerate(slabs) if last[slab[-1]] < index]
+            best = min(
+                free, key=lambda n: (room[n] < size, abs(room[n] - size)), default=len(slabs)
+            )
+            if not free:
+                slabs.append([])
+                room.append(0)
+            slabs[best].append(buffer)
+            room[best] = max(room[best], size)
+            placed.add(buffer)
+    return slabs

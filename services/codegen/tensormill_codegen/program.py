@@ -175,10 +175,11 @@ class Program:
 
         def to_argument(view: View) -> View:
             assert isinstance(view.buffer, Buffer)
-            low = view.bounds[0] - view.bounds[0] % max(self.alignment // view.dtype.itemsize, 1)
+            low = view.bounds[0]
             if view.is_open:
                 rises = all(sizes.surely(step >= 0) for step in (*view.strides, view.reach))
                 low = view.offset if rises and not sizes.is_open(view.offset) else 0
+            low -= low % max(self.alignment // view.dtype.itemsize, 1)
             arguments.append((view.buffer, low * view.dtype.itemsize))
             views.append(replace(view, buffer=len(views), offset=view.offset - low))
             return views[-1]

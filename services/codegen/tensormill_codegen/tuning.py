@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import TypeVar
 
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.tensors import format_shape
 from tensormill.tile.op import Kernel
@@ -36,9 +37,11 @@ def _describe(op: Value) -> str:
         digest = hashlib.sha256(op.text.encode()).hexdigest()[:12]
         return f"kernel {op.candidates[0].name} {digest}"
     settings = (
-        f"{name}={format_shape(x) if isinstance(x, tuple) else x}"
+        f"{name}={format_shape(map(typical, x)) if isinstance(x, tuple) else x}"
         for name, x in op.attributes.items()
         if isinstance(x, tuple) or name == "groups"
     )
     operands = op.operands[:3]  # an attention's masks hardly matter
-    return " ".join([op.op, op.dtype.name, *(format_shape(x.shape) for x in operands), *settings])
+    return " ".join(
+        [op.op, op.dtype.name, *(format_shape(map(typical, x.shape)) for x in operands), *settings]
+    )

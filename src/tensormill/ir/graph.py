@@ -82,6 +82,11 @@ class Graph:
         return any(RUNS in value.symbols for value in self.values)
 
     @property
+    def is_dynamic(self) -> bool:
+        """Tell whether it has loops, random numbers, or sizes that the data decides."""
+        return any(isinstance(x, top.While) or {*x.symbols} - {*self.axes} for x in self.values)
+
+    @property
     def is_fixed(self) -> bool:
         """Tell whether it has no open sizes and no loops."""
         return not self.axes and not any(x.symbols for x in self.values)

@@ -50,6 +50,7 @@ def save(graph: Graph, blobs: BlobStore) -> Module:
         weights=map(blobs.describe, digests),
         inputs=map(spec_of, graph.input_infos),
         is_open=not graph.is_fixed,
+        is_dynamic=graph.is_dynamic,
         has_blocks=any(isinstance(x, top.InBlocks) for x in graph.values),
     )
 

@@ -21,7 +21,7 @@ from tensormill.pipeline import frames
 from tensormill.pipeline.failures import Crash, TimeLimit
 from tensormill.store.blobs import BlobStore
 from tensormill.targets import toolchains
-from tensormill.v1.stages_pb2 import ChildCall, Outcome
+from tensormill.v1.stages_pb2 import ChildCall, Failure, Outcome
 
 # NumPy's bits vary with the number of BLAS threads.
 _ENVIRONMENT = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -47,6 +47,8 @@ def environment_without_secrets() -> dict[str, str]:
 class Child:
     def __init__(self, limits: Limits, preload: Sequence[str]) -> None:
         self._limits = limits
+        # After a fault of our own it is not used again. CUDA, for one, then fails every call.
+        self.is_spoiled = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         # Its temporary files go with it, even when it is killed.
         self.folder = Path(tempfile.mkdtemp(prefix="tensormill-"))
@@ -76,7 +78,9 @@ class Child:
             frame = frames.receive(self.process.stdout)
         if frame is None:
             raise self._crash(call.call.stage)
-        return Outcome.FromString(frame)
+        outcome = Outcome.FromString(frame)
+        self.is_spoiled = outcome.HasField("failure") and outcome.failure.kind == Failure.INTERNAL
+        return outcome
 
     @contextmanager
     def scratch(self) -> Iterator[BlobStore]:
@@ -176,7 +180,7 @@ class Pool:
             child.stop()
             raise
         with self._lock:
-            if len(self._idle) < self._size:
+            if len(self._idle) < self._size and not child.is_spoiled:
                 self._idle.append(child)
                 return
         child.stop()

@@ -56,6 +56,13 @@ class _Made:
         return self.reply.sample if self.reply.HasField("sample") else None
 
 
+def _stays_open(plan: Plan, imported: _Made) -> bool:
+    target = plan.target
+    return target.takes_open_sizes or (
+        target.takes_open_axes and not imported.reply.module.is_dynamic
+    )
+
+
 def _is_language(plan: Plan, imported: _Made) -> bool:
     is_whole = len(plan.shapes) == 1 and plan.target.takes_open_sizes
     return is_whole and imported.reply.HasField("language")
@@ -119,8 +126,8 @@ class Pipeline:
         for signature, other in enumerate(every[1:], 1):
             evaluated.append(self._evaluate(plan, other[-1], examples[signature]))
             reporting.add_signature(report, plan, signature, evaluated[-1])
-        if plan.target.takes_open_sizes and report.ran_on != NOT_RUN:
-            for signature, modules in enumerate(every):
+        for signature, modules in enumerate(every):
+            if _stays_open(plan, modules[0]) and report.ran_on != NOT_RUN:
                 self._compare_other_sizes(plan, signature, modules)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
         is_language = _is_language(plan, made[0])
@@ -223,7 +230,7 @@ class Pipeline:
             raise InputError("max_divergence is for language models on a CPU", "use min_cosine")
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
         optimizing.unpack_blocks = imported.reply.module.has_blocks and not plan.keeps_blocks
-        if imported.reply.module.is_open and not plan.target.takes_open_sizes:
+        if imported.reply.module.is_open and not _stays_open(plan, imported):
             if imported.reply.needs_shapes:
                 raise InputError(
                     f"this target needs fixed shapes, and {imported.reply.needs_shapes}"
@@ -343,6 +350,8 @@ class Pipeline:
             if reply.HasField("sample") and not any(x.verdict == FAILED for x in found):
                 reply.module.CopyFrom(made[-1].reply.module)
                 found.append(self._evaluate(plan, _Made("", reply), None, untimed=True).comparison)
+                if found[-1].verdict == NOT_MADE:  # as where the device has too little room
+                    self.report.compared_sizes.remove(other.shapes)
             for comparison in (x for x in found if x.verdict == FAILED):
                 reporting.add_comparison(self.report, comparison, f"with {other.shapes}, ")
 

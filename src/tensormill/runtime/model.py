@@ -100,13 +100,16 @@ class Model:
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         """Run the model, and return the outputs by name, as new arrays.
 
-        The inputs' shapes choose the signature.
+        The inputs' shapes choose the signature. On CUDA and ROCm, an input may be on the GPU
+        already. The outputs then stay there too, for `torch.from_dlpack` and the like.
 
         Raises:
             InputError: An input has the wrong name, shape or type, holds an index that is out
                 of range, or leads to an integer division by zero. Or a value reached a layer
                 whose precision cannot hold it, such as NaN in int8.
         """
+        if (share := getattr(self._engine, "shared", None)) and isinstance(inputs, Mapping):
+            inputs = share(inputs)
         signature, arrays = self._fitted(inputs)
         try:
             return self._engine.run(signature, arrays)

@@ -55,6 +55,8 @@ class Target:
     vendor_quantizes: bool = False
     # Whether its back end takes open sizes and loops. Others get a graph that is specialized.
     takes_open_sizes: bool = False
+    # Whether it takes open sizes at least where the inputs' axes decide them all.
+    takes_open_axes: bool = False
     # What every report for it must say.
     caveat: str = ""
     # Why a run that agrees with the IR does not vouch for what the chip would be given, if so.

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.graph import post_order, rebuilt
 from tensormill.ir.value import Value
+from tensormill.runtime.gpu.sizing import LARGEST_SIZE
 from tensormill.tensors import BOOL, I32, Array, DType
-from tensormill.tile.program import Counter, Load, counts
+from tensormill.tile.program import Counter, Load, OpenSize, counts
 
 Bounds = tuple[int, int]
 _KNOWN: WeakKeyDictionary[Value, Bounds] = WeakKeyDictionary()
+# The indices that come of open sizes. They never wrap, since the runtime limits each tensor.
+_OF_SIZES: WeakSet[Value] = WeakSet()
 
 
 class Affine(NamedTuple):
@@ -34,7 +37,14 @@ _ZERO = Affine({}, 0)
 
 
 def index(number: int) -> Value:
-    return top.constant(number, I32)
+    return OpenSize(number) if sizes.is_open(number) else top.constant(number, I32)
+
+
+def _size_bounds(size: int) -> Bounds:
+    low, high = sizes.bounds(size)
+    return (
+        (max(low, -LARGEST_SIZE), min(high, LARGEST_SIZE)) if sizes.is_open(size) else (low, high)
+    )
 
 
 def _limits(dtype: DType) -> Bounds:
@@ -49,6 +59,9 @@ def bounds(value: Value) -> Bounds:
         low, high = limits = _limits(x.dtype)
         whole = all(node.dtype.kind in "biu" for node in (x, *x.operands))
         found = whole and _follow(x, *(_KNOWN[operand] for operand in x.operands))
+        if x.symbols or (found and x.dtype == I32 and any(y in _OF_SIZES for y in x.operands)):
+            _OF_SIZES.add(x)
+            found = found and (max(found[0], low), min(found[1], high))
         # Past its type's limits it wraps, and may be anything.
         _KNOWN[x] = found if found and low <= found[0] and found[1] <= high else limits
     return _KNOWN[value]
@@ -60,7 +73,9 @@ def _follow(x: Value, *given: Bounds) -> Bounds | None:
         case top.Constant():
             return int(x.array), int(x.array)
         case Counter():
-            return 0, x.count - 1
+            return 0, max(_size_bounds(x.count)[1] - 1, sizes.is_open(x.count))
+        case OpenSize():
+            return _size_bounds(x.of)
         case top.Add():
             return a + c, b + d
         case top.Sub():
@@ -86,7 +101,7 @@ def _follow(x: Value, *given: Bounds) -> Bounds | None:
         case top.Cast():
             return a, b
         case top.WrapIndex():  # never one value, so that its check stays
-            return 0, max(x.extent - 1, 1)
+            return 0, max(_size_bounds(x.extent)[1] - 1, 1)
     return None
 
 
@@ -99,7 +114,7 @@ def only_value(value: Value) -> int | None:
 
 def is_within(value: Value, extent: int) -> bool:
     low, high = bounds(value)
-    return low >= 0 and high < extent
+    return low >= 0 and high < sizes.bounds(extent)[0]
 
 
 def simplified(x: Value) -> Value:
@@ -153,14 +168,14 @@ def all_of(conditions: Sequence[Value]) -> Value:
 
 def is_inside(load: Load) -> Value:
     sides = zip(load.indices, load.buffer.shape)
-    return all_of([test for i, extent in sides for test in (i >= 0, i < extent)])
+    return all_of([test for i, extent in sides for test in (i >= 0, i < index(extent))])
 
 
 def dot(indices: Sequence[Value], strides: Sequence[int], offset: int = 0) -> Value:
     total = index(0)
     for position, stride in zip(indices, strides, strict=True):
-        total = simplified(total + simplified(position * stride))
-    return simplified(total + offset)
+        total = simplified(total + simplified(position * index(stride)))
+    return simplified(total + index(offset))
 
 
 def unravel(flat: Value, shape: Sequence[int]) -> list[Value]:
@@ -170,8 +185,9 @@ def unravel(flat: Value, shape: Sequence[int]) -> list[Value]:
     """
     coordinates = []
     for size in reversed(shape[1:]):
-        coordinates.append(simplified(top.Rem(flat, flat.lift(size))))
-        flat = simplified(flat / size)
+        divisor = index(sizes.larger(size, 1))
+        coordinates.append(simplified(top.Rem(flat, divisor)))
+        flat = simplified(flat / divisor)
     return [flat, *reversed(coordinates)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, I32, Ints
@@ -34,9 +34,9 @@ _FAN_IN = 16
 
 
 def ceil_div(a: int, b: int) -> int:
-    if not (isinstance(a, Integral) and isinstance(b, Integral) and b > 0):
+    if not (isinstance(a, Integral | sizes.Size) and isinstance(b, Integral) and b > 0):
         raise refuse(f"{a!r} cannot be cut into parts of {b!r}", "give Python integers, from 1 up")
-    return -(-a // b)
+    return sizes.ceil_div(a, b)
 
 
 def scalar(value: Value) -> Tile:
@@ -200,7 +200,7 @@ def _reduce_one(x: Tile, combine: str, axis: int, keepdims: bool) -> Tile:
     rows, length = x.shape[:-1], x.shape[-1]
     # As many partial results as there are threads, and then fewer and fewer.
     width = max(tracing.current().threads // math.prod(rows), 1)
-    width = 1 << (min(width, max(length // 2, 1)).bit_length() - 1)
+    width = 1 << (min(width, max(sizes.typical(length) // 2, 1)).bit_length() - 1)
     while (x := _fold(x, combine, rows, width)).shape[-1] > 1:
         width = ceil_div(width, _FAN_IN)
     return x[..., 0][(slice(None),) * axis + (None,) * keepdims]

@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 
 from tensormill.errors import InputError
 from tensormill.ir.graph import post_order
+from tensormill.ir.sizes import is_open
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import I32, DType, Ints
 
@@ -68,7 +69,20 @@ class Counter(Value, abstract=True):
     op = "counter"
 
     def infer(self) -> TensorType:
-        require(0 < self.count < 2**31, f"cannot count to {self.count}")
+        require(is_open(self.count) or 0 < self.count < 2**31, f"cannot count to {self.count}")
+        return TensorType(I32, ())
+
+
+class OpenSize(Value, abstract=True):
+    """This is a size that each run gives. Only a model's own kernels have such, and not a user's.
+
+    The runtime holds it to its `LARGEST_SIZE`.
+    """
+
+    of: int
+    op = "open_size"
+
+    def infer(self) -> TensorType:
         return TensorType(I32, ())
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.dtypes import DTYPES, HALF_TYPES
 from tensormill.ir.value import InvalidOp, Value, broadcast_shapes
 from tensormill.tensors import BOOL, F32, I32, DType, Ints, format_shape, is_float
@@ -31,8 +31,9 @@ def as_dtype(given: Any) -> DType:
 
 def as_shape(given: Any) -> Ints:
     try:
-        shape = tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
-        if all(0 < size < 2**31 for size in shape):
+        listed = given if isinstance(given, Sequence) else [given]
+        shape = tuple(size if sizes.is_open(size) else operator.index(size) for size in listed)
+        if all(sizes.is_open(size) or 0 < size < 2**31 for size in shape):
             return shape
     except TypeError:
         pass
@@ -178,7 +179,7 @@ class Tile:
         if common and where != list(range(where[0], where[-1] + 1)):
             raise refuse("a slice stands between two indices", "index it in two steps")
         axes = iter(zip(self.shape, self._whole))
-        sizes: list[int] = []
+        lengths: list[int] = []
         whole: list[bool] = []
         # For each old axis: the new axes that it follows, and how.
         sources: list[tuple[int, Tile | range]] = []
@@ -186,13 +187,17 @@ class Tile:
             extent, is_whole = (1, False) if item is None else next(axes)
             if isinstance(item, Tile):
                 if n == where[0]:
-                    sizes, whole = [*sizes, *common], whole + [False] * len(common)
-                sources.append((len(sizes), _as_index(item, extent, is_whole)))
+                    lengths, whole = [*lengths, *common], whole + [False] * len(common)
+                sources.append((len(lengths), _as_index(item, extent, is_whole)))
+                continue
+            if sizes.is_open(extent):  # which is only ever taken whole
+                lengths, whole = [*lengths, extent], [*whole, is_whole]
+                sources.append((len(lengths), range(1)))
                 continue
             span = _span(item or slice(None), extent)
-            sizes, whole = [*sizes, len(span)], [*whole, is_whole and span == range(extent)]
-            sources += [(len(sizes), span)] * (item is not None)
-        new, places = positions(shape := tuple(sizes)), list[Value]()
+            lengths, whole = [*lengths, len(span)], [*whole, is_whole and span == range(extent)]
+            sources += [(len(lengths), span)] * (item is not None)
+        new, places = positions(shape := tuple(lengths)), list[Value]()
         for end, source in sources:
             if isinstance(source, range) and (source.start, source.step) == (0, 1):
                 places.append(new[end - 1])
@@ -289,7 +294,7 @@ def _as_index(x: Tile, extent: int, may_leave: bool) -> Tile:
     if x.dtype != I32 and x.dtype.itemsize >= I32.itemsize:  # what is outside must stay so
         x = apply(lambda i: top.clip(i, -(i.dtype.kind == "i"), extent), x)
     x = x.to(I32)
-    if not may_leave and not indices.is_within(x.value, extent):
+    if not (may_leave or sizes.is_open(extent) or indices.is_within(x.value, extent)):
         raise refuse("an index may be outside a slice or a computed tile", "index the array itself")
     return x
 
@@ -308,6 +313,8 @@ def lift(x: Any, dtype: DType | None = None) -> Tile:
     """
     if isinstance(x, Tile):
         return x
+    if sizes.is_open(x):
+        return Tile((), top.cast(indices.index(x), dtype or I32), tracing.snapshot())
     if not isinstance(x, int | float | np.number | np.bool_):
         raise refuse(f"a {type(x).__name__} is not a tile or a number", "pass arrays as inputs")
     is_real = isinstance(x, float | np.floating)

@@ -17,6 +17,7 @@ from tensormill.errors import InputError, UnsupportedError
 from tensormill.inputs.pytorch.arrays import to_array, to_tensor
 from tensormill.runtime.model import load
 from tensormill.targets import host
+from tensormill.tensors import OnDevice
 from tensormill.torch_backend.dynamic import DynamicAxes
 from tensormill.torch_backend.fused import spell_out
 from tensormill.torch_backend.layouts import Layouts, exact_copy
@@ -142,6 +143,7 @@ class _Variant:
                 " torch.compiler.disable",
             )
         self._constants = [None if isinstance(x, torch.Tensor) else x for x in results]
+        self._devices = [getattr(x, "device", None) for x in results]
         self._layouts = Layouts(results, [*copies, *frozen.buffers()])
         self._model = None
         is_all_tensors = all(isinstance(x, torch.Tensor | None) for x in results)
@@ -150,6 +152,8 @@ class _Variant:
         if any(isinstance(x, torch.Tensor) for x in results):
             threads = options.get("threads", min(torch.get_num_threads(), host.processors()))
             settings = {name: value for name, value in options.items() if name not in _OWN_OPTIONS}
+            if any(x.is_cuda for x in (*copies, *frozen.buffers())):
+                settings.setdefault("target", "rocm" if torch.version.hip else "cuda")
             with tempfile.TemporaryDirectory() as folder, torch.inference_mode(False):
                 build = api.compile(
                     frozen, example_inputs=tuple(x.clone() for x in copies), **settings
@@ -158,13 +162,28 @@ class _Variant:
                 self._model = load(path, threads)
 
     def run(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
-        arrays = {f"input_{index}": to_array(x) for index, x in enumerate(inputs)}
+        arrays = {
+            f"input_{index}": _shared(x) if x.is_cuda else to_array(x)
+            for index, x in enumerate(inputs)
+        }
         outputs = self._model.run(arrays) if self._model else {}
         results = [
-            to_tensor(outputs[name]) if (name := f"result_{index}") in outputs else constant
+            _taken(outputs[name]).to(self._devices[index])
+            if (name := f"result_{index}") in outputs
+            else constant
             for index, constant in enumerate(self._constants)
         ]
         return self._layouts.applied(results, [*inputs, *weights])
+
+
+def _shared(x: torch.Tensor) -> torch.Tensor:
+    """Return a tensor on a GPU as a bundle reads it in place, which seldom takes a copy."""
+    dense = x.detach().resolve_neg().contiguous()
+    return dense.clone() if dense.storage_offset() else dense
+
+
+def _taken(result: Any) -> torch.Tensor:
+    return torch.from_dlpack(result) if isinstance(result, OnDevice) else to_tensor(result)
 
 
 def _bytes(x: torch.Tensor) -> bytes:
@@ -189,8 +208,10 @@ class _Compiled:
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
-        if any(x.device.type != "cpu" for x in tensors.values()):
-            raise UnsupportedError("a tensor is not on the CPU", "move the model there with .cpu()")
+        if {x.device.type for x in tensors.values()} - {"cpu", "cuda"}:
+            raise UnsupportedError(
+                "a tensor is neither on the CPU nor on a CUDA device", "move the model with .cpu()"
+            )
         weights = [tensors[index] for index in self._weights]
         places = sorted(tensors.keys() - set(self._weights))
         inputs = [tensors[index] for index in places]

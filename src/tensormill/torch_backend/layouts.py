@@ -70,7 +70,7 @@ class Layouts:
                 if x.stride() == place.strides and x.nbytes == place.block_bytes:
                     owners[place.owner] = x
                     continue
-                owners[place.owner] = torch.empty(place.block_bytes, dtype=torch.uint8)
+                owners[place.owner] = x.new_empty(place.block_bytes, dtype=torch.uint8)
             placed[index] = _view(owners[place.owner], place, x)
             if place.owner >= len(arguments):
                 once = tuple(slice(None if stride else 1) for stride in place.strides)

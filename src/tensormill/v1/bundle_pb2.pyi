@@ -248,9 +248,9 @@ class Listing(_message.Message):
     def __init__(self, stage: _Optional[str] = ..., member: _Optional[str] = ...) -> None: ...
 
 class Launches(_message.Message):
-    __slots__ = ("functions", "allocations", "preparing", "entries")
+    __slots__ = ("functions", "allocations", "preparing", "entries", "sizes", "formulas")
     class Function(_message.Message):
-        __slots__ = ("name", "member", "blocks", "threads", "rounds", "can_fail", "shared_bytes", "awaits_inputs")
+        __slots__ = ("name", "member", "blocks", "threads", "rounds", "can_fail", "shared_bytes", "awaits_inputs", "open_blocks", "open_rounds", "sizes")
         NAME_FIELD_NUMBER: _ClassVar[int]
         MEMBER_FIELD_NUMBER: _ClassVar[int]
         BLOCKS_FIELD_NUMBER: _ClassVar[int]
@@ -259,6 +259,9 @@ class Launches(_message.Message):
         CAN_FAIL_FIELD_NUMBER: _ClassVar[int]
         SHARED_BYTES_FIELD_NUMBER: _ClassVar[int]
         AWAITS_INPUTS_FIELD_NUMBER: _ClassVar[int]
+        OPEN_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+        OPEN_ROUNDS_FIELD_NUMBER: _ClassVar[int]
+        SIZES_FIELD_NUMBER: _ClassVar[int]
         name: str
         member: str
         blocks: int
@@ -267,7 +270,10 @@ class Launches(_message.Message):
         can_fail: bool
         shared_bytes: int
         awaits_inputs: bool
-        def __init__(self, name: _Optional[str] = ..., member: _Optional[str] = ..., blocks: _Optional[int] = ..., threads: _Optional[int] = ..., rounds: _Optional[int] = ..., can_fail: bool = ..., shared_bytes: _Optional[int] = ..., awaits_inputs: bool = ...) -> None: ...
+        open_blocks: int
+        open_rounds: int
+        sizes: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., member: _Optional[str] = ..., blocks: _Optional[int] = ..., threads: _Optional[int] = ..., rounds: _Optional[int] = ..., can_fail: bool = ..., shared_bytes: _Optional[int] = ..., awaits_inputs: bool = ..., open_blocks: _Optional[int] = ..., open_rounds: _Optional[int] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
     class Allocation(_message.Message):
         __slots__ = ("bytes", "weights_offset", "temporary")
         BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -278,42 +284,103 @@ class Launches(_message.Message):
         temporary: bool
         def __init__(self, bytes: _Optional[int] = ..., weights_offset: _Optional[int] = ..., temporary: bool = ...) -> None: ...
     class Place(_message.Message):
-        __slots__ = ("allocation", "offset", "bytes")
+        __slots__ = ("allocation", "offset", "bytes", "slab", "open_bytes")
         ALLOCATION_FIELD_NUMBER: _ClassVar[int]
         OFFSET_FIELD_NUMBER: _ClassVar[int]
         BYTES_FIELD_NUMBER: _ClassVar[int]
+        SLAB_FIELD_NUMBER: _ClassVar[int]
+        OPEN_BYTES_FIELD_NUMBER: _ClassVar[int]
         allocation: int
         offset: int
         bytes: int
-        def __init__(self, allocation: _Optional[int] = ..., offset: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+        slab: int
+        open_bytes: int
+        def __init__(self, allocation: _Optional[int] = ..., offset: _Optional[int] = ..., bytes: _Optional[int] = ..., slab: _Optional[int] = ..., open_bytes: _Optional[int] = ...) -> None: ...
+    class Slab(_message.Message):
+        __slots__ = ("bytes",)
+        BYTES_FIELD_NUMBER: _ClassVar[int]
+        bytes: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, bytes: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Formula(_message.Message):
+        __slots__ = ("function", "result", "x", "y")
+        FUNCTION_FIELD_NUMBER: _ClassVar[int]
+        RESULT_FIELD_NUMBER: _ClassVar[int]
+        X_FIELD_NUMBER: _ClassVar[int]
+        Y_FIELD_NUMBER: _ClassVar[int]
+        function: str
+        result: int
+        x: int
+        y: int
+        def __init__(self, function: _Optional[str] = ..., result: _Optional[int] = ..., x: _Optional[int] = ..., y: _Optional[int] = ...) -> None: ...
+    class Check(_message.Message):
+        __slots__ = ("slack", "message", "symbols")
+        class SymbolsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        SLACK_FIELD_NUMBER: _ClassVar[int]
+        MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        SYMBOLS_FIELD_NUMBER: _ClassVar[int]
+        slack: int
+        message: str
+        symbols: _containers.ScalarMap[str, int]
+        def __init__(self, slack: _Optional[int] = ..., message: _Optional[str] = ..., symbols: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    class Layout(_message.Message):
+        __slots__ = ("shape", "strides", "offset")
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        STRIDES_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        strides: _containers.RepeatedScalarFieldContainer[int]
+        offset: int
+        def __init__(self, shape: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ...) -> None: ...
     class Step(_message.Message):
-        __slots__ = ("function", "arguments", "layer")
+        __slots__ = ("function", "arguments", "layer", "elements")
         FUNCTION_FIELD_NUMBER: _ClassVar[int]
         ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
         LAYER_FIELD_NUMBER: _ClassVar[int]
+        ELEMENTS_FIELD_NUMBER: _ClassVar[int]
         function: int
         arguments: _containers.RepeatedCompositeFieldContainer[Launches.Place]
         layer: int
-        def __init__(self, function: _Optional[int] = ..., arguments: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., layer: _Optional[int] = ...) -> None: ...
+        elements: int
+        def __init__(self, function: _Optional[int] = ..., arguments: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., layer: _Optional[int] = ..., elements: _Optional[int] = ...) -> None: ...
     class Entry(_message.Message):
-        __slots__ = ("inputs", "outputs", "lengths", "steps", "results")
+        __slots__ = ("inputs", "outputs", "lengths", "steps", "results", "slabs", "axes", "output_axes", "checks", "layouts")
         INPUTS_FIELD_NUMBER: _ClassVar[int]
         OUTPUTS_FIELD_NUMBER: _ClassVar[int]
         LENGTHS_FIELD_NUMBER: _ClassVar[int]
         STEPS_FIELD_NUMBER: _ClassVar[int]
         RESULTS_FIELD_NUMBER: _ClassVar[int]
+        SLABS_FIELD_NUMBER: _ClassVar[int]
+        AXES_FIELD_NUMBER: _ClassVar[int]
+        OUTPUT_AXES_FIELD_NUMBER: _ClassVar[int]
+        CHECKS_FIELD_NUMBER: _ClassVar[int]
+        LAYOUTS_FIELD_NUMBER: _ClassVar[int]
         inputs: _containers.RepeatedCompositeFieldContainer[Launches.Place]
         outputs: _containers.RepeatedCompositeFieldContainer[Launches.Place]
         lengths: Launches.Place
         steps: _containers.RepeatedCompositeFieldContainer[Launches.Step]
         results: _containers.RepeatedCompositeFieldContainer[Launches.Place]
-        def __init__(self, inputs: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., lengths: _Optional[_Union[Launches.Place, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Launches.Step, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ...) -> None: ...
+        slabs: _containers.RepeatedCompositeFieldContainer[Launches.Slab]
+        axes: _containers.RepeatedScalarFieldContainer[int]
+        output_axes: _containers.RepeatedScalarFieldContainer[int]
+        checks: _containers.RepeatedCompositeFieldContainer[Launches.Check]
+        layouts: _containers.RepeatedCompositeFieldContainer[Launches.Layout]
+        def __init__(self, inputs: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., lengths: _Optional[_Union[Launches.Place, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Launches.Step, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[Launches.Place, _Mapping]]] = ..., slabs: _Optional[_Iterable[_Union[Launches.Slab, _Mapping]]] = ..., axes: _Optional[_Iterable[int]] = ..., output_axes: _Optional[_Iterable[int]] = ..., checks: _Optional[_Iterable[_Union[Launches.Check, _Mapping]]] = ..., layouts: _Optional[_Iterable[_Union[Launches.Layout, _Mapping]]] = ...) -> None: ...
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     ALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
     PREPARING_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    FORMULAS_FIELD_NUMBER: _ClassVar[int]
     functions: _containers.RepeatedCompositeFieldContainer[Launches.Function]
     allocations: _containers.RepeatedCompositeFieldContainer[Launches.Allocation]
     preparing: _containers.RepeatedCompositeFieldContainer[Launches.Step]
     entries: _containers.RepeatedCompositeFieldContainer[Launches.Entry]
-    def __init__(self, functions: _Optional[_Iterable[_Union[Launches.Function, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[Launches.Allocation, _Mapping]]] = ..., preparing: _Optional[_Iterable[_Union[Launches.Step, _Mapping]]] = ..., entries: _Optional[_Iterable[_Union[Launches.Entry, _Mapping]]] = ...) -> None: ...
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    formulas: _containers.RepeatedCompositeFieldContainer[Launches.Formula]
+    def __init__(self, functions: _Optional[_Iterable[_Union[Launches.Function, _Mapping]]] = ..., allocations: _Optional[_Iterable[_Union[Launches.Allocation, _Mapping]]] = ..., preparing: _Optional[_Iterable[_Union[Launches.Step, _Mapping]]] = ..., entries: _Optional[_Iterable[_Union[Launches.Entry, _Mapping]]] = ..., sizes: _Optional[_Iterable[int]] = ..., formulas: _Optional[_Iterable[_Union[Launches.Formula, _Mapping]]] = ...) -> None: ...

@@ -20,18 +20,20 @@ class Blob(_message.Message):
     def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Module(_message.Message):
-    __slots__ = ("bytecode", "weights", "inputs", "is_open", "has_blocks")
+    __slots__ = ("bytecode", "weights", "inputs", "is_open", "has_blocks", "is_dynamic")
     BYTECODE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     IS_OPEN_FIELD_NUMBER: _ClassVar[int]
     HAS_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    IS_DYNAMIC_FIELD_NUMBER: _ClassVar[int]
     bytecode: bytes
     weights: _containers.RepeatedCompositeFieldContainer[Blob]
     inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
     is_open: bool
     has_blocks: bool
-    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ..., has_blocks: bool = ...) -> None: ...
+    is_dynamic: bool
+    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ..., has_blocks: bool = ..., is_dynamic: bool = ...) -> None: ...
 
 class SourceModel(_message.Message):
     __slots__ = ("onnx", "external_data", "functions", "kernels")

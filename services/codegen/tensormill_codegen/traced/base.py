@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill.tile import language, tracing
@@ -90,9 +90,12 @@ def unravel(flat: Tile, shape: Ints) -> list[Tile]:
 
     Any excess goes to the first axis that has a size, so that it is outside too.
     """
-    first = next((axis for axis, size in enumerate(shape) if size > 1), 0)
-    inner = (flat // math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return [x if axis == first else x % size for axis, (x, size) in enumerate(zip(inner, shape))]
+    first = next((axis for axis, size in enumerate(shape) if size != 1), 0)
+    inner = (flat // sizes.larger(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape)))
+    return [
+        x if axis == first else x % sizes.larger(size, 1)
+        for axis, (x, size) in enumerate(zip(inner, shape))
+    ]
 
 
 def spread(count: int, per_thread: int = 1) -> Tile:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensormill import tile
+from tensormill.ir.sizes import typical
 from tensormill.tile import language
 from tensormill.tile.values import Tile
 from tensormill_codegen.formula import Epilogue
@@ -27,11 +28,12 @@ def _rows(x: View, kept: int) -> Tile:
 
     The axes after `kept` make a row.
     """
-    count, length = math.prod(x.shape[:kept]), math.prod(x.shape[kept:])
-    runs_along = abs(x.strides[-1]) == 1
+    total = math.prod(x.shape[:kept])
+    count, length = (max(typical(n), 1) for n in (total, math.prod(x.shape[kept:])))
+    runs_along = x.strides[-1] in (1, -1)
     wanted = max(THREADS // min(power_of_two(length), _MERGED if count > 512 else THREADS), 1)
     height = min(wanted if runs_along else max(wanted, _MERGED // 4), power_of_two(count))
-    block = tile.grid(tile.ceil_div(count, height), threads=THREADS)
+    block = tile.grid(tile.ceil_div(total, height), threads=THREADS)
     rows: Tile = block * height + tile.arange(height)[:, None]
     return rows
 
@@ -65,7 +67,7 @@ class RowKernel(Kernel):
         *outer, length = self.x.shape
         at = unravel(rows := _rows(self.x, len(outer)), tuple(outer))
         result = self.result(arrays(self.x)[*at, tile.arange(length)], reduce_in_shared_memory)
-        width = min(max(THREADS // rows.shape[0], 1), power_of_two(length))
+        width = min(max(THREADS // rows.shape[0], 1), power_of_two(typical(length)))
         for step in tile.loop(tile.ceil_div(length, width)):
             columns = step * width + tile.arange(width)
             arrays.write(

@@ -10,7 +10,8 @@ from ctypes import byref, c_int, c_uint, c_void_p
 from functools import partial
 from typing import Any
 
-from tensormill.runtime.gpu.drivers import Unavailable
+from tensormill.runtime.gpu import dlpack
+from tensormill.runtime.gpu.drivers import Recording, Unavailable
 from tensormill.runtime.gpu.modules import Launch, Modules
 from tensormill.targets.gpus import GPUS, Gpu
 from tensormill.v1.bundle_pb2 import Launches
@@ -41,6 +42,7 @@ class LaunchConfig(ctypes.Structure):
 
 class Cuda(Modules):
     libraries, column = ("libcuda.so.1",), 0
+    dlpack_kind = dlpack.CUDA
     _context: int | None = None
 
     @contextmanager
@@ -86,27 +88,28 @@ class Cuda(Modules):
             follows_a_kernel and function.awaits_inputs and self._version >= _OLDEST_FOR_OVERLAP
         )
         config = LaunchConfig(
-            (function.blocks, 1, 1),
+            (launch.blocks, 1, 1),
             (function.threads, 1, 1),
             function.shared_bytes,
-            self._stream,
+            self.stream,
             ctypes.pointer(LaunchAttribute(_PROGRAMMATIC_SERIALIZATION, 0, (1,))),
             overlaps,
         )
         self._call("launch_with", byref(config), launch.handle, launch.pointers, None)
 
     def _mark(self, event: int) -> None:
-        self._call("record_in_graph", event, self._stream, _EXTERNAL_EVENT)
+        self._call("record_in_graph", event, self.stream, _EXTERNAL_EVENT)
 
-    def _replay(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+    def _replay(self, enqueue: Callable[[], None]) -> Recording:
         """Capture the calls as a graph, so that one call starts them all with no gaps."""
-        self._call("capture", self._stream, _RELAXED_CAPTURE)
+        self._call("capture", self.stream, _RELAXED_CAPTURE)
         try:
             enqueue()
         finally:
-            self._calls["end_capture"](self._stream, byref(graph := c_void_p()))
+            self._calls["end_capture"](self.stream, byref(graph := c_void_p()))
         try:
             runnable = self._own("forget_runnable", self._get("instantiate", c_void_p, graph, 0))
         finally:
             self._calls["forget_graph"](graph)
-        return partial(self._call, "launch_graph", runnable, self._stream)
+        start = partial(self._call, "launch_graph", runnable, self.stream)
+        return Recording(start, partial(self._disown, "forget_runnable", runnable))

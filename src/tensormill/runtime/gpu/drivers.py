@@ -19,6 +19,17 @@ class Span(NamedTuple):
     size: int
 
 
+class Grid(NamedTuple):
+    blocks: int
+    # How many iterations of loops one thread makes.
+    iterations: int
+
+
+class Recording(NamedTuple):
+    start: Callable[[], None]
+    release: Callable[[], None] = lambda: None
+
+
 class Driver(Protocol):
     """A driver is one model's use of a device. Every other method is called within `active`."""
 
@@ -41,13 +52,16 @@ class Driver(Protocol):
 
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any: ...
 
-    def bind(self, function: Any, arguments: Sequence[Span]) -> Any:
+    def bind(self, function: Any, arguments: Sequence[Span], grid: Grid) -> Any:
         """Return a launch, which can be started any number of times."""
 
     def start(self, launches: Sequence[Any]) -> None: ...
 
-    def record(self, launches: Sequence[Any]) -> Callable[[], None]:
-        """Return a function that starts them, as cheaply as the driver can."""
+    def record(self, launches: Sequence[Any]) -> Recording:
+        """Prepare to start them as cheaply as the driver can."""
+
+    def wait(self) -> None:
+        """Return once all that was started has ended."""
 
     def time(self, launches: Sequence[Any]) -> list[float]:
         """Run the launches, and return each one's seconds on the device."""

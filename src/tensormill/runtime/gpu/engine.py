@@ -1,32 +1,31 @@
-"""This module follows a bundle's `Launches` on any driver.
-
-The weights and the arena stay on the device.
-"""
+"""This module runs a GPU's bundle, on the host's arrays or on tensors that are there already."""
 
 import itertools
-import json
+import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from google.protobuf import json_format
 
-from tensormill.errors import Error
+from tensormill.errors import Error, InputError
 from tensormill.runtime.bundle import Bundle
-from tensormill.runtime.engine import CannotRun, LayerObserver, signatures_of
-from tensormill.runtime.gpu import discovery
-from tensormill.runtime.gpu.drivers import Driver, Span, Unavailable
-from tensormill.runtime.statuses import failure
-from tensormill.tensors import I32, I64, U8, Tensors
-from tensormill.v1.bundle_pb2 import Launches
+from tensormill.runtime.engine import CannotRun, LayerObserver, Placed, signatures_of
+from tensormill.runtime.gpu import discovery, dlpack
+from tensormill.runtime.gpu.dlpack import DeviceTensor
+from tensormill.runtime.gpu.drivers import Driver, Unavailable
+from tensormill.runtime.gpu.launching import Bound, Launcher
+from tensormill.runtime.gpu.modules import Modules
+from tensormill.runtime.gpu.sizing import ALIGNMENT, Sizes
+from tensormill.tensors import I64, U8, DType, Ints, Tensors
 
-# Each step that can fail has a status of its own, at an offset that any driver can bind.
-_STATUS_BYTES = 256
+_KEPT_SIZES = 1024
 
 
 def _release(driver: Driver, owner: int) -> None:
@@ -35,11 +34,22 @@ def _release(driver: Driver, owner: int) -> None:
             driver.close()
 
 
+class _Lease:
+    """An output's memory goes back to the engine once nothing refers to this."""
+
+    def __init__(self, engine: "GpuEngine", address: int, free: list[int]) -> None:
+        self.engine, self.address = engine, address
+        weakref.finalize(self, free.append, address).atexit = False
+
+
 class GpuEngine:
     """This engine runs a GPU bundle. Runs take turns, since they share the arena."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         manifest, self._lock, self._owner = bundle.manifest, threading.Lock(), os.getpid()
+        self._target = manifest.target
+        # By their size: the blocks of memory that outputs on the device no longer use.
+        self._free: dict[int, list[int]] = defaultdict(list)
         try:
             self._driver = discovery.open_driver(manifest.partitions[0].target)
             self.device = self._driver.device
@@ -55,117 +65,137 @@ class GpuEngine:
             raise bundle.damaged(error) from None
 
     def _load(self, bundle: Bundle) -> None:
-        driver, partition = self._driver, bundle.manifest.partitions[0]
-        fields = json.loads(bundle.read(partition.binary))
-        plan = self._plan = json_format.ParseDict(fields, Launches(), ignore_unknown_fields=True)
-        bundle.verify(skip=[partition.weights])
-        self._check_places()
-        weights = np.frombuffer(bundle.map(partition.weights), U8)
-        self._memories = [driver.allocate(max(x.bytes, 1)) for x in plan.allocations]
-        for memory, allocation in zip(self._memories, plan.allocations):
-            if allocation.HasField("weights_offset") and allocation.bytes:
-                driver.write(
-                    Span(memory, 0, allocation.bytes),
-                    weights[allocation.weights_offset :][: allocation.bytes],
-                )
-        every = [plan.preparing, *(entry.steps for entry in plan.entries)]
-        # The layer of each step that can fail.
-        self._fallible = [
-            [x.layer for x in steps if plan.functions[x.function].can_fail] for steps in every
-        ]
-        size = _STATUS_BYTES * max(1, *map(len, self._fallible))
-        self._statuses = Span(driver.allocate(size), 0, size)
-        driver.write(self._statuses, np.zeros(size, U8))
-        code = cache(bundle.read)
-        load = cache(
-            lambda n, count: driver.load(plan.functions[n], code(plan.functions[n].member), count)
+        launcher = self._launcher = Launcher(bundle, self._driver)
+        plan, signatures = launcher.plan, self.signatures
+        self._sizes = lru_cache(_KEPT_SIZES)(
+            lambda number, shapes: Sizes(plan, plan.entries[number], signatures[number], shapes)
         )
-        preparing, *self._launches = (self._bind(steps, load) for steps in every)
-        driver.start(preparing)
-        self._starts = [driver.record(launches) for launches in self._launches]
-        self._check(self._fallible.pop(0), ["a constant"])
-        for memory, allocation in zip(self._memories, plan.allocations):
-            if allocation.temporary:
-                driver.free(memory)
-
-    def _check_places(self) -> None:
-        """Check the signatures against the launches.
-
-        The manifest has no digest of its own, and it sizes the caller's arrays.
-        """
-        for signature, layers, entry in zip(
-            self.signatures, self._layers, self._plan.entries, strict=True
-        ):
+        for number, (signature, entry) in enumerate(zip(signatures, plan.entries, strict=True)):
+            sizes = self._sizes(number, tuple(x.shape for x in signature.inputs))
+            if not number:
+                launcher.prepare(sizes)
+            # The manifest has no digest of its own, and it sizes the caller's arrays.
             infos = *signature.inputs, *signature.outputs
-            sizes = [np.broadcast_to(np.zeros((), x.dtype), x.shape).nbytes for x in infos]
-            if sizes != [x.bytes for x in (*entry.inputs, *entry.outputs)] or len(layers) != len(
-                entry.results
-            ):
+            wanted = [np.broadcast_to(np.zeros((), x.dtype), x.shape).nbytes for x in infos]
+            found = [sizes.field(x, "bytes") for x in (*entry.inputs, *entry.outputs)]
+            if wanted != found or len(self._layers[number]) != len(entry.results):
                 raise ValueError("its signature does not fit its code")
+            launcher.bound(number, sizes, {})
 
-    def _span(self, place: Launches.Place) -> Span:
-        return Span(self._memories[place.allocation], place.offset, place.bytes)
-
-    def _bind(self, steps: Sequence[Launches.Step], load: Callable[[int, int], Any]) -> list[Any]:
-        launches, offsets = [], itertools.count(0, _STATUS_BYTES)
-        for step in steps:
-            spans = list(map(self._span, step.arguments))
-            if self._plan.functions[step.function].can_fail:
-                spans.append(Span(self._statuses.memory, next(offsets), I32.itemsize))
-            launches.append(self._driver.bind(load(step.function, len(spans)), spans))
-        return launches
-
-    def _check(self, layers: list[int], names: list[str]) -> None:
-        if not layers:
-            return
-        statuses = self._driver.read(self._statuses).view(I32)[:: _STATUS_BYTES // I32.itemsize]
-        for layer, status in zip(layers, statuses.tolist()):
-            if status:
-                self._driver.write(self._statuses, np.zeros(self._statuses.size, U8))
-                raise failure(names[layer], status)
-
-    def _call(self, number: int, inputs: Tensors, work: Callable[[list[Any]], None]) -> Tensors:
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
         if os.getpid() != self._owner:
             raise Error("a model on a GPU cannot be used after a fork", "load it in this process")
-        driver, entry, outputs = self._driver, self._plan.entries[number], {}
-        with self._lock, driver.active():
-            for place, array in zip(entry.inputs, inputs.values()):
-                if array.size:
-                    driver.write(self._span(place), array.reshape(-1).view(U8))
-            work(self._launches[number])
-            self._check(self._fallible[number], self._layers[number])
-            for n, (place, info) in enumerate(zip(entry.outputs, self.signatures[number].outputs)):
-                data = driver.read(self._span(place)) if place.bytes else np.empty(0, U8)
-                outputs[info.name] = array = data.view(info.dtype).reshape(info.shape)
-                if info.bounded_axis is not None:
-                    length = driver.read(self._span(entry.lengths)).view(I64)[n]
-                    outputs[info.name] = array[*[slice(None)] * info.bounded_axis, :length].copy()
+        try:
+            with self._lock, self._driver.active():
+                yield
+        except Unavailable as error:
+            raise CannotRun("these sizes", self._target, str(error), "give smaller ones") from None
+
+    def shared(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the inputs, with those that are on this model's GPU as `DeviceTensor`s."""
+        driver = self._driver
+        if not (isinstance(driver, Modules) and any(map(dlpack.is_on_a_gpu, inputs.values()))):
+            return dict(inputs)
+        with self._turn():
+            return {
+                name: dlpack.taken(name, x, driver.dlpack_device, driver.stream)
+                if dlpack.is_on_a_gpu(x)
+                else x
+                for name, x in inputs.items()
+            }
+
+    def _call(self, number: int, inputs: Mapping[str, Any], work: Callable[[Bound], None]) -> Any:
+        launcher, entry = self._launcher, self._launcher.plan.entries[number]
+        sizes = self._sizes(number, tuple(x.shape for x in inputs.values()))
+        given = dict(enumerate(inputs.values()))
+        with self._turn():
+            lent = {n: x for n, x in given.items() if isinstance(x, DeviceTensor)}
+            results = self._new_outputs(number, sizes) if lent else {}
+            outside = lent | dict(enumerate(results.values(), len(inputs)))
+            addresses = {slab: x._address for slab, x in outside.items() if x.nbytes}
+            bound = launcher.bound(number, sizes, addresses)
+            for n, place in enumerate(entry.inputs):
+                if n not in lent and given[n].size:
+                    self._driver.write(launcher.span(place, bound), given[n].reshape(-1).view(U8))
+            work(bound)
+            launcher.check(bound, self._layers[number])
+            if not lent:
+                return self._read_outputs(number, bound)
+            self._driver.wait()
+            return results
+
+    def _new_outputs(self, number: int, sizes: Sizes) -> dict[str, DeviceTensor]:
+        driver, infos = self._driver, self.signatures[number].outputs
+        assert isinstance(driver, Modules)
+        if not self._launcher.plan.entries[number].slabs:
+            raise InputError("this bundle takes only arrays on the host", "compile it again")
+        if any(info.bounded_axis is not None for info in infos):
+            raise InputError("the data decides an output's size", "give arrays on the host")
+        # In order, so that the outputs keep their addresses and a recorded run serves again.
+        ready = {size: sorted(free, reverse=True) for size, free in self._free.items()}
+        if any(ready.values()):  # another library's kernels may still be reading those
+            driver.wait_for_all()
+
+        def new(dtype: DType, shape: Ints) -> DeviceTensor:
+            size = max(1 << (math.prod(shape) * dtype.itemsize - 1).bit_length(), ALIGNMENT)
+            if ready.get(size):
+                self._free[size].remove(address := ready[size].pop())
+            else:
+                address = driver.allocate(size)
+            lease = _Lease(self, address, self._free[size])
+            return DeviceTensor(dtype, shape, lease.address, driver.dlpack_device, lease)
+
+        return {x.name: new(x.dtype, shape) for x, shape in zip(infos, sizes.output_shapes)}
+
+    def _read_outputs(self, number: int, bound: Bound) -> Tensors:
+        entry, outputs = self._launcher.plan.entries[number], {}
+        described = zip(self.signatures[number].outputs, bound.sizes.output_shapes)
+        for n, (place, (info, shape)) in enumerate(zip(entry.outputs, described)):
+            span = self._launcher.span(place, bound)
+            data = self._driver.read(span) if span.size else np.empty(0, U8)
+            outputs[info.name] = array = data.view(info.dtype).reshape(shape)
+            if info.bounded_axis is not None:
+                length = self._driver.read(self._launcher.span(entry.lengths, bound)).view(I64)[n]
+                outputs[info.name] = array[*[slice(None)] * info.bounded_axis, :length].copy()
         return outputs
 
     def run(self, signature: int, inputs: Tensors) -> Tensors:
-        return self._call(signature, inputs, lambda _: self._starts[signature]())
+        def start(bound: Bound) -> None:
+            assert bound.recording
+            bound.recording.start()
+
+        outputs: Tensors = self._call(signature, inputs, start)
+        return outputs
 
     def profile(
         self, signature: int, inputs: Tensors, observe: LayerObserver | None
     ) -> tuple[Tensors, list[float]]:
-        driver, entry = self._driver, self._plan.entries[signature]
-        seconds = [0.0] * len(entry.results)
+        driver, seconds = self._driver, [0.0] * len(self._layers[signature])
 
-        def timed(launches: list[Any]) -> None:
-            for step, taken in zip(entry.steps, driver.time(launches)):
-                seconds[step.layer] += taken
+        def timed(bound: Bound) -> None:
+            for layer, taken in zip(bound.layers, driver.time(bound.launches)):
+                seconds[layer] += taken
 
-        def observed(launches: list[Any]) -> None:
+        def observed(bound: Bound) -> None:
             assert observe
-            for layer, own in itertools.groupby(zip(entry.steps, launches), lambda x: x[0].layer):
+            for layer, own in itertools.groupby(zip(bound.layers, bound.launches), lambda x: x[0]):
                 seconds[layer] = sum(driver.time([launch for _, launch in own]))
-                if (span := self._span(entry.results[layer])).size:
-                    # With the rest of its last word, which `write` would overwrite.
-                    before = driver.read(
-                        span._replace(size=span.size + -(span.offset + span.size) % 4)
-                    )
-                    observe(layer, (after := before.copy()).ctypes.data)
-                    if not np.array_equal(before, after):
-                        driver.write(span, after)
+                self._show(signature, layer, bound, observe)
 
         return self._call(signature, inputs, observed if observe else timed), seconds
+
+    def _show(self, number: int, layer: int, bound: Bound, observe: LayerObserver) -> None:
+        entry, sizes = self._launcher.plan.entries[number], bound.sizes
+        if not (span := self._launcher.span(entry.results[layer], bound)).size:
+            return
+        # With the rest of its last word, which `write` would overwrite.
+        before = self._driver.read(span._replace(size=span.size + -(span.offset + span.size) % 4))
+        address = (after := before.copy()).ctypes.data
+        if entry.layouts:
+            own = entry.layouts[layer]
+            shape, strides = sizes.values(own.shape), sizes.values(own.strides)
+            address = Placed(address + sizes.table[own.offset], shape, strides)
+        observe(layer, address)
+        if not np.array_equal(before, after):
+            self._driver.write(span, after)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int
 
+from tensormill.runtime.gpu import dlpack
 from tensormill.runtime.gpu.modules import NAME_BYTES, Launch, Modules
 from tensormill.targets.gpus import GPUS
 
@@ -17,7 +18,7 @@ class Hip(Modules):
         "libamdhip64.so.6",
         "/opt/rocm/lib/libamdhip64.so",
     )
-    column = 1
+    column, dlpack_kind = 1, dlpack.ROCM
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -38,8 +39,8 @@ class Hip(Modules):
         return [x.name for x in GPUS if found and x.chip == found[0].decode()]
 
     def _launch(self, launch: Launch, follows_a_kernel: bool) -> None:
-        sizes = launch.function.blocks, 1, 1, launch.function.threads, 1, 1, 0
-        self._call("launch", launch.handle, *sizes, self._stream, launch.pointers, None)
+        sizes = launch.blocks, 1, 1, launch.function.threads, 1, 1, 0
+        self._call("launch", launch.handle, *sizes, self.stream, launch.pointers, None)
 
     def _mark(self, event: int) -> None:
-        self._call("record", event, self._stream)
+        self._call("record", event, self.stream)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tensormill.errors import Error
-from tensormill.runtime.gpu.drivers import Span, Unavailable
+from tensormill.runtime.gpu.drivers import Grid, Recording, Span, Unavailable
 from tensormill.targets import Device
 from tensormill.tensors import U8, Array
 from tensormill.v1.bundle_pb2 import Launches
@@ -38,6 +38,7 @@ CALLS: dict[str, tuple[str, str, list[Any]]] = {
     "stream": ("cuStreamCreate", "hipStreamCreateWithFlags", [_HANDLE, c_uint]),
     "forget_stream": ("cuStreamDestroy_v2", "hipStreamDestroy", [c_void_p]),
     "wait": ("cuStreamSynchronize", "hipStreamSynchronize", [c_void_p]),
+    "wait_for_all": ("cuCtxSynchronize", "hipDeviceSynchronize", []),
     "allocate": ("cuMemAlloc_v2", "hipMalloc", [_HANDLE, c_size_t]),
     "free": ("cuMemFree_v2", "hipFree", [c_void_p]),
     "write": ("cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync", _COPY),
@@ -65,6 +66,8 @@ CALLS: dict[str, tuple[str, str, list[Any]]] = {
     "forget_event": ("cuEventDestroy_v2", "hipEventDestroy", [c_void_p]),
 }
 _OUT_OF_MEMORY = 2
+# After one of these, every later call of the process gives the same.
+_STICKY = (700, 702, 710, *range(714, 720))
 _NON_BLOCKING = 1
 NAME_BYTES = 256
 
@@ -72,6 +75,7 @@ NAME_BYTES = 256
 class Launch(NamedTuple):
     handle: int
     function: Launches.Function
+    blocks: int
     # The driver takes the address of each argument, so those must stay alive.
     pointers: Any
     arguments: list[c_void_p]
@@ -82,6 +86,7 @@ class Modules:
 
     libraries: ClassVar[tuple[str, ...]]
     column: ClassVar[int]
+    dlpack_kind: ClassVar[int]
 
     def __init__(self, target: str) -> None:
         library = self._library()
@@ -103,6 +108,7 @@ class Modules:
                 text.value.decode(errors="replace"), self._targets(), driver=str(self._version)
             )
             if target in self.device.targets:
+                self.dlpack_device = self.dlpack_kind, ordinal
                 break
             others.append(self.device.name)
         else:
@@ -129,13 +135,18 @@ class Modules:
         """Have the event note when all that is before it has ended."""
         raise NotImplementedError
 
-    def _replay(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        """Return a function that starts what `enqueue` does."""
-        return enqueue
+    def _replay(self, enqueue: Callable[[], None]) -> Recording:
+        """Prepare to start what `enqueue` does."""
+        return Recording(enqueue)
 
     def _call(self, name: str, *arguments: object) -> None:
         if (status := self._calls[name](*arguments)) == _OUT_OF_MEMORY:
             raise Error("the GPU is out of memory", "free some, or compile for smaller shapes")
+        if status in _STICKY:
+            raise Error(
+                f"a kernel failed or timed out on the GPU: {self._names[name]} gave error {status}",
+                "this process cannot use the GPU again; please report it with the model",
+            )
         if status:
             raise Error(
                 f"the GPU's driver failed: {self._names[name]} gave error {status}",
@@ -157,32 +168,39 @@ class Modules:
             self._calls[release](handle)
 
     @cached_property
-    def _stream(self) -> int:
+    def stream(self) -> int:
         """Create a stream that does not wait for the default one, which other libraries use."""
         stream = self._get("stream", c_void_p, _NON_BLOCKING)
         self._owned.insert(0, ("forget_stream", stream))
         return int(stream)
 
-    def _wait(self) -> None:
-        self._call("wait", self._stream)
+    def wait(self) -> None:
+        self._call("wait", self.stream)
         self._sources.clear()
+
+    def wait_for_all(self) -> None:
+        """Wait for other libraries' streams too."""
+        self._call("wait_for_all")
+
+    def _disown(self, release: str, handle: int) -> None:
+        self.wait()
+        self._owned.remove((release, handle))
+        self._call(release, handle)
 
     def allocate(self, size: int) -> int:
         return self._own("free", self._get("allocate", c_void_p, size))
 
     def free(self, memory: int) -> None:
-        self._wait()
-        self._owned.remove(("free", memory))
-        self._call("free", memory)
+        self._disown("free", memory)
 
     def write(self, span: Span, data: Array) -> None:
-        self._call("write", span.memory + span.offset, data.ctypes.data, data.size, self._stream)
+        self._call("write", span.memory + span.offset, data.ctypes.data, data.size, self.stream)
         self._sources.append(data)
 
     def read(self, span: Span) -> Array:
         data = np.empty(span.size, U8)
-        self._call("read", data.ctypes.data, span.memory + span.offset, span.size, self._stream)
-        self._wait()
+        self._call("read", data.ctypes.data, span.memory + span.offset, span.size, self.stream)
+        self.wait()
         return data
 
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any:
@@ -191,16 +209,16 @@ class Modules:
         module = self._modules[function.member]
         return self._get("function", c_void_p, module, function.name.encode()), function
 
-    def bind(self, function: Any, arguments: Sequence[Span]) -> Launch:
+    def bind(self, function: Any, arguments: Sequence[Span], grid: Grid) -> Launch:
         (handle, described), values = function, [c_void_p(x.memory + x.offset) for x in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        return Launch(handle, described, pointers, values)
+        return Launch(handle, described, grid.blocks, pointers, values)
 
     def start(self, launches: Sequence[Launch]) -> None:
         for launch in launches:
             self._launch(launch, follows_a_kernel=False)
 
-    def record(self, launches: Sequence[Launch]) -> Callable[[], None]:
+    def record(self, launches: Sequence[Launch]) -> Recording:
         def enqueue() -> None:
             for number, launch in enumerate(launches):
                 self._launch(launch, follows_a_kernel=number > 0)
@@ -218,8 +236,8 @@ class Modules:
         try:
             made = (self._get("event", c_void_p, 0) for _ in range(len(launches) + 1))
             events = [self._own("forget_event", event) for event in made]
-            self._replay(enqueue)()
-            self._wait()
+            self._replay(enqueue).start()
+            self.wait()
             return [self._get("elapsed", c_float, *x) / 1000 for x in itertools.pairwise(events)]
         finally:
             self._release(kept)

@@ -2,15 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensormill.errors import Error
-from tensormill.runtime.gpu.drivers import Span, Unavailable
+from tensormill.runtime.gpu.drivers import Grid, Recording, Span, Unavailable
 from tensormill.targets import Device
 from tensormill.tensors import U8, Array
 from tensormill.v1.bundle_pb2 import Launches
@@ -21,6 +21,8 @@ _WORD = 4
 _BEST_FIRST = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 # Mesa's software driver ends a thread's loops after this many iterations in all, and says nothing.
 _LAVAPIPE_ITERATIONS = 65535
+# An iteration is up to some hundred multiply-adds, so a slow GPU takes under a second for these.
+_SUBMITTED_WORK = 1 << 25
 _SHARED_BYTES = 32 << 10
 # All models share one device, whose queue wgpu does not guard.
 _LOCK = threading.RLock()
@@ -57,6 +59,25 @@ def _open(adapter: Any) -> Any:
 
 def _words(size: int) -> int:
     return -(-size // _WORD) * _WORD
+
+
+class Dispatch(NamedTuple):
+    pipeline: Any
+    bound: Any
+    grid: tuple[int, int]
+    # The iterations of all its threads.
+    work: int
+
+
+def submissions(launches: Sequence[Dispatch]) -> list[list[Dispatch]]:
+    """Group the launches, since a desktop resets a GPU that spends some seconds on one group."""
+    groups, work = [list[Dispatch]()], 0
+    for launch in launches:
+        if groups[-1] and work + launch.work > _SUBMITTED_WORK:
+            groups, work = [*groups, []], 0
+        groups[-1].append(launch)
+        work += launch.work
+    return groups
 
 
 class Vulkan:
@@ -102,7 +123,7 @@ class Vulkan:
         return memory
 
     def free(self, memory: Any) -> None:
-        self._wait()
+        self.wait()
         self._memories.remove(memory)
         memory.destroy()
 
@@ -122,11 +143,6 @@ class Vulkan:
     def load(self, function: Launches.Function, code: bytes, arguments: int) -> Any:
         self._within("max-storage-buffers-per-shader-stage", arguments, "arrays in a kernel")
         self._within("max-compute-invocations-per-workgroup", function.threads, "threads")
-        if "llvmpipe" in self.device.name and function.rounds >= _LAVAPIPE_ITERATIONS:
-            raise Unavailable(
-                f"a thread makes {function.rounds} rounds of loops, and lavapipe stops at"
-                f" {_LAVAPIPE_ITERATIONS}"
-            )
         slot = {"visibility": "COMPUTE", "buffer": {"type": "storage"}}
         device = self._device
         group = device.create_bind_group_layout(
@@ -139,46 +155,52 @@ class Vulkan:
                 "entry_point": function.name,
             },
         )
-        return (
-            pipeline,
-            group,
-            (min(function.blocks, GRID_WIDTH), -(-function.blocks // GRID_WIDTH)),
-        )
+        return pipeline, group, function.threads
 
-    def bind(self, function: Any, arguments: Sequence[Span]) -> Any:
-        (pipeline, group, grid), entries = function, []
+    def bind(self, function: Any, arguments: Sequence[Span], grid: Grid) -> Dispatch:
+        (pipeline, group, threads), entries = function, []
+        if "llvmpipe" in self.device.name and grid.iterations >= _LAVAPIPE_ITERATIONS:
+            raise Unavailable(
+                f"a thread makes {grid.iterations} iterations of loops, and lavapipe stops at"
+                f" {_LAVAPIPE_ITERATIONS}"
+            )
         for n, (memory, offset, size) in enumerate(arguments):
             self._within("max-storage-buffer-binding-size", size, "bytes in one tensor")
-            entries.append(
-                {"binding": n, "resource": {"buffer": memory, "offset": offset, "size": size}}
-            )
-        return pipeline, self._device.create_bind_group(layout=group, entries=entries), grid
+            resource = {"buffer": memory, "offset": offset, "size": _words(max(size, 1))}
+            entries.append({"binding": n, "resource": resource})
+        return Dispatch(
+            pipeline,
+            self._device.create_bind_group(layout=group, entries=entries),
+            (min(grid.blocks, GRID_WIDTH), -(-grid.blocks // GRID_WIDTH)),
+            grid.blocks * threads * max(grid.iterations, 1),
+        )
 
-    def start(self, launches: Sequence[Any]) -> None:
-        encoder = self._device.create_command_encoder()
-        recording = encoder.begin_compute_pass()
-        for pipeline, bound, grid in launches:
-            recording.set_pipeline(pipeline)
-            recording.set_bind_group(0, bound)
-            recording.dispatch_workgroups(*grid)
-        recording.end()
-        self._device.queue.submit([encoder.finish()])
+    def start(self, launches: Sequence[Dispatch]) -> None:
+        for submission in submissions(launches):
+            encoder = self._device.create_command_encoder()
+            recording = encoder.begin_compute_pass()
+            for pipeline, bound, grid, _ in submission:
+                recording.set_pipeline(pipeline)
+                recording.set_bind_group(0, bound)
+                recording.dispatch_workgroups(*grid)
+            recording.end()
+            self._device.queue.submit([encoder.finish()])
 
-    def record(self, launches: Sequence[Any]) -> Callable[[], None]:
-        return partial(self.start, launches)
+    def record(self, launches: Sequence[Dispatch]) -> Recording:
+        return Recording(partial(self.start, launches))
 
-    def _wait(self) -> None:
+    def wait(self) -> None:
         self._device.queue.on_submitted_work_done_sync()
 
     def time(self, launches: Sequence[Any]) -> list[float]:
         """Time the launches by the host's clock, so that each includes a submission."""
         self.start([])
-        self._wait()
+        self.wait()
         seconds = []
         for launch in launches:
             start = time.perf_counter()
             self.start([launch])
-            self._wait()
+            self.wait()
             seconds.append(time.perf_counter() - start)
         return seconds
 

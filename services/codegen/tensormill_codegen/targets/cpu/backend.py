@@ -21,12 +21,12 @@ from tensormill_codegen.backend import Compiled
 from tensormill_codegen.lowering import lower
 from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
+from tensormill_codegen.slots import Slots
 from tensormill_codegen.targets.cpu import integer_types, toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
 from tensormill_codegen.targets.cpu.denormals import Flushing, without_slow_weights
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel
 from tensormill_codegen.targets.cpu.lowering import Lowering
-from tensormill_codegen.targets.cpu.slots import Slots
 from tensormill_codegen.targets.cpu.steps import Emitted, Steps
 from tensormill_codegen.targets.cpu.tables import write_tables
 from tensormill_codegen.tools import compilers, run_passes

@@ -8,9 +8,9 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.sizes import Symbol
 from tensormill_codegen import program
 from tensormill_codegen.program import Entry, Item
+from tensormill_codegen.slots import RUN_SYMBOLS, Formula, Slots
 from tensormill_codegen.targets.cpu.addresses import Addresses, Lifetimes
 from tensormill_codegen.targets.cpu.denormals import Flushing
-from tensormill_codegen.targets.cpu.slots import RUN_SYMBOLS, Formula, Slots
 from tensormill_codegen.views import Buffer, View
 
 

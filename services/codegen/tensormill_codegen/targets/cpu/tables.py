@@ -10,8 +10,8 @@ from tensormill.ir.states import following_first, states_of
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import TensorInfo
 from tensormill_codegen.program import Entry, Function, Program
+from tensormill_codegen.slots import Slots
 from tensormill_codegen.targets.cpu.denormals import Flushing
-from tensormill_codegen.targets.cpu.slots import Slots
 from tensormill_codegen.targets.cpu.steps import Emitted, Row, Steps
 
 

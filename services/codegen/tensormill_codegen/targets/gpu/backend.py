@@ -10,9 +10,9 @@ from typing import Any
 from mlir import ir
 
 from tensormill.common.messages import to_dict
-from tensormill.ir import dialect
+from tensormill.ir import dialect, sizes
 from tensormill.ir.graph import Graph
-from tensormill.runtime.bundle import Content
+from tensormill.runtime.bundle import FORMAT_VERSION, Content
 from tensormill.targets import Target
 from tensormill.targets.gpus import Gpu
 from tensormill.v1.bundle_pb2 import Launches, Partition
@@ -45,12 +45,14 @@ def lower_graphs(
 ) -> Callable[[], Compiled]:
     assert isinstance(target, Gpu)
     graphs = [with_merged_products(with_fusible_casts(graph)) for graph in graphs]
-    return partial(_compile, lower(share_constants(graphs), Lowering(target, tuning)), target)
+    return partial(
+        _compile, graphs, lower(share_constants(graphs), Lowering(target, tuning)), target
+    )
 
 
-def _compile(program: Program, gpu: Gpu) -> Compiled:
+def _compile(graphs: Sequence[Graph], program: Program, gpu: Gpu) -> Compiled:
     functions, described = list(program.functions.values()), dict[str, Launches.Function]()
-    constants = constant_arguments(program)
+    constants, planner = constant_arguments(program), Planner(program)
     # A SPIR-V module has one entry point.
     size, texts, units = 1 if gpu.api == "vulkan" else _FUNCTIONS_IN_A_UNIT, [], []
     with tempfile.TemporaryDirectory() as folder, compilers() as pool:
@@ -58,7 +60,7 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
             with dialect.context(), ir.Location.unknown():
                 module, inner = toolchains.new_module(gpu)
                 inside = [
-                    _emit(function, inner, gpu, constants[function.name])
+                    _emit(function, inner, gpu, constants[function.name], planner)
                     for function in functions[start : start + size]
                 ]
                 module.operation.verify()
@@ -72,8 +74,7 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
             for function in inside:
                 function.member, described[function.name] = member, function
 
-    planner = Planner(program)
-    members["launches.json"] = json.dumps(to_dict(planner.finish(described))).encode()
+    members["launches.json"] = json.dumps(to_dict(planner.finish(graphs, described))).encode()
     suffix = {"cuda": "ptx", "rocm": "s", "vulkan": "mlir"}[gpu.api]
     return Compiled(
         Partition(target=gpu.name, binary="launches.json", weights="weights.bin"),
@@ -81,7 +82,7 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
         listing.layers(program),
         planner.arena_bytes,
         planner.constants_bytes,
-        format_version=1 + any(function.shared_bytes for function in described.values()),
+        format_version=FORMAT_VERSION,
         listings=[
             ("schedule", "txt", listing.schedule(program)),
             ("kernels", "mlir", "".join(texts)),
@@ -90,18 +91,21 @@ def _compile(program: Program, gpu: Gpu) -> Compiled:
     )
 
 
-def _emit(function: Function, module: Any, gpu: Gpu, constants: set[int]) -> Launches.Function:
+def _emit(
+    function: Function, module: Any, gpu: Gpu, constants: set[int], planner: Planner
+) -> Launches.Function:
     assert isinstance(function.kernel, Kernel)
     program, bound = function.kernel.trace(Arrays())
-    code = _BUILDERS[gpu.api](module, function.name, gpu, program.threads)
+    code = _BUILDERS[gpu.api](module, function.name, gpu, program.threads, planner.slots)
     with code.body():
         emitting.emit(code, Mapping(program, gpu, bound), function.arguments, constants)
-    return Launches.Function(
+    described = Launches.Function(
         name=function.name,
-        blocks=program.blocks,
         threads=program.threads,
-        rounds=min(code.iterations, 2**62),
         can_fail=code.can_fail,
         shared_bytes=code.dynamic_shared_bytes,
         awaits_inputs=gpu.overlaps_launches,
+        sizes=[planner.slots[size] for size in code.sizes],
     )
+    planner.set(described, blocks=program.blocks, rounds=sizes.smaller(code.iterations, 2**62))
+    return described

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from tensormill.ir import sizes
 from tensormill.tile.program import Buffer, Loop, Program, Statement, reads
 from tensormill_codegen.targets.gpu.pipelining import Pipeline, Refill
 from tensormill_codegen.targets.gpu.shared_memory import SharedLayout
@@ -31,10 +32,12 @@ def barriers(program: Program, shared: Mapping[Buffer, SharedLayout]) -> set[Sta
                 written.clear()
                 walk(statement.rest)
             elif isinstance(statement, Loop):
-                for _ in range(
-                    min(statement.counter.count, 2)
-                ):  # the second meets what the first left
+                before, count = (set(read), set(written)), statement.counter.count
+                for _ in range(1 + (count != 1)):  # the second meets what the first left
                     walk(statement.body)
+                if not sizes.bounds(count)[0]:  # with no iteration, none of its barriers runs
+                    read.update(before[0])
+                    written.update(before[1])
             else:
                 sources = {load.buffer for load in reads(statement) if load.buffer in overlapping}
                 targets = overlapping.get(statement.target.buffer, set())

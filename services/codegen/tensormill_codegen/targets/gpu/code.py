@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from tensormill.ir import sizes
 from tensormill.ir.dialect import element_type
 from tensormill.targets.gpus import Gpu
 from tensormill.tensors import BOOL, I32, DType
 from tensormill_codegen.kernel.builder import KernelBuilder
 from tensormill_codegen.kernel.values import Vector
+from tensormill_codegen.slots import Slots
 from tensormill_codegen.targets.gpu.shared_memory import SharedLayout
 
 U32 = np.dtype(np.uint32)
@@ -58,8 +60,11 @@ class Code(KernelBuilder):
     _RETURN = "gpu.return"
     _PRIVATE_SPACE: str
 
-    def __init__(self, module: Any, name: str, gpu: Gpu, threads: int) -> None:
-        self.gpu, self.name, self.threads = gpu, name, threads
+    def __init__(self, module: Any, name: str, gpu: Gpu, threads: int, slots: Slots) -> None:
+        self.gpu, self.name, self.threads, self._slots = gpu, name, threads, slots
+        # The open sizes that it has read from the run's table, which is then an argument.
+        self.sizes: dict[int, Any] = {}
+        self._table: Cells | None = None
         super().__init__(module, name, has_fma=True)
         self._status: Cells | None = None
         # An op that comes before every statement, and is in no branch.
@@ -88,6 +93,19 @@ class Code(KernelBuilder):
             return dtype
         return I32 if dtype.kind == "i" else U32
 
+    def size_value(self, size: int) -> Any:
+        if size not in self.sizes:
+            self._table = self._table or self.argument(I32, None)
+            with ir.InsertionPoint(self._start):
+                (word,) = self._table.load(self.constant(self._slots[size], I32))
+                self.sizes[size] = word.to_index().base
+        return self.sizes[size]
+
+    def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Vector:
+        if sizes.is_open(number):
+            return self._word(self.size_value(number)).to(dtype)
+        return super().constant(number, dtype, lanes)
+
     @property
     def can_fail(self) -> bool:
         return self._status is not None
@@ -112,13 +130,16 @@ class Code(KernelBuilder):
     def _cell(self, dtype: DType, size: int) -> DType:
         return np.dtype(f"{self.held(dtype).kind.replace('b', 'u')}{size}")
 
-    def _memref(self, dtype: DType, length: int, space: str) -> tuple[Any, DType]:
+    def _memref(self, dtype: DType, length: int | None, space: str) -> tuple[Any, DType]:
         """Return the type of an array, and that of its cells, which have at least a word."""
         cell = self._cell(dtype, max(dtype.itemsize, U32.itemsize))
         element, where = element_type(cell, signless=True), ir.Attribute.parse(space)
-        return ir.MemRefType.get([length], element, None, where), cell
+        return ir.MemRefType.get(
+            [length or ir.ShapedType.get_dynamic_size()], element, None, where
+        ), cell
 
-    def argument(self, dtype: DType, length: int) -> Cells:
+    def argument(self, dtype: DType, length: int | None) -> Cells:
+        """Add an array to the arguments. With no length, each run decides that."""
         raise NotImplementedError
 
     def shared(self, layouts: Sequence[SharedLayout]) -> list[Cells]:
@@ -159,11 +180,11 @@ class Code(KernelBuilder):
 
     def counted(self, count: int, carry: list[Vector] | None = None) -> Iterator[Vector]:
         """Loop as `loop` does, with an int32 counter."""
-        self._repeats *= max(count, 1)
-        self.iterations += (self._repeats + self._repeats // count) if count > 1 else 0
+        outer, self._repeats = self._repeats, self._repeats * sizes.as_atom(sizes.larger(count, 1))
+        self.iterations += 0 if count in (0, 1) else self._repeats + outer
         for position in self.loop(count, carry=carry):
             yield self._word(self.index_value(position))
-        self._repeats //= max(count, 1)
+        self._repeats = outer
 
     def barrier(self, with_global: bool) -> None:
         """Emit a barrier that orders accesses to shared memory, and if asked, global memory."""

@@ -8,11 +8,11 @@ users' kernels gain too.
 import math
 from typing import NamedTuple
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.tile import indices
-from tensormill.tile.program import Counter
+from tensormill.tile.program import Counter, OpenSize
 
 # The most that a thread moves at once, in bytes and in elements.
 WIDEST_BYTES, LONGEST_RUN = 16, 8
@@ -36,6 +36,8 @@ def _pattern(root: Value, counter: Counter, width: int) -> _Pattern | None:
 def _follow(x: Value, given: list[_Pattern], width: int) -> _Pattern | None:
     if (only := indices.only_value(x)) is not None:
         return _Pattern(0, abs(only))
+    if isinstance(x, OpenSize):
+        return _Pattern(0, sizes.known_factor(x.of))
     is_uniform = not any(pattern.step for pattern in given)
     if len(given) != 2 or x.operands[0].dtype.itemsize < 4 or x.operands[0].dtype.kind != "i":
         return _Pattern(0) if is_uniform else None
@@ -44,7 +46,7 @@ def _follow(x: Value, given: list[_Pattern], width: int) -> _Pattern | None:
     # Then no multiple of the width falls inside the run, and the other operand is such a multiple.
     is_aligned = common % width == 0 and {a.step, b.step} == {0, 1}
     rises = is_aligned and a.step == 1
-    is_natural = indices.bounds(x.operands[0])[0] >= 0 and (second or 0) > 0
+    is_natural = indices.bounds(x.operands[0])[0] >= 0 and indices.bounds(x.operands[1])[0] > 0
     match x:
         case top.Add():
             return _Pattern(a.step + b.step, common)

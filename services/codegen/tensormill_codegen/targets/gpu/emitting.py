@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
 
+from tensormill.ir import sizes
 from tensormill.tensors import I32
 from tensormill.tile import indices
 from tensormill.tile.program import (
@@ -37,7 +38,9 @@ _FEW_BLOCKS, _EARLY_REGISTERS = 4, 48
 
 def emit(code: Code, mapped: Mapping, arguments: Sequence[View], constants: Container[int]) -> None:
     """Emit a kernel. `constants` are the numbers of the arguments that no run writes."""
-    given = [code.argument(view.dtype, view.bounds[1]) for view in arguments]
+    given = [
+        code.argument(view.dtype, None if view.is_open else view.bounds[1]) for view in arguments
+    ]
     numbers = {x: view.buffer for x, view in mapped.bound.items() if isinstance(view.buffer, int)}
     cells = {x: given[number] for x, number in numbers.items()}
     cells |= dict(zip(mapped.shared, code.shared(list(mapped.shared.values()))))
@@ -74,7 +77,8 @@ class _Thread:
         """Run the body. What needs only constants comes before the wait for the last kernel."""
         gpu, program = self._mapped.gpu, self._mapped.program
         last = program.body[-1] if program.body else None
-        if gpu.api == "cuda" and program.blocks <= _FEW_BLOCKS * gpu.units and type(last) is Store:
+        is_small = sizes.typical(program.blocks) <= _FEW_BLOCKS * gpu.units
+        if gpu.api == "cuda" and is_small and type(last) is Store:
             self._last = StoreEmitter(self.accesses(), last, counters)
             self._fetch_early(lambda load: load.buffer not in self._varying)
         for statement in program.body:
@@ -143,8 +147,9 @@ class _Thread:
 
     def _iterations(self, loop: Loop, counters: Counters) -> Iterable[Counters]:
         code, count = self._code, loop.counter.count
-        unrolled = (code.constant(n, I32) for n in range(count))
-        numbers = unrolled if loop.unrolled else code.counted(count)
+        numbers = (
+            (code.constant(n, I32) for n in range(count)) if loop.unrolled else code.counted(count)
+        )
         return ({**counters, loop.counter: number} for number in numbers)
 
     def _pipeline(self, loop: Pipeline, counters: Counters, is_outermost: bool = False) -> None:
@@ -155,19 +160,26 @@ class _Thread:
             {**counters, counter: code.constant(n, I32)} for n in range(loop.ahead)
         ]
         varying = [x for x in loop.copies if self._is_varying(x)]
+
+        def copy_first(copies: Sequence[Statement], number: int) -> None:
+            is_due = number < counter.count  # a copy that no iteration waits for would race
+            due = code.constant(counter.count, I32) > number if not sizes.surely(is_due) else True
+            for _ in code.when(due):
+                self._run(copies, first[number])
+
         self._synchronize(loop)
-        for known in first:
-            self._run([x for x in loop.copies if x not in varying], known)
+        for number in range(loop.ahead):
+            copy_first([x for x in loop.copies if x not in varying], number)
         self._await_inputs()
-        for known in first:
-            self._run(varying, known)
+        for number in range(loop.ahead):
+            copy_first(varying, number)
             code.end_copy_group()
         if is_outermost:
             self._fetch_early(lambda load: load.buffer in self._varying)
 
         def copy_ahead(known: Counters) -> None:
             later = known[counter] + loop.ahead
-            for _ in code.when(later < counter.count) if loop.ahead < counter.count else ():
+            for _ in code.when(later < counter.count) if loop.ahead != counter.count else ():
                 self._run(loop.copies, {**known, counter: later})
             code.end_copy_group()
 

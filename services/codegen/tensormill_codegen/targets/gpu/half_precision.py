@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.graph import Graph, label, rebuilt
 from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32
@@ -24,6 +24,8 @@ def _reads_everything(x: Value, readers: list[Value]) -> bool:
     if len(slices) < len(readers):
         return True
     axis = slices[0].axis
+    if sizes.is_open(x.shape[axis], *(n for s in slices for n in (s.start, s.count))):
+        return False
     spans = (range(s.start, s.start + s.count * s.step, s.step) for s in slices if s.axis == axis)
     return len(set().union(*spans)) == x.shape[axis]
 
@@ -73,7 +75,9 @@ def with_fusible_casts(graph: Graph) -> Graph:
                 return wide
             if isinstance(old, top.Cast) and old.dtype == F16:
                 return half
-            if isinstance(old, top.ViewOp) and (old in narrowed or old.size <= half.size):
+            if isinstance(old, top.ViewOp) and (
+                old in narrowed or sizes.surely(old.size <= half.size)
+            ):
                 moved = old.with_operands([half])
                 moved.source = None
                 return step_towards(top.Cast(moved, F32), old)

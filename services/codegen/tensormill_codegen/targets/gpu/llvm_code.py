@@ -84,10 +84,10 @@ class LlvmCode(Code):
             operandSegmentSizes=ir.DenseI32ArrayAttr.get([len(operands), 0]),
         )
 
-    def argument(self, dtype: DType, length: int) -> Cells:
+    def argument(self, dtype: DType, length: int | None) -> Cells:
         kind = ir.Type.parse(f"!llvm.ptr<{_GLOBAL}>")
         pointer = self._entry.add_argument(kind, ir.Location.unknown())
-        facts = {"llvm.dereferenceable": integer(length * dtype.itemsize)}
+        facts = {} if length is None else {"llvm.dereferenceable": integer(length * dtype.itemsize)}
         # No kernel reads through one argument what it writes through another. But an earlier kernel
         # that overlaps this one does, and LLVM would move loads above the wait for it.
         if not self.gpu.overlaps_launches:

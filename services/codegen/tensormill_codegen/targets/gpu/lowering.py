@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensormill.errors import UnsupportedError
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
+from tensormill.runtime.gpu.sizing import ALIGNMENT, LARGEST_SIZE
 from tensormill.targets.gpus import Gpu
 from tensormill.tensors import F16, F32, F64, DType, Ints
 from tensormill.tile.program import Program as TileProgram
@@ -17,12 +18,12 @@ from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.general import Kernels, lower_general
 from tensormill_codegen.placement import channels_last
-from tensormill_codegen.program import Kernel, Program
+from tensormill_codegen.program import Check, Kernel, Program
 from tensormill_codegen.targets.gpu import tilings
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 from tensormill_codegen.targets.gpu.half_precision import is_factor
 from tensormill_codegen.targets.gpu.kernels.attention import Attention
-from tensormill_codegen.targets.gpu.kernels.elementwise import Map
+from tensormill_codegen.targets.gpu.kernels.elementwise import Arange, Map
 from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
 from tensormill_codegen.targets.gpu.kernels.rows import warp_kernels
 from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
@@ -30,12 +31,10 @@ from tensormill_codegen.traced.base import Arrays, Traced
 from tensormill_codegen.tuning import Tuning
 from tensormill_codegen.views import View, merge_axes
 
-# Vulkan binds a buffer only at such offsets.
-ALIGNMENT = 256
 # Each op of a group may need a binding, or two, and a Vulkan device may have only 31.
 _VULKAN_GROUP_OPS = 13
-# Half of what an index can hold, which leaves headroom for the tiles past the edge.
-_MAX_ELEMENTS = 1 << 30
+# An open length of a sum is tiled as at least this, so that a ring has room for all its stages.
+_LONG_SUM = 1024
 
 
 class Lowering(Context):
@@ -46,9 +45,14 @@ class Lowering(Context):
         self.gpu, self._has_shuffles = gpu, gpu.api != "vulkan"
         # The casts that products do as they read.
         self._skipped: set[Value] = set()
+        # The open numbers of elements that a run checks.
+        self._limited: set[int] = set()
 
     def elementwise(self, epilogue: Epilogue) -> Kernel:
         return Map(epilogue.merged())
+
+    def arange(self, start: int, out: View) -> Kernel:
+        return Arange(start, out)
 
     def traced(self, program: TileProgram, views: tuple[View, ...]) -> Kernel:
         Mapping(program, self.gpu, (kernel := Traced(program, views)).trace(Arrays())[1])
@@ -59,7 +63,7 @@ class Lowering(Context):
         return (0,) * len(op.before), (0,) * len(op.after)
 
     def groups(self, graph: Graph) -> list[Group]:
-        self._skipped = set()
+        self._skipped, self._limited = set(), set()
         for x in reversed(graph.values):
             self._require_supported(x)
             readers = graph.readers[x]
@@ -85,11 +89,12 @@ class Lowering(Context):
                 f"layer {x.layer!r}: {self.gpu.name} has no {lacked}",
                 "export the model in float32, or compile it for a CPU",
             )
-        if x.size > _MAX_ELEMENTS:
-            raise UnsupportedError(
-                f"layer {x.layer!r} has over {_MAX_ELEMENTS} elements, the limit on a GPU",
-                "compile for smaller input shapes",
-            )
+        fault = f"layer {x.layer!r} has over {LARGEST_SIZE} elements, the limit on a GPU"
+        if sizes.surely(x.size > LARGEST_SIZE):
+            raise UnsupportedError(fault, "compile for smaller input shapes")
+        if sizes.is_open(x.size) and x.size not in self._limited:
+            self._limited.add(x.size)
+            self.program.entries[-1].add(Check(LARGEST_SIZE - x.size, fault))
 
     def _source(self, x: Value) -> Value:
         while x in self._skipped:
@@ -128,7 +133,14 @@ class Lowering(Context):
             self._factor(x, factors).broadcast(batch + x.shape[-2:]) for x in op.operands[:3]
         )
         (height, depth), (length, width) = query.shape[-2:], value.shape[-2:]
-        heads = tilings.Heads(math.prod(batch), height, depth, length, width, factors)
+        heads = tilings.Heads(
+            _usual(math.prod(batch)),
+            _usual(height),
+            depth,
+            _usual(length, _LONG_SUM),
+            width,
+            factors,
+        )
         found = tilings.attention(self.gpu, heads)
         blocking = self.tuning.choose(op, {str(x): x for x in found}, factors.name)
         masking, epilogue = self.attention(group, op, self.placement.wanted_order(group.result))
@@ -181,7 +193,7 @@ class Lowering(Context):
             return split.axes((1, 0, *range(3, split.rank), 2))
 
         image = by_group(self._factor(op.x, factors))
-        channels_first = image.shape[-1] > 1 and image.strides[-2] == 1
+        channels_first = image.shape[-1] != 1 and image.strides[-2] == 1
         left = Windows(
             image, op.window, op.strides, op.dilations, op.before, op.fill, channels_first
         )
@@ -212,14 +224,19 @@ class Lowering(Context):
         factors: DType,
     ) -> str:
         out = epilogue.out
-        sizes = (
+        sides = (
             math.prod(out.shape[:batch_rank]),
             math.prod(out.shape[batch_rank:-1]),
             out.shape[-1],
         )
         is_aligned = all(x.view.dtype == factors and x.is_aligned for x in (left, right))
-        problem = tilings.Problem(*sizes, math.prod(left.depth), factors, is_aligned)
+        (batch, rows, columns), depth = map(_usual, sides), math.prod(left.depth)
+        problem = tilings.Problem(
+            batch, rows, columns, _usual(depth, _LONG_SUM), factors, is_aligned
+        )
         found = tilings.products(self.gpu, problem)
+        if sizes.is_open(depth):
+            found = [x for x in found if not x or x.splits == 1]
         tiling = self.tuning.choose(op, {str(x or "direct"): x for x in found}, factors.name)
         if tiling is None:
             self.run(Direct(left, right, epilogue, batch_rank, factors, op.dtype), op)
@@ -242,6 +259,11 @@ class Lowering(Context):
         epilogue = epilogue.map(lambda view: view.restrided((*view.shape, 1), (*view.strides, 0)))
         self.run(Direct(terms, None, epilogue, 0, op.dtype, op.dtype), op)
         return f"split {method}"
+
+
+def _usual(size: int, least: int = 1) -> int:
+    """Return the size to choose tiles for."""
+    return max(sizes.typical(size), least) if sizes.is_open(size) else size
 
 
 def _with_merged_rows(views: Sequence[View], batch_rank: int) -> list[View]:

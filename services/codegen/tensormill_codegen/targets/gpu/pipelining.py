@@ -8,7 +8,7 @@ that part, so the computing hides the wait for memory.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value
 from tensormill.tile import indices
 from tensormill.tile.program import (
@@ -101,9 +101,10 @@ def _is_copy(store: Store) -> bool:
 
 
 def _staged(loop: Loop, widths: dict[Store, int]) -> Iterator[Statement]:
-    counter, stages = loop.counter, min(loop.stages, loop.counter.count)
+    counter, is_open = loop.counter, sizes.is_open(loop.counter.count)
+    stages = loop.stages if is_open else min(loop.stages, counter.count)
     # A ring with a slot for every iteration is filled before the loop.
-    ahead = stages - (stages < counter.count)
+    ahead = stages - (is_open or stages < counter.count)
     rings = {
         x.target.buffer: replace(x.target.buffer, shape=(stages, *x.target.buffer.shape))
         for x in widths
@@ -129,7 +130,8 @@ def _staged(loop: Loop, widths: dict[Store, int]) -> Iterator[Statement]:
         buffer = copy.target.buffer
         held = Load(Buffer(FRAGMENT, buffer.dtype, buffer.shape, buffer.where), copy.target.indices)
         # Past the end, the last iteration is fetched again, for nobody.
-        value = indices.substituted(copy.value, {counter: top.minimum(later, counter.count - 1)})
+        last = indices.index(counter.count - 1)
+        value = indices.substituted(copy.value, {counter: top.minimum(later, last)})
         fetches.append(replace(copy, target=held, value=value))
         refills.append(Refill(copy.domain, in_ring(copy.target, later), held, copy.where))
     redirect = indices.rewriter(

@@ -12,6 +12,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects.arith import AtomicRMWKind
 
+from tensormill.ir import sizes
 from tensormill.runtime.gpu.vulkan import GRID_WIDTH
 from tensormill.tensors import BOOL, F32, I32, DType
 from tensormill_codegen.expressions import wrapped
@@ -91,7 +92,7 @@ class VulkanCode(Code):
         return _UNSIGNED[op](_TYPES[str(result)], *given).value
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Vector:
-        if dtype != F32 or math.isfinite(number):
+        if dtype != F32 or sizes.is_open(number) or math.isfinite(number):
             return super().constant(number, dtype, lanes)
         # wgpu refuses a literal that is not finite.
         bits = self.constant(np.float32(number).view(I32), I32)
@@ -99,10 +100,12 @@ class VulkanCode(Code):
             self, self.emit("spirv.Bitcast", self.vector_type(F32, 1), [bits.value]), F32, 1
         )
 
-    def argument(self, dtype: DType, length: int) -> Cells:
+    def argument(self, dtype: DType, length: int | None) -> Cells:
         size = max(dtype.itemsize, U32.itemsize)
         space = "#spirv.storage_class<StorageBuffer>"
-        kind, cell = self._memref(dtype, math.ceil(length * dtype.itemsize / size), space)
+        kind, cell = self._memref(
+            dtype, length and math.ceil(length * dtype.itemsize / size), space
+        )
         memref = self._entry.add_argument(kind, ir.Location.unknown())
         return (
             _Packed(self, memref, dtype, U32)
@@ -118,7 +121,7 @@ class VulkanCode(Code):
         return found
 
     def block(self, blocks: int) -> Iterator[Vector]:
-        if blocks <= GRID_WIDTH:
+        if sizes.surely(blocks <= GRID_WIDTH):
             yield from super().block(blocks)
             return
         number = self._number("block_id", "y") * GRID_WIDTH + self._number("block_id", "x")

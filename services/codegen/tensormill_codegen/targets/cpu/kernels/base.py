@@ -16,7 +16,7 @@ from tensormill_codegen import program
 from tensormill_codegen.kernel.builder import KernelBuilder, Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.targets.cpu.slots import Slots
+from tensormill_codegen.slots import Slots
 from tensormill_codegen.views import View, merge_axes
 
 CACHE_LINE_BYTES = 64

@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass
 
 from tensormill import tile
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.tensors import F16, DType
 from tensormill.tile import language
-from tensormill.tile.values import Tile
+from tensormill.tile.values import Tile, lift
 from tensormill_codegen.formula import Epilogue, Formula
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.targets.gpu.matrix_units import DEPTH
@@ -79,9 +79,9 @@ class Attention(Kernel):
             return tile.shared(x.T).T if view.strides[-2] == 1 else tile.shared(x)
 
         turned = self.key.axes((*range(len(batches)), -1, -2))
-        steps = tile.ceil_div(length, size.keys)
+        steps = sizes.larger(tile.ceil_div(length, size.keys), 1)
         # With one iteration, its copy is in flight together with those of the keys and values.
-        query = part(self.query, rows, tile.arange(deep)) if steps > 1 else None
+        query = part(self.query, rows, tile.arange(deep)) if steps != 1 else None
         peak = tile.fragment((size.queries, 1), self.total, -math.inf)
         mass = tile.fragment((size.queries, 1), self.total)
         total = tile.fragment((size.queries, wide), self.total)
@@ -111,4 +111,6 @@ class Attention(Kernel):
             weights = tile.fragment(scores.to(self.factors)) if self.has_shuffles else scores
             tile.gemm(weights, values, total)
         result = total * (tile.where(mass > 0, 1 / mass, 0) if self.guarded else 1 / mass)
+        if not sizes.bounds(length)[0]:
+            result = tile.where(lift(length) > 0, result, 0)
         arrays.write(self.epilogue, [*batch, rows, columns], result)

@@ -5,8 +5,11 @@ It also does copies, fills and gathers.
 
 from dataclasses import dataclass
 
+from tensormill.ir.sizes import typical
+from tensormill.tile.program import OUTPUT
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
+from tensormill_codegen.views import View
 
 # From this size there are blocks enough, and a thread takes several elements.
 _LARGE = 1 << 16
@@ -19,5 +22,16 @@ class Map(Kernel):
     def body(self, arrays: Arrays) -> None:
         out = self.epilogue.out
         arrays.write(
-            self.epilogue, unravel(spread(out.size, 4 if out.size > _LARGE else 1), out.shape)
+            self.epilogue,
+            unravel(spread(out.size, 4 if typical(out.size) > _LARGE else 1), out.shape),
         )
+
+
+@dataclass(frozen=True)
+class Arange(Kernel):
+    start: int
+    out: View
+
+    def body(self, arrays: Arrays) -> None:
+        at = spread(self.out.size)
+        arrays(self.out, OUTPUT)[at] = (at + self.start).to(self.out.dtype)

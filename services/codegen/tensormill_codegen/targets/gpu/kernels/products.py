@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tensormill import tile
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.tensors import F16, F32, DType, Ints
 from tensormill.tile import language
 from tensormill.tile.values import Tile, apply
@@ -35,7 +35,7 @@ class Tiling:
 def _is_aligned(view: View, *steps: int) -> bool:
     """Tell whether the view, and such steps along it, come in whole runs of the widest load."""
     spans = (size if stride == 1 else stride for size, stride in zip(view.shape, view.strides))
-    every = math.gcd(view.offset, *spans, *steps)
+    every = math.gcd(*map(sizes.known_factor, (view.offset, *spans, *steps)))
     return 1 in view.strides and every * view.dtype.itemsize % WIDEST_BYTES == 0
 
 
@@ -145,7 +145,7 @@ class Product(Kernel):
             return tile.shared(part) if x.runs_along_the_depth else tile.shared(part.T).T
 
         total = tile.fragment((tiling.rows, tiling.columns), self.total)
-        for step in tile.loop(steps, stages=tiling.stages):
+        for step in tile.loop(sizes.larger(steps, 1), stages=tiling.stages):
             k = (split * steps + step) * tiling.depth + tile.arange(tiling.depth)
             right = staged(self.right, [columns[:, None]], k)
             left = staged(self.left, unravel(row, self.left_rows), k)
@@ -174,13 +174,13 @@ class Direct(Kernel):
 
     def body(self, arrays: Arrays) -> None:
         out = self.epilogue.out
-        positions = spread(out.size, 4 if out.size > _MANY_RESULTS else 1)
+        positions = spread(out.size, 4 if sizes.typical(out.size) > _MANY_RESULTS else 1)
         found = unravel(positions, tuple(out.shape[axis] for axis in out.order))
         *at, column = (found[axis] for axis in top.inverse(out.order))
         batch, rows = at[: self.batch_rank], at[self.batch_rank :]
         total = tile.fragment(column.shape, self.total, top.identity(self.combine, self.total))
         depth = math.prod(self.left.depth)
-        for k in tile.loop(depth, unroll=depth <= 16):
+        for k in tile.loop(depth, unroll=not sizes.is_open(depth) and depth <= 16):
             term = self.left.element(arrays, batch, rows, k).to(self.factors).to(self.total)
             if self.right:
                 weight = self.right.element(arrays, batch, [column], k)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tensormill import tile
 from tensormill.ir import top
+from tensormill.ir.sizes import is_open, typical
 from tensormill.tensors import F32
 from tensormill.tile.values import Tile
 from tensormill_codegen import program
@@ -28,7 +29,7 @@ class WarpRows(Kernel):
     def body(self, arrays: Arrays) -> None:
         *outer, length = self.rows.x.shape
         count, lanes = math.prod(outer), min(power_of_two(tile.ceil_div(length, _RUN)), self.warp)
-        threads = self.warp if count * lanes < _FEW_LANES else THREADS
+        threads = self.warp if typical(count) * lanes < _FEW_LANES else THREADS
         height = threads // lanes
         block = tile.grid(tile.ceil_div(count, height), threads=threads)
         at = unravel(block * height + tile.arange(height)[:, None], tuple(outer))
@@ -48,8 +49,8 @@ def warp_kernels(warp: int) -> Kernels:
 
     def best(rows: RowKernel) -> program.Kernel:
         x = rows.x
-        fits = x.dtype == F32 and x.strides[-1] == 1 and x.shape[-1] <= _MOST_IN_A_LANE * warp
-        return WarpRows(rows, warp) if fits else rows
+        fits = x.dtype == F32 and x.strides[-1] == 1 and not is_open(length := x.shape[-1])
+        return WarpRows(rows, warp) if fits and length <= _MOST_IN_A_LANE * warp else rows
 
     return Kernels(
         softmax=lambda *given: best(Softmax(*given)),

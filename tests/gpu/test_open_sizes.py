@@ -1,0 +1,112 @@
+"""One GPU bundle takes any batch and length."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gpus
+import tensormill
+from compiling import build_here, bundle_of_graph
+from open_graphs import check_open_graph
+from support import Net, assert_close, describe, f32, i64, make_model, run_onnxruntime, thorough
+from tensormill import InputError
+from tensormill.ir import top
+from tensormill.ir.evaluator import evaluate
+from tensormill.ir.graph import Graph
+from tensormill.ir.sizes import Symbol
+from tensormill.ir.value import TensorType
+from tensormill.runtime.gpu import launching
+from tensormill.tensors import F32
+
+LENGTH = Symbol("n", 0, 1 << 20, 5).size
+
+
+def encoder():
+    """A layer of a masked encoder with a mean over its tokens, and inputs of any size for it."""
+    net = Net()
+
+    def linear(x):
+        return net.op("Add", net.op("MatMul", x, net.normal(64, 64, scale=0.12)), net.normal(64))
+
+    x, mask = net.random(2, 9, 64), net.random(2, 9)
+    x = net.op("LayerNormalization", x, net.normal(64, scale=0.3))
+    orders = [0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]
+    heads = (net.op("Reshape", linear(x), i64([0, 0, 2, 32])) for _ in orders)
+    q, k, v = (net.op("Transpose", head, perm=order) for head, order in zip(heads, orders))
+    scores = net.op("Mul", net.op("MatMul", q, k), f32(0.1))
+    weights = net.op("Softmax", net.op("Add", scores, net.op("Unsqueeze", mask, i64([1, 2]))))
+    mixed = net.op("Transpose", net.op("MatMul", weights, v), perm=orders[0])
+    y = net.op("Add", x, linear(net.op("Reshape", mixed, i64([0, 0, 64]))))
+    names = [y.name, net.op("ReduceMean", y, axes=[1]).name]
+    infos = [describe(n, x, ["batch", "length", *x.shape[2:]]) for n, x in net.inputs.items()]
+    model = make_model(net.nodes, infos, names, net.weights, net.opset)
+
+    def inputs(*sizes):
+        return {n: net.normal(*sizes, *x.shape[2:]) for n, x in net.inputs.items()}
+
+    return SimpleNamespace(model=lambda: model, inputs=net.inputs, at=inputs)
+
+
+@pytest.mark.parametrize(
+    "target", ["vulkan", "cuda:sm_90a", *thorough("cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100")]
+)
+def test_an_encoder_at_mixed_sizes(target, tmp_path, monkeypatch):
+    gpus.use(target, monkeypatch)
+    report, bundle = build_here(net := encoder(), tmp_path, target, precision="f16")
+    assert [x.verdict for x in report.comparisons] == ["passed"] * 3 and report.compared_sizes
+    model = tensormill.load(bundle)
+    for sizes in (1, 1), (1, 200), (3, 17), (1, 64):
+        found = model.run(inputs := net.at(*sizes))
+        for name, expected in run_onnxruntime(net.model(), inputs).items():
+            assert_close(found[name], expected, 4e-3, f"{name} at {sizes}")
+    assert [x.shape for x in model.run(net.at(0, 5)).values()] == [(0, 5, 64), (0, 1, 64)]
+    with pytest.raises(InputError, match=r"axis 1 of input 'input1' is 4, but must equal axis 1"):
+        model.run(net.at(1, 3) | {"input1": np.zeros((1, 4), F32)})
+
+
+@pytest.mark.parametrize("target", ["vulkan", "cuda:sm_80"])
+def test_sums_of_any_length(target, tmp_path, monkeypatch):
+    """Two sets of shapes stay recorded, so that older ones have to be released."""
+    stand_ins = gpus.use(target, monkeypatch)
+    monkeypatch.setattr(launching, "_KEPT", 2)
+    x, y = (
+        top.Input("x", TensorType(F32, (20, LENGTH))),
+        top.Input("y", TensorType(F32, (LENGTH, 24))),
+    )
+    outputs = {
+        "product": top.Matmul(x, y),
+        "softmax": top.Softmax(x),
+        "sum": top.reduce(y, [0], "add"),
+    }
+    graph, rng = (
+        Graph([x, y], outputs | {"count": top.iota(LENGTH) + LENGTH}),
+        np.random.default_rng(0),
+    )
+    model, held = tensormill.load(bundle_of_graph(graph, tmp_path, target)), []
+    for n in 130, 0, 1, 16, 17, 130:
+        inputs = {"x": f32(rng.normal(size=(20, n))), "y": f32(rng.normal(size=(n, 24)))}
+        found = model.run(inputs)
+        for name, expected in evaluate(graph, inputs).items():
+            assert_close(found[name], expected, label=f"{name} at {n}")
+        held.append([len(each.memories) + len(each.handles) for each in stand_ins])
+    assert held[2] == held[-1]
+
+
+@pytest.mark.parametrize("target", ["vulkan", "cuda:sm_80"])
+def test_random_graphs(target, tmp_path, monkeypatch):
+    gpus.use(target, monkeypatch)
+    seeds = range(6) if target == "vulkan" else range(6, 9)
+    assert sum(check_open_graph(seed, tmp_path, runs=3, target=target) for seed in seeds)
+
+
+def test_a_size_that_the_device_cannot_take_is_refused(tmp_path):
+    gpus.require_vulkan()
+    x = top.Input("x", TensorType(F32, (LENGTH,)))
+    model = tensormill.load(
+        bundle_of_graph(Graph([x], {"y": top.Scan(x, "add")}), tmp_path, "vulkan")
+    )
+    assert model.run({"x": np.ones(60_000, F32)})["y"][-1] == 60_000
+    if "llvmpipe" in model._device.name:
+        with pytest.raises(InputError, match="lavapipe stops"):
+            model.run({"x": np.ones(70_000, F32)})
