@@ -11,7 +11,7 @@ import numpy as np
 from mlir import ir
 
 from lane_memory import Memory, Pointer
-from lane_ptx import Ptx
+from lane_ptx import Ptx, widened
 
 TYPES = {"i1": bool, "index": np.int64} | {f"i{n}": f"u{n // 8}" for n in (8, 16, 32, 64)}
 TYPES |= {f"f{n}": f"f{n // 8}" for n in (16, 32, 64)}
@@ -36,28 +36,60 @@ def wmma(lane, item):
     return (lane % 16, item), (item, lane % 16), (2 * item + lane // 16, lane % 16)
 
 
-# The layout, the lanes, and the columns. There are 16 rows, and the depth is 16.
+def mma_of_bytes(lane, i):
+    """PTX ISA, "Matrix Fragments for mma.m16n8k32", for .s8."""
+    group, place = lane >> 2, lane % 4
+    a = group + (0 if i < 4 or 8 <= i < 12 else 8), place * 4 + (i & 3) + (16 if i >= 8 else 0)
+    b = place * 4 + (i & 3) + (16 if i >= 4 else 0), group
+    return a, b, mma(lane, i)[2]
+
+
+def deep_mfma(lane, item):
+    """CDNA 3 ISA, "General input layout", for 16x16x32 in one block."""
+    outer, k = lane % 16, 8 * (lane // 16) + item
+    return (outer, k), (k, outer), mfma(lane, item)[2]
+
+
+# The layout, the lanes, the columns and the depth. There are 16 rows.
 UNITS = {
-    "llvm.nvvm.mma.m16n8k16.row.col.f32.f32": (mma, 32, 8),
-    "llvm.amdgcn.mfma.f32.16x16x16f16": (mfma, 64, 16),
-    "llvm.amdgcn.wmma.f32.16x16x16.f16": (wmma, 32, 16),
+    "llvm.nvvm.mma.m16n8k16.row.col.f32.f32": (mma, 32, 8, 16),
+    "llvm.nvvm.mma.m16n8k16.row.col.bf16": (mma, 32, 8, 16),
+    "llvm.nvvm.mma.m16n8k32.row.col.s8": (mma_of_bytes, 32, 8, 32),
+    "llvm.amdgcn.mfma.f32.16x16x16f16": (mfma, 64, 16, 16),
+    "llvm.amdgcn.mfma.f32.16x16x16bf16.1k": (mfma, 64, 16, 16),
+    "llvm.amdgcn.mfma.i32.16x16x16i8": (mfma, 64, 16, 16),
+    "llvm.amdgcn.mfma.i32.16x16x32.i8": (deep_mfma, 64, 16, 32),
+    "llvm.amdgcn.wmma.f32.16x16x16.f16": (wmma, 32, 16, 16),
+    "llvm.amdgcn.wmma.f32.16x16x16.bf16": (wmma, 32, 16, 16),
+    "llvm.amdgcn.wmma.i32.16x16x16.iu8": (wmma, 32, 16, 16),
 }
 
 
 def multiply(name, operands):
-    layout, width, columns = UNITS[name]
-    if layout is mma:
+    """A factor's registers are lists of 16-bit parts, whatever their type has been cast to."""
+    (layout, width, columns, depth), is_whole = UNITS[name], name.endswith("8")
+    if "nvvm" in name:
         operands = [[*chain(*operands[:4])], [*chain(*operands[4:6])], operands[6:]]
-    warps, lane = len(operands[0][0]) // width, np.arange(width)
-    a, b, c = (np.zeros((warps, 16, n), np.float32) for n in (16, columns, columns))
+    elif name.endswith("iu8"):
+        assert [bool(operands[n][0]) for n in (0, 2, 5)] == [True, True, False]
+        operands = [operands[n] for n in (1, 3, 4)]
+    *factors, sums = operands[:3]
+    if is_whole:
+        factors = [[x.copy().view(np.int8)[n::2] for x in own for n in (0, 1)] for own in factors]
+        operands = [*factors, [*map(signed, sums)]]
+    else:
+        operands = [*([widened(x, "bf16" in name) for x in own] for own in factors), sums]
+    warps, lane = len(sums[0]) // width, np.arange(width)
+    shapes = (16, depth), (depth, columns), (16, columns)
+    a, b, c = (np.zeros((warps, *shape), np.int32 if is_whole else np.float32) for shape in shapes)
     for which, matrix in enumerate((a, b, c)):
         places = [layout(lane, item)[which] for item in range(len(operands[which]))]
         for place, values in zip(places, operands[which]):
             matrix[:, *place] = values.reshape(warps, width)
         for place, values in zip(places, operands[which]):
             np.testing.assert_array_equal(matrix[:, *place].ravel(), values, "lanes disagree")
-    d = a @ b + c
-    return [d[:, *layout(lane, item)[2]].ravel() for item in range(len(operands[2]))]
+    d = (a @ b + c).view(sums[0].dtype)
+    return [d[:, *layout(lane, item)[2]].ravel() for item in range(len(sums))]
 
 
 def signed(x):
@@ -209,6 +241,8 @@ class Launch:
                 return self.ptx.run(op, given, active)
             case "arith.select" if isinstance(op.result.type, ir.VectorType):
                 return [[np.where(given[0], a, b) for a, b in zip(*given[1:])]]
+            case "llvm.bitcast":  # only a matrix instruction reads the result
+                return given
             case "vector.from_elements":
                 return [given]
             case "vector.broadcast":

@@ -10,6 +10,13 @@ from lane_memory import SEVERAL, Pointer
 SWIZZLE_BYTES = {1: 128, 2: 64, 3: 32}
 
 
+def widened(halves, is_bfloat):
+    """Return float32 for 16-bit elements, which are held as float16 whichever kind they are."""
+    if not is_bfloat:
+        return halves.astype(np.float32)
+    return (np.ascontiguousarray(halves).view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
 class Ptx:
     """What is asynchronous takes effect only when it is waited for."""
 
@@ -87,7 +94,7 @@ class Ptx:
         owners = np.repeat(self.launch.block[::128], count * 16)
         data, key = self.read_together(owners, at.ravel(), 2)
         assert not self.launch.shared.unfenced[key].any(), "wgmma reads what is not fenced"
-        return data.view(np.float16).reshape(-1, count, 16).astype(np.float32)
+        return data.view(np.float16).reshape(-1, count, 16)
 
     def start_products(self, op, lines, given):
         assert self.products is None and lines.pop().strip() == "wgmma.commit_group.sync.aligned;"
@@ -100,7 +107,8 @@ class Ptx:
             return slice(None), row, n // 4 * 8 + lane % 4 * 2 + n % 2
 
         for line in lines:
-            columns = int(re.search(r"m64n(\d+)k16.f32.f16.f16", line)[1])
+            shape = re.search(r"m64n(\d+)k16.f32.(b?f16).\2 ", line)
+            columns, is_bfloat = int(shape[1]), shape[2] == "bf16"
             numbers = [int(n) for n in re.findall(r"\$(\d+)", line)]
             sums, (*left, right) = numbers[: columns // 2], numbers[columns // 2 :]
             flags = [int(n) for n in re.findall(r", (\d)", line)]
@@ -108,10 +116,11 @@ class Ptx:
             if len(left) == 1:
                 a = self.described(values[left[0]], 64, flags[3])
             else:
-                a = np.zeros((len(given[0]) // 128, 64, 16), np.float32)
+                a = np.zeros((len(given[0]) // 128, 64, 16), np.float16)
                 for n, half in enumerate(half for pair in left for half in values[pair]):
                     a[place(n)] = half.reshape(-1, 128)
-            product = a @ self.described(values[right], columns, flags[-1]).swapaxes(1, 2)
+            b = self.described(values[right], columns, flags[-1]).swapaxes(1, 2)
+            product = widened(a, is_bfloat) @ widened(b, is_bfloat)
             for n, register in enumerate(sums):
                 values[register] = values[register] + product[place(n)].ravel()
         self.products = values[:count]

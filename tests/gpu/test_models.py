@@ -11,7 +11,7 @@ import tensormill
 from compiling import build_here, bundle_of_graph
 from forking import cli
 from random_graphs import random_net
-from support import DIGITS, Net, assert_close, f32, i64, loaded, run_onnxruntime, verdicts
+from support import DIGITS, Net, assert_close, f32, i64, loaded, run_onnxruntime, thorough, verdicts
 from tensormill.common.messages import to_dict
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
@@ -92,6 +92,36 @@ def test_an_encoder_layer_in_f16_is_four_kernels(check, target, packed):
     run = [layer for layer in report["layers"] if layer["kernel"]]
     assert [x["kernel"].split()[0] for x in run] == ["rows", "gemm", "attention", "gemm"]
     assert all(x["fused"][-1] == "cast" for x in run[:3])
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90a", "rocm:gfx1100", *thorough(*BOTH, "rocm:gfx90a")])
+def test_an_encoder_layer_in_bf16_takes_values_beyond_f16(check, target):
+    net = encoder_layer(packed=False)
+    net.weights[[node for node in net.nodes if node.op_type == "Add"][2].input[1]][0] = 1e5
+    net.tensors[-1].array[...] = run_onnxruntime(net.model(), net.inputs)[net.tensors[-1].name]
+    report = check(net, target, tolerance=3e-2, precision="bf16")
+    on_unit = [key for key in report["choices"] if key.endswith("bfloat16")]
+    assert len(on_unit) == 3 * (target != "vulkan")
+
+
+@pytest.mark.parametrize(
+    "target", ["cuda:sm_80", "rocm:gfx942", *thorough("vulkan", "rocm:gfx90a", "rocm:gfx1100")]
+)
+def test_int8_is_exact_on_the_integer_units(check, target):
+    """The comparison holds each quantized tensor to the evaluator's integers."""
+    net = Net()
+    x = net.op(
+        "Relu", net.op("Conv", net.random(1, 32, 9, 8), net.normal(48, 32, 3, 3), pads=[1] * 4)
+    )
+    x = net.op("Relu", net.op("Conv", x, net.normal(64, 48, 1, 1, scale=0.1)))
+    rows = net.op("Reshape", net.op("Transpose", x, perm=[0, 2, 3, 1]), i64([72, 64]))
+    net.op("MatMul", rows, net.normal(64, 37))
+    report = check(net, target, 0.15, precision="int8", calibration=[net.inputs], min_cosine=0.99)
+    unit = tensormill.targets.resolve(target).matrix_unit
+    products = [
+        x["kernel"].removeprefix("split ") for x in report["layers"] if "gemm" in x["kernel"]
+    ]
+    assert products == [f"gemm on {unit}" if unit else "gemm"] * 3
 
 
 def test_a_table_keeps_an_attention_in_f32_with_its_projection(check):

@@ -22,10 +22,10 @@ def rounded_to(x: Value, half: DType, is_guarded: bool) -> Value:
 def half_readers(
     graph: Graph, products: Mapping[Value, Value], is_in_range: Callable[[tuple[Value, int]], bool]
 ) -> dict[Value, list[Value]]:
-    """Return the other ops that take operands as f16, given the f16 products and their inputs.
+    """Return the other ops that take operands in half precision, given such products' inputs.
 
     A residual sum takes what only products and such sums read. An attention takes its queries, keys
-    and values if only f16 products make them, so that a table can keep it in f32.
+    and values if only such products make them, so that a table can keep it in f32.
     """
     found: dict[Value, list[Value]] = {}
     outputs = set(graph.outputs.values())

@@ -118,8 +118,10 @@ class Quantizer:
         levels: dict[Activation, Value] = {}
         rounded: dict[tuple[Value, DType], Value] = {}
         shared = self._shared(whole)
-        in_f16 = {op: product.x for op, product in products.items() if chosen.get(op) == "f16"}
-        readers = half_readers(source, in_f16, self._fits_f16) if self._options.keep_f16 else {}
+        half_name = "bf16" if self._options.precision == "bf16" else "f16"
+        halved = {op: x.x for op, x in products.items() if chosen.get(op) == half_name}
+        fits = self._fits_f16 if half_name == "f16" else lambda _: True
+        readers = half_readers(source, halved, fits) if self._options.keep_f16 else {}
         names = {value.layer for value in source.values}
 
         def quantized(product: Product, x: Value) -> Value:
@@ -145,7 +147,7 @@ class Quantizer:
         def change(old: Value, operands: list[Value]) -> Value:
             for at, was in enumerate(old.operands[:3]):
                 if was in readers.get(old, ()):
-                    operands[at] = as_half(operands[at], F16)
+                    operands[at] = as_half(operands[at], HALF_TYPES[half_name])
             if product := whole.get(old):
                 return self._integer_product(
                     product, quantized(product, operands[product.is_flipped])

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from functools import cache, partial
 
-from tensormill.targets import NEVER_RUN, Device, Family, Target
+from tensormill.targets import NEVER_RUN, Device, Family, Int8Rules, Target
 
 _DISCOVERY_SECONDS = 60
 
@@ -18,7 +18,7 @@ class Gpu(Target):
     # The most that a block can have, on every chip that runs this target's code.
     shared_bytes: int
     warp: int
-    # Its instruction for products of f16 matrices, if it has one.
+    # Its kind of instruction for products of narrow matrices, if it has one.
     matrix_unit: str
     # Multiprocessors or compute units in a typical chip, to judge if a grid fills it.
     units: int
@@ -39,7 +39,8 @@ def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: 
     return Gpu(
         name=name,
         summary=summary,
-        precisions=("f32", "f16"),
+        precisions=("f32", "f16", "bf16", "int8"),
+        int8=Int8Rules(signed=True),
         tested="on lavapipe, in software" if api == "vulkan" else NEVER_RUN,
         vector_bits=32 * warp,
         vector_registers=256,

@@ -14,8 +14,8 @@ from tensormill.ir.value import Value
 from tensormill.tile import indices
 from tensormill.tile.program import Counter, OpenSize
 
-# The most that a thread moves at once, in bytes and in elements.
-WIDEST_BYTES, LONGEST_RUN = 16, 8
+# The most that a thread moves at once.
+WIDEST_BYTES = 16
 
 
 class _Pattern(NamedTuple):
@@ -78,7 +78,7 @@ def is_uniform(value: Value, counter: Counter, width: int) -> bool:
 
 def widest(address: Value, condition: Value, counter: Counter, element_bytes: int) -> int:
     """Return the longest run that one access can take, if it is made where the condition holds."""
-    width = math.gcd(counter.count, min(WIDEST_BYTES // element_bytes, LONGEST_RUN))
+    width = math.gcd(counter.count, WIDEST_BYTES // element_bytes)
     while width > 1:
         found = _pattern(address, counter, width)
         is_contiguous = found and found.step == 1 and found.divisor % width == 0

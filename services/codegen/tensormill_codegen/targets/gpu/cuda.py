@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
-from tensormill.tensors import F16, F32, I32, I64
+from tensormill.ir.dtypes import BF16
+from tensormill.tensors import F16, F32, I8, I32, I64, DType
 from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu.code import U32
 from tensormill_codegen.targets.gpu.llvm_code import LlvmCode, integer
@@ -16,6 +17,11 @@ from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ROWS
 # A descriptor's code for each swizzle, by the bytes in a row.
 _SWIZZLES = {128: 1, 64: 2, 32: 3}
 _U64 = np.dtype(np.uint64)
+_PRODUCTS = {
+    F16: "nvvm.mma.m16n8k16.row.col.f32.f32",
+    BF16: "nvvm.mma.m16n8k16.row.col.bf16",
+    I8: "nvvm.mma.m16n8k32.row.col.s8",
+}
 
 
 class Descriptor(NamedTuple):
@@ -35,7 +41,7 @@ def _names(start: int, count: int) -> str:
 
 
 class CudaCode(LlvmCode):
-    _PRIVATE_SPACE, _HAS_DYNAMIC_SHARED = "0", True
+    _PRIVATE_SPACE, _HAS_DYNAMIC_SHARED, _HALVES_TOGETHER = "0", True, 2
 
     def _ptx(
         self,
@@ -108,23 +114,25 @@ class CudaCode(LlvmCode):
         self._ptx(f"cp.async.wait_group {pending};")
 
     def load_matrix(self, address: Vector, is_turned: bool) -> list[Any]:
-        """Read four 8x8 half-precision matrices. Each lane gives the address of one row."""
+        """Read four matrices of 8 rows of 16 bytes. Each lane gives the address of one row."""
         text = (
             f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * is_turned}.shared.b16 {_names(0, 4)}, [$4];"
         )
         pairs = [self.vector_type(F16, 2)] * 4
         return self._ptx(text, [*["=r"] * 4, "r"], [address.value], pairs)
 
-    def factor_registers(self, elements: Sequence[Vector]) -> list[Any]:
-        return [self._half_vector(elements[n : n + 2]) for n in range(0, len(elements), 2)]
-
-    def multiply(self, left: list[Any], right: list[Any], sums: list[Vector]) -> list[Vector]:
-        kind, found = ir.Type.parse("!llvm.struct<(f32, f32, f32, f32)>"), []
+    def multiply(
+        self, left: list[Any], right: list[Any], sums: list[Vector], dtype: DType
+    ) -> list[Vector]:
+        kinds, found = [sums[0].value.type] * 4, []
+        kind = ir.Type.parse(f"!llvm.struct<({', '.join(map(str, kinds))})>")
+        left, right = (
+            [self._as(x, F16 if dtype == F16 else I32) for x in own] for own in (left, right)
+        )
         for n in 0, 2:
             operands = [*left, *right[n : n + 2], *(x.value for x in sums[2 * n : 2 * n + 4])]
-            total = self.llvm_intrinsic("nvvm.mma.m16n8k16.row.col.f32.f32", kind, operands)
-            found += self._members(total, [sums[0].value.type] * 4)
-        return self._floats(found)
+            found += self._members(self.llvm_intrinsic(_PRODUCTS[dtype], kind, operands), kinds)
+        return [Vector(self, x, sums[0].dtype, 1) for x in found]
 
     def publish_to_warpgroups(self) -> None:
         """Let wgmma see this thread's writes to shared memory, once a barrier has passed."""
@@ -145,7 +153,7 @@ class CudaCode(LlvmCode):
         return self._floats(self._ptx(text, every, [*values, *operands], [x.type for x in values]))
 
     def start_products(
-        self, terms: Sequence[Sequence[tuple[Any, Descriptor]]], sums: list[Vector]
+        self, terms: Sequence[Sequence[tuple[Any, Descriptor]]], sums: list[Vector], dtype: DType
     ) -> list[Vector]:
         """Start to add each list of products to its share of the sums. `await_products` ends it.
 
@@ -153,7 +161,7 @@ class CudaCode(LlvmCode):
         """
         size, lines = len(sums) // len(terms), []
         constraints, operands = "", list[Any]()
-        shape = f"m64n{2 * size}k16"
+        shape, kind = f"m64n{2 * size}k16", "f16" if dtype == F16 else "bf16"
         for step in zip(*terms):
             for n, (left, right) in enumerate(step):
                 first, is_held = 2 * len(sums) + len(operands), not isinstance(left, Descriptor)
@@ -164,7 +172,7 @@ class CudaCode(LlvmCode):
                 )
                 turns = ", ".join(str(int(x.is_turned)) for x in (left, right)[is_held:])
                 lines.append(
-                    f"wgmma.mma_async.sync.aligned.{shape}.f32.f16.f16"
+                    f"wgmma.mma_async.sync.aligned.{shape}.f32.{kind}.{kind}"
                     f" {_names(n * size, size)}, {factors}, 1, 1, 1, {turns};"
                 )
         lines = ["wgmma.fence.sync.aligned;", *lines, "wgmma.commit_group.sync.aligned;"]

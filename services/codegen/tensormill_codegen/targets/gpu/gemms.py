@@ -1,6 +1,7 @@
 """This module emits a `Gemm`: by multiply-adds, on a warp's matrix unit, or on a warpgroup's."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,8 +17,8 @@ from tensormill_codegen.targets.gpu.accesses import Accesses, Slot
 from tensormill_codegen.targets.gpu.cuda import CudaCode, Descriptor
 from tensormill_codegen.targets.gpu.layouts import MatrixLayout
 from tensormill_codegen.targets.gpu.llvm_code import LlvmCode, Pointer
-from tensormill_codegen.targets.gpu.matrix_units import DEPTH
-from tensormill_codegen.targets.gpu.shared_memory import CHUNK
+from tensormill_codegen.targets.gpu.matrix_units import DEPTH, unit_for
+from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ROWS
 
 # Steps of a sum of products in one iteration of its loop.
 _UNROLL = 4
@@ -43,13 +44,13 @@ class GemmEmitter:
         self.is_asynchronous = False
 
     def start(self) -> None:
-        layout = self._layout
-        if not (isinstance(layout, MatrixLayout) and self._mapped.is_on_unit(self._gemm)):
+        layout, unit = self._layout, unit_for(self._mapped.gpu, self._gemm.left.dtype)
+        if not (isinstance(layout, MatrixLayout) and unit):
             self._by_products()
         elif layout.unit.name == "wgmma":
             self._on_warpgroups(layout)
-        else:
-            self._on_warps(layout)
+        else:  # products of several types may share a layout of sums
+            self._on_warps(replace(layout, unit=unit))
 
     def finish(self) -> None:
         accesses, target = self._accesses, self._gemm.target
@@ -110,7 +111,7 @@ class GemmEmitter:
         (outer, depth), axis, found = operand.start(layout.lane), gemm.domain[side], []
         first = indices.index(step) if isinstance(step, int) else step
         for offset, further in operand.offsets:
-            at = indices.dot([first, depth], [DEPTH, 1], further)
+            at = indices.dot([first, depth], [layout.unit.depth, 1], further)
             place = {
                 axis: self._clamped(layout.origin[side] + outer, corner + offset, axis, known),
                 gemm.depth: self._clamped(at, 0, gemm.depth, known),
@@ -124,7 +125,7 @@ class GemmEmitter:
                 x if is_within else self._accesses.value(at < gemm.depth.count, known).select(x, 0)
             )
         assert isinstance(self._code, LlvmCode)
-        return self._code.factor_registers(found)
+        return self._code.factor_registers(found, gemm.left.dtype)
 
     def _addresses(self, side: int, outer: Value, depth: Value) -> Callable[[int, int], Vector]:
         """Return a function from offsets to the address of that element of a swizzled factor.
@@ -146,7 +147,7 @@ class GemmEmitter:
             down, across = (k, corner) if is_turned else (corner, k)
             panels, across = divmod(across, shared.panel)
             rows = down + panels * load.buffer.shape[-2]
-            return in_first_rows(across) + rows * shared.panel * F16.itemsize
+            return in_first_rows(across) + rows * shared.panel * load.dtype.itemsize
 
         return address
 
@@ -160,11 +161,16 @@ class GemmEmitter:
             return None
         assert isinstance(code, CudaCode)
         # Each eight lanes point at the rows of one quarter, in the order of the registers.
-        *quarter, line = indices.unravel(layout.lane, (2, 2, CHUNK))
-        outer, depth = (x * CHUNK for x in (quarter[::-1] if side == _LEFT else quarter))
+        *quarter, line = indices.unravel(layout.lane, (2, 2, SWIZZLE_ROWS))
+        outer, depth = quarter[::-1] if side == _LEFT else quarter
+        outer, depth, deep = (
+            outer * SWIZZLE_ROWS,
+            depth * (layout.unit.depth // 2),
+            layout.unit.depth,
+        )
         outer, depth = (outer, depth + line) if found[2] else (outer + line, depth)
         address = self._addresses(side, layout.origin[side] + outer, depth)
-        return lambda corner, step: code.load_matrix(address(corner, step * DEPTH), found[2])
+        return lambda corner, step: code.load_matrix(address(corner, step * deep), found[2])
 
     def _on_warps(self, layout: MatrixLayout) -> None:
         code, sums, size = self._code, self._sums, len(layout.unit.total.offsets)
@@ -183,9 +189,9 @@ class GemmEmitter:
             )
             for n, (i, j) in enumerate(layout.corners):
                 part = slice(n * size, n * size + size)
-                sums[part] = code.multiply(left[i], right[j], sums[part])
+                sums[part] = code.multiply(left[i], right[j], sums[part], self._gemm.left.dtype)
 
-        steps = Counter(ceil_div(self._gemm.depth.count, DEPTH))
+        steps = Counter(ceil_div(self._gemm.depth.count, layout.unit.depth))
         is_held = any(x.buffer in self._mapped.private for x in loads_in(self._gemm.left))
         if is_held or any(loaders):
             for step in range(steps.count):
@@ -220,7 +226,10 @@ class GemmEmitter:
         left, right = (self._descriptors(layout, side) for side in (_LEFT, _RIGHT))
         steps = range(self._gemm.depth.count // DEPTH)
         terms = [[(left(i, k), right(j, k)) for k in steps] for i, j in layout.corners]
-        self._sums, self.is_asynchronous = self._code.start_products(terms, self._sums), True
+        self._sums, self.is_asynchronous = (
+            self._code.start_products(terms, self._sums, self._gemm.left.dtype),
+            True,
+        )
 
 
 def _along(layout: MatrixLayout, axis: int) -> Iterable[int]:

@@ -1,15 +1,16 @@
-"""This module moves casts to and from f16 to where a kernel can do them as it writes or reads."""
+"""This module moves half-precision casts to where a kernel can do them as it writes or reads."""
 
 from dataclasses import replace
 
 from tensormill.ir import sizes, top
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph, label, rebuilt
 from tensormill.ir.value import Value
-from tensormill.tensors import F16, F32
+from tensormill.tensors import F16, F32, DType
 
 
 def is_widening(x: Value) -> bool:
-    return isinstance(x, top.Cast) and (x.x.dtype, x.dtype) == (F16, F32)
+    return isinstance(x, top.Cast) and x.x.dtype in HALF_TYPES and x.dtype == F32
 
 
 def is_factor(x: Value, reader: Value) -> bool:
@@ -30,23 +31,23 @@ def _reads_everything(x: Value, readers: list[Value]) -> bool:
     return len(set().union(*spans)) == x.shape[axis]
 
 
-def _only_narrowed(graph: Graph) -> dict[Value, bool]:
-    """Find the values that are only ever rounded to f16, and whether a guard comes first."""
-    found: dict[Value, bool] = {}
+def _only_narrowed(graph: Graph) -> dict[Value, tuple[DType, bool]]:
+    """Find the values that are only ever rounded to one type, and whether a guard comes first."""
+    found: dict[Value, tuple[DType, bool]] = {}
 
-    def way(reader: Value) -> bool | None:
-        if isinstance(reader, top.Cast) and reader.dtype == F16:
-            return False
+    def way(reader: Value) -> tuple[DType, bool] | None:
+        if isinstance(reader, top.Cast) and reader.dtype in HALF_TYPES:
+            return reader.dtype, False
         if isinstance(reader, top.RequireHalf):
-            return True if reader in found else None
+            return (found[reader][0], True) if reader in found else None
         return found.get(reader) if isinstance(reader, top.ViewOp) else None
 
     outputs = set(graph.outputs.values())
     for x in reversed(graph.floats):
         readers = graph.readers[x]
-        ways = set(map(way, readers))
-        if x not in outputs and ways in ({True}, {False}) and _reads_everything(x, readers):
-            found[x] = True in ways
+        only, *others = set(map(way, readers)) or [None]
+        if x not in outputs and only and not others and _reads_everything(x, readers):
+            found[x] = only
     return found
 
 
@@ -71,9 +72,9 @@ def with_fusible_casts(graph: Graph) -> Graph:
     def change(old: Value, operands: list[Value]) -> Value:
         if operands and is_widening(wide := operands[0]) and not old.is_constant:
             (half,) = wide.operands
-            if isinstance(old, top.RequireHalf):
+            if isinstance(old, top.RequireHalf) and half.dtype == F16:
                 return wide
-            if isinstance(old, top.Cast) and old.dtype == F16:
+            if isinstance(old, top.Cast) and old.dtype == half.dtype:
                 return half
             if isinstance(old, top.ViewOp) and (
                 old in narrowed or sizes.surely(old.size <= half.size)
@@ -84,8 +85,9 @@ def with_fusible_casts(graph: Graph) -> Graph:
         op = rebuilt(old, [own(x, old, was) for x, was in zip(operands, old.operands)])
         is_viewed = any(isinstance(x, top.ViewOp) for x in graph.readers[old])
         if old in narrowed and is_viewed and operands and not isinstance(old, top.ViewOp):
-            rounded = top.Cast(top.RequireHalf(op) if narrowed[old] else op, F16)
+            dtype, is_guarded = narrowed[old]
+            rounded = top.Cast(top.RequireHalf(op) if is_guarded else op, dtype)
             return step_towards(top.Cast(rounded, F32), old)
         return op
 
-    return graph.map(change) if any(x.dtype == F16 for x in graph.values) else graph
+    return graph.map(change) if any(x.dtype in HALF_TYPES for x in graph.values) else graph

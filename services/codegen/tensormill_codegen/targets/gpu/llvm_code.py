@@ -8,7 +8,8 @@ import numpy as np
 from mlir import ir
 
 from tensormill.ir.dialect import element_type
-from tensormill.tensors import F16, F32, I32, DType
+from tensormill.ir.dtypes import BF16
+from tensormill.tensors import BOOL, F16, I8, I32, I64, DType
 from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu.code import Cells, Code
 from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ALIGNMENT, SharedLayout
@@ -16,6 +17,16 @@ from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ALIGNMENT, Shar
 _U16, _BYTE = np.dtype(np.uint16), np.dtype(np.uint8)
 _GLOBAL, _SHARED = 1, 3
 _DYNAMIC_INDEX = -(2**31)
+# By the unit, or a chip that differs, and the factors' type: the intrinsic, and its operands' type.
+_AMD_PRODUCTS: dict[tuple[str, DType], tuple[str, DType]] = {
+    ("mfma", F16): ("f32.16x16x16f16", F16),
+    ("mfma", BF16): ("f32.16x16x16bf16.1k", _U16),
+    ("mfma", I8): ("i32.16x16x16i8", I32),
+    ("gfx942", I8): ("i32.16x16x32.i8", I64),
+    ("wmma", F16): ("f32.16x16x16.f16", F16),
+    ("wmma", BF16): ("f32.16x16x16.bf16", _U16),
+    ("wmma", I8): ("i32.16x16x16.iu8", I32),
+}
 
 
 def integer(number: int, bits: int = 64) -> Any:
@@ -66,6 +77,8 @@ class LlvmCode(Code):
     has_f16 = True
     # Whether a launch, and not the code, gives the size of the block's shared memory.
     _HAS_DYNAMIC_SHARED = False
+    # How many 16-bit parts of a factor one operand of the matrix instruction holds, at most.
+    _HALVES_TOGETHER: int
 
     def emit(self, op: str, result: Any, operands: Sequence[Any], **attributes: Any) -> Any:
         """Emit an op without `math`, which MLIR would make a call to the vendor's library."""
@@ -138,29 +151,46 @@ class LlvmCode(Code):
         op = ir.Operation.create("gpu.shuffle", results, [x.value, *numbers], mode)
         return Vector(self, op.results[0], x.dtype, 1)
 
-    def _half_vector(self, bits: Sequence[Vector]) -> Any:
-        return self.from_scalars([x.to(_U16).bits_as(F16).value for x in bits], F16).value
+    def factor_registers(self, elements: Sequence[Vector], dtype: DType) -> list[Any]:
+        """Pack a lane's elements of a factor as `multiply` takes them: as bits in f16 vectors."""
+        if dtype.itemsize == 1:
+            elements = [(x & 0xFF) | y << 8 for x, y in zip(elements[::2], elements[1::2])]
+        halves, size = [x.to(_U16).bits_as(F16).value for x in elements], self._HALVES_TOGETHER
+        return [
+            self.from_scalars(halves[n : n + size], F16).value for n in range(0, len(halves), size)
+        ]
 
-    def factor_registers(self, elements: Sequence[Vector]) -> list[Any]:
-        """Pack a lane's elements of a factor as `multiply` takes them."""
-        raise NotImplementedError
+    def _as(self, register: Any, dtype: DType) -> Any:
+        """Return a register's bits as elements of another type."""
+        lanes = register.type.shape[0] * F16.itemsize // dtype.itemsize
+        kind = self.vector_type(dtype, lanes)
+        return register if dtype == F16 else self.emit("llvm.bitcast", kind, [register])
 
-    def multiply(self, left: list[Any], right: list[Any], sums: list[Vector]) -> list[Vector]:
+    def multiply(
+        self, left: list[Any], right: list[Any], sums: list[Vector], dtype: DType
+    ) -> list[Vector]:
         """Add the product of two tiles to the sums, on the warp's matrix unit."""
         raise NotImplementedError
 
 
 class RocmCode(LlvmCode):
-    _PRIVATE_SPACE = "5"
+    _PRIVATE_SPACE, _HALVES_TOGETHER = "5", 16
 
-    def factor_registers(self, elements: Sequence[Vector]) -> list[Any]:
-        return [self._half_vector(elements)]
-
-    def multiply(self, left: list[Any], right: list[Any], sums: list[Vector]) -> list[Vector]:
-        total = self.from_scalars([x.value for x in sums], F32)
-        name, operands = "amdgcn.wmma.f32.16x16x16.f16", [*left, *right, total.value]
-        if self.gpu.matrix_unit == "mfma":  # its three controls, for broadcasts, are off
-            name = "amdgcn.mfma.f32.16x16x16f16"
+    def multiply(
+        self, left: list[Any], right: list[Any], sums: list[Vector], dtype: DType
+    ) -> list[Vector]:
+        unit, total = (
+            self.gpu.matrix_unit,
+            self.from_scalars([x.value for x in sums], sums[0].dtype),
+        )
+        name, kind = _AMD_PRODUCTS.get((self.gpu.chip, dtype)) or _AMD_PRODUCTS[unit, dtype]
+        a, b = (self._as(x, kind) for (x,) in (left, right))
+        operands = [a, b, total.value]
+        if unit == "mfma":  # its three controls, for broadcasts, are off
             operands += [self.constant(0, I32).value] * 3
-        found = Vector(self, self.llvm_intrinsic(name, total.value.type, operands), F32, len(sums))
-        return [Vector(self, found.scalar(n), F32, 1) for n in range(len(sums))]
+        elif dtype == I8:  # both are signed, and the sum is not clamped
+            yes, no = (self.constant(x, BOOL).value for x in (True, False))
+            operands = [yes, a, yes, b, total.value, no]
+        made = self.llvm_intrinsic(f"amdgcn.{unit}.{name}", total.value.type, operands)
+        found = Vector(self, made, total.dtype, len(sums))
+        return [Vector(self, found.scalar(n), total.dtype, 1) for n in range(len(sums))]

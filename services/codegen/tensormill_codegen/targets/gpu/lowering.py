@@ -11,7 +11,7 @@ from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill.runtime.gpu.sizing import ALIGNMENT, LARGEST_SIZE
 from tensormill.targets.gpus import Gpu
-from tensormill.tensors import F16, F32, F64, DType, Ints
+from tensormill.tensors import F32, F64, I32, DType, Ints
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Epilogue
@@ -27,6 +27,7 @@ from tensormill_codegen.targets.gpu.kernels.elementwise import Arange, Map
 from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
 from tensormill_codegen.targets.gpu.kernels.rows import warp_kernels
 from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
+from tensormill_codegen.targets.gpu.matrix_units import unit_for
 from tensormill_codegen.traced.base import Arrays, Traced
 from tensormill_codegen.tuning import Tuning
 from tensormill_codegen.views import View, merge_axes
@@ -73,7 +74,7 @@ class Lowering(Context):
                 continue
             if x.dtype == F32 and x.x.dtype in HALF_TYPES:
                 self._skipped |= {x} if all(is_factor(x, reader) for reader in readers) else set()
-            elif x.dtype == F16 and x.x.dtype == F32 and self._skipped.issuperset(readers):
+            elif x.dtype in HALF_TYPES and x.x.dtype == F32 and self._skipped.issuperset(readers):
                 # If only this reads it, it is better stored in half precision.
                 is_stored = graph.uses[x.x] > 1 or isinstance(x.x, top.Input | top.ViewOp)
                 self._skipped |= {x} if is_stored and not x.is_constant else set()
@@ -103,15 +104,15 @@ class Lowering(Context):
 
     def _factors(self, op: Value, *operands: Value) -> DType:
         """Return the type to multiply in."""
-        if all(x in self._skipped and x.operands[0].dtype == F16 for x in operands):
-            return F16 if self.gpu.matrix_unit else op.dtype
-        return op.dtype
+        given, *others = {x.operands[0].dtype if x in self._skipped else x.dtype for x in operands}
+        is_on_unit = not others and unit_for(self.gpu, given) and op.dtype in (F32, I32)
+        return given if is_on_unit else op.dtype
 
     def _factor(self, x: Value, factors: DType) -> View:
         """Return a view that gives the operand when it is converted to the factors' type."""
         source = self._source(x)
-        if x in self._skipped and source is not x.operands[0] and factors != F16:
-            return self.converted(source, F16, self.view(source).order)
+        if x in self._skipped and source is not x.operands[0] and factors != x.operands[0].dtype:
+            return self.converted(source, x.operands[0].dtype, self.view(source).order)
         return self.view(source)
 
     def compute(self, group: Group, op: Value) -> str:
@@ -247,8 +248,10 @@ class Lowering(Context):
             left, left_rows = Matrix(view), view.shape[batch_rank:-1]
         epilogue = epilogue.with_views(_with_merged_rows(epilogue.views, batch_rank))
         product = Product(left, left_rows, right, epilogue, batch_rank, factors, op.dtype, tiling)
-        unit = "wgmma" if tilings.is_on_warpgroups(self.gpu, tiling) else self.gpu.matrix_unit
-        method = f"gemm on {unit}" if factors == F16 else "gemm"
+        unit = (
+            "wgmma" if tilings.is_on_warpgroups(self.gpu, problem, tiling) else self.gpu.matrix_unit
+        )
+        method = "gemm" if factors == op.dtype else f"gemm on {unit}"
         if tiling.splits == 1:
             self.run(product, op)
             return method

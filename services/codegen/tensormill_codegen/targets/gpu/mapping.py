@@ -7,10 +7,11 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.targets.gpus import Gpu
-from tensormill.tensors import F16, F64, Ints
+from tensormill.tensors import F64, Ints
 from tensormill.tile import indices
 from tensormill.tile.program import (
     FRAGMENT,
@@ -161,7 +162,7 @@ class Mapping:
         return layouts.interleaved(shape, self.thread, (shape[0], across), run)
 
     def is_on_unit(self, gemm: Gemm) -> bool:
-        return gemm.left.dtype == F16 and bool(self.gpu.matrix_unit)
+        return matrix_units.unit_for(self.gpu, gemm.left.dtype) is not None
 
     def swizzled(self, gemm: Gemm, side: int) -> tuple[Load, SharedLayout, bool] | None:
         """If a factor is a whole swizzled matrix, return it, and whether its rows are the depth."""
@@ -172,6 +173,8 @@ class Mapping:
             return None
         *outer, row, column = factor.indices
         is_whole = {row, column} == set(axes) and all(x.count % DEPTH == 0 for x in axes)
+        if factor.dtype.itemsize == 1:  # no instruction turns a matrix of bytes
+            is_whole &= column is gemm.depth and column.count % (2 * DEPTH) == 0
         is_one_matrix = counters_in(*outer).isdisjoint(axes)
         return (factor, layout, row is gemm.depth) if is_whole and is_one_matrix else None
 
@@ -187,6 +190,7 @@ class Mapping:
             is_held = isinstance(gemm.left, Load) and gemm.left.buffer in self.private
             return (
                 right is not None
+                and gemm.left.dtype in HALF_TYPES
                 and width % (right[1].panel if right[2] else DEPTH) == 0
                 and (is_held or self.swizzled(gemm, 0) is not None)
                 and gemm.target.buffer in self.private
@@ -202,7 +206,8 @@ class Mapping:
         )
         if is_possible and all(map(fits, gemms)):
             return matrix_units.wgmma(width)
-        return matrix_units.BY_NAME[self.gpu.matrix_unit]
+        units = (matrix_units.unit_for(self.gpu, gemm.left.dtype) for gemm in gemms)
+        return next(filter(None, units))
 
     def slots(self, buffer: Buffer) -> int:
         shape = self.private[buffer]
@@ -213,7 +218,7 @@ class Mapping:
         for buffer in self.private:
             size = (
                 buffer.dtype.itemsize / 4
-                if buffer.dtype == F16
+                if buffer.dtype in HALF_TYPES
                 else max(buffer.dtype.itemsize // 4, 1)
             )
             if (total := total + math.ceil(self.slots(buffer) * size)) > most:
@@ -245,7 +250,7 @@ class Mapping:
             is_chained = domain[0].count in self._reduced and any(
                 counts(x.domain) == counts(domain) for x in self._gemms
             )
-            is_mma = self.gpu.matrix_unit == "mma" and self.is_on_unit(statement)
+            is_mma = self.gpu.matrix_unit == "mma" and statement.left.dtype in HALF_TYPES
             if not (is_chained and is_mma and load not in loads_in(statement.right)):
                 return None
         elif self.is_column(load.buffer.shape) and len(domain) == 2:

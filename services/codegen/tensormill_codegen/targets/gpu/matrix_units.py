@@ -1,11 +1,14 @@
-"""This module describes a warp's f16 matrix instructions, and which lane holds which element."""
+"""This module describes a warp's matrix instructions, and which lane holds which element."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tensormill.ir import top
+from tensormill.ir.dtypes import BF16
 from tensormill.ir.value import Value
+from tensormill.targets.gpus import Gpu
+from tensormill.tensors import F16, I8, DType
 
 DEPTH = 16
 WARPGROUP_LANES, WARPGROUP_ROWS, WARPGROUP_COLUMNS = 128, 64, 256
@@ -36,6 +39,7 @@ class MatrixUnit:
     # Of the total: how many neighbours a lane has, and how many lanes share a row.
     run: int = 1
     across: int = 16
+    depth: int = DEPTH
 
 
 def _rem(lane: Value, count: int) -> Value:
@@ -62,6 +66,27 @@ _ALL_DEEP = Operand(lambda lane: (_rem(lane, 16), lane.lift(0)), [(0, k) for k i
 _ALTERNATE = Operand(lambda lane: (lane / 16, _rem(lane, 16)), [(2 * row, 0) for row in range(8)])
 WMMA = MatrixUnit("wmma", _ALL_DEEP, _ALL_DEEP, _ALTERNATE)
 BY_NAME = {unit.name: unit for unit in (MMA, MFMA, WMMA)}
+
+
+def _twice_as_deep(operand: Operand) -> Operand:
+    """Return the layout that has two bytes in the place of each 16-bit element."""
+
+    def start(lane: Value) -> tuple[Value, Value]:
+        outer, depth = operand.start(lane)
+        return outer, depth * 2
+
+    return Operand(start, [(outer, 2 * k + n) for outer, k in operand.offsets for n in (0, 1)])
+
+
+def unit_for(gpu: Gpu, factors: DType) -> MatrixUnit | None:
+    """Return one warp's instruction for such factors, if the GPU has any."""
+    if factors not in (F16, BF16, I8) or (factors, gpu.chip) == (BF16, "gfx908"):
+        return None
+    unit = BY_NAME.get(gpu.matrix_unit)
+    if unit and factors == I8 and (gpu.api == "cuda" or gpu.chip == "gfx942"):
+        left, right = map(_twice_as_deep, (unit.left, unit.right))
+        return replace(unit, left=left, right=right, depth=2 * DEPTH)
+    return unit
 
 
 @cache

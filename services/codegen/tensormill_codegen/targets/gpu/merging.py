@@ -14,7 +14,7 @@ from tensormill_codegen.targets.gpu.half_precision import is_widening
 
 
 def _side_by_side(constants: Sequence[Value]) -> Value:
-    if all(map(is_widening, constants)):
+    if all(map(is_widening, constants)) and len({x.operands[0].dtype for x in constants}) == 1:
         return top.cast(_side_by_side([x.operands[0] for x in constants]), constants[0].dtype)
     return top.concat(constants, constants[0].rank - 1)
 
@@ -67,7 +67,7 @@ def _merged(graph: Graph, x: Value, products: list[Value]) -> dict[Value, Value]
 
 
 def with_merged_products(graph: Graph) -> Graph:
-    siblings: dict[tuple[Value, bool], list[Value]] = {}
+    siblings: dict[tuple[Value, object], list[Value]] = {}
     for op in graph.values:
         if (
             isinstance(op, top.Matmul)
@@ -75,7 +75,9 @@ def with_merged_products(graph: Graph) -> Graph:
             and op.y.is_constant
             and op.y.rank == 2
         ):
-            siblings.setdefault((op.x, is_widening(op.y)), []).append(op)
+            siblings.setdefault(
+                (op.x, is_widening(op.y) and op.y.operands[0].dtype.name), []
+            ).append(op)
     by_first = {
         ops[0]: ops for ops in siblings.values() if len(ops) > 1 and all(x.size for x in ops)
     }

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.targets.gpus import Gpu
-from tensormill.tensors import F16, DType
+from tensormill.tensors import DType
 from tensormill.tile import indices
 from tensormill.tile.program import Buffer, Gemm, KernelError, Program, leaves, loads_in, reads
 from tensormill_codegen import views
 from tensormill_codegen.memory import plan_arena
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
+from tensormill_codegen.targets.gpu.matrix_units import unit_for
 
 _BANK_BYTES, _ALL_BANKS_BYTES = 4, 128
-# NVIDIA's swizzles permute chunks of 8 f16 values, and repeat after 8 rows of at most 64.
-CHUNK, SWIZZLE_ROWS, _WIDEST_PANEL = 8, 8, 64
+# NVIDIA's swizzles permute chunks of 16 bytes, and repeat after 8 rows of at most 128 bytes.
+SWIZZLE_ROWS = 8
 SWIZZLE_ALIGNMENT = 1024
 
 
@@ -44,9 +45,10 @@ class SharedLayout:
             return indices.dot(at, self.view.strides)
         *outer, row, column = at
         panel, place = indices.unravel(column, (0, self.panel))
-        _, turn, _ = indices.unravel(row, (0, self.panel // CHUNK, _WIDEST_PANEL // self.panel))
+        chunk, widest = (n // self.view.dtype.itemsize for n in (WIDEST_BYTES, _ALL_BANKS_BYTES))
+        _, turn, _ = indices.unravel(row, (0, self.panel // chunk, widest // self.panel))
         return indices.dot(
-            [*outer, panel, row, indices.simplified(top.Xor(place, turn * CHUNK))],
+            [*outer, panel, row, indices.simplified(top.Xor(place, turn * chunk))],
             [*self.view.strides[:-2], self.view.shape[-2] * self.panel, self.panel, 1],
         )
 
@@ -57,10 +59,12 @@ class SharedLayout:
 
 def _layout(buffer: Buffer, gpu: Gpu, is_factor: bool, is_padded: bool) -> SharedLayout:
     size, (*rows, length) = stored_bytes(gpu, buffer.dtype), buffer.shape or (1,)
-    is_whole = bool(rows) and rows[-1] % SWIZZLE_ROWS == 0 and length % (2 * CHUNK) == 0
+    is_whole = (
+        bool(rows) and rows[-1] % SWIZZLE_ROWS == 0 and length * size % (2 * WIDEST_BYTES) == 0
+    )
     panel = 0
-    if gpu.api == "cuda" and buffer.dtype == F16 and is_factor and is_whole:
-        panel = math.gcd(length, _WIDEST_PANEL)
+    if gpu.api == "cuda" and unit_for(gpu, buffer.dtype) and is_factor and is_whole:
+        panel = math.gcd(length, _ALL_BANKS_BYTES // size)
     elif is_padded and math.prod(rows) > 1 and length * size % (_ALL_BANKS_BYTES // 4) == 0:
         length += max((_BANK_BYTES if gpu.api == "vulkan" else WIDEST_BYTES) // size, 1)
     padded = views.View.dense(buffer.dtype, (*rows, length))

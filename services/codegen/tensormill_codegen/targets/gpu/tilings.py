@@ -6,8 +6,9 @@ from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
+from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.targets.gpus import Gpu
-from tensormill.tensors import F16, F32, DType
+from tensormill.tensors import F32, DType
 from tensormill.tile.language import ceil_div
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.targets.gpu.kernels.attention import Blocking, head_part
@@ -20,7 +21,7 @@ _TILES = (
     *((128, 128, 256), (128, 64, 256), (64, 128, 256), (64, 64, 128), (64, 32, 128)),
     *((32, 64, 128), (32, 32, 64), (16, 64, 64), (64, 16, 64)),
 )
-# For f16 factors that are copied asynchronously, and so leave the registers to the sums.
+# For narrow factors that are copied asynchronously, and so leave the registers to the sums.
 _ASYNC_TILES = (
     *((128, 256, 256), (256, 128, 256), (128, 128, 128), (128, 128, 256), (128, 96, 256)),
     *((128, 64, 256), (128, 48, 256), (128, 32, 256), (64, 128, 128), (64, 128, 256)),
@@ -64,20 +65,29 @@ class Problem(NamedTuple):
     # Whether both factors lie in aligned runs of 16 bytes, in the type to multiply in.
     is_aligned: bool
 
+    @property
+    def is_on_unit(self) -> bool:
+        return self.factors.itemsize < F32.itemsize
+
+    @property
+    def packing(self) -> int:
+        """Return how many elements a tile takes in the place of one of half precision."""
+        return 2 if self.factors.itemsize == 1 else 1
+
 
 def _steps(p: Problem, t: Tiling) -> int:
     return ceil_div(p.depth, t.depth * t.splits)
 
 
 def _is_async(gpu: Gpu, p: Problem) -> bool:
-    return gpu.api == "cuda" and p.factors == F16 and p.is_aligned
+    return gpu.api == "cuda" and p.is_on_unit and p.is_aligned
 
 
 def _shared_bytes(gpu: Gpu, p: Problem, t: Tiling) -> int:
-    """Return the most that the factors' rings take, or the f16 results on their way out."""
-    row = t.depth + 8 * (not _is_async(gpu, p))
+    """Return the most that the factors' rings take, or the narrow results on their way out."""
+    row = t.depth + 8 * p.packing * (not _is_async(gpu, p))
     rings = (t.rows + t.columns) * row * stored_bytes(gpu, p.factors) * min(t.stages, _steps(p, t))
-    results = t.rows * (t.columns + 4) * F32.itemsize * (p.factors == F16)
+    results = t.rows * (t.columns + 4) * F32.itemsize * p.is_on_unit
     return max(rings, results) + 2 * SWIZZLE_ALIGNMENT * (gpu.api == "cuda")
 
 
@@ -92,20 +102,21 @@ def _fits(gpu: Gpu, p: Problem, t: Tiling) -> bool:
     return (
         _shared_bytes(gpu, p, t) <= gpu.shared_bytes
         and _held(gpu, p, t) <= (128 if is_async else 96) * t.threads
-        and (t.rows + t.columns) * t.depth <= 128 * t.threads
+        and (t.rows + t.columns) * t.depth <= 128 * t.threads * (p.packing if is_async else 1)
         and t.stages <= max(steps + is_async, 2)
         and (t.splits == 1 or (steps > 1 and steps * t.depth * (t.splits - 1) < p.depth))
     )
 
 
-def is_on_warpgroups(gpu: Gpu, t: Tiling) -> bool:
-    return gpu.has_warpgroups and not (t.rows % WARPGROUP_ROWS or t.threads % WARPGROUP_LANES)
+def is_on_warpgroups(gpu: Gpu, p: Problem, t: Tiling) -> bool:
+    is_whole = not (t.rows % WARPGROUP_ROWS or t.threads % WARPGROUP_LANES)
+    return gpu.has_warpgroups and p.factors in HALF_TYPES and is_whole
 
 
 def _costs(gpu: Gpu, p: Problem, t: Tiling) -> Costs:
-    if p.factors != F16:
+    if not p.is_on_unit:
         return _BY_MULTIPLY_ADDS
-    return _ON_WARPGROUPS if is_on_warpgroups(gpu, t) else _ON_WARPS
+    return _ON_WARPGROUPS if is_on_warpgroups(gpu, p, t) else _ON_WARPS
 
 
 def cycles(gpu: Gpu, p: Problem, t: Tiling, costs: Costs) -> float:
@@ -117,8 +128,10 @@ def cycles(gpu: Gpu, p: Problem, t: Tiling, costs: Costs) -> float:
         _UNIT_REGISTERS // (_held(gpu, p, t) + 64 * t.threads),
         _UNIT_THREADS // t.threads,
     )
-    computing = t.depth * max(
-        sums / costs.products, math.sqrt(sums * t.threads) / costs.shared_reads
+    computing = (
+        t.depth
+        / p.packing
+        * max(sums / costs.products, math.sqrt(sums * t.threads) / costs.shared_reads)
     )
     element = p.factors.itemsize if p.is_aligned else max(p.factors.itemsize, 8)
     copying = t.depth * (t.rows + t.columns) * element / costs.copied_bytes
@@ -143,7 +156,8 @@ def products(gpu: Gpu, p: Problem) -> list[Tiling | None]:
         else itertools.product(_TILES, (16, 32), (1, 2, 3), (1, 2, 4, 8, 16))
     )
     every = (
-        Tiling(m, n, k, stages, splits, threads) for (m, n, threads), k, stages, splits in settings
+        Tiling(m, n, k * p.packing, stages, splits, threads)
+        for (m, n, threads), k, stages, splits in settings
     )
     fitting = (t for t in every if _fits(gpu, p, t))
     best = sorted(fitting, key=lambda t: cycles(gpu, p, t, _costs(gpu, p, t)))[:_MOST_CANDIDATES]
@@ -176,7 +190,9 @@ def _blocking_fits(gpu: Gpu, h: Heads, b: Blocking) -> bool:
     sides = b.queries * (deep + 8), (b.keys + 8) * (deep + wide + 16)
     shared = (sides[0] + sides[1] * min(b.stages, steps)) * size
     shared += (sides[0] + (b.keys + 8) * (deep + 8)) * size * (h.depth > deep)
-    if h.factors != F16 or gpu.matrix_unit != "mma":  # the scores pass through shared memory
+    if (
+        h.factors not in HALF_TYPES or gpu.matrix_unit != "mma"
+    ):  # the scores pass through shared memory
         shared += (b.queries * (b.keys + 8) + 2 * b.threads) * max(size, 4)
     staged = b.keys * (deep + wide) * size // 4 * (1 < b.stages < steps)
     registers = (b.queries * (3 * b.keys // 2 + wide) + staged) / b.threads
@@ -186,7 +202,7 @@ def _blocking_fits(gpu: Gpu, h: Heads, b: Blocking) -> bool:
 
 def attention(gpu: Gpu, h: Heads) -> list[Blocking]:
     """Rank an attention's blockings. With a matrix unit, each warp has whole rows of the scores."""
-    if h.factors == F16:
+    if h.factors in HALF_TYPES:
         # A short sequence's keys are one tile, which needs no rescaling.
         tiles = dict.fromkeys([aligned(h.length, DEPTH)] * (h.length <= 256) + [64, 128, 32, 16])
         sides = (64, 4), (128, 8), (128, 4), (32, 2), (16, 1)

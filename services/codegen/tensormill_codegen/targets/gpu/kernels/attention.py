@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from tensormill import tile
 from tensormill.ir import sizes, top
-from tensormill.tensors import F16, DType
+from tensormill.ir.dtypes import HALF_TYPES
+from tensormill.tensors import DType
 from tensormill.tile import language
 from tensormill.tile.values import Tile, lift
 from tensormill_codegen.formula import Epilogue, Formula
@@ -31,7 +32,7 @@ _exp = language.function(_ExpOfNegative)
 
 def head_part(size: int, factors: DType) -> int:
     """Return how much of a head a tile takes. A wider head goes in parts."""
-    return min(aligned(size, DEPTH), 128) if factors == F16 else min(size, 64)
+    return min(aligned(size, DEPTH), 128) if factors in HALF_TYPES else min(size, 64)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tensormill import tile
 from tensormill.ir import sizes, top
-from tensormill.tensors import F16, F32, DType, Ints
+from tensormill.tensors import F32, DType, Ints
 from tensormill.tile import language
 from tensormill.tile.values import Tile, apply
 from tensormill_codegen.formula import Epilogue
@@ -86,6 +86,8 @@ class Windows:
 
     @property
     def is_aligned(self) -> bool:
+        if self.fill and any(self.before):  # a wide copy can only fill in zeros
+            return False
         if not self.channels_first:
             return self.view.strides[-1] == 1 and _is_aligned(self.view)
         steps = self.window[-1], self.strides[-1], self.before[-1]
@@ -151,7 +153,7 @@ class Product(Kernel):
             left = staged(self.left, unravel(row, self.left_rows), k)
             tile.gemm(left, right.T, total)
         out = self.epilogue.out
-        if self.factors == F16 and out.dtype.itemsize < F32.itemsize and out.strides[-1] == 1:
+        if max(self.factors.itemsize, out.dtype.itemsize) < F32.itemsize and out.strides[-1] == 1:
             total = tile.shared(total)  # so that a thread's stores are 16 bytes, and not 4
         at = [*[split] * (tiling.splits > 1), *batch, *unravel(row, heights), columns]
         arrays.write(self.epilogue, at, total)
