@@ -4,6 +4,7 @@ The kit is a folder of bundles, the runtime and `run.py`. Building it needs no G
 """
 
 import argparse
+import json
 import lzma
 import runpy
 import shutil
@@ -19,6 +20,7 @@ from onnx import helper
 
 import tensormill
 from gpu_kit import run, workloads
+from tensormill.runtime.bundle import Bundle
 
 HERE = Path(__file__).parent
 _ENTRY_POINTS = "[tensormill.targets]\n" + "".join(
@@ -46,9 +48,26 @@ def pack(bundle: bytes, stem: Path, case: dict[str, Any] | None = None) -> None:
 
 
 def save(build: tensormill.Build, stem: Path, case: dict[str, Any] | None = None) -> None:
+    """Pack a build, with the tuning key and the tiling of each of its layers."""
     with tempfile.TemporaryDirectory() as folder:
-        build.save(bundle := Path(folder, "model.mill"))
-        pack(bundle.read_bytes(), stem, case)
+        build.save(path := Path(folder, "model.mill"))
+        pack(path.read_bytes(), stem, case)
+        with Bundle(path) as bundle:
+            keys = [layer.tunable for layer in bundle.manifest.signatures[0].layers]
+    choices = build.report.get("choices", {})
+    Path(f"{stem}.json").write_text(json.dumps([(key, choices.get(key)) for key in keys]))
+
+
+def add_race(kit: Path, name: str, model: Any, target: str, precision: str, tilings: int) -> None:
+    """Add a workload, and builds of it in which every kernel has its second candidate and so on."""
+    options = {"verify": False, "records": False}
+    build = tensormill.compile(model, target, precision, **options)
+    save(build, kit / "races" / f"{name}-{precision}")
+    candidates = {key: x["names"] for key, x in build.report.get("candidates", {}).items()}
+    for n in range(1, tilings):
+        if choices := {key: names[n] for key, names in candidates.items() if n < len(names)}:
+            build = tensormill.compile(model, target, precision, choices=choices, **options)
+            save(build, kit / "tilings" / f"{name}-{precision}-{n}")
 
 
 def add_examples(kit: Path, target: str, precision: str) -> None:
@@ -86,14 +105,14 @@ def main() -> None:
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--precisions", nargs="+", default=["f16"], choices=["f32", "f16"])
     parser.add_argument("--races", nargs="*", default=[*workloads.WORKLOADS])
+    parser.add_argument("--tilings", type=int, default=8, help="for each kernel, at most 8")
     args = parser.parse_args()
     copy_runtime(args.kit)
     for precision in args.precisions:
         add_examples(args.kit, args.target, precision)
         for name in args.races:
             model = onnx_model(name, precision)
-            build = tensormill.compile(model, args.target, precision, verify=False, records=False)
-            save(build, args.kit / "races" / f"{name}-{precision}")
+            add_race(args.kit, name, model, args.target, precision, args.tilings)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Check the CUDA and ROCm code of whole models, with no GPU.
 
-NVIDIA's ptxas assembles all PTX. It prints a Markdown table, and exits with 1 if a kernel spills
-or an f16 build does not use the matrix unit.
+NVIDIA's ptxas assembles all PTX. It prints a Markdown table. It exits with 1 if a kernel spills, if
+a narrow precision does not use the matrix unit, or if an f16 product loads less than 16 bytes at a
+time in its main loop.
 """
 
 import argparse
+import itertools
 import re
 import subprocess
 import sys
@@ -14,16 +16,11 @@ import zipfile
 from pathlib import Path
 
 import tensormill
-from tensormill.targets.gpus import GPUS
+from gpu_loops import MATRIX_INSTRUCTION, loads_of_products
+from tensormill.targets.gpus import GPUS, Gpu
 
 # From the package nvidia-cuda-nvcc.
 CUDA = Path(sysconfig.get_path("purelib"), "nvidia", "cu13")
-MATRIX_INSTRUCTIONS = {
-    "mma": "mma.sync.aligned.m16n8k16",
-    "wgmma": "wgmma.mma_async.sync.aligned",
-    "mfma": "v_mfma_f32_16x16x16",
-    "wmma": "v_wmma_f32_16x16x16_f16",
-}
 
 
 def assembly(bundle: Path) -> str:
@@ -52,28 +49,39 @@ def spills(bundle: Path) -> dict[str, int]:
     return found | {name: int(size) for name, size in re.findall(pattern, assembly(bundle))}
 
 
+def check(models: Path, name: str, gpu: Gpu, precision: str) -> bool:
+    """Print a build's row of the table, and tell whether its code is as it should be."""
+    inputs = models / f"{name}.inputs.npz"
+    options = {"calibration": inputs, "min_cosine": 0} if precision == "int8" else {}
+    build = tensormill.compile(
+        models / f"{name}.onnx", gpu.name, precision, inputs=inputs, verify=False, **options
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        build.save(path := Path(folder, "model.mill"))
+        found, text = spills(path), assembly(path)
+    spilling, count = sum(map(bool, found.values())), len(MATRIX_INSTRUCTION.findall(text))
+    products = loads_of_products(text).values()
+    # Those with a thread for each result load single elements.
+    direct = sum(layer.get("kernel") == "direct" for layer in build.report["layers"])
+    wide, total = sum(bool(x.wide and not x.narrow) for x in products), len(products) + direct
+    cells = name, gpu.name, precision, len(found), spilling, count, f"{wide} of {total}"
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    is_on_unit = precision != "f32" and (gpu.chip, precision) != ("gfx908", "bf16")
+    is_wide = precision != "f16" or 0 < wide == total
+    return bool(found) and not spilling and bool(count) == is_on_unit and is_wide
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
-    parser.add_argument("names", nargs="*", default=["resnet18", "minilm"])
-    args, is_good = parser.parse_args(), True
-    print("| Model | Target | Precision | Kernels | That spill | Matrix instructions |")
-    print("| --- " * 6 + "|")
-    for name in args.names:
-        for gpu in (x for x in GPUS if x.matrix_unit):
-            for precision in gpu.precisions:
-                model, inputs = args.models / f"{name}.onnx", args.models / f"{name}.inputs.npz"
-                build = tensormill.compile(model, gpu.name, precision, inputs=inputs, verify=False)
-                with tempfile.TemporaryDirectory() as folder:
-                    build.save(path := Path(folder, "model.mill"))
-                    found = spills(path)
-                    count = sum(map(assembly(path).count, MATRIX_INSTRUCTIONS.values()))
-                spilling = sum(map(bool, found.values()))
-                is_good &= bool(found) and not spilling and bool(count) == (precision == "f16")
-                print(
-                    f"| {name} | {gpu.name} | {precision} | {len(found)} | {spilling} | {count} |"
-                )
-    return int(not is_good)
+    parser.add_argument("names", nargs="*", default=["resnet50", "minilm"])
+    parser.add_argument("--precisions", nargs="+", default=GPUS[0].precisions)
+    args, gpus = parser.parse_args(), [x for x in GPUS if x.matrix_unit]
+    headings = "Kernels", "That spill", "Matrix instructions", "Products with only wide loads"
+    print(f"| Model | Target | Precision | {' | '.join(headings)} |\n" + "| --- " * 7 + "|")
+    builds = itertools.product(args.names, gpus, args.precisions)
+    verdicts = [check(args.models, *build) for build in builds]
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":

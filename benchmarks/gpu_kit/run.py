@@ -1,4 +1,4 @@
-"""Check every bundle of this folder on this machine's GPU, and race PyTorch.
+"""Check every bundle of this folder on this machine's GPU, race PyTorch, and time the tilings.
 
 It needs NumPy and PyTorch, and for Vulkan, wgpu. It writes every figure to a JSON file, prints the
 race as a Markdown table, and exits with 1 if a bundle is wrong.
@@ -12,8 +12,10 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ KIT = Path(__file__).parent
 TOLERANCES = {"f32": 2e-4, "f16": 2e-2}
 _LEAST_NORMAL = 1.2e-38
 _MOST_PROCESSES = 8
+_TIMED_RUNS = 9
 
 
 def load(packed: Path) -> Any:
@@ -70,27 +73,52 @@ def case_of(inputs: dict[str, Any], outputs: dict[str, Any], tolerance: float) -
     return case
 
 
+def name_of(packed: Path) -> str:
+    return packed.name.removesuffix(".mill.xz")
+
+
+def checked(model: Any, case: dict[str, np.ndarray]) -> dict[str, Any]:
+    return {"target": model.target, "device": model._device.name, "faults": faults(model, case)}
+
+
 def check(packed: Path) -> dict[str, Any]:
-    model = load(packed)
-    case = dict(np.load(packed.with_name(packed.name.replace(".mill.xz", ".npz"))))
-    return {"device": model._device.name, "faults": faults(model, case)}
+    return checked(load(packed), dict(np.load(packed.with_name(f"{name_of(packed)}.npz"))))
 
 
-def check_and_race(packed: Path, ready: Any, turn: Any, compiled: bool) -> dict[str, Any]:
-    """Check a workload. Once every process is ready, time it while the others wait."""
+def check_and_race(
+    packed: Path, cases: Path, ready: Any, turn: Any, compiled: bool
+) -> dict[str, Any]:
+    """Check a workload, and leave its case in `cases`. Once all are ready, time it alone."""
     try:
         import racing
 
-        model, (name, precision) = load(packed), packed.name.split(".")[0].split("-")
+        model, (name, precision) = load(packed), name_of(packed).split("-")
         rivals = racing.Rivals(name, precision, compiled)
         case = case_of(
             rivals.inputs, {model.outputs[0].name: rivals.expected}, TOLERANCES[precision]
         )
-        found = {"device": model._device.name, "faults": faults(model, case)}
+        np.savez(cases / name_of(packed), **case)
+        found = checked(model, case)
     finally:
         ready.wait()
     with turn:
         return found | rivals.race(model)
+
+
+def check_and_time(packed: Path, cases: Path, turn: Any) -> dict[str, Any]:
+    """Check a build of a workload, and give the tiling and the seconds of each tuning key."""
+    workload = "-".join(name_of(packed).split("-")[:2])
+    model, case = load(packed), dict(np.load(cases / f"{workload}.npz"))
+    inputs = {x.name: case[f"input/{x.name}"] for x in model.inputs}
+    with turn:
+        found = checked(model, case)
+        runs = [model._profile(inputs)[1] for _ in range(_TIMED_RUNS)]
+    layers = json.loads(packed.with_name(f"{name_of(packed)}.json").read_bytes())
+    seconds: dict[str, float] = defaultdict(float)
+    for (key, _), *times in zip(layers, *runs, strict=True):
+        seconds[key] += median(times)
+    tilings = {key: {"tiling": name, "seconds": seconds[key]} for key, name in layers if key}
+    return found | {"workload": workload, "tilings": tilings}
 
 
 def outcome(future: Any) -> dict[str, Any]:
@@ -117,21 +145,36 @@ def main() -> int:
     parser.add_argument("results", type=Path, help="the JSON file to write")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     args, spawning = parser.parse_args(), multiprocessing.get_context("spawn")
-    cases, races = (sorted(KIT.glob(f"{folder}/*.mill.xz")) for folder in ("cases", "races"))
+    cases, races, tilings = (
+        sorted(KIT.glob(f"{folder}/*.mill.xz")) for folder in ("cases", "races", "tilings")
+    )
     workers = min(os.cpu_count() or 1, _MOST_PROCESSES)
+    results: dict[str, dict[str, Any]] = {}
+
+    def record(packed: Path, future: Any) -> None:
+        """Add an outcome to the file at once, so that a run that is cut short leaves figures."""
+        found, known = outcome(future), results.get(name_of(packed), {"faults": []})
+        results[name_of(packed)] = known | found | {"faults": known["faults"] or found["faults"]}
+        args.results.write_text(json.dumps(results, indent=1))
+
     # A process for each bundle, since CUDA fails every call after a kernel's fault.
     with (
+        tempfile.TemporaryDirectory() as folder,
         spawning.Manager() as manager,
         ProcessPoolExecutor(workers, spawning, max_tasks_per_child=1) as checkers,
-        ProcessPoolExecutor(len(races) + 1, spawning) as racers,
     ):
         ready, turn = manager.Barrier(len(races) + 1), manager.Lock()
-        racing = [racers.submit(check_and_race, x, ready, turn, not args.no_compile) for x in races]
-        outcomes = [*map(outcome, [checkers.submit(check, x) for x in cases])]
-        ready.wait()
-        outcomes += map(outcome, racing)
-    results = {x.name.split(".")[0]: found for x, found in zip(cases + races, outcomes)}
-    args.results.write_text(json.dumps(results, indent=1))
+        with ProcessPoolExecutor(len(races) + 1, spawning) as racers:
+            shared = Path(folder), ready, turn, not args.no_compile
+            racing = {x: racers.submit(check_and_race, x, *shared) for x in races}
+            for packed, future in [(x, checkers.submit(check, x)) for x in cases]:
+                record(packed, future)
+            ready.wait()
+            for packed, future in racing.items():
+                record(packed, future)
+        timing = {x: checkers.submit(check_and_time, x, shared[0], turn) for x in races + tilings}
+        for packed, future in timing.items():
+            record(packed, future)
     wrong = {name: result["faults"] for name, result in results.items() if result["faults"]}
     for name, found in wrong.items():
         print(f"{name}: {'; '.join(found)}"[:1000])

@@ -16,6 +16,8 @@ T = TypeVar("T")
 class Tuning:
     def __init__(self, choices: Mapping[str, str]) -> None:
         self._choices = choices
+        # By key: the candidate that goes first, because it was measured to be the fastest.
+        self.defaults: Mapping[str, str] = {}
         self.tunables: dict[str, Tunable] = {}
         self.keys: dict[Value, str] = {}
 
@@ -24,11 +26,12 @@ class Tuning:
 
         `variant` tells ops apart that are alike in `top`, and not on this target.
         """
-        key, first = f"{_describe(op)} {variant}".strip(), next(iter(candidates))
-        chosen = self._choices[key] if self._choices.get(key) in candidates else first
+        key = f"{_describe(op)} {variant}".strip()
+        names = sorted(candidates, key=lambda name: name != self.defaults.get(key))
+        chosen = self._choices[key] if self._choices.get(key) in candidates else names[0]
         if len(candidates) > 1 and not op.is_constant:
             self.keys[op] = key
-            self.tunables.setdefault(key, Tunable(key=key, candidates=candidates, chosen=chosen))
+            self.tunables.setdefault(key, Tunable(key=key, candidates=names, chosen=chosen))
         return candidates[chosen]
 
 

@@ -12,6 +12,7 @@ from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Comparison, Difference, LayerReport, Report
 
 _OUR_FAULT = "this is a fault in tensormill: please report it with the model"
+_LISTED_CANDIDATES = 8
 _MISMATCHES = {
     "import": (
         "the imported model disagrees with ONNX Runtime",
@@ -60,7 +61,9 @@ def add_bundle(report: Report, generated: pb.CodegenReply, chosen: Sequence[Laye
     report.bundle_bytes, report.arena_bytes = generated.bundle.size, signature.arena_bytes
     report.constants_bytes = signature.constants_bytes
     report.int8_mac_fraction = signature.int8_mac_fraction
-    report.choices.update({tunable.key: tunable.chosen for tunable in generated.tunables})
+    for tunable in generated.tunables:
+        report.choices[tunable.key] = tunable.chosen
+        report.candidates[tunable.key].names[:] = tunable.candidates[:_LISTED_CANDIDATES]
     report.inputs.extend(signature.inputs)
     for listed in generated.manifest.signatures if len(generated.manifest.signatures) > 1 else ():
         report.signatures.add(

@@ -14,7 +14,7 @@ from tensormill.v1 import stages_pb2 as pb
 
 Choices = dict[str, str]
 # A smaller gain may be noise.
-_WORTH_IT = 0.97
+WORTH_IT = 0.97
 # Each round leaves a bundle in the store.
 _MAX_ROUNDS = 64
 
@@ -46,9 +46,9 @@ class Tuner:
                 best[key] = min(best.get(key, (ratio, trial[key])), (ratio, trial[key]))
             if time.monotonic() > deadline or self.rounds == _MAX_ROUNDS:
                 break
-        winners = {key: name for key, (ratio, name) in best.items() if ratio < _WORTH_IT}
+        winners = {key: name for key, (ratio, name) in best.items() if ratio < WORTH_IT}
         again = (winners and self._ratios(baseline, start, winners)) or {}
-        return {key: winners[key] for key, ratio in again.items() if ratio < _WORTH_IT}
+        return {key: winners[key] for key, ratio in again.items() if ratio < WORTH_IT}
 
     def _ratios(self, baseline: pb.Blob, start: Choices, trial: Choices) -> dict[str, float] | None:
         """Return each trial kernel's time against the baseline, or None if nothing can run it."""

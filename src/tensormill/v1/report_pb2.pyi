@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation", "fpga_estimate", "compared_sizes", "language")
+    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation", "fpga_estimate", "compared_sizes", "language", "candidates")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,13 @@ class Report(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class CandidatesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Candidates
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Candidates, _Mapping]] = ...) -> None: ...
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +53,7 @@ class Report(_message.Message):
     FPGA_ESTIMATE_FIELD_NUMBER: _ClassVar[int]
     COMPARED_SIZES_FIELD_NUMBER: _ClassVar[int]
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
     target: str
     precision: str
     stages: _containers.RepeatedCompositeFieldContainer[StageTime]
@@ -74,7 +82,14 @@ class Report(_message.Message):
     fpga_estimate: _fpga_pb2.FpgaEstimate
     compared_sizes: _containers.RepeatedScalarFieldContainer[str]
     language: LanguageReport
-    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., compared_sizes: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[LanguageReport, _Mapping]] = ...) -> None: ...
+    candidates: _containers.MessageMap[str, Candidates]
+    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., compared_sizes: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[LanguageReport, _Mapping]] = ..., candidates: _Optional[_Mapping[str, Candidates]] = ...) -> None: ...
+
+class Candidates(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LanguageReport(_message.Message):
     __slots__ = ("divergence", "agreement", "positions", "prompt_tokens_per_second", "generated_tokens_per_second", "prompt_tokens", "cache_bytes_per_token", "context")

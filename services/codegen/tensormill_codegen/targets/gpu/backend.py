@@ -36,6 +36,8 @@ from tensormill_codegen.tools import Zig, compilers, run_passes
 from tensormill_codegen.traced.base import Arrays, Kernel
 from tensormill_codegen.tuning import Tuning
 
+# By target and tuning key: the tilings that were measured to beat the estimate's on a chip.
+MEASURED = Path(__file__).with_name("measured.json")
 _FUNCTIONS_IN_A_UNIT = 8
 _BUILDERS: dict[str, type[Code]] = {"cuda": CudaCode, "rocm": RocmCode, "vulkan": VulkanCode}
 
@@ -44,6 +46,7 @@ def lower_graphs(
     graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
 ) -> Callable[[], Compiled]:
     assert isinstance(target, Gpu)
+    tuning.defaults = json.loads(MEASURED.read_bytes()).get(target.name, {})
     graphs = [with_merged_products(with_fusible_casts(graph)) for graph in graphs]
     return partial(
         _compile, graphs, lower(share_constants(graphs), Lowering(target, tuning)), target

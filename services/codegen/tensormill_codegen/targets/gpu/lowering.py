@@ -17,13 +17,14 @@ from tensormill_codegen.context import Context
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.general import Kernels, lower_general
+from tensormill_codegen.memory import aligned
 from tensormill_codegen.placement import channels_last
 from tensormill_codegen.program import Check, Kernel, Program
 from tensormill_codegen.targets.gpu import tilings
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 from tensormill_codegen.targets.gpu.half_precision import is_factor
 from tensormill_codegen.targets.gpu.kernels.attention import Attention
-from tensormill_codegen.targets.gpu.kernels.elementwise import Arange, Map
+from tensormill_codegen.targets.gpu.kernels.elementwise import Arange, Extend, Map
 from tensormill_codegen.targets.gpu.kernels.products import Direct, Matrix, Product, Windows
 from tensormill_codegen.targets.gpu.kernels.rows import warp_kernels
 from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
@@ -203,10 +204,18 @@ class Lowering(Context):
             self.run(Direct(left, None, epilogue, 1, op.dtype, op.dtype, op.combine), op)
             return "window"
         assert isinstance(op, top.Convolution)
-        order = tuple(range(op.rank)) if channels_first else channels_last(op.rank)
+        is_extended = self._needs_whole_runs(op, left, factors)
+        if is_extended:
+            image = self._with_whole_runs(op.x, image, factors)
+            left = replace(left, view=image, channels_first=False)
+        order = tuple(range(op.rank)) if left.channels_first else channels_last(op.rank)
         # Where neighbouring threads have neighbouring groups, so should the weights.
         stored = (*order[1:], 0) if groups == op.shape[1] > 1 else order
-        weight = self._arranged(op.weight, factors, stored).axes(order)
+        if is_extended:
+            weight = self._factor(op.weight, factors).axes(order)
+            weight = self._with_whole_runs(op.weight, weight, factors)
+        else:
+            weight = self._arranged(op.weight, factors, stored).axes(order)
         weight = weight.split(0, groups, op.shape[1] // groups)
         flat = weight.reshaped((*weight.shape[:2], math.prod(weight.shape[2:])))
         right = Matrix(flat) if flat else Matrix(weight, op.rank - 1)
@@ -214,6 +223,27 @@ class Lowering(Context):
         return self._product(
             op, Matrix(image) if is_pointwise else left, right, epilogue, 1, factors
         )
+
+    def _needs_whole_runs(self, op: top.Convolution, image: Windows, factors: DType) -> bool:
+        """Tell whether only a copy of the image would let a matrix unit's kernel load it widely."""
+        return (
+            factors != op.dtype
+            and op.groups == 1
+            and not (image.fill and any(image.before))
+            and not sizes.is_open(image.view.shape[-1])
+            and not (image.is_aligned and image.view.dtype == factors)
+        )
+
+    def _with_whole_runs(self, x: Value, view: View, factors: DType) -> View:
+        """Copy a factor, with zeros after its channels up to a multiple of the widest load."""
+
+        def copy() -> View:
+            channels = aligned(view.shape[-1], WIDEST_BYTES // factors.itemsize)
+            out = View.dense(factors, (*view.shape[:-1], channels))
+            self.run(Extend(view, out), x)
+            return out
+
+        return self.once((x, factors, view.shape, "whole runs"), copy)
 
     def _product(
         self,

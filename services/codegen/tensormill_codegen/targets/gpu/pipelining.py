@@ -16,6 +16,7 @@ from tensormill.tile.program import (
     INPUT,
     SHARED,
     Buffer,
+    Counter,
     Load,
     Loop,
     Program,
@@ -127,13 +128,15 @@ def _staged(loop: Loop, widths: dict[Store, int]) -> Iterator[Statement]:
             yield replace(copy, target=in_ring(copy.target, number), value=value)
         if ahead == counter.count:
             continue
-        buffer = copy.target.buffer
-        held = Load(Buffer(FRAGMENT, buffer.dtype, buffer.shape, buffer.where), copy.target.indices)
+        # With an axis more, it does not take the layout of a product's sums of the same shape.
+        buffer, only = copy.target.buffer, Counter(1)
+        registers = Buffer(FRAGMENT, buffer.dtype, (1, *buffer.shape), buffer.where)
+        held, domain = Load(registers, (only, *copy.target.indices)), (only, *copy.domain)
         # Past the end, the last iteration is fetched again, for nobody.
         last = indices.index(counter.count - 1)
         value = indices.substituted(copy.value, {counter: top.minimum(later, last)})
-        fetches.append(replace(copy, target=held, value=value))
-        refills.append(Refill(copy.domain, in_ring(copy.target, later), held, copy.where))
+        fetches.append(replace(copy, domain=domain, target=held, value=value))
+        refills.append(Refill(domain, in_ring(copy.target, later), held, copy.where))
     redirect = indices.rewriter(
         lambda x: in_ring(x, counter) if isinstance(x, Load) and x.buffer in rings else None
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tensormill.ir.sizes import typical
 from tensormill.tile.program import OUTPUT
 from tensormill_codegen.formula import Epilogue
+from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 from tensormill_codegen.traced.base import Arrays, Kernel, spread, unravel
 from tensormill_codegen.views import View
 
@@ -35,3 +36,15 @@ class Arange(Kernel):
     def body(self, arrays: Arrays) -> None:
         at = spread(self.out.size)
         arrays(self.out, OUTPUT)[at] = (at + self.start).to(self.out.dtype)
+
+
+@dataclass(frozen=True)
+class Extend(Kernel):
+    """This kernel copies into a larger view, and fills the rest of that with zeros."""
+
+    x: View
+    out: View
+
+    def body(self, arrays: Arrays) -> None:
+        at = unravel(spread(self.out.size, WIDEST_BYTES // self.out.dtype.itemsize), self.out.shape)
+        arrays(self.out, OUTPUT)[*at] = arrays(self.x)[*at].to(self.out.dtype)
