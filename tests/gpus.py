@@ -156,6 +156,7 @@ class StandIn:
         extra,
         unready=(),
     ):
+        assert blocks > 0, "a driver refuses an empty grid"
         assert (y, z, high, deep) == (1, 1, 1, 1) and stream in self.handles and not extra
         assert shared <= self.allowed.get(function, 48 << 10)
         kernel = self.handles[function]

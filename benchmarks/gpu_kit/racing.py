@@ -1,7 +1,7 @@
 """This module times a loaded bundle against PyTorch on the same workload."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
 from statistics import median
@@ -26,7 +26,7 @@ def kernel_times(run: Callable[[], object]) -> list[tuple[str, float]]:
     kernels = [x for x in on_device if not x.name.startswith(("Memcpy", "Memset"))]
     kernels.sort(key=lambda x: x.time_range.end)
     count, runs = len(kernels) // _TRACED_RUNS, []
-    for start in range(0, count * _TRACED_RUNS, count):
+    for start in range(0, count * _TRACED_RUNS, count or 1):
         spans = [x.time_range for x in kernels[start : start + count]]
         ends = [spans[0].start, *(span.end for span in spans)]
         runs.append([later - earlier for earlier, later in pairwise(ends)])
@@ -59,16 +59,34 @@ class Rivals:
     def _from_host(self, module: Any) -> torch.Tensor:
         return module(*self._tensors(self._dtype)).cpu()
 
+    def _on_the_device(self) -> dict[str, torch.Tensor]:
+        return {name: torch.from_numpy(x).cuda() for name, x in self.inputs.items()}
+
+    def agrees_on_the_device(self, model: Any) -> bool:
+        """Tell whether a run on CUDA tensors gives the same bits as one on the host's arrays."""
+        (there,), (here,) = (model.run(x).values() for x in (self._on_the_device(), self.inputs))
+        return bool(torch.from_dlpack(there).cpu().numpy().tobytes() == here.tobytes())
+
     def race(self, model: Any) -> dict[str, Any]:
-        """Time whole runs from the host's arrays, and on CUDA the kernels alone."""
-        ours = partial(model.run, self.inputs)
+        """Time runs on the host's arrays, and on CUDA, runs on tensors and the kernels alone."""
         engines = {name: partial(self._from_host, x) for name, x in self._modules.items()}
-        rounds = timing.race({"ours": ours, **engines}, _ROUNDS)
-        seconds = {"host arrays": {name: median(times) for name, times in rounds.items()}}
+        seconds = {"host arrays": _medians({"ours": partial(model.run, self.inputs), **engines})}
         if not model.target.startswith("cuda"):
             return {"seconds": seconds}
         tensors = self._tensors(self._dtype)
         engines = {name: partial(x, *tensors) for name, x in self._modules.items()}
-        kernels = {name: kernel_times(run) for name, run in {"ours": ours, **engines}.items()}
-        seconds["kernels"] = {name: sum(t for _, t in times) for name, times in kernels.items()}
+        engines["ours"] = partial(model.run, self._on_the_device())
+        seconds["device tensors"] = _medians({n: partial(_awaited, x) for n, x in engines.items()})
+        kernels = {name: kernel_times(run) for name, run in engines.items()}
+        if all(kernels.values()):  # a machine may forbid profiling
+            seconds["kernels"] = {name: sum(t for _, t in x) for name, x in kernels.items()}
         return {"seconds": seconds, "kernels": kernels}
+
+
+def _awaited(run: Callable[[], object]) -> None:
+    run()
+    torch.cuda.synchronize()
+
+
+def _medians(engines: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    return {name: median(times) for name, times in timing.race(engines, _ROUNDS).items()}

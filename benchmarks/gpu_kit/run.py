@@ -5,15 +5,20 @@ race as a Markdown table, and exits with 1 if a bundle is wrong.
 """
 
 import argparse
+import fcntl
 import json
 import lzma
 import multiprocessing
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -81,38 +86,55 @@ def checked(model: Any, case: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"target": model.target, "device": model._device.name, "faults": faults(model, case)}
 
 
-def check(packed: Path) -> dict[str, Any]:
+class Turns:
+    """These let processes use the GPU together, or time it alone.
+
+    One that takes too long at either is ended by an alarm, which also frees its lock.
+    """
+
+    def __init__(self, folder: Path, seconds: int) -> None:
+        self.folder, self._seconds = folder, seconds
+        self._descriptor: int | None = None
+
+    def take(self, is_alone: bool) -> None:
+        self._descriptor = self._descriptor or os.open(self.folder, os.O_RDONLY)
+        signal.alarm(0)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        signal.alarm(self._seconds)
+
+
+def check(packed: Path, turns: Turns) -> dict[str, Any]:
+    turns.take(is_alone=False)
     return checked(load(packed), dict(np.load(packed.with_name(f"{name_of(packed)}.npz"))))
 
 
-def check_and_race(
-    packed: Path, cases: Path, ready: Any, turn: Any, compiled: bool
-) -> dict[str, Any]:
-    """Check a workload, and leave its case in `cases`. Once all are ready, time it alone."""
+def check_and_race(packed: Path, turns: Turns, compiled: bool) -> dict[str, Any]:
+    """Check a workload, leave its case for its other tilings, and race it."""
+    turns.take(is_alone=False)
+    import racing
+
+    model, (name, precision) = load(packed), name_of(packed).split("-")
+    rivals = racing.Rivals(name, precision, compiled)
+    case = case_of(rivals.inputs, {model.outputs[0].name: rivals.expected}, TOLERANCES[precision])
+    np.savez(turns.folder / name_of(packed), **case)
+    found = checked(model, case)
+    if model.target.startswith("cuda") and not rivals.agrees_on_the_device(model):
+        found["faults"].append("its output differs when its tensors are on the device")
+    turns.take(is_alone=True)
     try:
-        import racing
-
-        model, (name, precision) = load(packed), name_of(packed).split("-")
-        rivals = racing.Rivals(name, precision, compiled)
-        case = case_of(
-            rivals.inputs, {model.outputs[0].name: rivals.expected}, TOLERANCES[precision]
-        )
-        np.savez(cases / name_of(packed), **case)
-        found = checked(model, case)
-    finally:
-        ready.wait()
-    with turn:
         return found | rivals.race(model)
+    except Exception as error:  # the bundle is no less right for it
+        return found | {"race_error": f"{type(error).__name__}: {error}"}
 
 
-def check_and_time(packed: Path, cases: Path, turn: Any) -> dict[str, Any]:
+def check_and_time(packed: Path, turns: Turns) -> dict[str, Any]:
     """Check a build of a workload, and give the tiling and the seconds of each tuning key."""
+    turns.take(is_alone=False)
     workload = "-".join(name_of(packed).split("-")[:2])
-    model, case = load(packed), dict(np.load(cases / f"{workload}.npz"))
-    inputs = {x.name: case[f"input/{x.name}"] for x in model.inputs}
-    with turn:
-        found = checked(model, case)
-        runs = [model._profile(inputs)[1] for _ in range(_TIMED_RUNS)]
+    model, case = load(packed), dict(np.load(turns.folder / f"{workload}.npz"))
+    found, inputs = checked(model, case), {x.name: case[f"input/{x.name}"] for x in model.inputs}
+    turns.take(is_alone=True)
+    runs = [model._profile(inputs)[1] for _ in range(_TIMED_RUNS)]
     layers = json.loads(packed.with_name(f"{name_of(packed)}.json").read_bytes())
     seconds: dict[str, float] = defaultdict(float)
     for (key, _), *times in zip(layers, *runs, strict=True):
@@ -121,15 +143,23 @@ def check_and_time(packed: Path, cases: Path, turn: Any) -> dict[str, Any]:
     return found | {"workload": workload, "tilings": tilings}
 
 
-def outcome(future: Any) -> dict[str, Any]:
-    error = future.exception()
-    return {"faults": [f"{type(error).__name__}: {error}"]} if error else future.result()
+def apart(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """Do the work in a process of its own, since CUDA fails every call after a kernel's fault."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(work, *arguments).result()
+        except BrokenProcessPool:
+            return {"faults": ["its process crashed, or passed the time limit"]}
+        except Exception as error:
+            return {"faults": [f"{type(error).__name__}: {error}"]}
 
 
 def print_table(results: dict[str, dict[str, Any]]) -> None:
     print("| Workload | Measure | tensormill, ms | Eager, ms | torch.compile, ms | Ratio |")
     print("| --- " * 6 + "|")
-    for name, result in results.items():
+    for name, result in sorted(results.items()):
+        if "race_error" in result:
+            print(f"| {name} | {result['race_error'][:200]!r} | | | | |")
         for measure, times in result.get("seconds", {}).items():
             cells = [
                 f"{times[x] * 1e3:.3f}" if x in times else "" for x in ("ours", "eager", "compiled")
@@ -144,37 +174,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the JSON file to write")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    args, spawning = parser.parse_args(), multiprocessing.get_context("spawn")
+    parser.add_argument("--time-limit", type=int, default=240, help="seconds for one bundle's step")
+    args, results = parser.parse_args(), dict[str, dict[str, Any]]()
     cases, races, tilings = (
         sorted(KIT.glob(f"{folder}/*.mill.xz")) for folder in ("cases", "races", "tilings")
     )
+    race = partial(check_and_race, compiled=not args.no_compile)
     workers = min(os.cpu_count() or 1, _MOST_PROCESSES)
-    results: dict[str, dict[str, Any]] = {}
-
-    def record(packed: Path, future: Any) -> None:
-        """Add an outcome to the file at once, so that a run that is cut short leaves figures."""
-        found, known = outcome(future), results.get(name_of(packed), {"faults": []})
-        results[name_of(packed)] = known | found | {"faults": known["faults"] or found["faults"]}
-        args.results.write_text(json.dumps(results, indent=1))
-
-    # A process for each bundle, since CUDA fails every call after a kernel's fault.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        spawning.Manager() as manager,
-        ProcessPoolExecutor(workers, spawning, max_tasks_per_child=1) as checkers,
-    ):
-        ready, turn = manager.Barrier(len(races) + 1), manager.Lock()
-        with ProcessPoolExecutor(len(races) + 1, spawning) as racers:
-            shared = Path(folder), ready, turn, not args.no_compile
-            racing = {x: racers.submit(check_and_race, x, *shared) for x in races}
-            for packed, future in [(x, checkers.submit(check, x)) for x in cases]:
-                record(packed, future)
-            ready.wait()
-            for packed, future in racing.items():
-                record(packed, future)
-        timing = {x: checkers.submit(check_and_time, x, shared[0], turn) for x in races + tilings}
-        for packed, future in timing.items():
-            record(packed, future)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
+        turns = Turns(Path(folder), args.time_limit)
+        for work, bundles in (race, races), (check, cases), (check_and_time, races + tilings):
+            started = {pool.submit(apart, work, x, turns): name_of(x) for x in bundles}
+            for future in as_completed(started):
+                known, found = results.get(started[future], {"faults": []}), future.result()
+                faulty = {"faults": known["faults"] or found["faults"]}
+                results[started[future]] = known | found | faulty
+                # At once, so that a run that is cut short leaves its figures.
+                args.results.write_text(json.dumps(results, indent=1))
     wrong = {name: result["faults"] for name, result in results.items() if result["faults"]}
     for name, found in wrong.items():
         print(f"{name}: {'; '.join(found)}"[:1000])

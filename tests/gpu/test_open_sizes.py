@@ -110,3 +110,40 @@ def test_a_size_that_the_device_cannot_take_is_refused(tmp_path):
     if "llvmpipe" in model._device.name:
         with pytest.raises(InputError, match="lavapipe stops"):
             model.run({"x": np.ones(70_000, F32)})
+
+
+def open_model(net, *shapes):
+    infos = [describe(name, x, shape) for (name, x), shape in zip(net.inputs.items(), shapes)]
+    model = make_model(net.nodes, infos, net.nodes[-1].output, net.weights, net.opset)
+    return SimpleNamespace(model=lambda: model, inputs=net.inputs)
+
+
+def test_an_empty_piece_of_a_result_is_not_launched(tmp_path, monkeypatch):
+    gpus.use("cuda:sm_80", monkeypatch)
+    net = Net()
+    net.op("Concat", net.random(2, 5, 8), net.random(2, 3, 8), axis=1)
+    joining = open_model(net, [2, "past", 8], [2, "new", 8])
+    model = tensormill.load(build_here(joining, tmp_path, "cuda:sm_80")[1])
+    past, new = net.inputs
+    (joined,) = model.run({past: net.inputs[past][:, :0], new: net.inputs[new]}).values()
+    assert np.array_equal(joined, net.inputs[new])
+
+
+def test_working_memory_that_indices_cannot_reach_is_refused(tmp_path, monkeypatch):
+    gpus.use("cuda:sm_80", monkeypatch)
+    net = Net()
+    net.op("Conv", net.random(1, 1, 32, 32), net.normal(8, 1, 8, 8), strides=[8, 8])
+    conv = open_model(net, ["batch", 1, 32, 32])
+    model = tensormill.load(build_here(conv, tmp_path, "cuda:sm_80", precision="f16")[1])
+    # Its copy with eight channels is over the limit, and no tensor of the model is.
+    with pytest.raises(InputError, match="needs over 1073741824 elements"):
+        model._engine._sizes(0, ((200_000, 1, 32, 32),))
+
+
+def test_vulkan_resizes_an_open_axis_at_a_fixed_size(tmp_path):
+    gpus.require_vulkan()
+    net = Net()
+    net.op("Resize", net.random(1, 2, 6, 7), None, f32([1, 1, 2, 2]), mode="linear")
+    report, bundle = build_here(open_model(net, [1, 2, "height", "width"]), tmp_path, "vulkan")
+    assert {x.verdict for x in report.comparisons} == {"passed"}
+    assert not tensormill.load(bundle).inputs[0].is_open

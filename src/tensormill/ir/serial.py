@@ -17,7 +17,7 @@ from tensormill.ir.value import OPS, InvalidOp, Source, TensorType, Value, requi
 from tensormill.runtime.engine import spec_of
 from tensormill.store.arrays import locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import Array
+from tensormill.tensors import F64, Array
 from tensormill.v1.stages_pb2 import Module
 
 # Larger constants stay out of the IR.
@@ -51,6 +51,7 @@ def save(graph: Graph, blobs: BlobStore) -> Module:
         inputs=map(spec_of, graph.input_infos),
         is_open=not graph.is_fixed,
         is_dynamic=graph.is_dynamic,
+        computes_doubles=any(x.dtype == F64 and not x.is_constant for x in graph.values),
         has_blocks=any(isinstance(x, top.InBlocks) for x in graph.values),
     )
 

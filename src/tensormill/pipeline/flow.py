@@ -56,11 +56,18 @@ class _Made:
         return self.reply.sample if self.reply.HasField("sample") else None
 
 
-def _stays_open(plan: Plan, imported: _Made) -> bool:
-    target = plan.target
-    return target.takes_open_sizes or (
-        target.takes_open_axes and not imported.reply.module.is_dynamic
-    )
+def _why_fixed(plan: Plan, imported: _Made) -> str:
+    """Return why the target cannot keep this model's axes open, or else no words."""
+    target, module = plan.target, imported.reply.module
+    if target.takes_open_sizes:
+        return ""
+    if not target.takes_open_axes:
+        return "this target needs fixed shapes"
+    if module.is_dynamic:
+        return "with loops or sizes that the data decides, this target needs fixed shapes"
+    if module.computes_doubles and not target.has_doubles:
+        return "for the float64 of a layer such as Resize, this target needs fixed shapes"
+    return ""
 
 
 def _is_language(plan: Plan, imported: _Made) -> bool:
@@ -127,7 +134,7 @@ class Pipeline:
             evaluated.append(self._evaluate(plan, other[-1], examples[signature]))
             reporting.add_signature(report, plan, signature, evaluated[-1])
         for signature, modules in enumerate(every):
-            if _stays_open(plan, modules[0]) and report.ran_on != NOT_RUN:
+            if not _why_fixed(plan, modules[0]) and report.ran_on != NOT_RUN:
                 self._compare_other_sizes(plan, signature, modules)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
         is_language = _is_language(plan, made[0])
@@ -230,11 +237,9 @@ class Pipeline:
             raise InputError("max_divergence is for language models on a CPU", "use min_cosine")
         optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=imported.sample)
         optimizing.unpack_blocks = imported.reply.module.has_blocks and not plan.keeps_blocks
-        if imported.reply.module.is_open and not _stays_open(plan, imported):
+        if imported.reply.module.is_open and (why := _why_fixed(plan, imported)):
             if imported.reply.needs_shapes:
-                raise InputError(
-                    f"this target needs fixed shapes, and {imported.reply.needs_shapes}"
-                )
+                raise InputError(f"{why}, and {imported.reply.needs_shapes}")
             optimizing.specialize = True
             self._note(imported.reply.notes_if_fixed)
         made = [imported, self._make(stages.OPTIMIZE, optimizing, where)]

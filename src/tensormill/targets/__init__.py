@@ -57,6 +57,8 @@ class Target:
     takes_open_sizes: bool = False
     # Whether it takes open sizes at least where the inputs' axes decide them all.
     takes_open_axes: bool = False
+    # Without float64, it needs the shapes fixed that such values come from, so that they fold away.
+    has_doubles: bool = True
     # What every report for it must say.
     caveat: str = ""
     # Why a run that agrees with the IR does not vouch for what the chip would be given, if so.

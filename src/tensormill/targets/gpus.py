@@ -51,6 +51,7 @@ def _gpu(name: str, summary: str, kib: int, warp: int, matrix_unit: str, units: 
         matrix_unit=matrix_unit,
         units=units,
         takes_open_axes=True,
+        has_doubles=api != "vulkan",
         multiplies_f16=bool(matrix_unit),
         keeps_f16=bool(matrix_unit),
     )

@@ -162,8 +162,9 @@ class _Variant:
                 self._model = load(path, threads)
 
     def run(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
+        shares = self._model and self._model.target.startswith(("cuda", "rocm"))
         arrays = {
-            f"input_{index}": _shared(x) if x.is_cuda else to_array(x)
+            f"input_{index}": _shared(x) if x.is_cuda and shares else to_array(x)
             for index, x in enumerate(inputs)
         }
         outputs = self._model.run(arrays) if self._model else {}

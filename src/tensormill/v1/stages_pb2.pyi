@@ -20,20 +20,22 @@ class Blob(_message.Message):
     def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Module(_message.Message):
-    __slots__ = ("bytecode", "weights", "inputs", "is_open", "has_blocks", "is_dynamic")
+    __slots__ = ("bytecode", "weights", "inputs", "is_open", "has_blocks", "is_dynamic", "computes_doubles")
     BYTECODE_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     IS_OPEN_FIELD_NUMBER: _ClassVar[int]
     HAS_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     IS_DYNAMIC_FIELD_NUMBER: _ClassVar[int]
+    COMPUTES_DOUBLES_FIELD_NUMBER: _ClassVar[int]
     bytecode: bytes
     weights: _containers.RepeatedCompositeFieldContainer[Blob]
     inputs: _containers.RepeatedCompositeFieldContainer[_bundle_pb2.TensorSpec]
     is_open: bool
     has_blocks: bool
     is_dynamic: bool
-    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ..., has_blocks: bool = ..., is_dynamic: bool = ...) -> None: ...
+    computes_doubles: bool
+    def __init__(self, bytecode: _Optional[bytes] = ..., weights: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., is_open: bool = ..., has_blocks: bool = ..., is_dynamic: bool = ..., computes_doubles: bool = ...) -> None: ...
 
 class SourceModel(_message.Message):
     __slots__ = ("onnx", "external_data", "functions", "kernels")

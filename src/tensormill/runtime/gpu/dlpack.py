@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from contextlib import suppress
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -85,7 +86,9 @@ class DeviceTensor(OnDevice):
 
 
 def is_on_a_gpu(x: Any) -> bool:
-    return hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in (CUDA, ROCM)
+    with suppress(AttributeError, ValueError):  # PyTorch's meta device has no code
+        return x.__dlpack_device__()[0] in (CUDA, ROCM)
+    return False
 
 
 def taken(name: str, x: Any, device: tuple[int, int], stream: int) -> DeviceTensor:

@@ -114,6 +114,9 @@ class Launcher:
         bound = Bound(sizes, outside)
         for step in filter(sizes.runs, steps):
             function = self.plan.functions[step.function]
+            grid = Grid(sizes.field(function, "blocks"), sizes.field(function, "rounds"))
+            if not grid.blocks:  # which CUDA would refuse
+                continue
             arguments = [self.span(place, bound) for place in step.arguments]
             if function.sizes:
                 bound.table = bound.table or self._holding(sizes.words)
@@ -122,7 +125,6 @@ class Launcher:
                 offset = _STATUS_BYTES * len(bound.fallible)
                 arguments.append(Span(self._statuses.memory, offset, I32.itemsize))
                 bound.fallible.append(step.layer)
-            grid = Grid(sizes.field(function, "blocks"), sizes.field(function, "rounds"))
             bound.launches.append(
                 self._driver.bind(self._functions[step.function], arguments, grid)
             )

@@ -19,7 +19,7 @@ from tensormill_codegen.fusion import Group, fuse
 from tensormill_codegen.general import Kernels, lower_general
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.placement import channels_last
-from tensormill_codegen.program import Check, Kernel, Program
+from tensormill_codegen.program import Check, Kernel, Program, map_views
 from tensormill_codegen.targets.gpu import tilings
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
 from tensormill_codegen.targets.gpu.half_precision import is_factor
@@ -31,12 +31,14 @@ from tensormill_codegen.targets.gpu.mapping import Mapping, lacked_double
 from tensormill_codegen.targets.gpu.matrix_units import unit_for
 from tensormill_codegen.traced.base import Arrays, Traced
 from tensormill_codegen.tuning import Tuning
-from tensormill_codegen.views import View, merge_axes
+from tensormill_codegen.views import Buffer, View, merge_axes
 
 # Each op of a group may need a binding, or two, and a Vulkan device may have only 31.
 _VULKAN_GROUP_OPS = 13
 # An open length of a sum is tiled as at least this, so that a ring has room for all its stages.
 _LONG_SUM = 1024
+# Each part of a split sum takes the result's memory again, however large a run makes that.
+_OPEN_SPLITS = 4
 
 
 class Lowering(Context):
@@ -49,6 +51,8 @@ class Lowering(Context):
         self._skipped: set[Value] = set()
         # The open numbers of elements that a run checks.
         self._limited: set[int] = set()
+        # Those whose sizes are checked. Some are no op's result, such as a split sum's parts.
+        self._buffers: set[Buffer] = set()
 
     def elementwise(self, epilogue: Epilogue) -> Kernel:
         return Map(epilogue.merged())
@@ -91,12 +95,26 @@ class Lowering(Context):
                 f"layer {x.layer!r}: {self.gpu.name} has no {lacked}",
                 "export the model in float32, or compile it for a CPU",
             )
-        fault = f"layer {x.layer!r} has over {LARGEST_SIZE} elements, the limit on a GPU"
-        if sizes.surely(x.size > LARGEST_SIZE):
+        self._limit(x.size, f"layer {x.layer!r} has")
+
+    def _limit(self, size: int, subject: str) -> None:
+        """Refuse a buffer that 32-bit indices cannot reach, now or else in a run."""
+        fault = f"{subject} over {LARGEST_SIZE} elements, the limit on a GPU"
+        if sizes.surely(size > LARGEST_SIZE):
             raise UnsupportedError(fault, "compile for smaller input shapes")
-        if sizes.is_open(x.size) and x.size not in self._limited:
-            self._limited.add(x.size)
-            self.program.entries[-1].add(Check(LARGEST_SIZE - x.size, fault))
+        if sizes.is_open(size) and size not in self._limited:
+            self._limited.add(size)
+            self.program.entries[-1].add(Check(LARGEST_SIZE - size, fault))
+
+    def run(self, kernel: Kernel, result: Value | None, elements: int = 1) -> None:
+        def limited(view: View) -> View:
+            if isinstance(view.buffer, Buffer) and view.buffer not in self._buffers:
+                self._buffers.add(view.buffer)
+                name = repr(result.layer) if result else "that copies"
+                self._limit(view.buffer.nbytes // view.dtype.itemsize, f"layer {name} needs")
+            return view
+
+        super().run(map_views(kernel, limited), result, elements)
 
     def _source(self, x: Value) -> Value:
         while x in self._skipped:
@@ -206,8 +224,8 @@ class Lowering(Context):
         assert isinstance(op, top.Convolution)
         is_extended = self._needs_whole_runs(op, left, factors)
         if is_extended:
-            image = self._with_whole_runs(op.x, image, factors)
-            left = replace(left, view=image, channels_first=False)
+            left = self._with_wide_windows(op, left, factors)
+            image = left.view
         order = tuple(range(op.rank)) if left.channels_first else channels_last(op.rank)
         # Where neighbouring threads have neighbouring groups, so should the weights.
         stored = (*order[1:], 0) if groups == op.shape[1] > 1 else order
@@ -229,21 +247,37 @@ class Lowering(Context):
         return (
             factors != op.dtype
             and op.groups == 1
-            and not (image.fill and any(image.before))
             and not sizes.is_open(image.view.shape[-1])
             and not (image.is_aligned and image.view.dtype == factors)
         )
 
-    def _with_whole_runs(self, x: Value, view: View, factors: DType) -> View:
-        """Copy a factor, with zeros after its channels up to a multiple of the widest load."""
+    def _with_wide_windows(self, op: top.Convolution, image: Windows, factors: DType) -> Windows:
+        """Return windows on a copy. That holds any padding but zeros, which no wide load gives."""
+        if not op.fill:
+            view = self._with_whole_runs(op.x, image.view, factors)
+            return replace(image, view=view, channels_first=False)
+        edges = [(0, 0), (0, 0), *zip(op.before, op.after), (0, 0)]
+        view = self._with_whole_runs(op.x, image.view, factors, edges, op.fill)
+        return replace(image, view=view, before=(0,) * len(op.before), fill=0, channels_first=False)
+
+    def _with_whole_runs(
+        self,
+        x: Value,
+        view: View,
+        factors: DType,
+        edges: Sequence[tuple[int, int]] = (),
+        fill: float = 0,
+    ) -> View:
+        """Copy a factor, padded at those edges, and in its channels up to the widest load."""
+        edges = edges or [(0, 0)] * view.rank
 
         def copy() -> View:
-            channels = aligned(view.shape[-1], WIDEST_BYTES // factors.itemsize)
-            out = View.dense(factors, (*view.shape[:-1], channels))
-            self.run(Extend(view, out), x)
+            *shape, channels = (size + sum(edge) for size, edge in zip(view.shape, edges))
+            out = View.dense(factors, (*shape, aligned(channels, WIDEST_BYTES // factors.itemsize)))
+            self.run(Extend(view, out, tuple(before for before, _ in edges), fill), x)
             return out
 
-        return self.once((x, factors, view.shape, "whole runs"), copy)
+        return self.once((x, factors, view.shape, *edges, fill), copy)
 
     def _product(
         self,
@@ -266,8 +300,9 @@ class Lowering(Context):
             batch, rows, columns, _usual(depth, _LONG_SUM), factors, is_aligned
         )
         found = tilings.products(self.gpu, problem)
-        if sizes.is_open(depth):
-            found = [x for x in found if not x or x.splits == 1]
+        if sizes.is_open(depth, out.size):
+            most = 1 if sizes.is_open(depth) else _OPEN_SPLITS
+            found = [x for x in found if not x or x.splits <= most]
         tiling = self.tuning.choose(op, {str(x or "direct"): x for x in found}, factors.name)
         if tiling is None:
             self.run(Direct(left, right, epilogue, batch_rank, factors, op.dtype), op)

@@ -53,7 +53,7 @@ _DOUBLE_OPS = (
 
 def lacked_double(gpu: Gpu, op: str) -> str | None:
     """Return what the GPU lacks for this elementwise op to give float64, if anything."""
-    if gpu.api == "vulkan":
+    if not gpu.has_doubles:
         return "float64"
     return None if op in _DOUBLE_OPS.split() else f"{op} in float64"
 

@@ -5,7 +5,9 @@ It also does copies, fills and gathers.
 
 from dataclasses import dataclass
 
+from tensormill import tile
 from tensormill.ir.sizes import typical
+from tensormill.tensors import Ints
 from tensormill.tile.program import OUTPUT
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.gpu.contiguity import WIDEST_BYTES
@@ -40,11 +42,17 @@ class Arange(Kernel):
 
 @dataclass(frozen=True)
 class Extend(Kernel):
-    """This kernel copies into a larger view, and fills the rest of that with zeros."""
+    """This kernel copies into a larger view, after a gap on each axis, and fills the rest."""
 
     x: View
     out: View
+    before: Ints
+    fill: float
 
     def body(self, arrays: Arrays) -> None:
         at = unravel(spread(self.out.size, WIDEST_BYTES // self.out.dtype.itemsize), self.out.shape)
-        arrays(self.out, OUTPUT)[*at] = arrays(self.x)[*at].to(self.out.dtype)
+        places = [n - gap for n, gap in zip(at, self.before)]
+        value = arrays(self.x)[*places].to(self.out.dtype)
+        for n, size in zip(places, self.x.shape) if self.fill else ():
+            value = tile.where((n >= 0) & (n < size), value, self.fill)
+        arrays(self.out, OUTPUT)[*at] = value
