@@ -147,3 +147,24 @@ def test_vulkan_resizes_an_open_axis_at_a_fixed_size(tmp_path):
     report, bundle = build_here(open_model(net, [1, 2, "height", "width"]), tmp_path, "vulkan")
     assert {x.verdict for x in report.comparisons} == {"passed"}
     assert not tensormill.load(bundle).inputs[0].is_open
+
+
+def test_vulkan_sums_no_64_bit_integers(tmp_path):
+    gpus.require_vulkan()
+    net = Net()
+    net.op("ReduceSum", net.input(i64([[1, 2], [3, 4]])), i64([1]))
+    model = tensormill.load(build_here(open_model(net, [2, "n"]), tmp_path, "vulkan")[1])
+    (total,) = model.run({model.inputs[0].name: np.zeros((2, 0), np.int64)}).values()
+    assert total.tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize("target", ["cpu", "vulkan"])
+def test_onnxs_attention_with_an_open_length_and_a_mask_stores_no_scores(target, tmp_path):
+    if target == "vulkan":
+        gpus.require_vulkan()
+    net, mask = Net(opset=23), np.tri(5, k=-1, dtype=bool)
+    net.op("Attention", *(net.random(1, heads, 5, 16) for heads in (4, 2, 2)), net.input(mask))
+    shapes = [*([1, heads, "n", 16] for heads in (4, 2, 2)), ["n", "n"]]
+    report, _ = build_here(open_model(net, *shapes), tmp_path, target)
+    assert {x.verdict for x in report.comparisons} == {"passed"}
+    assert "attention" in {layer.kernel for layer in report.layers}

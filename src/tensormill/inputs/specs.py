@@ -87,9 +87,7 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
                 raise InputError(f"{name} is {value!r}", f"give {_AMOUNTS[name]}")
             setattr(spec, name, float(value))
         elif name == "choices":
-            for key, choice in (
-                value if isinstance(value, Mapping) else _read_choices(value)
-            ).items():
+            for key, choice in _choices(value).items():
                 spec.choices[text("a kernel", key)] = text("a choice", choice)
         elif name == "target":
             spec.target, chip = targets.read_described(text(name, value))
@@ -144,14 +142,15 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
         spec.file_names[role] = limits.fitted_name(name)
 
 
-def _read_choices(path: PathLike) -> dict[str, Any]:
-    """Read the choices from a report, or from a file of the choices alone."""
+def _choices(given: PathLike | Mapping[str, Any]) -> dict[str, Any]:
+    """Return the choices of a report, or those alone. Either may be in a file."""
     try:
-        found = json.loads(read_text(path, "choices"))
+        found = given if isinstance(given, Mapping) else json.loads(read_text(given, "choices"))
         return dict(found.get("choices", found))
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise InputError(
-            f"{str(path)!r} is not a report in JSON", "save one with `tensormill compile --json`"
+            f"{str(given)[:200]!r} is not a report in JSON",
+            "save one with `tensormill compile --json`",
         ) from None
 
 

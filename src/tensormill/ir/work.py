@@ -41,6 +41,9 @@ def precision(op: Value) -> str:
         while isinstance(weight, top.ViewOp | top.Cast) and weight.is_constant:
             weight = weight.x
         dtype = weight.dtype if weight.dtype in HALF_TYPES else dtype
+    if isinstance(op, top.Attention):
+        stored = {x.x.dtype if isinstance(x, top.Cast) else x.dtype for x in op.operands[:3]}
+        dtype = min(stored) if len(stored) == 1 and stored <= {*HALF_TYPES} else dtype
     return dtype.name.replace("float", "f")
 
 

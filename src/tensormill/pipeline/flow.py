@@ -64,7 +64,7 @@ def _why_fixed(plan: Plan, imported: _Made) -> str:
     if not target.takes_open_axes:
         return "this target needs fixed shapes"
     if module.is_dynamic:
-        return "with loops or sizes that the data decides, this target needs fixed shapes"
+        return "for loops, branches or sizes that a run computes, this target needs fixed shapes"
     if module.computes_doubles and not target.has_doubles:
         return "for the float64 of a layer such as Resize, this target needs fixed shapes"
     return ""

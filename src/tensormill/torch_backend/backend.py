@@ -161,6 +161,11 @@ class _Variant:
                 build.save(path := Path(folder, "model.mill"))
                 self._model = load(path, threads)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Tell whether it takes one set of shapes alone, as where the target cannot do more."""
+        return self._model is not None and not any(x.is_open for x in self._model.inputs)
+
     def run(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
         shares = self._model and self._model.target.startswith(("cuda", "rocm"))
         arrays = {
@@ -231,7 +236,8 @@ class _Compiled:
                 with suppress(UnsupportedError):
                     frozen = _Frozen(self._graph, arguments, places, self._axes.sizes)
                     ranges = self._axes.ranges(arguments, places)
-                    variants[key] = _Variant(frozen, inputs, self._options | {"shapes": ranges})
+                    built = _Variant(frozen, inputs, self._options | {"shapes": ranges})
+                    variants[shapes if built.is_fixed else key] = built
             if not (variant := variants.get(key) or variants.get(shapes)):
                 frozen = _Frozen(self._graph, arguments, places, {})
                 variant = variants[shapes] = _Variant(frozen, inputs, self._options)

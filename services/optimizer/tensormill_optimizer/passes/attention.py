@@ -71,10 +71,14 @@ def _scores(value: Value, uses: Uses, depth: int = _DEPTH) -> Scores | None:
 
 def softmax_between_products(value: Value, uses: Uses) -> Value | None:
     """Fuse a softmax and its two products, unless anything else reads the scores or weights."""
-    if not isinstance(value, top.Matmul) or not value.x.size or not uses.sole(value.x):
+    return _fused(value, value.x, value.y, uses) if isinstance(value, top.Matmul) else None
+
+
+def _fused(value: Value, weights: Value, values: Value, uses: Uses) -> Value | None:
+    if not weights.size or not uses.sole(weights):
         return None
-    softmax = _unguarded(value.x)
-    guarded = softmax is not value.x
+    softmax = _unguarded(weights)
+    guarded = softmax is not weights
     if not isinstance(softmax, top.Softmax) or uses.counts[softmax] > (3 if guarded else 1):
         return None
     if not (found := _scores(softmax.x, uses)) or is_open(
@@ -84,7 +88,18 @@ def softmax_between_products(value: Value, uses: Uses) -> Value | None:
     (query, query_scale), (key, key_scale) = (_unscaled(x, uses) for x in found.product.operands)
     bias = functools.reduce(top.Add, found.biases) if found.biases else value.lift(0)
     scale = found.scale * query_scale * key_scale
-    return top.Attention(query, key, value.y, found.keep, bias, scale, found.fill, guarded)
+    return top.Attention(query, key, values, found.keep, bias, scale, found.fill, guarded)
 
 
-recognize_attention = rules(softmax_between_products)
+def with_zeroed_rows(value: Value, uses: Uses) -> Value | None:
+    """Zero a wholly masked query's result, where ONNX's `Attention` zeroes its weights."""
+    match value:
+        case top.Matmul(top.Select(is_masked, zero, weights) as chosen, y) if (
+            scalar(zero) == 0 and is_masked.shape[-1:] in ((), (1,)) and chosen.type == weights.type
+        ):
+            if uses.sole(chosen) and (fused := _fused(value, weights, y, uses)):
+                return top.where(is_masked, fused.lift(0), fused)
+    return None
+
+
+recognize_attention = rules(softmax_between_products, with_zeroed_rows)

@@ -18,6 +18,8 @@ from tensormill.v1.bundle_pb2 import Launches
 # The most blocks that Vulkan promises along one axis. More go into a second.
 GRID_WIDTH = 65535
 _WORD = 4
+# Even an empty array is bound with room for one element.
+_WIDEST_ELEMENT = 8
 _BEST_FIRST = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 # Mesa's software driver ends a thread's loops after this many iterations in all, and says nothing.
 _LAVAPIPE_ITERATIONS = 65535
@@ -118,7 +120,9 @@ class Vulkan:
 
     def allocate(self, size: int) -> Any:
         self._within("max-buffer-size", size, "bytes in one buffer")
-        memory = self._device.create_buffer(size=_words(size), usage="STORAGE|COPY_SRC|COPY_DST")
+        memory = self._device.create_buffer(
+            size=_words(max(size, _WIDEST_ELEMENT)), usage="STORAGE|COPY_SRC|COPY_DST"
+        )
         self._memories.add(memory)
         return memory
 
@@ -166,7 +170,7 @@ class Vulkan:
             )
         for n, (memory, offset, size) in enumerate(arguments):
             self._within("max-storage-buffer-binding-size", size, "bytes in one tensor")
-            resource = {"buffer": memory, "offset": offset, "size": _words(max(size, 1))}
+            resource = {"buffer": memory, "offset": offset, "size": _words(size or _WIDEST_ELEMENT)}
             entries.append({"binding": n, "resource": resource})
         return Dispatch(
             pipeline,
