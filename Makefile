@@ -89,7 +89,7 @@ constraints: ## Pin the newest versions that pyproject.toml allows
 	build/pins/bin/pip freeze --all --exclude pip --exclude tensormill > constraints.txt
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tensormill needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "tensormill needs Python 3.11 to 3.14: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv || (rm -rf .venv; false)
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python

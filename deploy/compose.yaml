@@ -2,7 +2,7 @@
 name: tensormill
 
 x-tensormill: &tensormill
-  image: tensormill:0.1.0
+  image: localhost/tensormill:0.1.0
   pull_policy: never
   init: true
   restart: unless-stopped

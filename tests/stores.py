@@ -1,5 +1,6 @@
 """Real Redis, Postgres and S3 servers, on loopback."""
 
+import json
 import os
 import secrets
 import shutil
@@ -96,6 +97,27 @@ class S3:
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
             "AWS_REGION": "us-east-1",
         }
+        # By name, the keys of roles that may each do one thing.
+        self.roles = {
+            name: {"AWS_ACCESS_KEY_ID": name, "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+            for name in ("reader", "writer", "lister")
+        }
+        identities = [
+            {
+                "name": keys["AWS_ACCESS_KEY_ID"],
+                "credentials": [
+                    {
+                        "accessKey": keys["AWS_ACCESS_KEY_ID"],
+                        "secretKey": keys["AWS_SECRET_ACCESS_KEY"],
+                    }
+                ],
+                "actions": [action],
+            }
+            for keys, action in zip(
+                [*self.roles.values(), self.environment], ("Read", "Write", "List", "Admin")
+            )
+        ]
+        (folder / "roles.json").write_text(json.dumps({"identities": identities}))
         self.start()
         subprocess.run(
             [program("weed"), "shell", f"-master={self.master}"],
@@ -110,6 +132,7 @@ class S3:
         flags = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={self._folder}"]
         flags += ["-master.telemetry=false", "-s3.port.iceberg=0", "-volume.minFreeSpace=0"]
         flags += ["-volume.max=100", "-master.volumeSizeLimitMB=1024", "-master.raftHashicorp"]
+        flags += ["-s3.config=roles.json"]
         flags += [f"-{name}={port}" for name, port in self._ports.items()]
         command = [program("weed"), "server", *flags]
         environment = self.environment | {"TMPDIR": str(self._folder)}

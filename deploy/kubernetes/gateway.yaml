@@ -19,7 +19,7 @@ spec:
       securityContext: { runAsNonRoot: true }
       containers:
         - name: gateway
-          image: tensormill:0.1.0
+          image: localhost/tensormill:0.1.0
           args:
             - serve
             - --host=0.0.0.0
@@ -37,9 +37,9 @@ spec:
             - { name: rest, containerPort: 8470 }
             - { name: grpc, containerPort: 8471 }
           readinessProbe:
-            httpGet: { path: /healthz, port: rest }
+            httpGet: { path: /readyz, port: rest }
             timeoutSeconds: 5
-          # Not /healthz, since a restart does not bring the database back.
+          # Neither path, since a restart does not bring the database back.
           livenessProbe:
             tcpSocket: { port: rest }
             initialDelaySeconds: 60

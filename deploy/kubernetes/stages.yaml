@@ -17,7 +17,7 @@ spec:
       securityContext: { runAsNonRoot: true }
       containers:
         - name: frontend
-          image: tensormill:0.1.0
+          image: localhost/tensormill:0.1.0
           args: [stage, frontend, "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
           envFrom:
             - secretRef: { name: tensormill-stages }
@@ -59,7 +59,7 @@ spec:
       securityContext: { runAsNonRoot: true }
       containers:
         - name: optimizer
-          image: tensormill:0.1.0
+          image: localhost/tensormill:0.1.0
           args: [stage, optimizer, "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
           envFrom:
             - secretRef: { name: tensormill-stages }
@@ -101,7 +101,7 @@ spec:
       securityContext: { runAsNonRoot: true }
       containers:
         - name: quantizer
-          image: tensormill:0.1.0
+          image: localhost/tensormill:0.1.0
           args: [stage, quantizer, "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
           envFrom:
             - secretRef: { name: tensormill-stages }
@@ -143,7 +143,7 @@ spec:
       securityContext: { runAsNonRoot: true }
       containers:
         - name: codegen
-          image: tensormill:0.1.0
+          image: localhost/tensormill:0.1.0
           args: [stage, codegen, "--listen=0.0.0.0:8480", --slots=2, --memory-limit-gb=8]
           envFrom:
             - secretRef: { name: tensormill-stages }

@@ -25,7 +25,7 @@ spec:
                 matchLabels: { app: tensormill, component: worker }
       containers:
         - name: worker
-          image: tensormill:0.1.0
+          image: localhost/tensormill:0.1.0
           args: [worker, "--server=http://tensormill:8470", --memory-limit-gb=8]
           envFrom:
             - secretRef: { name: tensormill-worker }

@@ -12,7 +12,7 @@ from tensormill import targets
 from tensormill.common.files import PathLike, output_file
 from tensormill.common.messages import to_dict
 from tensormill.common.versions import require_compiler
-from tensormill.errors import Error
+from tensormill.errors import Error, InputError
 from tensormill.inputs import specs
 from tensormill.inputs.conversion import as_onnx
 from tensormill.inputs.precision_table import write_table
@@ -106,6 +106,9 @@ def compile(
         generation: For an ONNX decoder, the folder of its tokenizer and its settings, if they
             are not beside it.
         max_divergence: A gate on a language model's mean KL divergence from the float model.
+        baseline: An earlier bundle, to run beside this one on the same data and device.
+        max_regression, max_slowdown, max_latency_ms, max_size_mb, require_checked: Gates for a
+            pipeline, which docs/gates.md explains.
         calibration, validation, min_cosine, min_agreement, max_drop: The data and the gates.
             docs/quantization.md has these and more, and each target's page has its own.
 
@@ -125,6 +128,11 @@ def compile(
         "precision": precision,
     }
     specs.check_precisions(specs.spec_of(options))
+    if id := specs.job_id_in(options.get("baseline")):
+        raise InputError(
+            f"the baseline is the job {id}, which only its service has",
+            "give --server, or save its bundle with `tensormill jobs download`",
+        )
 
     def build(execute: Executor, blobs: BlobStore) -> Build:
         spec = specs.stored(source, options, blobs)

@@ -51,7 +51,7 @@ def test_every_route_needs_a_token_of_its_own_role(service, tokens):
             headers = [{}, bearer("tm_wrong"), {"authorization": tokens["red"]}, bearer(other)]
             statuses = [service.http.request(method, url, headers=h).status_code for h in headers]
             assert statuses == [401, 401, 401, 403], (method, path)
-    assert public == ["/healthz", "/metrics"]
+    assert public == ["/healthz", "/readyz", "/metrics"]
 
 
 def test_every_grpc_call_needs_a_users_token(service, tokens):
@@ -176,3 +176,19 @@ def test_kernels_need_an_authors_token(service, tokens, module_cluster):
         grpc_failure(service.stub.SubmitJob, request, metadata=metadata)[0]
         == Code.PERMISSION_DENIED
     )
+
+
+def test_a_baseline_is_the_teams_own_job_or_an_authors_file(
+    service, module_cluster, tokens, tmp_path
+):
+    red, blue = (tensormill.Client(service.url, tokens[team]) for team in ("red", "blue"))
+    author = module_cluster.token("--team", "red", "--role", "author")
+    (job := red.submit(model := new_net().model())).wait().save(tmp_path / "old.mill")
+    with pytest.raises(tensormill.Error, match="there is no job"):
+        blue.submit(model, baseline=job.id)
+    with pytest.raises(tensormill.Error, match="needs an author's token"):
+        red.submit(model, baseline=tmp_path / "old.mill")
+    allowed = tensormill.Client(service.url, author).submit(model, baseline=tmp_path / "old.mill")
+    assert allowed.wait().report["baseline"]["bundle_bytes"] == job.status()["bundle"]["size"]
+    with pytest.raises(tensormill.Error, match="needs an author's token"):
+        red.job(allowed.id).rerun()

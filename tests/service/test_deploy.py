@@ -46,7 +46,7 @@ def from_compose(secrets):
     return {
         name: (service["command"], {k: stores.get(k, v) for k, v in service["environment"].items()})
         for name, service in services.items()
-        if service["image"].startswith("tensormill:")
+        if service["image"].startswith("localhost/tensormill:")
     }
 
 

@@ -1,6 +1,12 @@
 """A stage server on its own, and its limits."""
 
 import hashlib
+import select
+import socket
+import socketserver
+import threading
+from contextlib import suppress
+from time import sleep
 
 import grpc
 import pytest
@@ -9,7 +15,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from onnx import helper
 
 import tensormill
-from cluster import STAGE_TOKEN, grpc_failure, new_net, reflected
+from cluster import STAGE_TOKEN, grpc_failure, is_working, new_net, reflected
+from processes import eventually
 from support import DIGITS, describe, f32, i64, make_model, verdicts
 from tensormill.pipeline import stages as known
 from tensormill.v1 import stages_pb2 as pb
@@ -89,3 +96,37 @@ def test_a_wrong_stage_token_fails_jobs_with_that_cause(cluster, stages):
     gateway = cluster.gateway("--no-worker", "--stage-token", "another", stages=stages).ready()
     with pytest.raises(tensormill.Error, match="frontend server refused the call: the stage token"):
         gateway.client.submit(DIGITS).wait()
+
+
+class Balancer(socketserver.ThreadingTCPServer):
+    """Sends each new connection to `replica`, as a name does that has gained an address."""
+
+    daemon_threads = True
+
+    def finish_request(self, near, _):
+        host, port = self.replica.address.split(":")
+        with suppress(OSError), socket.create_connection((host, port)) as far:
+            while data := (ready := select.select([near, far], [], [])[0][0]).recv(1 << 16):
+                (far if ready is near else near).sendall(data)
+
+
+def test_a_new_replica_gets_work_and_a_long_call_outlives_its_connection(cluster, stages):
+    old, new = (cluster.stage("frontend", "--connection-age", 0.5, "--slots", 1) for _ in "ab")
+    with Balancer(("127.0.0.1", 0), None) as balancer:
+        balancer.replica, balancer.address = old, f"127.0.0.1:{balancer.server_address[1]}"
+        threading.Thread(target=balancer.serve_forever, daemon=True).start()
+        cluster.stack.callback(balancer.shutdown)
+        client = (
+            cluster.gateway("--no-worker", stages=stages | {"frontend": balancer}).ready().client
+        )
+        with old.frozen() as children:
+            long = client.submit(new_net().model())
+            eventually(lambda: is_working(children[0]))
+            new.wait_for("listening")
+            balancer.replica = new
+            eventually(
+                lambda: client.submit(new_net().model()) and not sleep(1) and "import" in new.log
+            )
+        long.wait()
+        assert long.status()["interruptions"] == 0
+        assert f"job={long.id}" in old.log

@@ -1,6 +1,7 @@
 """Retention, damage, full disks, and moving the blobs."""
 
 import hashlib
+import secrets
 import subprocess
 from pathlib import Path
 
@@ -112,9 +113,9 @@ def fill(process, folder):
     return filler
 
 
-def large_net():
+def large_net(width=2500):
     net = Net()
-    net.op("MatMul", net.random(1, 2500), net.normal(2500, 2500))
+    net.op("MatMul", net.random(1, width), net.normal(width, width))
     return net
 
 
@@ -144,4 +145,37 @@ def test_a_stage_servers_full_disk_fails_the_job_clearly(cluster, stages):
     with pytest.raises(tensormill.Error, match=r"import stage's server .* No space left on device"):
         job.wait(120)
     filler.unlink()
+    assert verdicts(client.submit(new_net().model()).wait(120)) == ["passed"] * 3
+
+
+def test_on_a_disk_that_stays_full_jobs_end_deletes_work_and_health_says_so(cluster, stages):
+    def stays_full():
+        for number in range(2):  # the ballast's space goes too
+            fill(gateway, data).rename(disk / f"filler-{secrets.token_hex(4)}")
+            if not number:
+                (disk / "ballast").unlink(missing_ok=True)
+
+    data = cluster.folder / "data"
+    gateway = cluster.gateway("--concurrent-jobs", 1, stages=stages, command=on_a_small_disk(data))
+    client, disk = gateway.ready().client, Path(f"/proc/{gateway.pid}/root{data}")
+    small, large = client.submit(new_net().model()), client.submit(large_net(1000).model())
+    small.wait(), large.wait()
+    with stages["frontend"].frozen():
+        running, queued, unwanted = (client.submit(new_net().model()) for _ in range(3))
+        wait_until_in(running, "import")
+        stays_full()
+        health = gateway.http.get("/healthz")
+        assert (health.status_code, "is full" in health.text) == (503, True)
+        assert gateway.http.get("/readyz").status_code == 200
+        unwanted.cancel()
+        for job in running, queued:
+            stays_full()
+            with pytest.raises(
+                tensormill.Error, match="the disk of the service's database is full"
+            ):
+                job.wait(120)
+    for job in running, queued, unwanted, small, large:
+        stays_full()
+        job.delete()
+    assert gateway.http.get("/healthz").status_code == 200
     assert verdicts(client.submit(new_net().model()).wait(120)) == ["passed"] * 3

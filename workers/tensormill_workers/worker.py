@@ -92,7 +92,8 @@ class Worker:
 
     def _outcome(self, lease: Lease, cancellation: Cancellation) -> Outcome:
         try:
-            with self._pool.child() as child, cancellation.stopping(child.kill):
+            devices.lock_file()  # now, since a new child can open only a file that is there
+            with self._pool.child(lease.call.team) as child, cancellation.stopping(child.kill):
                 return self._answer(lease, child)
         except Error as error:  # the child's own failures are in its outcome
             if error._kind == "lost":

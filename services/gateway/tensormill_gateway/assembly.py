@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tensormill.errors import InputError
 from tensormill.serving.network import is_loopback
+from tensormill.serving.options import check_confinement
 from tensormill_gateway.local import LocalParts
 from tensormill_gateway.running.attempt import Resources
 from tensormill_gateway.running.checks import Checks
@@ -54,6 +55,8 @@ def assemble(settings: Settings, local: LocalParts) -> Gateway:
     if settings.database:
         moving.adopt(database, settings.data_dir)
     tokens = _tokens(database, settings.host)
+    if local.addresses or settings.local_worker:
+        check_confinement(is_required=tokens.needed() and not settings.allows_unconfined)
     retention = settings.retention_seconds
     default = Folder(settings.data_dir / "blobs")
     objects = open_objects(settings.blobs) if settings.blobs else default

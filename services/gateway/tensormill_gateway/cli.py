@@ -57,6 +57,7 @@ def serve(
     slots: options.SlotsOption = None,
     memory_limit_gb: options.MemoryLimitOption = None,
     time_limit: options.TimeLimitOption = options.DEFAULT_TIME_LIMIT,
+    allow_unconfined: options.UnconfinedOption = False,
     max_upload_gb: Annotated[
         float, setting("--max-upload-gb", "For one request.", callback=positive)
     ] = 20,
@@ -93,6 +94,7 @@ def serve(
         blobs=blobs or None,
         local_worker=worker,
         limit_flags=["--time-limit", str(time_limit), *memory],
+        allows_unconfined=allow_unconfined,
         slots=slots,
         max_upload_bytes=int(max_upload_gb * 1e9),
         max_queued_jobs=max_queued_jobs,
@@ -138,7 +140,7 @@ def create(
         typer.Option(help="By default, 'default' for a user, and every team for a worker."),
     ] = None,
     role: Annotated[
-        str, typer.Option(help="user, author (who may submit kernels) or worker.")
+        str, typer.Option(help="user, author (who may submit kernels and baselines) or worker.")
     ] = "user",
     label: Annotated[str, typer.Option(help="What it is for.")] = "",
     data_dir: DataDirOption = None,

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import socket
 import tempfile
+from pathlib import Path
 
 from tensormill.pipeline import stages
 from tensormill_gateway.settings import Settings
@@ -17,7 +18,6 @@ _LONGEST_FOLDER = 60
 class LocalParts:
     def __init__(self, settings: Settings) -> None:
         """Start the stage servers at once, so that they load while the gateway does."""
-        self._settings = settings
         self._processes: list[Supervised] = []
         short = len(tempfile.gettempdir().encode()) <= _LONGEST_FOLDER
         self._folder = tempfile.mkdtemp(prefix="tensormill-", dir=None if short else "/tmp")
@@ -30,15 +30,18 @@ class LocalParts:
             for name in stages.services()
             if name not in elsewhere
         }
+        key = settings.certificate.key if settings.certificate else None
+        private = filter(None, (settings.data_dir, settings.blobs, key))
+        self._flags = [*settings.limit_flags, *(f"--hide={Path(x).expanduser()}" for x in private)]
         slots = ["--slots", str(settings.slots)] if settings.slots else []
         for name, address in self.addresses.items():
-            arguments = ["stage", name, "--listen", address, *slots, *settings.limit_flags]
+            arguments = ["stage", name, "--listen", address, *slots, *self._flags]
             secret = {"TENSORMILL_STAGE_TOKEN": self.stage_token}
             self._processes.append(Supervised(f"{name} server", arguments, secret))
 
     def start_worker(self, url: str, token: str) -> None:
         arguments = ["worker", "--server", url, f"--worker-name={self.worker_name}"]
-        arguments += self._settings.limit_flags
+        arguments += self._flags
         self._processes.append(Supervised("worker", arguments, {"TENSORMILL_TOKEN": token}))
 
     def stop(self) -> None:

@@ -5,7 +5,6 @@ The methods that are not async block on the database, so they belong in a thread
 
 import math
 from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -16,16 +15,16 @@ from google.protobuf.message import Message
 from tensormill import targets
 from tensormill.common.messages import is_from_a_later_release
 from tensormill.errors import Error, InputError
-from tensormill.inputs.specs import ENDED
+from tensormill.inputs.specs import ENDED, is_job_id
 from tensormill.store.blobs import LostBlob
 from tensormill.v1 import jobs_pb2 as pb
 from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway import validation
 from tensormill_gateway.receiving import limited, receive
-from tensormill_gateway.refusals import Lost, NotFound, TooLarge, Unavailable, WrongState
+from tensormill_gateway.refusals import DiskFull, Lost, NotFound, TooLarge, Unavailable, WrongState
 from tensormill_gateway.running.checks import Checks
 from tensormill_gateway.stores import tables
-from tensormill_gateway.stores.jobs import Jobs, Overtaken, lacks
+from tensormill_gateway.stores.jobs import Jobs, lacks
 from tensormill_gateway.stores.tokens import Tokens
 from tensormill_gateway.stores.workers import Workers
 
@@ -113,8 +112,7 @@ class Service:
 
     def cancel(self, team: str, id: str) -> pb.Job:
         self.jobs.get(team, id)
-        with suppress(Overtaken), self.jobs.editing(id) as edit:
-            edit.end(pb.Job.CANCELLED, Error(f"job {id} was cancelled"), "cancelled")
+        self.jobs.end(id, pb.Job.CANCELLED, Error(f"job {id} was cancelled"), "cancelled")
         return self.jobs.get(team, id)
 
     def delete(self, team: str, id: str) -> None:
@@ -175,8 +173,23 @@ class Service:
             )
         return listed
 
-    def check_health(self) -> None:
+    def check_readiness(self) -> None:
+        """Raise unless requests can be answered, even if only to delete jobs."""
         self.jobs.database.rows(sa.select(tables.settings.c.name).limit(1))
+
+    def check_health(self) -> None:
+        """Raise unless a new job could run."""
+        self.check_readiness()
+        for whose, store in ("database", self.jobs.database), ("blob store", self.jobs.blobs):
+            if store.space.is_full():
+                raise Unavailable(str(DiskFull(whose)))
+        if not self.jobs.blobs.can_be_reached():
+            raise Unavailable("the service cannot reach its blob store", "see the gateway's log")
+
+    def _bundle_of(self, team: str, id: str) -> Blob:
+        if not (job := self.jobs.get(team, id)).HasField("bundle"):
+            raise lacks(job, "bundle")
+        return job.bundle
 
     def _create(
         self, team: str, job: pb.Job, key: str, asked: Message, obstacle: Error | None = None
@@ -184,7 +197,14 @@ class Service:
         if is_from_a_later_release(asked):
             raise InputError("the spec has options that this service lacks", "upgrade the service")
         if job.spec.kernels:
-            self.tokens.require_author(team)
+            self.tokens.require_author(team, "a job with kernels")
+        if is_job_id(job.spec.baseline):
+            try:
+                job.baseline_bundle.CopyFrom(self._bundle_of(team, job.spec.baseline))
+            except (NotFound, WrongState) as error:
+                obstacle = type(error)(f"the baseline cannot be used: {error}")
+        elif job.spec.baseline:
+            self.tokens.require_author(team, "a baseline that is a file and not a job's id")
         validation.short(key, "the idempotency key")
         return self.jobs.create(
             team, job, key, asked.SerializeToString(deterministic=True), obstacle

@@ -32,6 +32,7 @@ class Settings:
     local_worker: bool
     # Flags for the stage servers and the worker that the gateway starts.
     limit_flags: list[str]
+    allows_unconfined: bool
     slots: int | None
     max_upload_bytes: int
     max_queued_jobs: int

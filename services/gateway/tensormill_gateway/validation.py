@@ -72,7 +72,9 @@ def job_spec(given: JobSpec) -> JobSpec:
         )
     spec.model = digest(spec.model, "the model")
     for field in specs.FILES:
-        if named := getattr(spec, field):
+        if field == "baseline" and (id := specs.job_id_in(spec.baseline)):
+            spec.baseline = id
+        elif named := getattr(spec, field):
             setattr(spec, field, digest(named, field))
     for more, field in product(spec.more_shapes, ("inputs", "expected")):
         if named := getattr(more, field):

@@ -6,6 +6,7 @@ import typer
 
 from tensormill.errors import InputError
 from tensormill.pipeline import stages
+from tensormill.pipeline.confinement import Confinement
 from tensormill.serving import logs, network, options
 from tensormill.serving.lifetime import until_stopped
 from tensormill.targets.host import processors
@@ -32,6 +33,16 @@ def stage(
     slots: options.SlotsOption = None,
     memory_limit_gb: options.MemoryLimitOption = None,
     time_limit: options.TimeLimitOption = options.DEFAULT_TIME_LIMIT,
+    connection_age: Annotated[
+        float,
+        options.setting(
+            "--connection-age",
+            "Seconds after which a gateway connects anew, and so finds any new replicas.",
+            callback=options.positive,
+        ),
+    ] = 30,
+    allow_unconfined: options.UnconfinedOption = False,
+    hide: options.HideOption = None,
     supervised: options.SupervisedOption = False,
 ) -> None:
     """Run one stage server, for a gateway to call."""
@@ -49,11 +60,14 @@ def stage(
                 "set TENSORMILL_STAGE_TOKEN to the same long secret here and at the gateway",
             )
     certificate = network.certificate(tls_cert, tls_key)
-    limits = options.limits(memory_limit_gb, time_limit, _NICENESS)
+    confinement = Confinement(hidden=(*(hide or ()), *([str(tls_key)] if tls_key else ())))
+    limits = options.limits(memory_limit_gb, time_limit, confinement, _NICENESS)
     slots = slots or min(processors(), _MOST_SLOTS)
     logs.configure(service)
+    if not supervised:  # or the gateway has decided
+        options.check_confinement(is_required=bool(token) and not allow_unconfined)
     with until_stopped(supervised):
         from tensormill_stage_server.server import serve
         from tensormill_stage_server.stages import Stages
 
-        serve(Stages(service, token, slots, limits), listen, certificate)
+        serve(Stages(service, token, slots, limits), listen, certificate, connection_age)

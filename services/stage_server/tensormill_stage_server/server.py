@@ -19,9 +19,11 @@ _THREADS = 512
 _NAME = stage_server_pb2.DESCRIPTOR.services_by_name["Stages"].full_name
 
 
-def serve(stages: Stages, address: str, certificate: Certificate | None) -> None:
+def serve(stages: Stages, address: str, certificate: Certificate | None, age: float) -> None:
     """Serve the stages until the process is interrupted."""
-    settings = [*rpc.KEEPALIVE, *rpc.OWN_PORT, *rpc.LARGE_MESSAGES]
+    # gRPC looks a name up again only when a connection ends. Calls under way go on to their end.
+    ageing = ("grpc.max_connection_age_ms", max(round(age * 1000), 100))
+    settings = [*rpc.KEEPALIVE, *rpc.OWN_PORT, *rpc.LARGE_MESSAGES, ageing]
     with ThreadPoolExecutor(_THREADS) as threads:
         server = grpc.server(threads, options=settings)
         stage_server_pb2_grpc.add_StagesServicer_to_server(stages, server)

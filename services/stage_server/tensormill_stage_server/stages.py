@@ -1,7 +1,6 @@
 """This module answers stage calls, each in a warm child process."""
 
 import hmac
-import threading
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -21,6 +20,7 @@ from tensormill.serving.logs import log
 from tensormill.store.blobs import BlobStore
 from tensormill.v1 import stage_server_pb2 as pb
 from tensormill.v1.stages_pb2 import Call, ChildCall, CodegenRequest, Outcome
+from tensormill_stage_server.slots import Slots
 
 Code = grpc.StatusCode
 
@@ -39,7 +39,7 @@ class Stages:
         kind, _, self._family = service.partition(":")
         names = stages.services()[kind]
         self._description = pb.Description(versions={n: stages.BY_NAME[n].version() for n in names})
-        self._token, self._slots = token, threading.Semaphore(slots)
+        self._token, self._slots = token, Slots(slots)
         self.pool = Pool(limits, names, slots)
 
     def Describe(self, _: pb.DescribeRequest, context: grpc.ServicerContext) -> pb.Description:
@@ -53,14 +53,12 @@ class Stages:
         try:
             call = next(parts, pb.Part()).call
             wanted = digests_in(self._request_of(call))
-            while not self._slots.acquire(timeout=0.5):
-                cancellation.check()
             try:
-                cancellation.check()
-                yield pb.Part(accepted=self._description)
-                outcome = yield from self._work(call, wanted, parts, cancellation)
+                with self._slots.taken(call.team, cancellation):
+                    cancellation.check()
+                    yield pb.Part(accepted=self._description)
+                    outcome = yield from self._work(call, wanted, parts, cancellation)
             finally:
-                self._slots.release()
                 with suppress(OSError):
                     self.pool.warm()
             with logs.about(call.job):
@@ -96,7 +94,7 @@ class Stages:
         self, call: Call, wanted: list[str], parts: Iterator[pb.Part], cancellation: Cancellation
     ) -> Generator[pb.Part, None, Outcome]:
         try:
-            with self.pool.child() as child, cancellation.stopping(child.kill):
+            with self.pool.child(call.team) as child, cancellation.stopping(child.kill):
                 return (yield from _answer(child, call, wanted, parts))
         except Error as error:
             return failed(error)

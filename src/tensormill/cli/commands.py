@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -30,6 +31,7 @@ from tensormill.cli.options import (
     SaveTableOption,
     ServerOption,
     ShapeOption,
+    SummaryOption,
     TargetOption,
     TokenOption,
     check_output,
@@ -43,7 +45,7 @@ from tensormill.errors import AVOID_NODES, InputError, UnsupportedError
 from tensormill.inputs.sources import model_files, model_name
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.decoders import read_language
-from tensormill.runtime.model import load
+from tensormill.runtime.model import Model, load
 from tensormill.targets.toolchains import TOOLCHAINS
 from tensormill.tensors import format_shapes
 
@@ -84,13 +86,14 @@ def compile_model(
     options: Options,
     save_table: SaveTableOption = None,
     report: ReportOption = None,
+    summary: SummaryOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Compile a model to a bundle and check it, here or on a service."""
-    outputs = (delivery := Delivery(output, save_table, report, json)).check(options)
+    outputs = (delivery := Delivery(output, save_table, report, summary, json)).check(options)
     if any(os.access(path, os.F_OK) for path in outputs.values()):
         sources: list[PathLike] = [model]
         with suppress(InputError):  # the build says what is wrong with the model
@@ -176,11 +179,21 @@ def generate(
     display.stream("\n")
 
 
+def _on_a_device(bundle: PathLike, threads: int) -> Model:
+    if (model := load(bundle, threads))._device.ran_on.endswith("simulator"):
+        raise InputError(
+            f"only a simulator runs {model.target}, and its speed says nothing of the chip's",
+            "see the cycles in the build's report",
+        )
+    return model
+
+
 @app.command()
 def bench(
     bundle: BundleArgument,
     against: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="Also time this model in ONNX Runtime.")
+        str | None,
+        typer.Option(metavar="MODEL", help="Also time this bundle, or this model in ONNX Runtime."),
     ] = None,
     inputs: Annotated[Path | None, typer.Option(help="An .npz, in place of seeded inputs.")] = None,
     threads: Annotated[int, _THREADS] = 1,
@@ -188,24 +201,24 @@ def bench(
     json: JsonOption = False,
 ) -> None:
     """Time a bundle on this machine."""
-    model = load(bundle, threads)
-    if model._device.ran_on.endswith("simulator"):
-        raise InputError(
-            f"only a simulator runs {model.target}, and its speed says nothing of the chip's",
-            "see the cycles in the build's report",
-        )
+    model = _on_a_device(bundle, threads)
     with Bundle(bundle) as opened:
         arrays = read_npz(inputs) if inputs else seeded_inputs(opened.manifest.signatures[0].inputs)
     results = model.run(arrays)
     engines: dict[str, Callable[[], object]] = {"tensormill": lambda: model.run(arrays)}
     if against:
-        require_compiler("run ONNX Runtime", "leave out --against")
-        peer = engines["onnxruntime"] = peer_run(model_files(against)[0], arrays, threads)
+        peer: Callable[[], Mapping[str, Any]]
+        if Path(against).suffix.lower() == ".mill":
+            peer = engines["baseline"] = partial(_on_a_device(against, threads).run, arrays)
+        else:
+            require_compiler("run ONNX Runtime", "leave out --against")
+            peer = engines["onnxruntime"] = peer_run(model_files(against)[0], arrays, threads)
         if {n: np.shape(x) for n, x in peer().items()} != {n: x.shape for n, x in results.items()}:
             raise InputError(f"{against!r} has other outputs than the bundle", SAME_MODEL)
     seconds = timing.race(engines, rounds)
     result = {
         "threads": threads,
+        "device": model._device.name,
         "shapes": {name: list(np.shape(x)) for name, x in arrays.items()},
         "seconds": {name: median(times) for name, times in seconds.items()},
         **({"speedup": timing.speedup(*seconds.values())} if against else {}),

@@ -125,6 +125,20 @@ def _options(
     max_divergence: Annotated[
         float | None, typer.Option(help="A gate on a language model's KL divergence.")
     ] = None,
+    baseline: Annotated[
+        Path | None, _path("An earlier bundle, or a job's id, to measure this build against.")
+    ] = None,
+    max_regression: Annotated[
+        float | None, typer.Option(help="A gate on top-1 against the baseline's: 0.01 is a point.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None, typer.Option(help="A gate on the time over the baseline's, such as 1.1.")
+    ] = None,
+    max_latency_ms: Annotated[float | None, typer.Option(help="A gate on one run's time.")] = None,
+    max_size_mb: Annotated[float | None, typer.Option(help="A gate on the bundle's size.")] = None,
+    require_checked: Annotated[
+        bool | None, _switch("require-checked", "A gate: every comparison must have passed.")
+    ] = None,
     min_int8_share: Annotated[
         float | None, typer.Option(help="The share of integer work that the search must keep.")
     ] = None,
@@ -187,6 +201,8 @@ def read_config(path: Path) -> Options:
     if file.lower().endswith(".toml"):
         options["target"] = f"{family}:{_beside(path, file)}"
     for name in options.keys() & _PATHS:
+        if name == "baseline" and specs.job_id_in(options[name]):
+            continue
         if isinstance(options[name], str) and options[name].strip():
             options[name] = _beside(path, options[name])
         elif name not in ("layer_precisions", "choices") or not isinstance(options[name], dict):

@@ -13,6 +13,8 @@ from tensormill.cli.options import check_output
 from tensormill.errors import AccuracyError, Error, InputError, ReportedError
 from tensormill.inputs import specs
 from tensormill.inputs.precision_table import write_table
+from tensormill.report import figures
+from tensormill.report.markdown import write_summary
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Delivery:
     bundle: str
     table: str | None
     report: str | None
+    summary: str | None
     json: bool
 
     def check(self, options: Options) -> dict[str, str]:
@@ -27,7 +30,12 @@ class Delivery:
 
         A table may replace the one it started from.
         """
-        every = {"-o": self.bundle, "--save-table": self.table, "--report": self.report}
+        every = {
+            "-o": self.bundle,
+            "--save-table": self.table,
+            "--report": self.report,
+            "--summary": self.summary,
+        }
         paths = {flag: path for flag, path in every.items() if path is not None}
         read, table = [options.get(name) for name in specs.FILES], options.get("layer_precisions")
         for flag, path in paths.items():
@@ -49,11 +57,15 @@ class Delivery:
             build.save_table(self.table)
         if self.report:
             build.save_report(self.report, name)
+        if self.summary:
+            write_summary(self.summary, name, build.report)
         summary.remarks(build.report, verify)
         if self.json:
             display.json(build.report)
         else:
             summary.show(build.report, self.bundle)
+            summary.against_the_baseline(build.report)
+        display.say(figures.checked(build.report), "bold", stderr=self.json)
 
     def _fail(self, error: Error, name: str, verify: bool) -> None:
         report: dict[str, Any] = error.report if isinstance(error, ReportedError) else {}
@@ -65,5 +77,7 @@ class Delivery:
             from tensormill.report.standalone import write_report
 
             write_report(self.report, name, report, str(error))
+        if self.summary:
+            write_summary(self.summary, name, report, str(error))
         if self.json and isinstance(error, ReportedError):
             display.json(report)

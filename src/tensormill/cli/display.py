@@ -131,10 +131,11 @@ def written(arrays: Tensors, output: str) -> None:
 
 def timings(result: Data) -> None:
     rows = [(name, figures.duration(seconds)) for name, seconds in result["seconds"].items()]
-    table(f"One run on {result['threads']} thread(s)", rows)
+    table(f"One run on {result['threads']} thread(s) of {result['device']}", rows)
     if "speedup" in result:
         times = f"{result['speedup']:.2f} times"
-        say(f"tensormill is {times} as fast as ONNX Runtime, by the median of the rounds' ratios")
+        other = "the baseline" if "baseline" in result["seconds"] else "ONNX Runtime"
+        say(f"tensormill is {times} as fast as {other}, by the median of the rounds' ratios")
 
 
 def findings(reply: Data) -> None:

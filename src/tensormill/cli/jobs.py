@@ -16,6 +16,7 @@ from tensormill.cli.options import (
     ReportOption,
     SaveTableOption,
     ServerOption,
+    SummaryOption,
     TokenOption,
     WaitForDeviceOption,
     check_output,
@@ -123,13 +124,14 @@ def download(
     ],
     save_table: SaveTableOption = None,
     report: ReportOption = None,
+    summary: SummaryOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Wait for a job and save its result. It exits as `compile` does."""
-    (delivery := Delivery(output, save_table, report, json)).check({})
+    (delivery := Delivery(output, save_table, report, summary, json)).check({})
     found = connect(server, token, ca_file).job(job)
     status = found.status()
     if status["kind"] == "COMPILE":
@@ -151,13 +153,14 @@ def rerun(
     options: Options,
     save_table: SaveTableOption = None,
     report: ReportOption = None,
+    summary: SummaryOption = None,
     server: ServerOption = None,
     token: TokenOption = None,
     ca_file: CaFileOption = None,
     json: JsonOption = False,
 ) -> None:
     """Compile a job's model again. Options of `compile` that are not given stay as they were."""
-    (delivery := Delivery(output, save_table, report, json)).check(options)
+    (delivery := Delivery(output, save_table, report, summary, json)).check(options)
     again = connect(server, token, ca_file).job(job).rerun(**options)
     spec = again.status()["spec"]
     delivery.deliver(lambda: follow(again, owned=True), spec["name"], spec["verify"])

@@ -70,6 +70,10 @@ ReportOption = Annotated[
         metavar="FILE.html", help="Write the report as one page, even if the build fails."
     ),
 ]
+SummaryOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.md", help="Write a short table for a pull request, pass or fail."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 

@@ -81,6 +81,15 @@ def show(report: Data, output: str) -> None:
         say(f"{report['int8_mac_fraction']:.1%} of the multiply-accumulates are in int8.")
 
 
+def against_the_baseline(report: Data) -> None:
+    if "baseline" in report:
+        rows = [("", "this build", "baseline"), *figures.beside_the_baseline(report)]
+        table("Against the baseline", rows)
+    if report.get("gates"):
+        rows_of_gates = figures.gate_rows({"gates": report["gates"]})
+        table("Gates", [("", "limit", "found", ""), *rows_of_gates])
+
+
 def _comparisons(report: Data) -> None:
     table(
         f"Comparisons, on {report['sample']} inputs" if report["sample"] else "Comparisons",

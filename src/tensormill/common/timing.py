@@ -1,5 +1,6 @@
 """This module times engines against each other on a machine whose speed drifts."""
 
+import math
 import time
 import timeit
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,11 @@ _BLOCK_SECONDS = 0.05
 _SETTLE_SECONDS = 0.1
 _QUICK_SECONDS = 0.3
 _MAX_QUICK_RUNS = 15
+_TURN_SECONDS = 0.02
+# For a gate: how likely a verdict may be by chance, and how long to wait for that or for quiet.
+_BY_CHANCE = 1e-3
+_CLEAR_SECONDS, _QUIET_SECONDS = 20, 5
+_LEAST_ROUNDS, _MOST_ROUNDS = 6, 400
 T = TypeVar("T")
 
 
@@ -52,3 +58,37 @@ def repeat(run: Callable[[], T]) -> list[T]:
     while len(results) < _MAX_QUICK_RUNS and time.perf_counter() < deadline:
         results.append(run())
     return results
+
+
+def clock(run: Callable[[], object]) -> Callable[[], float]:
+    """Return a function that gives the best time of a short block of runs."""
+    warm = min(timeit.repeat(run, number=1, repeat=2))
+    runs = min(max(round(_TURN_SECONDS / warm), 1), 200)
+    return lambda: min(timeit.repeat(run, number=1, repeat=runs))
+
+
+def race_until_clear(
+    new: Callable[[], float], old: Callable[[], float], limit: float
+) -> list[tuple[float, float]]:
+    """Return pairs of times, until a sign test says which side of the limit their ratio is on.
+
+    The two take turns to go first. A ratio that is on the limit ends the race by its time.
+    """
+    pairs: list[tuple[float, float]] = []
+    deadline = time.perf_counter() + _CLEAR_SECONDS
+    while True:
+        pairs += [(new(), old()), (old(), new())[::-1]]
+        over = sum(ours > limit * theirs for ours, theirs in pairs)
+        rarer = range(min(over, len(pairs) - over) + 1)
+        chance = sum(math.comb(len(pairs), n) for n in rarer) / 2 ** len(pairs)
+        is_late = time.perf_counter() > deadline or len(pairs) >= _MOST_ROUNDS
+        if chance < _BY_CHANCE or (is_late and len(pairs) >= _LEAST_ROUNDS):
+            return pairs
+
+
+def quickest(timed: Callable[[], float], limit: float) -> float:
+    """Return the best time. Noise only adds to it, so while it is over the limit, keep trying."""
+    deadline, times = time.perf_counter() + _QUIET_SECONDS, repeat(timed)
+    while min(times) > limit and (len(times) < _LEAST_ROUNDS or time.perf_counter() < deadline):
+        times.append(timed())
+    return min(times)

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -20,6 +21,7 @@ from tensormill.inputs.datasets import store_dataset
 from tensormill.inputs.precision_table import read_table
 from tensormill.inputs.shapes import Shapes, check_shape, message_of, shape_lists
 from tensormill.inputs.sources import store_model
+from tensormill.runtime.bundle import Bundle
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import Sink
 from tensormill.targets import fpgas
@@ -43,9 +45,22 @@ FILES = (
     "expected",
     "kernels",
     "generation",
+    "baseline",
 )
-SHARES = ("min_cosine", "min_agreement", "max_drop", "min_int8_share", "memory_share")
-_AMOUNTS = {"tune": "a number of seconds", "max_divergence": "a number, such as 0.1"}
+SHARES = (
+    "min_cosine",
+    "min_agreement",
+    "max_drop",
+    "max_regression",
+    "min_int8_share",
+    "memory_share",
+)
+_LIMITS = {
+    "max_slowdown": "a ratio, such as 1.1",
+    "max_latency_ms": "a number of milliseconds",
+    "max_size_mb": "a number of megabytes",
+}
+_AMOUNTS = {"tune": "a number of seconds", "max_divergence": "a number, such as 0.1", **_LIMITS}
 Inputs = PathLike | Mapping[str, Any]
 # Or one for each signature.
 Samples = Inputs | list[Any]
@@ -116,6 +131,17 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
     return spec
 
 
+def is_job_id(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{20}", text))
+
+
+def job_id_in(baseline: object) -> str:
+    """Return the id that a baseline is given by, alone or as a `Job`, or else no text."""
+    named = getattr(baseline, "id", baseline)
+    id = os.fspath(named).strip().lower() if isinstance(named, str | Path) else ""
+    return id if is_job_id(id) else ""
+
+
 def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
     for role in FILES:
         if (given := options.get(role)) is None:
@@ -127,7 +153,9 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
             for holder, arrays in zip([spec, *spec.more_shapes], listed):
                 setattr(holder, role, put_arrays(blobs, input_arrays(arrays)).sha256)
             continue
-        if role == "functions" and not isinstance(given, str | os.PathLike):
+        if role == "baseline" and (id := job_id_in(given)):
+            spec.baseline = id
+        elif role == "functions" and not isinstance(given, str | os.PathLike):
             spec.functions = blobs.put(io.BytesIO(_holding(given))).sha256
         elif role == "kernels" and isinstance(given, bytes):
             spec.kernels = blobs.put(io.BytesIO(given)).sha256
@@ -137,6 +165,9 @@ def add_files(spec: JobSpec, options: Mapping[str, Any], blobs: Sink) -> None:
             setattr(spec, role, store_dataset(role, given, blobs))
         else:
             with open_file(given, role) as file:
+                if role == "baseline":  # so that a wrong file costs no build
+                    Bundle(given, file)
+                    file.seek(0)
                 setattr(spec, role, blobs.put(file).sha256)
         name = Path(os.path.abspath(given)).name if isinstance(given, str | os.PathLike) else ""  # noqa: PTH100
         spec.file_names[role] = limits.fitted_name(name)
@@ -195,6 +226,9 @@ def check_values(spec: JobSpec) -> None:
         raise InputError(
             f"max_divergence is {spec.max_divergence:g}", "give 0 or more, such as 0.1"
         )
+    for name, wanted in _LIMITS.items():
+        if spec.HasField(name) and not 0 < (value := getattr(spec, name)) < math.inf:
+            raise InputError(f"{name} is {value:g}", f"give {wanted}")
     fpgas.completed(spec.fpga)
     images = spec.preprocess
     for name, value, choices in (

@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import gc
+import json
 import os
 import queue
 import resource
@@ -21,6 +22,7 @@ from tensormill.common.messages import is_from_a_later_release
 from tensormill.common.plugins import plugins
 from tensormill.errors import Error
 from tensormill.pipeline import frames, stages
+from tensormill.pipeline.confinement import Confinement, confine
 from tensormill.pipeline.failures import Interrupted, failed
 from tensormill.store.blobs import BlobStore, LostBlob
 from tensormill.store.cache import CHECK_FOLDERS
@@ -32,7 +34,6 @@ _STAGES = plugins("stages")
 def answer(asked: ChildCall) -> Outcome:
     call = asked.call
     try:
-        Path(tempfile.gettempdir()).mkdir(0o700, exist_ok=True)  # a cleaner may have taken it
         request = stages.BY_NAME[call.stage].request.FromString(call.request)
         if is_from_a_later_release(request):
             raise Interrupted(f"the {call.stage} stage is of an earlier release than its gateway")
@@ -80,15 +81,19 @@ def _listen(pipe: IO[bytes], calls: "queue.SimpleQueue[bytes]") -> None:
         calls.put(frame)
     # The caller has gone, so even a call under way is of no use.
     shutil.rmtree(sys.argv[1], ignore_errors=True)
-    os.killpg(os.getpid(), signal.SIGKILL)
+    os.kill(0, signal.SIGKILL)  # its whole group
 
 
 def main() -> None:
     """Answer calls.
 
-    The arguments are a folder for temporary files, and any stages to import at once.
+    The arguments are a folder for temporary files, its `Confinement` in JSON or else null, and any
+    stages to import at once.
     """
     tempfile.tempdir = sys.argv[1]
+    if rules := json.loads(sys.argv[2]):
+        os.environ.update(HOME=sys.argv[1], TMPDIR=sys.argv[1], XDG_CACHE_HOME=sys.argv[1])
+        confine(Path(sys.argv[1]), Confinement(**rules))
     # Whatever a library prints must not get into the replies.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -97,7 +102,7 @@ def main() -> None:
     # On a large graph, frequent collections would take most of the time.
     gc.set_threshold(100_000)
     release_free_memory = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    for stage in sys.argv[2:]:
+    for stage in sys.argv[3:]:
         _STAGES[stage].load()
     while True:
         outcome = answer(ChildCall.FromString(calls.get()))

@@ -4,6 +4,7 @@ MLIR aborts on a failed assertion and generated code can crash. Neither may take
 caller's process with it. Idle children are kept, since importing the compiler is slow.
 """
 
+import json
 import os
 import resource
 import shutil
@@ -14,10 +15,11 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tensormill.pipeline import frames
+from tensormill.pipeline.confinement import Confinement
 from tensormill.pipeline.failures import Crash, TimeLimit
 from tensormill.store.blobs import BlobStore
 from tensormill.targets import toolchains
@@ -27,6 +29,8 @@ from tensormill.v1.stages_pb2 import ChildCall, Failure, Outcome
 _ENVIRONMENT = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # A child reads users' files with native code, so it is given no credentials.
 _SECRETS = ("TENSORMILL_", "AWS_", "PG", "HF_TOKEN")
+# How many idle children a pool keeps for teams besides the busiest.
+_FOR_OTHER_TEAMS = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Limits:
     memory_bytes: int | None = None
     seconds: float | None = None
     niceness: int = 0
+    confinement: Confinement | None = None
 
 
 def environment_without_secrets() -> dict[str, str]:
@@ -49,11 +54,15 @@ class Child:
         self._limits = limits
         # After a fault of our own it is not used again. CUDA, for one, then fails every call.
         self.is_spoiled = False
+        # Whose work it has been given, if any.
+        self.team: str | None = None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         # Its temporary files go with it, even when it is killed.
         self.folder = Path(tempfile.mkdtemp(prefix="tensormill-"))
+        self._files = self._identify_files()
+        arguments = self.folder, json.dumps(limits.confinement, default=asdict), *preload
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tensormill.pipeline.child", self.folder, *preload],
+            [sys.executable, "-P", "-m", "tensormill.pipeline.child", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -68,6 +77,15 @@ class Child:
                 os.setpriority(os.PRIO_PROCESS, self.process.pid, limits.niceness)
                 # Linux may share the processor among sessions first, and the child is its own.
                 Path(f"/proc/{self.process.pid}/autogroup").write_text(str(limits.niceness))
+
+    def is_fit(self) -> bool:
+        """Return whether it is alive, and no cleaner has taken the files that it is confined to."""
+        return self.process.poll() is None and self._files == self._identify_files()
+
+    def _identify_files(self) -> list[int]:
+        rules = self._limits.confinement or Confinement()
+        paths = self.folder, *map(Path, rules.readable)
+        return [path.stat().st_ino for path in paths if path.exists()]
 
     def call(self, call: ChildCall) -> Outcome:
         """Make a call. Raise `Crash` or `TimeLimit` if the process ends before it answers."""
@@ -88,7 +106,6 @@ class Child:
 
         It goes with the child even if this process is killed.
         """
-        self.folder.mkdir(0o700, exist_ok=True)  # a cleaner may have taken it
         try:
             yield BlobStore(self.folder / "blobs")
         finally:
@@ -150,7 +167,10 @@ class Child:
 
 
 class Pool:
-    """A pool keeps up to `size` idle children, which have imported the stages in `preload`."""
+    """A pool keeps idle children, which have imported the stages in `preload`.
+
+    It keeps up to `size` for one team. A child that has had one team's work gets no other's.
+    """
 
     def __init__(self, limits: Limits, preload: Sequence[str] = (), size: int = 1) -> None:
         self._limits, self._preload, self._size = limits, preload, size
@@ -159,30 +179,35 @@ class Pool:
     def forget(self) -> None:
         """Drop the children in a forked process, since its parent owns them."""
         self._lock = threading.Lock()
+        # The one that has been idle longest is first.
         self._idle: list[Child] = []
 
     def warm(self) -> None:
         """Have a child ready for the next call."""
-        if self._size:
-            with self.child():
-                pass
+        with self._lock:
+            self._drop_unfit()
+            if self._size and not self._idle:
+                self._idle.append(Child(self._limits, self._preload))
 
     @contextmanager
-    def child(self) -> Iterator[Child]:
+    def child(self, team: str = "") -> Iterator[Child]:
         """Lend a child.
 
         It is stopped if the block raises, since it may be in the middle of a call.
         """
-        child = self._take()
+        child = self._take(team)
+        child.team = team
         try:
             yield child
         except BaseException:
             child.stop()
             raise
         with self._lock:
-            if len(self._idle) < self._size and not child.is_spoiled:
+            if sum(x.team == team for x in self._idle) < self._size and not child.is_spoiled:
                 self._idle.append(child)
-                return
+                if len(self._idle) <= self._size + _FOR_OTHER_TEAMS:
+                    return
+                child = self._idle.pop(0)
         child.stop()
 
     def close(self) -> None:
@@ -191,10 +216,15 @@ class Pool:
             while self._idle:
                 self._idle.pop().stop()
 
-    def _take(self) -> Child:
+    def _take(self, team: str) -> Child:
         with self._lock:
-            while self._idle:
-                if (child := self._idle.pop()).process.poll() is None:
-                    return child
-                child.stop()
+            self._drop_unfit()
+            for child in (x for own in (team, None) for x in self._idle[::-1] if x.team == own):
+                self._idle.remove(child)
+                return child
         return Child(self._limits, self._preload)
+
+    def _drop_unfit(self) -> None:
+        for child in [x for x in self._idle if not x.is_fit()]:
+            self._idle.remove(child)
+            child.stop()

@@ -11,7 +11,7 @@ from tensormill import targets
 from tensormill.checks.compare import FAILED, NOT_MADE, PASSED
 from tensormill.checks.scoring import DEFAULT_COSINE, judge
 from tensormill.errors import Error, InputError
-from tensormill.pipeline import gating, reporting, stages
+from tensormill.pipeline import gating, release_gates, reporting, stages
 from tensormill.pipeline.choosing import Chooser, Generate, Records
 from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
@@ -121,7 +121,7 @@ class Pipeline:
         reporting.add_bundle(report, generated, quantized.layers)
 
         role = next(reversed(data[0]), "")
-        must_score = bool(role) and (plan.verify or plan.quantizes or bool(plan.gates.ListFields()))
+        must_score = bool(role) and (plan.verify or plan.quantizes or plan.is_judged_on_data)
         examples = [own[role].examples if must_score else None for own in data]
         evaluated = [self._evaluate(plan, made[-1], examples[0])]
         reporting.add_evaluation(report, evaluated[0])
@@ -146,6 +146,7 @@ class Pipeline:
         if plan.race and is_timed:
             report.race.CopyFrom(self._race(made[0], made[-1], evaluated[0].can_race))
 
+        missed = release_gates.judge(report, spec, self._measure(plan, made[-1], examples))
         if is_language:
             gating.judge_divergence(report, plan)
         elif made[0].reply.HasField("language"):
@@ -166,6 +167,7 @@ class Pipeline:
             measure = partial(self._accuracy, plan, role)
             measured = [*map(measure, (made[-1] for made in every), examples, evaluated)]
             gating.add_accuracy(report, measured, plan, quantized)
+        release_gates.require_met(report, missed)
         return generated.bundle
 
     def run(
@@ -256,7 +258,7 @@ class Pipeline:
         """Read one signature's data, by role. The last is what the gates are judged on."""
         roles, notes = ["calibration", "validation"], []
         if not plan.quantizes:
-            if plan.spec.validation or not plan.gates.ListFields():
+            if plan.spec.validation or not plan.is_judged_on_data:
                 roles.remove("calibration")
             if plan.spec.calibration or plan.spec.layer_precisions:
                 notes.append("nothing is quantized, since the precision is f32")
@@ -426,6 +428,23 @@ class Pipeline:
             accuracy = again.accuracy if again.HasField("accuracy") else accuracy
         accuracy.data, accuracy.measured_by = role, by
         return accuracy
+
+    def _measure(
+        self, plan: Plan, last: _Made, examples: Sequence[pb.Examples | None]
+    ) -> pb.MeasureReply:
+        """Run the bundle beside any baseline, and time it for any gate on its latency."""
+        request, reply = plan.measuring(self.bundle), pb.MeasureReply()
+        if not (request.HasField("baseline") or request.max_seconds):
+            return reply
+        if self.report.ran_on == NOT_RUN or last.sample is None:
+            reply.detail = "the binary was not run"
+        else:
+            request.inputs.CopyFrom(last.sample.inputs)
+            request.examples.chunks.extend(x for own in examples if own for x in own.chunks)
+            reply = self.run(stages.MEASURE, request)
+        if request.HasField("baseline"):
+            reporting.add_baseline(self.report, request.baseline, reply)
+        return reply
 
     def _race(self, imported: _Made, last: _Made, is_possible: bool) -> Race:
         """Race the binary against ONNX Runtime.

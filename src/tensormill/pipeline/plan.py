@@ -54,6 +54,10 @@ class Plan:
         given = {field.name: value for field, value in self.spec.ListFields()}
         return Gates(**{name: given.get(name) for name in Gates.DESCRIPTOR.fields_by_name})
 
+    @property
+    def is_judged_on_data(self) -> bool:
+        return bool(self.gates.ListFields() or self.spec.baseline)
+
     @cached_property
     def target(self) -> targets.Target:
         return targets.resolve(self.spec.target, chip=self.spec.chip)
@@ -90,6 +94,7 @@ class Plan:
             )
         if self.spec.tune and not self.verify:
             raise InputError("tuning checks each candidate", "leave out --no-verify, or --tune")
+        self._check_release_gates()
         if self.target.vendor_quantizes and self.quantizes:
             self._check_for_vendor()
         if len(self.shapes) > limits.MAX_SIGNATURES:
@@ -109,6 +114,18 @@ class Plan:
                 f"there is no data to judge {gates[0][0].name} on",
                 "give --calibration or --validation, or for a language model, use --max-divergence",
             )
+
+    def _check_release_gates(self) -> None:
+        spec, given = self.spec, [field.name for field, _ in self.spec.ListFields()]
+        for name in given:
+            if name in ("max_regression", "max_slowdown") and not spec.baseline:
+                raise InputError(
+                    f"{name} needs a baseline", "give --baseline, with a bundle or a job's id"
+                )
+            if name in ("baseline", "max_latency_ms", "require_checked") and not self.verify:
+                raise InputError(f"{name} needs the binary to be run", "leave out --no-verify")
+        if "max_regression" in given and not (spec.calibration or spec.validation):
+            raise InputError("there is no data to judge max_regression on", "give --validation")
 
     def _check_for_vendor(self) -> None:
         if self.spec.layer_precisions:
@@ -224,6 +241,14 @@ class Plan:
             precision=precision,
             options=self._codegen_options(choices),
             chip=self.spec.chip if self.spec.HasField("chip") else None,
+        )
+
+    def measuring(self, bundle: pb.Blob) -> pb.MeasureRequest:
+        return pb.MeasureRequest(
+            bundle=bundle,
+            baseline=self._blob(self.spec.baseline),
+            max_slowdown=self.spec.max_slowdown,
+            max_seconds=self.spec.max_latency_ms / 1e3,
         )
 
     def _codegen_options(self, choices: Mapping[str, str]) -> pb.CodegenOptions:

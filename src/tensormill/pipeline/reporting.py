@@ -155,3 +155,10 @@ def add_float_timing(report: Report, bundle: pb.Blob, evaluated: pb.EvaluateRepl
                 f"int8 takes {ratio:.2f} times as long as f32 on this device: unless the size"
                 " matters, use f32"
             )
+
+
+def add_baseline(report: Report, bundle: pb.Blob, measured: pb.MeasureReply) -> None:
+    report.baseline.CopyFrom(measured.baseline)
+    report.baseline.bundle_bytes, report.baseline.detail = bundle.size, measured.detail
+    if measured.detail:
+        report.warnings.append(f"the baseline was not measured, since {measured.detail}")

@@ -37,9 +37,9 @@ class Stage(Generic[Request, Reply]):
     # The stage that it counts as in a report, if another.
     part_of: str = ""
 
-    def call(self, request: Request, job: str = "") -> pb.Call:
+    def call(self, request: Request, job: str = "", team: str = "") -> pb.Call:
         encoded = request.SerializeToString(deterministic=True)
-        return pb.Call(stage=self.name, request=encoded, job=job)
+        return pb.Call(stage=self.name, request=encoded, job=job, team=team)
 
     def version(self, device: Device | None = None) -> str:
         """Return the stage's version here. One device's timings must not stand for another's."""
@@ -88,11 +88,19 @@ RACE = Stage(
     runs_binaries=True,
     part_of="evaluate",
 )
+MEASURE = Stage(
+    "measure",
+    pb.MeasureRequest,
+    pb.MeasureReply,
+    cacheable=lambda _: False,
+    runs_binaries=True,
+    part_of="evaluate",
+)
 TUNE = Stage("tune", pb.TuneRequest, pb.TuneReply, cacheable=lambda _: False, runs_binaries=True)
 RUN = Stage("run", pb.RunRequest, pb.RunReply, cacheable=lambda _: False, runs_binaries=True)
 _ALL: list[Stage[Any, Any]] = [
     *(CHECK, IMPORT, OPTIMIZE, FUSE, SAMPLE, CALIBRATE, QUANTIZE, SCORE, CODEGEN),
-    *(EVALUATE, RECHECK, RACE, TUNE, RUN),
+    *(EVALUATE, RECHECK, RACE, MEASURE, TUNE, RUN),
 ]
 BY_NAME = {stage.name: stage for stage in _ALL}
 

@@ -1,8 +1,10 @@
 """This module formats numbers as people read them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from tensormill.checks.compare import COMPARED, FAILED, NOT_MADE, PASSED
 
 
 def duration(seconds: float) -> str:
@@ -57,3 +59,57 @@ def language_rows(report: Mapping[str, Any]) -> list[tuple[str, str]]:
             f"{size(found['cache_bytes_per_token'])} a token, for up to {found['context']:,}",
         ),
     ]
+
+
+def beside_the_baseline(report: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """Return the main figures, each with its name and with the baseline's or else no text."""
+    old, accuracy = report.get("baseline", {}), report.get("accuracy", {})
+    rows: list[tuple[str, Callable[[Any], str], Any, Any]] = [
+        ("Target", str, report["target"], old.get("target") or None),
+        ("Precision", str, report["precision"], old.get("precision") or None),
+        ("Size", size, report["bundle_bytes"], old.get("bundle_bytes")),
+        (
+            "One run",
+            duration,
+            old.get("seconds", report.get("latency_seconds")),
+            old.get("baseline_seconds"),
+        ),
+        ("Time over the baseline's", "{:.2f}x".format, old.get("slowdown"), None),
+        ("Top-1", percent, old.get("top1", accuracy.get("top1")), old.get("baseline_top1")),
+        ("Predictions that changed", percent, old.get("changed"), None),
+        ("Cosine with the baseline", cosine, old.get("cosine"), None),
+        ("Agreement with float", percent, accuracy.get("agreement"), None),
+    ]
+    return [
+        (name, spell(ours), "" if theirs is None else spell(theirs))
+        for name, spell, ours, theirs in rows
+        if ours is not None
+    ]
+
+
+def gate_rows(report: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+    """Return each gate that the user gave: its name, its limit, the value, and if it was met."""
+    every = *report.get("accuracy", {}).get("gates", ()), *report.get("gates", ())
+    return [
+        (
+            f"{x['name']} {x['output']}".strip(),
+            f"{x['limit']:g}",
+            f"{x['value']:.6g}" if "value" in x else "not measured",
+            "met" if x["passed"] else "missed",
+        )
+        for x in every
+        if x["given"]
+    ]
+
+
+def checked(report: Mapping[str, Any]) -> str:
+    """Return a sentence that says whether the binary was checked."""
+    by_name = {x["name"]: x for x in report["comparisons"]}
+    binary = by_name.get("binary", {"verdict": NOT_MADE, "detail": "it was not run"})
+    if binary["verdict"] != PASSED:
+        how = "failed its check" if binary["verdict"] == FAILED else "was NOT checked"
+        return f"The binary {how}: {binary['detail']}."
+    place = report["device"] + f" ({report['ran_on']})" * (report["ran_on"] != "hardware")
+    if others := [COMPARED[x].lower() for x in by_name if by_name[x]["verdict"] != PASSED]:
+        return f"The binary was checked in part, on {place}. Not settled: {', '.join(others)}."
+    return f"The binary was checked on {place}, and passed."

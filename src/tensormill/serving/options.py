@@ -7,7 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from tensormill.errors import Error
 from tensormill.pipeline.children import Limits
+from tensormill.pipeline.confinement import Confinement, obstacle
+from tensormill.serving.logs import log
 
 DEFAULT_TIME_LIMIT = 1800.0
 _SHARE_OF_MEMORY = 0.8
@@ -49,10 +52,30 @@ StageTokenOption = Annotated[
 ]
 TlsCertOption = Annotated[Path | None, setting("--tls-cert", "Serve TLS with this PEM chain.")]
 TlsKeyOption = Annotated[Path | None, setting("--tls-key", "The PEM key of --tls-cert.")]
+UnconfinedOption = Annotated[
+    bool, setting("--allow-unconfined", "Go on where the kernel cannot confine child processes.")
+]
+# The paths of the gateway that started this process, which its children must not read.
+HideOption = Annotated[list[str] | None, typer.Option("--hide", hidden=True)]
 SupervisedOption = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
 
-def limits(memory_gb: float | None, seconds: float, niceness: int = 0) -> Limits:
+def check_confinement(is_required: bool) -> None:
+    """Refuse or warn, if this machine cannot confine the processes that read users' files."""
+    if why := obstacle():
+        cause = f"this machine cannot confine the processes that read users' files, since {why}"
+        if is_required:
+            raise Error(
+                cause,
+                "use Linux 5.19 or later with Landlock and libseccomp, or if all who have a token"
+                " trust each other, give --allow-unconfined",
+            )
+        log.warning("%s", cause)
+
+
+def limits(
+    memory_gb: float | None, seconds: float, confinement: Confinement, niceness: int = 0
+) -> Limits:
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory = memory_gb * 1e9 if memory_gb else machine * _SHARE_OF_MEMORY
-    return Limits(int(memory), seconds, niceness)
+    return Limits(int(memory), seconds, niceness, None if obstacle() else confinement)

@@ -19,7 +19,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobSpec(_message.Message):
-    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race", "more_shapes", "functions", "expected", "kernels", "tune", "choices", "records", "chip", "host", "on_cpu", "fallback", "pins", "memory_share", "grouping", "double_buffering", "fpga", "target_options", "max_divergence", "generation")
+    __slots__ = ("model", "external_data", "inputs", "name", "target", "precision", "shapes", "input_names", "output_names", "verify", "winograd", "wait_for_device", "calibration", "validation", "labels", "tokenizer", "file_names", "preprocess", "method", "symmetric", "per_channel", "equalize", "bias_correction", "layer_precisions", "min_cosine", "min_agreement", "max_drop", "min_int8_share", "race", "more_shapes", "functions", "expected", "kernels", "tune", "choices", "records", "chip", "host", "on_cpu", "fallback", "pins", "memory_share", "grouping", "double_buffering", "fpga", "target_options", "max_divergence", "generation", "baseline", "max_regression", "max_slowdown", "max_latency_ms", "max_size_mb", "require_checked")
     class ExternalDataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +117,12 @@ class JobSpec(_message.Message):
     TARGET_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     MAX_DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    MAX_REGRESSION_FIELD_NUMBER: _ClassVar[int]
+    MAX_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    MAX_LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIZE_MB_FIELD_NUMBER: _ClassVar[int]
+    REQUIRE_CHECKED_FIELD_NUMBER: _ClassVar[int]
     model: str
     external_data: _containers.ScalarMap[str, str]
     inputs: str
@@ -165,7 +171,13 @@ class JobSpec(_message.Message):
     target_options: _containers.ScalarMap[str, str]
     max_divergence: float
     generation: str
-    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ..., more_shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., functions: _Optional[str] = ..., expected: _Optional[str] = ..., kernels: _Optional[str] = ..., tune: _Optional[float] = ..., choices: _Optional[_Mapping[str, str]] = ..., records: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., grouping: bool = ..., double_buffering: bool = ..., fpga: _Optional[_Union[_fpga_pb2.FpgaOptions, _Mapping]] = ..., target_options: _Optional[_Mapping[str, str]] = ..., max_divergence: _Optional[float] = ..., generation: _Optional[str] = ...) -> None: ...
+    baseline: str
+    max_regression: float
+    max_slowdown: float
+    max_latency_ms: float
+    max_size_mb: float
+    require_checked: bool
+    def __init__(self, model: _Optional[str] = ..., external_data: _Optional[_Mapping[str, str]] = ..., inputs: _Optional[str] = ..., name: _Optional[str] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., input_names: _Optional[_Iterable[str]] = ..., output_names: _Optional[_Iterable[str]] = ..., verify: bool = ..., winograd: bool = ..., wait_for_device: bool = ..., calibration: _Optional[str] = ..., validation: _Optional[str] = ..., labels: _Optional[str] = ..., tokenizer: _Optional[str] = ..., file_names: _Optional[_Mapping[str, str]] = ..., preprocess: _Optional[_Union[_quantization_pb2.Preprocessing, _Mapping]] = ..., method: _Optional[str] = ..., symmetric: bool = ..., per_channel: bool = ..., equalize: bool = ..., bias_correction: bool = ..., layer_precisions: _Optional[_Mapping[str, str]] = ..., min_cosine: _Optional[float] = ..., min_agreement: _Optional[float] = ..., max_drop: _Optional[float] = ..., min_int8_share: _Optional[float] = ..., race: bool = ..., more_shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., functions: _Optional[str] = ..., expected: _Optional[str] = ..., kernels: _Optional[str] = ..., tune: _Optional[float] = ..., choices: _Optional[_Mapping[str, str]] = ..., records: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., host: _Optional[str] = ..., on_cpu: _Optional[_Iterable[str]] = ..., fallback: bool = ..., pins: _Optional[_Mapping[str, str]] = ..., memory_share: _Optional[float] = ..., grouping: bool = ..., double_buffering: bool = ..., fpga: _Optional[_Union[_fpga_pb2.FpgaOptions, _Mapping]] = ..., target_options: _Optional[_Mapping[str, str]] = ..., max_divergence: _Optional[float] = ..., generation: _Optional[str] = ..., baseline: _Optional[str] = ..., max_regression: _Optional[float] = ..., max_slowdown: _Optional[float] = ..., max_latency_ms: _Optional[float] = ..., max_size_mb: _Optional[float] = ..., require_checked: bool = ...) -> None: ...
 
 class ShapeSet(_message.Message):
     __slots__ = ("shapes", "inputs", "expected")
@@ -185,7 +197,7 @@ class ShapeSet(_message.Message):
     def __init__(self, shapes: _Optional[_Mapping[str, _stages_pb2.Shape]] = ..., inputs: _Optional[str] = ..., expected: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message", "device_failure", "ran_on", "cosine", "agreement", "rejected_bundle")
+    __slots__ = ("id", "state", "kind", "spec", "parent", "error", "error_kind", "exit_code", "created", "started", "finished", "stage", "stages", "failed_tries", "interruptions", "bundle", "outputs", "device", "latency_seconds", "message", "device_failure", "ran_on", "cosine", "agreement", "rejected_bundle", "baseline_bundle")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[Job.State]
@@ -231,6 +243,7 @@ class Job(_message.Message):
     COSINE_FIELD_NUMBER: _ClassVar[int]
     AGREEMENT_FIELD_NUMBER: _ClassVar[int]
     REJECTED_BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_BUNDLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     state: Job.State
     kind: Job.Kind
@@ -256,7 +269,8 @@ class Job(_message.Message):
     cosine: float
     agreement: float
     rejected_bundle: _stages_pb2.Blob
-    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., parent: _Optional[str] = ..., error: _Optional[str] = ..., error_kind: _Optional[str] = ..., exit_code: _Optional[int] = ..., created: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finished: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stage: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[_report_pb2.StageTime, _Mapping]]] = ..., failed_tries: _Optional[int] = ..., interruptions: _Optional[int] = ..., bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., outputs: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., device: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., message: _Optional[str] = ..., device_failure: _Optional[str] = ..., ran_on: _Optional[str] = ..., cosine: _Optional[float] = ..., agreement: _Optional[float] = ..., rejected_bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ...) -> None: ...
+    baseline_bundle: _stages_pb2.Blob
+    def __init__(self, id: _Optional[str] = ..., state: _Optional[_Union[Job.State, str]] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., spec: _Optional[_Union[JobSpec, _Mapping]] = ..., parent: _Optional[str] = ..., error: _Optional[str] = ..., error_kind: _Optional[str] = ..., exit_code: _Optional[int] = ..., created: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., finished: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., stage: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[_report_pb2.StageTime, _Mapping]]] = ..., failed_tries: _Optional[int] = ..., interruptions: _Optional[int] = ..., bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., outputs: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., device: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., message: _Optional[str] = ..., device_failure: _Optional[str] = ..., ran_on: _Optional[str] = ..., cosine: _Optional[float] = ..., agreement: _Optional[float] = ..., rejected_bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ..., baseline_bundle: _Optional[_Union[_stages_pb2.Blob, _Mapping]] = ...) -> None: ...
 
 class JobEvent(_message.Message):
     __slots__ = ("sequence", "time", "state", "stage", "timing", "message", "delay")

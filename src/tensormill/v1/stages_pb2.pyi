@@ -519,6 +519,32 @@ class RaceRequest(_message.Message):
     source_inputs: Blob
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., source: _Optional[_Union[SourceModel, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., source_inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
+class MeasureRequest(_message.Message):
+    __slots__ = ("bundle", "baseline", "inputs", "examples", "max_slowdown", "max_seconds")
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    MAX_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    MAX_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    bundle: Blob
+    baseline: Blob
+    inputs: Blob
+    examples: Examples
+    max_slowdown: float
+    max_seconds: float
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., baseline: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., max_slowdown: _Optional[float] = ..., max_seconds: _Optional[float] = ...) -> None: ...
+
+class MeasureReply(_message.Message):
+    __slots__ = ("baseline", "seconds", "detail")
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    baseline: _report_pb2.Baseline
+    seconds: float
+    detail: str
+    def __init__(self, baseline: _Optional[_Union[_report_pb2.Baseline, _Mapping]] = ..., seconds: _Optional[float] = ..., detail: _Optional[str] = ...) -> None: ...
+
 class TuneRequest(_message.Message):
     __slots__ = ("baseline", "candidate", "sample")
     BASELINE_FIELD_NUMBER: _ClassVar[int]
@@ -573,14 +599,16 @@ class RunReply(_message.Message):
     def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("stage", "request", "job")
+    __slots__ = ("stage", "request", "job", "team")
     STAGE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
     stage: str
     request: bytes
     job: str
-    def __init__(self, stage: _Optional[str] = ..., request: _Optional[bytes] = ..., job: _Optional[str] = ...) -> None: ...
+    team: str
+    def __init__(self, stage: _Optional[str] = ..., request: _Optional[bytes] = ..., job: _Optional[str] = ..., team: _Optional[str] = ...) -> None: ...
 
 class ChildCall(_message.Message):
     __slots__ = ("call", "blob_folder", "lock_file")

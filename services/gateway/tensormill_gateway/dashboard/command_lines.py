@@ -20,6 +20,7 @@ _FILE_NAMES = {
     "generation": "language.json",
     "expected": "expected.npz",
     "kernels": "kernels.mlir",
+    "baseline": "baseline.mill",
 }
 
 
@@ -58,7 +59,9 @@ def _flags(spec: JobSpec) -> Iterator[str]:
         elif value != option.default:
             yield f"--{option.flag}" if value else f"--no-{option.flag}"
     for role in specs.FILES:
-        if getattr(spec, role):
+        if specs.is_job_id(getattr(spec, role)):
+            yield f"--{role} {getattr(spec, role)}"
+        elif getattr(spec, role):
             yield f"--{role} {_path(spec.file_names.get(role) or _FILE_NAMES.get(role, role))}"
     if spec.layer_precisions:
         yield f"--table {TABLE_FILE}"

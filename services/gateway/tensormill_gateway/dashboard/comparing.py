@@ -78,7 +78,8 @@ def _settings(spec: JobSpec) -> dict[str, str]:
     found |= {name: found[name] or "off" for name in switches}
     found["method"] = spec.method or "auto"
     for role in "model", *specs.FILES:
-        found[role] = found[role] and f"SHA-256 {found[role][:12]}"
+        if found[role] and not specs.is_job_id(found[role]):
+            found[role] = f"SHA-256 {found[role][:12]}"
     found["external_data"] = " ".join(sorted(digest[:12] for digest in spec.external_data.values()))
     return found | {
         "shapes": " ".join(command_lines.shape_flags(spec)),

@@ -80,7 +80,7 @@ async def inputs_part(request: Request, service: TheService, team: Team, form: P
         )
     )
     if model.kernels:
-        await to_thread(service.tokens.require_author, team)
+        await to_thread(service.tokens.require_author, team, "a job with kernels")
     found = await bodies.while_connected(request, service.checks.check(team, model))
     shapes = job_form.first_shapes(found.inputs, earlier.spec)
     is_same_model = model.model == earlier.spec.model or not earlier.spec.shapes

@@ -51,10 +51,20 @@ _MODEL_FILES = {
     "functions": BINARY | {"description": "ONNX functions that stand in for operators."},
     "kernels": BINARY | {"description": "Tile kernels that stand in for operators."},
     "expected": BINARY | {"description": "An .npz of the framework's outputs for the inputs."},
+    "baseline": BINARY | {"description": "A bundle to measure against. That needs an author."},
 }
 _RUN_FILES = {"inputs": BINARY | {"description": "An .npz with an array for each input."}}
 _FILE = {"application/octet-stream": {"schema": BINARY}}
-_NAMED = ("model", "calibration", "validation", "labels", "tokenizer", "functions", "kernels")
+_NAMED = (
+    "model",
+    "calibration",
+    "validation",
+    "labels",
+    "tokenizer",
+    "functions",
+    "kernels",
+    "baseline",
+)
 _CREATING = (409, 415, 429, 507)
 _LAST_SEQUENCE = 2**62
 

@@ -50,8 +50,15 @@ async def list_workers(service: TheService, team: Team) -> Response:
 @router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", tags=["service"], **route(pb.Health, 403, 503, public=True))
 async def check_health(service: TheService) -> Response:
-    """Whether this gateway can take jobs, which is whether its database answers."""
+    """Whether this gateway can run jobs: its database and blob store answer, and have room."""
     await to_thread(service.check_health)
+    return answer(pb.Health(status="ok", version=product_version()))
+
+
+@router.get("/readyz", tags=["service"], **route(pb.Health, 403, 503, public=True))
+async def check_readiness(service: TheService) -> Response:
+    """Whether to send this gateway requests. With a full disk it still has to take deletes."""
+    await to_thread(service.check_readiness)
     return answer(pb.Health(status="ok", version=product_version()))
 
 

@@ -11,9 +11,9 @@ from tensormill.pipeline.flow import Pipeline, not_run
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
 from tensormill.store.blobs import LostBlob
-from tensormill.v1.jobs_pb2 import Job
+from tensormill.v1.jobs_pb2 import Job, JobSpec
 from tensormill.v1.report_pb2 import Race, Report, StageTime
-from tensormill.v1.stages_pb2 import Blob, RunRequest, TuneReply, TuneRequest
+from tensormill.v1.stages_pb2 import Blob, MeasureReply, RunRequest, TuneReply, TuneRequest
 from tensormill_gateway.running.devices import NoWorker, OnDevices
 from tensormill_gateway.running.stage_servers import OnServers, StageServer
 from tensormill_gateway.running.work import Errand, MustWait, Work
@@ -73,6 +73,8 @@ class Attempt:
                 raise Error(cause, "re-run the job when a worker is there") from None
             if stage.name == stages.TUNE.name:
                 return Result(cast(Reply, TuneReply(comparison=not_run(str(error)).comparison)))
+            if stage.name == stages.MEASURE.name:
+                return Result(cast(Reply, MeasureReply(detail=str(error))))
             if stage.name != stages.EVALUATE.name:
                 raise
             return Result(cast(Reply, not_run(str(error))))
@@ -89,7 +91,9 @@ class Attempt:
         )
 
     def _compile(self) -> None:
-        spec, records = self.work.job.spec, TeamRecords(self.resources.workers, self.work.team)
+        job, records = self.work.job, TeamRecords(self.resources.workers, self.work.team)
+        (spec := JobSpec()).CopyFrom(job.spec)
+        spec.baseline = job.baseline_bundle.sha256 or spec.baseline
         pipeline = Pipeline(self._execute, self.work.progress, records)
         try:
             bundle = pipeline.build(Plan(spec, self._source))

@@ -38,7 +38,7 @@ class OnDevices:
     def __call__(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
         work, able = self.work, self._able()
         shunned = work.shunned if able.keys() - work.shunned else set()
-        call = stage.call(request, work.job.id)
+        call = stage.call(request, work.job.id, work.team)
         id = self.workers.offer(work.team, work.job.spec.target, call, shunned)
         task = self._outcome_of(id)
         try:

@@ -12,7 +12,8 @@ from functools import cache
 import sqlalchemy as sa
 
 from tensormill.serving.logs import log
-from tensormill_gateway.refusals import Refusal
+from tensormill.v1.jobs_pb2 import Job
+from tensormill_gateway.refusals import DiskFull, Refusal
 from tensormill_gateway.running.queue import JobQueue
 from tensormill_gateway.running.runner import Runner
 from tensormill_gateway.signals import LOOK_AGAIN_SECONDS
@@ -23,6 +24,7 @@ from tensormill_gateway.stores.tables import A_WORKER, ITS_TASK, Now, gateways, 
 # A gateway or a worker that is silent for this long is taken for dead.
 LEASE_SECONDS = 10.0
 _BEAT_SECONDS = 1.0
+_FULL_SECONDS = 5.0
 _BATCH = 500
 
 
@@ -36,6 +38,7 @@ class Keeper:
         self._retention, self._expire_entries = retention, expire_entries
         self._stopping = threading.Event()
         self._last_beat = self._in_touch_since = 0.0
+        self._had_room = time.monotonic()
 
     def enrol(self) -> None:
         """Register this gateway before its queue starts, or another would take its jobs."""
@@ -49,6 +52,7 @@ class Keeper:
             (self._beat, _BEAT_SECONDS),
             (self._runner.stop_unwanted, LOOK_AGAIN_SECONDS),
             (self._rescue, _BEAT_SECONDS),
+            (self._fail_if_full, _BEAT_SECONDS),
             (self._wake, _BEAT_SECONDS),
             (self._reconcile, LEASE_SECONDS),
             (self._delete_old_jobs, seldom),
@@ -109,6 +113,14 @@ class Keeper:
         if dead := sorted(owners - alive):
             log.info("taking over the jobs of %d gateway(s) that have gone", len(dead))
             self._queue.recover(dead)
+
+    def _fail_if_full(self) -> None:
+        """Fail every job once SQLite's disk stays full, since none could record anything."""
+        if not (self._database.is_sqlite and self._database.space.is_full()):
+            self._had_room = time.monotonic()
+        elif time.monotonic() > self._had_room + _FULL_SECONDS:
+            for row in self._database.rows(sa.select(jobs.c.id).where(UNFINISHED)):
+                self._store.end(row.id, Job.FAILED, DiskFull("database"), "internal")
 
     def _wake(self) -> None:
         """Queue the jobs that were set aside, and whose wait is over."""

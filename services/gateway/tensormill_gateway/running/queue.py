@@ -19,11 +19,15 @@ from dbos import error as dbos_errors
 
 from tensormill.pipeline.cancellation import Cancellation
 from tensormill_gateway.stores.database import POSTGRES_TIMEOUTS, Database
+from tensormill_gateway.stores.jobs import UNFINISHED
+from tensormill_gateway.stores.tables import jobs
 
 # These are stored with each queued job, so they stay as they are in every release.
 _APPLICATION, _VERSION, _QUEUE, _WORKFLOW = "tensormill", "1", "jobs", "job"
 _FORMAT = WorkflowSerializationFormat.PORTABLE
 _ALIVE = ["ENQUEUED", "PENDING"]
+# A lower priority starts sooner, and equal ones start in the order they came.
+_AT_ONCE, _FIRST_ROUND = 1, 2
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
@@ -54,7 +58,7 @@ class JobQueue:
         self._running: set[Cancellation] = set()
         self._threads: ThreadPoolExecutor | None = None
 
-    def add(self, connection: sa.Connection, job: str, workflow: str) -> None:
+    def add(self, connection: sa.Connection, team: str, job: str, workflow: str) -> None:
         self._client.enqueue_in_transaction(
             connection,
             {
@@ -63,9 +67,30 @@ class JobQueue:
                 "workflow_id": workflow,
                 "app_version": _VERSION,
                 "serialization_type": _FORMAT,
+                "priority": self._priority(connection, team, job),
             },
             job,
         )
+
+    def _priority(self, connection: sa.Connection, team: str, job: str) -> int:
+        """Return a job's place. A team's only job goes first, and the rest go in rounds.
+
+        Each round has one job of each team, and a team joins at the round that is under way.
+        """
+        others = sa.select(jobs.c.id).where(jobs.c.team == team, UNFINISHED, jobs.c.id != job)
+        if not connection.execute(others.limit(1)).first():
+            return _AT_ONCE
+        columns = (sa.column(name, sa.Text) for name in ("workflow_uuid", "status"))
+        schema = None if self._database.is_sqlite else "dbos"
+        queue = sa.table(
+            "workflow_status", *columns, sa.column("priority", sa.Integer), schema=schema
+        )
+        last_of_team = sa.func.max(queue.c.priority).filter(jobs.c.team == team)
+        query = sa.select(sa.func.min(queue.c.priority), last_of_team).select_from(jobs)
+        query = query.join(queue, queue.c.workflow_uuid == jobs.c.workflow).where(UNFINISHED)
+        query = query.where(queue.c.status == "ENQUEUED", queue.c.priority >= _FIRST_ROUND)
+        under_way, last = connection.execute(query).one()
+        return int(last + 1 if last else under_way or _FIRST_ROUND)
 
     def wake(self) -> None:
         with suppress(dbos_errors.DBOSException):  # it is stopping, and the job will keep

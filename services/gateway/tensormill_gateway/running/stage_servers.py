@@ -114,7 +114,8 @@ class OnServers:
 
     def __call__(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
         exchange = _Exchange(self._server(stage), self.work)
-        outcome = exchange.run(stage.call(request, self.work.job.id), digests_in(request))
+        call = stage.call(request, self.work.job.id, self.work.team)
+        outcome = exchange.run(call, digests_in(request))
         reply = stage.reply.FromString(reply_of(outcome))
         return Result(reply, version=exchange.versions[stage.name])
 

@@ -24,9 +24,11 @@ from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway.refusals import DiskFull, Stalled, Unavailable
 from tensormill_gateway.stores import placement
 from tensormill_gateway.stores.database import Database
-from tensormill_gateway.stores.objects import Objects, Writer
+from tensormill_gateway.stores.objects import Folder, Objects, Writer
+from tensormill_gateway.stores.space import Space
 from tensormill_gateway.stores.tables import Now, blobs, holds, jobs
 
+# S3 deletes up to 1,000 objects in one request.
 _BATCH = 500
 _BUFFER_BYTES = 256 << 10
 # Reading a larger blob through would hold up a request, so only its length is checked.
@@ -43,6 +45,7 @@ class Blobs:
     def __init__(self, database: Database, objects: Objects, prefix: str, grace: float) -> None:
         self._database, self._objects, self._grace = database, objects, grace
         self._prefix = prefix
+        self.space = Space(objects.path if isinstance(objects, Folder) else None)
 
     def find(self, team: str, digest: str, job: str | None = None) -> Blob | None:
         """Look up a blob, which counts as using it. With a job, that job holds it from now on."""
@@ -127,17 +130,23 @@ class Blobs:
     def collect(self) -> None:
         """Delete what has been of no use for a while, and the remains of broken uploads."""
         self._database.write(holds.delete().where(~sa.exists().where(jobs.c.id == holds.c.job)))
+        self._delete_unheld(blobs.c.used < Now() - self._grace)
+
+    def make_room(self, locations: list[str]) -> None:
+        """Delete those of these blobs that no job holds, with no grace, if space is low."""
+        if self.space.is_low() or self._database.space.is_low():
+            self._delete_unheld(blobs.c.location.in_(locations))
+
+    def _delete_unheld(self, which: sa.ColumnElement[bool]) -> None:
         unheld = ~sa.exists().where(holds.c.location == blobs.c.location)
-        stale = blobs.update().where(blobs.c.used < Now() - self._grace, unheld)
-        self._database.write(stale.values(_CONDEMNED))
+        self._database.write(blobs.update().where(which, unheld).values(_CONDEMNED))
         condemned = sa.select(blobs.c.location).where(blobs.c.used == 0).limit(_BATCH)
         while rows := self._database.rows(condemned):
             self._remove([row.location for row in rows])
 
     def _remove(self, locations: list[str]) -> None:
         with _translating():
-            for location in locations:
-                self._objects.delete(self._prefix + location)
+            self._objects.delete(*(self._prefix + location for location in locations))
         self._database.write(blobs.delete().where(blobs.c.location.in_(locations)))
 
 
@@ -185,7 +194,7 @@ class Upload:
         self._lock = threading.Lock()
 
     def write(self, data: bytes) -> None:
-        with self._lock, _translating():
+        with self._lock, _translating(self._store.space):
             self._open().write(data)
             self._digest.update(data)
             self._size += len(data)
@@ -198,7 +207,7 @@ class Upload:
                 "send it again: it was cut short, or it changed while it was being read",
             )
         with self._lock:
-            with _translating():
+            with _translating(store.space):
                 writer, self._writer = self._open(), None
                 writer.close()
             store.is_intact(self._team, digest)  # or a damaged copy would be kept in its place
@@ -241,13 +250,20 @@ class Upload:
 
 
 @contextmanager
-def _translating() -> Iterator[None]:
+def _translating(space: Space | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if space:
+                space.note_that_it_ran_out()
             raise DiskFull("blob store") from error
         log.warning("the blob store failed: %s", error)
+        if isinstance(error, PermissionError):
+            raise Unavailable(
+                "the service's blob store refuses it access",
+                "its operator should check its keys and permissions, and the gateway's log",
+            ) from error
         raise Unavailable(
             "the service cannot reach its blob store", "try again, or see the gateway's log"
         ) from error

@@ -1,11 +1,9 @@
 """This module connects to SQLite or Postgres, and turns their failures into refusals."""
 
-import os
 import secrets
-import shutil
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,7 @@ from tensormill.errors import Error, InputError
 from tensormill.serving.logs import log
 from tensormill_gateway.refusals import DatabaseDown, DiskFull
 from tensormill_gateway.stores import tables
+from tensormill_gateway.stores.space import Ballast, Space
 
 SQLITE_FILE = "tensormill.sqlite"
 # The setting that a SQLite database gets once Postgres has taken over from it.
@@ -28,7 +27,6 @@ POSTGRES_TIMEOUTS = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
 }
-_BALLAST_BYTES = 16 << 20
 _POSTGRES_DISK_FULL = "53100"
 
 
@@ -40,7 +38,10 @@ class Database:
 
     def __init__(self, url: str | None, data_dir: Path, even_if_moved: bool = False) -> None:
         self.is_sqlite = url is None
-        self._ballast = data_dir / "ballast"
+        self.space = Space(data_dir if self.is_sqlite else None)
+        # The first goes when the disk fills. The second is only ever lent.
+        self._ballast, self._reserve = Ballast(data_dir / "ballast"), Ballast(data_dir / "reserve")
+        self._lending = threading.Lock()
         # SQLite's own wait for its one writer sleeps and polls, and is not fair.
         self._writer: AbstractContextManager[object] = nullcontext() if url else threading.Lock()
         self.engine = _postgres(url, pool_pre_ping=True) if url else _sqlite(data_dir / SQLITE_FILE)
@@ -104,13 +105,31 @@ class Database:
 
     def keep_ballast(self) -> None:
         """Set space aside, so that failed jobs can still be recorded on a full disk."""
-        with suppress(OSError):
-            if self.is_sqlite and not self._ballast.exists() and self._free() > 4 * _BALLAST_BYTES:
-                with self._ballast.open("wb") as file:
-                    os.posix_fallocate(file.fileno(), 0, _BALLAST_BYTES)
+        if self.is_sqlite:
+            with self._lending:
+                self._reserve.keep(even_if_tight=True)
+            self._ballast.keep()
 
-    def _free(self) -> int:
-        return shutil.disk_usage(self._ballast.parent).free
+    def even_if_full(self, work: Callable[[], None]) -> None:
+        """Do work that ends or deletes jobs. If the disk is too full, lend it of the reserve.
+
+        That goes a little at a time, since whatever filled the disk may take what is lent.
+        """
+        try:
+            return work()
+        except DiskFull:
+            if not self.is_sqlite:
+                raise
+        with self._lending:
+            try:
+                while self._reserve.shrink():
+                    with suppress(DiskFull):
+                        return work()
+                work()
+            finally:
+                with suppress(sa.exc.DBAPIError), self._writer, self.engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._reserve.keep(even_if_tight=True)
 
     @contextmanager
     def _begin(self) -> Iterator[sa.Connection]:
@@ -133,9 +152,10 @@ class Database:
             ):
                 raise
             state = getattr(getattr(error, "orig", None), "sqlstate", None)
-            if state == _POSTGRES_DISK_FULL or (self.is_sqlite and self._free() < 1 << 20):
+            if state == _POSTGRES_DISK_FULL or (self.is_sqlite and self.space.is_full()):
+                self.space.note_that_it_ran_out()
                 if self.is_sqlite:
-                    self._ballast.unlink(missing_ok=True)
+                    self._ballast.drop()
                 raise DiskFull("database") from error
             log.debug("the database failed: %s", _cause(error))
             raise DatabaseDown("the service cannot reach its database", "try again") from error
@@ -145,6 +165,8 @@ class Database:
         with self._begin() as connection:
             self.take_turns(connection, "tensormill schema")
             self.is_new = not sa.inspect(connection).has_table(table.name)
+            if not self.is_sqlite:
+                self._require_privileges(connection)
             if self.is_new:
                 tables.metadata.create_all(connection)
                 fresh = {
@@ -163,6 +185,21 @@ class Database:
                 "upgrade tensormill" if is_later else "no release wrote it: start a new database",
             )
         return settings
+
+    def _require_privileges(self, connection: sa.Connection) -> None:
+        """Refuse a role that cannot create our tables, or the schema that the queue keeps."""
+        role, name, may_add_tables, may_add_queue = connection.exec_driver_sql(
+            "SELECT quote_ident(current_user), quote_ident(current_database()),"
+            " has_schema_privilege(current_schema(), 'CREATE'),"
+            " has_database_privilege(current_database(), 'CREATE')"
+            " OR has_schema_privilege(to_regnamespace('dbos'), 'USAGE')"
+        ).one()
+        if not may_add_queue or (self.is_new and not may_add_tables):
+            raise InputError(
+                f"the role {role} may not create tables in the database {self}",
+                f"have its owner run `GRANT CREATE ON DATABASE {name} TO {role}` and"
+                f" `GRANT CREATE ON SCHEMA public TO {role}` there",
+            )
 
 
 def read_settings(connection: sa.Connection) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """This module stores jobs and their events. Every change to a job is an event."""
 
 import hashlib
-import re
 import secrets
 import time
 from collections import Counter
@@ -13,7 +12,7 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from tensormill.errors import Error, InputError
-from tensormill.inputs.specs import ENDED, FILES
+from tensormill.inputs.specs import ENDED, FILES, is_job_id
 from tensormill.serving import logs
 from tensormill.serving.logs import log
 from tensormill.v1.jobs_pb2 import Job, JobEvent, JobList, ListJobsRequest
@@ -33,14 +32,13 @@ from tensormill_gateway.stores.metrics import Metrics
 from tensormill_gateway.stores.tables import Now, events, holds, jobs, tasks
 
 UNFINISHED = jobs.c.state.in_([Job.QUEUED, Job.RUNNING])
-_ID = re.compile("[0-9a-f]{20}")
 _MINE = (jobs.c.id == sa.bindparam("id"), jobs.c.team == sa.bindparam("team"))
 _GET = sa.select(jobs.c.job).where(*_MINE)
 _PAGE, _LARGEST_PAGE = 50, 500
 
 
 class Queue(Protocol):
-    def add(self, connection: sa.Connection, job: str, workflow: str) -> None:
+    def add(self, connection: sa.Connection, team: str, job: str, workflow: str) -> None:
         """Have the job run, if the transaction commits."""
 
     def wake(self) -> None: ...
@@ -115,10 +113,15 @@ def _matching(team: str, request: ListJobsRequest) -> list[sa.ColumnElement[bool
 def _sources(job: Job) -> list[str]:
     """Return the blobs that a job names, in one order, so that two jobs cannot deadlock."""
     spec = job.spec
-    named = {spec.model, job.bundle.sha256, *spec.external_data.values()}
+    named = {
+        spec.model,
+        job.bundle.sha256,
+        job.baseline_bundle.sha256,
+        *spec.external_data.values(),
+    }
     named |= {getattr(spec, field) for field in FILES}
     named |= {digest for more in spec.more_shapes for digest in (more.inputs, more.expected)}
-    return sorted(named - {""})
+    return sorted(digest for digest in named if digest and not is_job_id(digest))
 
 
 def _no_such_job(id: str) -> NotFound:
@@ -214,7 +217,7 @@ class Jobs:
             raise InputError(f"the page size is {size}", f"give one from 1 to {_LARGEST_PAGE}")
         query = sa.select(jobs.c.job).where(*_matching(team, request))
         if request.page_token:
-            if not _ID.fullmatch(request.page_token):
+            if not is_job_id(request.page_token):
                 raise InputError("the page token is not valid", "give a page's next_page_token")
             query = query.where(jobs.c.id < request.page_token)
         rows = self.database.rows(query.order_by(jobs.c.id.desc()).limit(size + 1))
@@ -256,12 +259,28 @@ class Jobs:
 
     def delete(self, ids: Sequence[str]) -> None:
         """Delete jobs that have ended."""
-        with self.database.transaction() as connection:
-            for column in jobs.c.id, events.c.job, holds.c.job, tasks.c.job:
-                connection.execute(sa.delete(column.table).where(column.in_(ids)))
+        held = self.database.rows(sa.select(holds.c.location).where(holds.c.job.in_(ids)))
+
+        def delete() -> None:
+            with self.database.transaction() as connection:
+                for column in jobs.c.id, events.c.job, holds.c.job, tasks.c.job:
+                    connection.execute(sa.delete(column.table).where(column.in_(ids)))
+            with suppress(Unavailable):  # they will be collected
+                self.blobs.make_room([*{row.location for row in held}])
+
+        self.database.even_if_full(delete)
+
+    def end(self, id: str, state: Job.State, error: Error, kind: str) -> None:
+        """End a job from outside its runner, unless it has ended."""
+
+        def end() -> None:
+            with suppress(Overtaken), self.editing(id) as edit:
+                edit.end(state, error, kind)
+
+        self.database.even_if_full(end)
 
     def _mine(self, query: sa.Executable, team: str, id: str) -> Any:
-        if not _ID.fullmatch(id) or not (rows := self.database.rows(query, id=id, team=team)):
+        if not is_job_id(id) or not (rows := self.database.rows(query, id=id, team=team)):
             raise _no_such_job(id)
         return rows[0]
 
@@ -300,7 +319,7 @@ class Jobs:
         job.message = event.message
         if edit.enqueue:
             columns |= {"workflow": f"{job.id}.{revision}", "runner": None, "awaits": None}
-            self.queue.add(connection, job.id, columns["workflow"])
+            self.queue.add(connection, edit.team, job.id, columns["workflow"])
         if job.state in ENDED:  # which also stops a worker that has it
             connection.execute(tasks.delete().where(tasks.c.job == job.id))
         columns |= {"state": job.state, "revision": revision, "job": job.SerializeToString()}

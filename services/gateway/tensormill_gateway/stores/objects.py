@@ -14,6 +14,7 @@ from tensormill.store.blobs import CHUNK_BYTES, chunks_of
 
 # S3 allows 10,000 parts, which makes 160 GiB.
 _PART_BYTES = 16 << 20
+_BY_STATUS = {"401": errno.EACCES, "403": errno.EACCES, "507": errno.ENOSPC}
 
 
 class Writer(Protocol):
@@ -33,8 +34,8 @@ class Objects(Protocol):
 
     def size(self, name: str) -> int: ...
 
-    def delete(self, name: str) -> None:
-        """Delete an object, if it exists."""
+    def delete(self, *names: str) -> None:
+        """Delete those of the objects that exist."""
 
 
 def open_objects(place: str) -> Objects:
@@ -66,8 +67,9 @@ class Folder:
     def size(self, name: str) -> int:
         return (self.path / name).stat().st_size
 
-    def delete(self, name: str) -> None:
-        (self.path / name).unlink(missing_ok=True)
+    def delete(self, *names: str) -> None:
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
 
 
 class _FileWriter:
@@ -120,23 +122,41 @@ class Bucket:
         return _BucketWriter(self, name)
 
     def read(self, name: str) -> Iterator[bytes]:
-        with _as_os_errors():
+        with self._reading(name):
             for chunk in self._store.get(name).stream(min_chunk_size=CHUNK_BYTES):
                 view = memoryview(chunk)
                 for start in range(0, len(view), CHUNK_BYTES):
                     yield bytes(view[start : start + CHUNK_BYTES])
 
     def read_part(self, name: str, start: int, length: int) -> bytes:
-        with _as_os_errors():
+        with self._reading(name):
             return bytes(self._store.get_range(name, start=start, length=length))
 
     def size(self, name: str) -> int:
-        with _as_os_errors():
+        with self._reading(name):
             return self._store.head(name)["size"]
 
-    def delete(self, name: str) -> None:
+    def delete(self, *names: str) -> None:
         with suppress(FileNotFoundError), _as_os_errors():
-            self._store.delete(name)
+            self._store.delete(names)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        """Take a 403 for a missing object if the role may not list, since S3 then gives no 404.
+
+        A role that may not read at all finds no marker either, so no blob is given up for it.
+        """
+        try:
+            with _as_os_errors():
+                yield
+        except PermissionError as refused:
+            try:
+                with _as_os_errors():
+                    self._store.list_with_delimiter(name)
+            except OSError as error:
+                if "AccessDenied" in str(error):  # and not a wrong or expired key
+                    raise FileNotFoundError(errno.ENOENT, "it is missing or hidden", name) from None
+            raise refused
 
 
 class _BucketWriter:
@@ -163,6 +183,6 @@ def _as_os_errors() -> Iterator[None]:
     except FileNotFoundError:
         raise
     except (BaseError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        full = "507 Insufficient Storage" in cause
-        raise OSError(errno.ENOSPC if full else errno.EIO, cause) from None
+        cause = " ".join(str(error).partition("\n\n")[0].split())
+        status = re.search(r"status code: (\d+)", cause)
+        raise OSError(_BY_STATUS.get(status[1] if status else "", errno.EIO), cause) from None

@@ -44,7 +44,8 @@ def settle(database: Database, objects: Objects, default: Folder) -> str:
         raise Error(
             f"cannot use the blob store {objects}: {error.strerror or error}".partition("\n")[0],
             "check that it exists and can be written to. For S3, set AWS_ENDPOINT_URL,"
-            " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            " AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and allow s3:GetObject, s3:PutObject,"
+            " s3:DeleteObject and s3:AbortMultipartUpload",
         ) from None
     database.set(_LAST_PLACE, printable(objects))
     return prefix
@@ -55,8 +56,9 @@ def _move(database: Database, default: Folder, objects: Objects, prefix: str) ->
         last = database.settings.get(_LAST_PLACE, "another gateway's store")
         raise InputError(
             f"this database's blobs are not in {objects}: they were last in {last}",
-            f"give every gateway that as --blobs, or copy {prefix} from there. If they are lost"
-            f" for good, make an empty {prefix}{MARKER} to go on without them",
+            f"give every gateway that as --blobs, with the right to read it, or copy {prefix} from"
+            f" there. If they are lost for good, make an empty {prefix}{MARKER} to go on"
+            " without them",
         )
     log.info("moving the blobs from %s to %s", default, objects)
     for row in database.rows(sa.select(blobs.c.location).where(blobs.c.sha256.is_not(None))):

@@ -32,7 +32,7 @@ _ANY = sa.select(tokens.c.id).limit(1)
 
 class Role(StrEnum):
     USER = "user"
-    # A user who may also submit kernels.
+    # A user who may also submit code: kernels, or a bundle as a baseline.
     AUTHOR = "author"
     WORKER = "worker"
 
@@ -90,10 +90,10 @@ class Tokens:
         """Return the caller's team."""
         return _team_of(self._find(authorization, Role.USER)) if self.needed() else DEFAULT_TEAM
 
-    def require_author(self, team: str) -> None:
+    def require_author(self, team: str, subject: str) -> None:
         if self.needed() and not isinstance(team, AuthorsTeam):
             raise Forbidden(
-                "a job with kernels needs an author's token",
+                f"{subject} needs an author's token",
                 "have one made with `tensormill tokens create --role author`",
             )
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import secrets
+import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
@@ -59,6 +60,8 @@ class Workers:
 
     database: Database
     signals: Signals
+    # By team, when this gateway last leased one of its tasks.
+    _served: dict[str, float] = field(default_factory=dict)
 
     def announce(self, team: str | None, announcement: Announcement) -> Worker:
         _check(announcement)
@@ -136,14 +139,18 @@ class Workers:
         self.database.write(tasks.delete().where(tasks.c.id == id))
 
     def lease(self, team: str | None, worker: Worker) -> Lease:
-        """Lease the oldest task that the worker can do, or else return an empty lease."""
+        """Lease a task that the worker can do, or else return an empty lease.
+
+        It is the oldest of the team that has gone longest without a worker.
+        """
         versions = {name: device.version for device in worker.devices for name in device.targets}
         welcome = ~tasks.c.shunned.contains(worker.id) | (tasks.c.seen < Now() - _SHUN_SECONDS)
-        query = sa.select(tasks.c.id, tasks.c.target).order_by(tasks.c.id).limit(16)
+        query = sa.select(sa.func.min(tasks.c.id).label("id"), tasks.c.team, tasks.c.target)
         query = query.where(tasks.c.lease.is_(None), tasks.c.target.in_(versions), welcome)
-        for task in self.database.rows(
-            query if team is None else query.where(tasks.c.team == team)
-        ):
+        query = query.group_by(tasks.c.team, tasks.c.target)
+        query = query if team is None else query.where(tasks.c.team == team)
+        while oldest := self.database.rows(query):
+            task = min(oldest, key=lambda x: (self._served.get(x.team, 0), x.id))
             lease = secrets.token_hex(16)
             taking = tasks.update().where(tasks.c.id == task.id, tasks.c.lease.is_(None))
             taking = taking.values(
@@ -151,6 +158,7 @@ class Workers:
             )
             with self.database.transaction() as connection:
                 if call := connection.execute(taking.returning(tasks.c.call)).scalar():
+                    self._served[task.team] = time.monotonic()
                     return Lease(id=lease, call=Call.FromString(call))
         return Lease()
 
