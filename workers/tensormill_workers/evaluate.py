@@ -8,7 +8,7 @@ from tensormill.checks import compare
 from tensormill.checks.scoring import score
 from tensormill.common.versions import has_peer
 from tensormill.errors import InputError
-from tensormill.pipeline.flow import not_run
+from tensormill.pipeline.evaluating import not_run
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun
 from tensormill.runtime.model import Model
@@ -27,13 +27,14 @@ from tensormill_workers.checking import check, matches_source, observe, refusal,
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     blobs.describe(request.bundle.sha256)  # a lost blob is not to be taken for a bad bundle
     try:
-        with Bundle(blobs.path(request.bundle.sha256)) as bundle:
+        with Bundle(blobs.path(request.bundle.sha256), level=request.level) as bundle:
             threaded = _on_threads(bundle, request, blobs)
             model = Model(bundle, threads=1)
     except CannotRun as error:
         return not_run(error.reason)
     device = model._device
     reply = EvaluateReply(ran_on=device.ran_on, device=device.name, can_race=has_peer())
+    reply.level = model.level if bundle.manifest.levels else ""
     try:
         if request.HasField("sample"):
             _measure(reply, model, bundle.manifest, request, threaded, blobs)

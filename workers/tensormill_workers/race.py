@@ -11,7 +11,7 @@ from statistics import median
 from tensormill.checks import peer
 from tensormill.common import timing
 from tensormill.common.versions import has_peer
-from tensormill.pipeline.flow import NOT_INSTALLED
+from tensormill.pipeline.evaluating import NOT_INSTALLED
 from tensormill.runtime.model import load
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore

@@ -5,7 +5,7 @@ from statistics import median
 
 from tensormill.checks.compare import FAILED, PASSED
 from tensormill.common import timing
-from tensormill.pipeline.flow import not_run
+from tensormill.pipeline.evaluating import not_run
 from tensormill.runtime.bundle import Bundle
 from tensormill.runtime.engine import CannotRun
 from tensormill.runtime.model import Model

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tensormill.ir.graph import Graph
 from tensormill.runtime.bundle import Content
 from tensormill.targets import Target, family_of
-from tensormill.v1.bundle_pb2 import Layer, Partition, Signature
+from tensormill.v1.bundle_pb2 import Layer, Level, Partition, Signature
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.tuning import Tuning
 
@@ -27,6 +27,7 @@ class Compiled:
     signatures: Sequence[Signature] = ()
     # The earliest format of bundle whose runtime can run it.
     format_version: int = 1
+    levels: Sequence[Level] = ()
 
 
 # It takes a graph for each signature. They are optimized, so no op has an empty operand or result.

@@ -168,6 +168,8 @@ class Program:
     functions: dict[Kernel, Function] = field(default_factory=dict)
     # An argument starts at a multiple of this many bytes in its buffer.
     alignment: int = 1
+    # It ends each function's name, where several programs are linked together.
+    suffix: str = ""
 
     def add(self, kernel: Kernel, preparing: bool, elements: int = 1) -> None:
         arguments: list[tuple[Buffer, int]] = []
@@ -185,7 +187,7 @@ class Program:
             return views[-1]
 
         general = map_views(kernel, to_argument)
-        name = f"{type(kernel).__name__.lower()}_{len(self.functions)}"
+        name = f"{type(kernel).__name__.lower()}_{len(self.functions)}{self.suffix}"
         function = self.functions.setdefault(general, Function(name, general, views))
         add = self.preparing.append if preparing else self.entries[-1].add
         add(Step(function, arguments, elements))

@@ -45,6 +45,7 @@ def generate(request: CodegenRequest, blobs: BlobStore) -> CodegenReply:
         signatures=signatures,
         partitions=[compiled.partition, *compiled.more_partitions],
         toolchain=toolchain(),
+        levels=compiled.levels,
     )
     members = dict(compiled.members)
     if request.HasField("language"):

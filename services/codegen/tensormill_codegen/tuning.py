@@ -15,18 +15,22 @@ T = TypeVar("T")
 
 class Tuning:
     def __init__(self, choices: Mapping[str, str]) -> None:
-        self._choices = choices
+        self._choices, self._level = choices, ""
         # By key: the candidate that goes first, because it was measured to be the fastest.
         self.defaults: Mapping[str, str] = {}
         self.tunables: dict[str, Tunable] = {}
         self.keys: dict[Value, str] = {}
+
+    def enter(self, level: str) -> None:
+        """Make the choices that follow those of one processor, in a binary for several."""
+        self._level, self.keys = level, {}
 
     def choose(self, op: Value, candidates: Mapping[str, T], variant: str = "") -> T:
         """Choose a candidate.
 
         `variant` tells ops apart that are alike in `top`, and not on this target.
         """
-        key = f"{_describe(op)} {variant}".strip()
+        key = " ".join(filter(None, (_describe(op), variant, self._level)))
         names = sorted(candidates, key=lambda name: name != self.defaults.get(key))
         chosen = self._choices[key] if self._choices.get(key) in candidates else names[0]
         if len(candidates) > 1 and not op.is_constant:

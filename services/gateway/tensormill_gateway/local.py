@@ -31,7 +31,7 @@ class LocalParts:
             if name not in elsewhere
         }
         key = settings.certificate.key if settings.certificate else None
-        private = filter(None, (settings.data_dir, settings.blobs, key))
+        private = (str(x) for x in (settings.data_dir, settings.blobs, key) if x)
         self._flags = [*settings.limit_flags, *(f"--hide={Path(x).expanduser()}" for x in private)]
         slots = ["--slots", str(settings.slots)] if settings.slots else []
         for name, address in self.addresses.items():

@@ -50,6 +50,7 @@ def show(report: Data, output: str) -> None:
     if latency := report.get("latency_seconds"):
         layers = sorted(report["layers"], key=lambda x: -x.get("seconds", 0))[:_SLOWEST_LAYERS]
         place = "one thread" if report["target"].startswith("cpu") else printable(report["device"])
+        place += f" as {report['level']}" * bool(report["level"])
         place += f" ({report['ran_on']})" * (report["ran_on"] != "hardware")
         if on_cpu := sum(x.get("seconds", 0) for x in report["layers"] if x.get("on_cpu")):
             place += f", of which {figures.duration(on_cpu)} is measured on the CPU"

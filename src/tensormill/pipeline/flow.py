@@ -2,61 +2,36 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
 from typing import Literal
 
 from tensormill import targets
-from tensormill.checks.compare import FAILED, NOT_MADE, PASSED
-from tensormill.checks.scoring import DEFAULT_COSINE, judge
+from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.errors import Error, InputError
 from tensormill.pipeline import gating, release_gates, reporting, stages
 from tensormill.pipeline.choosing import Chooser, Generate, Records
+from tensormill.pipeline.evaluating import Evaluation, Made, NeedsEvaluator
 from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
 from tensormill.pipeline.tuning import Choices
+from tensormill.runtime.bundle import at_level
 from tensormill.targets.cpus import IN_BLOCKS
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import Range
-from tensormill.v1.report_pb2 import Accuracy, Comparison, Race, Report, StageTime
+from tensormill.v1.report_pb2 import Report, StageTime
 
 # Told a stage's name when it starts, and also its time so far when it ends.
 Progress = Callable[[str, StageTime | None], None]
-# A simulator can take seconds for each.
-_SIMULATED_EXAMPLES = 8
 _COMPARISONS: tuple[Literal["comparison", "export_comparison"], ...] = (
     "comparison",
     "export_comparison",
 )
-_END_TO_END = "its loops are long, so the binary was compared with ONNX Runtime directly"
-NOT_INSTALLED = "ONNX Runtime is not installed on the worker"
 
 
-def not_run(reason: str) -> pb.EvaluateReply:
-    """Return the reply of the evaluate stage where nothing can run the binary."""
-    skipped = Comparison(name="binary", verdict=NOT_MADE, detail=reason)
-    return pb.EvaluateReply(ran_on=NOT_RUN, comparison=skipped)
-
-
-class _NeedsEvaluator(Exception):
-    """Comparing the binary with the source model alone has not settled that it is right."""
-
-
-@dataclass(frozen=True)
-class _Made:
-    """This pairs the name of a stage that made a module with its reply."""
-
-    stage: str
-    reply: pb.ModuleReply
-
-    @property
-    def sample(self) -> pb.Sample | None:
-        return self.reply.sample if self.reply.HasField("sample") else None
-
-
-def _why_fixed(plan: Plan, imported: _Made) -> str:
+def _why_fixed(plan: Plan, imported: Made) -> str:
     """Return why the target cannot keep this model's axes open, or else no words."""
     target, module = plan.target, imported.reply.module
     if target.takes_open_sizes:
@@ -70,7 +45,7 @@ def _why_fixed(plan: Plan, imported: _Made) -> str:
     return ""
 
 
-def _is_language(plan: Plan, imported: _Made) -> bool:
+def _is_language(plan: Plan, imported: Made) -> bool:
     is_whole = len(plan.shapes) == 1 and plan.target.takes_open_sizes
     return is_whole and imported.reply.HasField("language")
 
@@ -94,7 +69,7 @@ class Pipeline:
         self._may_skip_evaluator = is_plain and plan.target.takes_open_sizes
         try:
             return self._build(plan)
-        except _NeedsEvaluator:
+        except NeedsEvaluator:
             self.report.Clear()
             self._may_skip_evaluator = False
             return self._build(plan)
@@ -118,12 +93,16 @@ class Pipeline:
         generate = partial(self._generate, plan, every, spec.precision, quantized.ranges)
         generated = generate(self._chooser(plan, every, generate).choose())
         self.bundle = generated.bundle
-        reporting.add_bundle(report, generated, quantized.layers)
 
         role = next(reversed(data[0]), "")
         must_score = bool(role) and (plan.verify or plan.quantizes or plan.is_judged_on_data)
         examples = [own[role].examples if must_score else None for own in data]
-        evaluated = [self._evaluate(plan, made[-1], examples[0])]
+        device = Evaluation(plan, self.run, report, self.bundle)
+        evaluated = [device.evaluate(made[-1], examples[0])]
+        report.level = evaluated[0].level
+        device = replace(device, level=report.level)
+        generated.manifest.CopyFrom(at_level(generated.manifest, report.level))
+        reporting.add_bundle(report, generated, quantized.layers)
         reporting.add_evaluation(report, evaluated[0])
         if report.ran_on == NOT_RUN and plan.target.tested == targets.NEVER_RUN:
             report.warnings.append(
@@ -131,22 +110,21 @@ class Pipeline:
                 " has never been run on a chip: have a worker with one check it before you use it"
             )
         for signature, other in enumerate(every[1:], 1):
-            evaluated.append(self._evaluate(plan, other[-1], examples[signature]))
+            evaluated.append(device.evaluate(other[-1], examples[signature]))
             reporting.add_signature(report, plan, signature, evaluated[-1])
         for signature, modules in enumerate(every):
             if not _why_fixed(plan, modules[0]) and report.ran_on != NOT_RUN:
-                self._compare_other_sizes(plan, signature, modules)
+                device.compare_other_sizes(signature, modules)
+        if report.level and plan.verify:
+            device.compare_levels([x.target for x in generated.manifest.levels], every)
         is_timed = report.HasField("latency_seconds") and not plan.target.is_simulated
         is_language = _is_language(plan, made[0])
         if plan.quantizes and is_timed and not is_language:
-            generate = partial(self._generate, plan, [floats], "f32", ())
-            bundle = generate(self._chooser(plan, [floats], generate).recorded()).bundle
-            timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample)
-            reporting.add_float_timing(report, bundle, self.run(stages.EVALUATE, timing))
+            self._time_in_float(plan, floats)
         if plan.race and is_timed:
-            report.race.CopyFrom(self._race(made[0], made[-1], evaluated[0].can_race))
+            report.race.CopyFrom(device.race(made[0], made[-1], evaluated[0].can_race))
 
-        missed = release_gates.judge(report, spec, self._measure(plan, made[-1], examples))
+        missed = release_gates.judge(report, spec, device.measure(made[-1], examples))
         if is_language:
             gating.judge_divergence(report, plan)
         elif made[0].reply.HasField("language"):
@@ -164,7 +142,7 @@ class Pipeline:
         ):
             gating.add_unmeasured(report, plan)
         else:
-            measure = partial(self._accuracy, plan, role)
+            measure = partial(device.accuracy, role)
             measured = [*map(measure, (made[-1] for made in every), examples, evaluated)]
             gating.add_accuracy(report, measured, plan, quantized)
         release_gates.require_met(report, missed)
@@ -195,15 +173,15 @@ class Pipeline:
 
     def _make(
         self, stage: Stage[Request, pb.ModuleReply], request: Request, where: str = ""
-    ) -> _Made:
-        made = _Made(stage.name, self.run(stage, request))
+    ) -> Made:
+        made = Made(stage.name, self.run(stage, request))
         self._note(made.reply.notes)
         for name in _COMPARISONS:
             if made.reply.HasField(name):
                 reporting.add_comparison(self.report, getattr(made.reply, name), where)
         return made
 
-    def _note_samples(self, plan: Plan, imported: list[_Made]) -> None:
+    def _note_samples(self, plan: Plan, imported: list[Made]) -> None:
         samples = [reply.sample for reply in imported if reply.sample]
         if samples:
             self.report.sample = "seeded" if samples[0].seeded else "given"
@@ -219,7 +197,7 @@ class Pipeline:
             )
 
     def _typical_of_data(
-        self, plan: Plan, made: list[_Made], data: Mapping[str, pb.CalibrateReply]
+        self, plan: Plan, made: list[Made], data: Mapping[str, pb.CalibrateReply]
     ) -> Mapping[str, pb.Shape]:
         """Return the data's usual shapes, if they are to be the typical ones and are not yet."""
         if not data or plan.spec.inputs or plan.spec.preprocess.fuse or _is_language(plan, made[0]):
@@ -229,7 +207,7 @@ class Pipeline:
 
     def _prepare(
         self, plan: Plan, signature: int, typical: Mapping[str, pb.Shape] | None = None
-    ) -> list[_Made]:
+    ) -> list[Made]:
         """Return the float model, as each stage leaves it."""
         where = reporting.place_of(plan, signature)
         importing = plan.importing(signature, typical)
@@ -253,7 +231,7 @@ class Pipeline:
         return made
 
     def _read_data(
-        self, plan: Plan, made: list[_Made], every: list[list[_Made]]
+        self, plan: Plan, made: list[Made], every: list[list[Made]]
     ) -> dict[str, pb.CalibrateReply]:
         """Read one signature's data, by role. The last is what the gates are judged on."""
         roles, notes = ["calibration", "validation"], []
@@ -282,7 +260,7 @@ class Pipeline:
         self.report.notes.extend([note for note in notes if note not in self.report.notes])
 
     def _quantize(
-        self, plan: Plan, every: list[list[_Made]], data: list[dict[str, pb.CalibrateReply]]
+        self, plan: Plan, every: list[list[Made]], data: list[dict[str, pb.CalibrateReply]]
     ) -> pb.QuantizeReply:
         """Quantize all the signatures together, and add each one's module to its stages."""
         request = pb.QuantizeRequest(options=plan.quantizing(), gates=plan.gates)
@@ -299,7 +277,7 @@ class Pipeline:
                 signature.validation_statistics.CopyFrom(validation.statistics)
         reply = self.run(stages.QUANTIZE, request)
         for made, quantized in zip(every, reply.signatures, strict=True):
-            made.append(_Made(stages.QUANTIZE.name, quantized))
+            made.append(Made(stages.QUANTIZE.name, quantized))
         self.report.notes.extend(dict.fromkeys(reply.notes))
         self.report.warnings.extend(reply.warnings)
         if reply.unlike_data:
@@ -309,7 +287,7 @@ class Pipeline:
     def _generate(
         self,
         plan: Plan,
-        every: list[list[_Made]],
+        every: list[list[Made]],
         precision: str,
         ranges: Sequence[Range],
         choices: Choices,
@@ -323,7 +301,7 @@ class Pipeline:
         request.options.ranges.extend(ranges)
         return self.run(stages.CODEGEN, request)
 
-    def _chooser(self, plan: Plan, every: list[list[_Made]], generate: Generate) -> Chooser:
+    def _chooser(self, plan: Plan, every: list[list[Made]], generate: Generate) -> Chooser:
         return Chooser(
             plan,
             generate,
@@ -333,135 +311,16 @@ class Pipeline:
             self.report,
         )
 
-    def _compare_other_sizes(self, plan: Plan, signature: int, made: list[_Made]) -> None:
-        """Compare a binary of open sizes at some that are not typical.
-
-        Where its outputs are ONNX Runtime's, that settles it. Otherwise the evaluator is needed.
-        """
-        others = next((x.reply.other_sizes for x in made[::-1] if x.reply.other_sizes), ())
-        self.report.compared_sizes.extend(other.shapes for other in others)
-        quick = [x for x in others if x.HasField("source_outputs") and not plan.quantizes]
-        running = pb.EvaluateRequest(bundle=self.bundle, other_sizes=quick)
-        matched = list(compress(quick, self.run(stages.EVALUATE, running).matched if quick else ()))
-        for other in (other for other in others if other not in matched):
-            sample, found = other, list[Comparison]()
-            for step in made[-1 - plan.quantizes :]:
-                reply = self.run(
-                    stages.SAMPLE, pb.SampleRequest(module=step.reply.module, sample=sample)
-                )
-                if reply.comparison.verdict == FAILED and reply.HasField("sample"):
-                    found += self._by_layers(plan, signature, made[0], other)
-                elif reply.HasField("comparison"):
-                    found.append(reply.comparison)
-                sample = pb.Sample(inputs=other.inputs)
-            if reply.HasField("sample") and not any(x.verdict == FAILED for x in found):
-                reply.module.CopyFrom(made[-1].reply.module)
-                found.append(self._evaluate(plan, _Made("", reply), None, untimed=True).comparison)
-                if found[-1].verdict == NOT_MADE:  # as where the device has too little room
-                    self.report.compared_sizes.remove(other.shapes)
-            for comparison in (x for x in found if x.verdict == FAILED):
-                reporting.add_comparison(self.report, comparison, f"with {other.shapes}, ")
-
-    def _by_layers(
-        self, plan: Plan, signature: int, imported: _Made, sample: pb.Sample
-    ) -> list[Comparison]:
-        """Make the first two comparisons on a sample, where they can look into a mismatch."""
-        importing = plan.importing(signature)
-        importing.inputs.CopyFrom(sample.inputs)
-        importing.ClearField("expected")
-        again = self.run(stages.IMPORT, importing)
-        optimizing = pb.OptimizeRequest(module=imported.reply.module, sample=again.sample)
-        return [again.comparison, self.run(stages.OPTIMIZE, optimizing).comparison]
-
-    def _evaluate(
-        self, plan: Plan, last: _Made, examples: pb.Examples | None, untimed: bool = False
-    ) -> pb.EvaluateReply:
-        unchecked = not_run(
-            "there are no inputs to run it on" if plan.verify else "verification is off"
-        )
-        if last.sample is None and examples is None:
-            return unchecked
-        running = pb.EvaluateRequest(
-            bundle=self.bundle, sample=last.sample, examples=examples, untimed=untimed
-        )
-        if plan.target.is_simulated and not plan.gates.ListFields():
-            running.most_examples = _SIMULATED_EXAMPLES
-        evaluated = self.run(stages.EVALUATE, running)
-        comparison = evaluated.comparison
-        if last.reply.sample.end_to_end:
-            if comparison.verdict != PASSED:
-                raise _NeedsEvaluator
-            for name in "import", "optimize":
-                settled = Comparison(name=name, verdict=PASSED, detail=_END_TO_END)
-                reporting.add_comparison(self.report, settled)
-        if not evaluated.HasField("comparison"):
-            comparison.CopyFrom(unchecked.comparison)
-        if evaluated.HasField("observed"):
-            rechecking = pb.RecheckRequest(
-                module=last.reply.module, sample=last.sample, observed=evaluated.observed
-            )
-            comparison.CopyFrom(self.run(stages.RECHECK, rechecking))
-        if comparison.verdict == PASSED and plan.target.unchecked:
-            comparison.verdict, comparison.detail = NOT_MADE, plan.target.unchecked
-        return evaluated
-
-    def _accuracy(
-        self,
-        plan: Plan,
-        role: str,
-        last: _Made,
-        examples: pb.Examples | None,
-        evaluated: pb.EvaluateReply,
-    ) -> Accuracy:
-        """Return one signature's accuracy: the binary's, or else the evaluator's."""
-        accuracy, by = evaluated.accuracy, "binary"
-        if not (evaluated.HasField("accuracy") and plan.scores_on_device):
-            scoring = pb.ScoreRequest(module=last.reply.module, examples=examples)
-            accuracy, by = self.run(stages.SCORE, scoring), "evaluator"
-        elif (
-            plan.target.is_simulated
-            and not plan.gates.ListFields()
-            and any(gate.floor for gate in judge(accuracy, plan.gates))
-        ):  # a few samples are too few to fail a build on
-            running = pb.EvaluateRequest(bundle=self.bundle, examples=examples)
-            again = self.run(stages.EVALUATE, running)
-            accuracy = again.accuracy if again.HasField("accuracy") else accuracy
-        accuracy.data, accuracy.measured_by = role, by
-        return accuracy
-
-    def _measure(
-        self, plan: Plan, last: _Made, examples: Sequence[pb.Examples | None]
-    ) -> pb.MeasureReply:
-        """Run the bundle beside any baseline, and time it for any gate on its latency."""
-        request, reply = plan.measuring(self.bundle), pb.MeasureReply()
-        if not (request.HasField("baseline") or request.max_seconds):
-            return reply
-        if self.report.ran_on == NOT_RUN or last.sample is None:
-            reply.detail = "the binary was not run"
-        else:
-            request.inputs.CopyFrom(last.sample.inputs)
-            request.examples.chunks.extend(x for own in examples if own for x in own.chunks)
-            reply = self.run(stages.MEASURE, request)
-        if request.HasField("baseline"):
-            reporting.add_baseline(self.report, request.baseline, reply)
-        return reply
-
-    def _race(self, imported: _Made, last: _Made, is_possible: bool) -> Race:
-        """Race the binary against ONNX Runtime.
-
-        That only informs, so ONNX Runtime's failure does not fail the build.
-        """
-        if not imported.reply.HasField("source"):
-            return Race(detail="ONNX Runtime cannot run the model")
-        if not is_possible:
-            return Race(detail=NOT_INSTALLED)
-        request = pb.RaceRequest(
-            bundle=self.bundle,
-            source=imported.reply.source,
-            inputs=last.reply.sample.inputs,
-            source_inputs=imported.reply.sample.inputs,
-        )
-        return self.run(stages.RACE, request, lambda cause: Race(detail=cause))
+    def _time_in_float(self, plan: Plan, floats: list[Made]) -> None:
+        """Time an f32 build too. Of code for several processors, it needs only what ran."""
+        if level := self.report.level:
+            plan = replace(plan, spec=deepcopy(plan.spec))
+            plan.spec.target = level
+        generate = partial(self._generate, plan, [floats], "f32", ())
+        choices = self._chooser(plan, [floats], generate).recorded()
+        bundle = generate(choices).bundle
+        timing = pb.EvaluateRequest(bundle=bundle, sample=floats[-1].sample, level=level)
+        reporting.add_float_timing(self.report, bundle, self.run(stages.EVALUATE, timing))
 
     def _warn_of_the_one_sample(self, plan: Plan) -> None:
         for output in self.report.outputs if plan.quantizes else ():

@@ -112,4 +112,6 @@ def checked(report: Mapping[str, Any]) -> str:
     place = report["device"] + f" ({report['ran_on']})" * (report["ran_on"] != "hardware")
     if others := [COMPARED[x].lower() for x in by_name if by_name[x]["verdict"] != PASSED]:
         return f"The binary was checked in part, on {place}. Not settled: {', '.join(others)}."
+    if unchecked := [x["name"] for x in report.get("levels", ()) if x["verdict"] != PASSED]:
+        return f"The binary was checked on {place}, except as {', '.join(unchecked)}."
     return f"The binary was checked on {place}, and passed."

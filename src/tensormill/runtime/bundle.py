@@ -55,12 +55,26 @@ def write_bundle(file: BinaryIO, manifest: Manifest, members: Mapping[str, Conte
         add(MANIFEST, json.dumps(to_dict(manifest), indent=1).encode())
 
 
+def at_level(manifest: Manifest, level: str) -> Manifest:
+    """Return a manifest whose signatures describe one level's code, if it has that level."""
+    (described := Manifest()).CopyFrom(manifest)
+    for own in (x for x in manifest.levels if x.target == level):
+        for signature, part in zip(described.signatures, own.signatures):
+            for field in "layers", "arena_bytes", "constants_bytes":
+                signature.ClearField(field)
+            signature.MergeFrom(part)
+    return described
+
+
 class Bundle:
     """This is an open bundle. Each member is checked against its digest as it is read."""
 
-    def __init__(self, path: PathLike, file: BinaryIO | None = None) -> None:
-        """Open a bundle. With a file to read, the path only names it in errors."""
-        self.label = repr(str(path))
+    def __init__(self, path: PathLike, file: BinaryIO | None = None, level: str = "") -> None:
+        """Open a bundle. With a file to read, the path only names it in errors.
+
+        `level` is the code to run, if it has several processors'. Loading it sets that otherwise.
+        """
+        self.label, self.level = repr(str(path)), level
         self._file = file or open_file(path, "bundle")
         try:
             refuse_lfs_pointer(self._file.read(64), self.label)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensormill.errors import Error, InputError
 from tensormill.runtime import library, statuses
-from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.bundle import Bundle, at_level
 from tensormill.runtime.decoders import Decoder, Pair
 from tensormill.runtime.engine import CannotRun, LayerObserver, Placed
 from tensormill.runtime.library import Library
@@ -32,10 +32,16 @@ class CpuEngine:
         weights = np.frombuffer(bundle.map(partition.weights), np.uint8)
         if not (binary := bundle.read(partition.binary)).startswith(b"\x7fELF"):
             raise bundle.damaged(f"{partition.binary} is not a shared library")
-        self._library = Library(binary)
+        levels = [x.target for x in bundle.manifest.levels]
+        self._library = Library(binary, bundle.level if levels else "")
         self._handle = ctypes.c_void_p()
         # Not at exit, when a daemon thread may still be inside `run`.
         weakref.finalize(self, _release, self._library, self._handle).atexit = False
+        if levels:
+            if bundle.level not in ("", chosen := self._library.c.tensormill_target().decode()):
+                reason = f"its code for {bundle.level} is missing, or this processor cannot run it"
+                raise CannotRun(bundle.label, target, reason, f"choose from {', '.join(levels)}")
+            bundle.level, bundle.manifest = chosen, at_level(bundle.manifest, chosen)
         # The binary's own signature sizes the buffers, whatever the manifest says.
         self.signatures = self._library.signatures
         create = self._library.c.tensormill_create

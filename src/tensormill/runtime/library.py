@@ -68,6 +68,8 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
 _SINCE_API_3: dict[str, tuple[type | None, list[type]]] = {
     "seed": (None, [c_void_p, ctypes.c_uint64]),
     "profile_shaped": (c_int32, [*_RUN, POINTER(c_double), LAYOUT_OBSERVER, POLL, c_void_p]),
+    "target": (c_char_p, []),
+    "choose_target": (c_int32, [c_char_p]),
     "failure": (c_char_p, []),
     "get_state": (c_int32, [c_int32, POINTER(c_int32)]),
     "session_create": (c_int32, [c_void_p, POINTER(c_void_p)]),
@@ -100,7 +102,8 @@ class SharedObject:
 
 
 class Library(SharedObject):
-    def __init__(self, binary: bytes) -> None:
+    def __init__(self, binary: bytes, level: str = "") -> None:
+        """Load a binary. Of code for several processors, it takes `level` if that runs here."""
         super().__init__(binary)
         c = self.c
         version = c.tensormill_api_version()
@@ -112,6 +115,8 @@ class Library(SharedObject):
         if version < _OLDEST_API:
             self.close()
             raise InputError(f"no release has version {version} of the C API", "compile it again")
+        if level:
+            c.tensormill_choose_target(level.encode())
         self.signatures: list[Signature] = []
         self.layer_counts: list[int] = []
         # For each signature: whether it has open sizes or loops.

@@ -39,7 +39,9 @@ if TYPE_CHECKING:
     from tensormill.runtime.generating import Prompt, Writer
 
 
-def load(path: PathLike, threads: int | None = None, seed: int | None = None) -> "Model":
+def load(
+    path: PathLike, threads: int | None = None, seed: int | None = None, level: str = ""
+) -> "Model":
     """Load a bundle. That runs its code, so load only bundles that you trust.
 
     Args:
@@ -47,6 +49,7 @@ def load(path: PathLike, threads: int | None = None, seed: int | None = None) ->
         threads: How many threads share one run. By default, one for each processor that this
             process may use, within any CPU quota. A GPU ignores it.
         seed: Makes random operators draw the same numbers again, run for run.
+        level: For a `cpu:x86-64` bundle, the target whose code to run in place of the fastest.
 
     Raises:
         InputError: The bundle is damaged, too new, or for a device that this machine lacks.
@@ -57,8 +60,10 @@ def load(path: PathLike, threads: int | None = None, seed: int | None = None) ->
         raise InputError(f"threads is {threads!r}", f"give a number from 1 to {limits.MAX_THREADS}")
     if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
         raise InputError(f"seed is {seed!r}", "give a whole number from 0 to 2**64 - 1")
-    with Bundle(path) as bundle:
+    with Bundle(path, level=level) as bundle:
         model = Model(bundle, int(threads))
+    if level not in ("", model.level):
+        raise InputError(f"{bundle.label} has only code for {model.level}", "leave out the level")
     if seed is not None:
         model._seed(int(seed))
     return model
@@ -75,6 +80,8 @@ class Model:
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     target: str
+    # The target whose code runs. It differs only in a bundle for several processors.
+    level: str
     threads: int
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
@@ -90,6 +97,7 @@ class Model:
             raise CannotRun(bundle.label, self.target, "that target is not known", advice)
         self._engine: Engine = pkgutil.resolve_name(family.engine)(bundle, threads)
         self._device = self._engine.device
+        self.level = bundle.level if bundle.manifest.levels else self.target
         self._language_text = bundle.read(name) if (name := bundle.manifest.language) else b""
         self.signatures = [Signature([*x.inputs], [*x.outputs]) for x in self._engine.signatures]
         self.inputs, self.outputs = self.signatures[0].inputs, self.signatures[0].outputs

@@ -27,6 +27,8 @@ class Cpu(Target):
     # Whether one instruction adds four products of bytes to a 32-bit sum.
     has_dot: bool = False
     options: tuple[Option[Any], ...] = (WINOGRAD,)
+    # The processors that one binary has code for, if several. It takes the last that it can run.
+    levels: tuple["Cpu", ...] = ()
 
 
 # The precisions whose weights are quantized in blocks.
@@ -103,10 +105,18 @@ CPUS = (
         triple="riscv64-linux-gnu",
     ),
 )
+_ANY_X86 = replace(
+    CPUS[0],
+    name="cpu:x86-64",
+    summary="x86-64 from SSE4.2 to AVX-512, chosen at load",
+    levels=tuple(cpu for cpu in CPUS if cpu.x86_level),
+)
 
 
 def devices() -> list[Device]:
-    runnable = [cpu.name for cpu in CPUS if not host.obstacle(cpu.machine, cpu.features)]
+    runnable = [
+        cpu.name for cpu in (_ANY_X86, *CPUS) if not host.obstacle(cpu.machine, cpu.features)
+    ]
     return [Device(host.name(), runnable)] if runnable else []
 
 
@@ -121,9 +131,9 @@ def _this_processor() -> Cpu:
 
 
 FAMILY = Family(
-    CPUS,
+    (_ANY_X86, *CPUS),
     default=_this_processor,
-    common="cpu:x86-64-v3",
+    common=_ANY_X86.name,
     backend="tensormill_codegen.targets.cpu.backend:lower_graphs",
     engine="tensormill.runtime.cpu:CpuEngine",
     devices=devices,
@@ -135,10 +145,9 @@ def host_named(name: str) -> str:
 
     By default, one that most machines like this have.
     """
-    usual = next(cpu for cpu in CPUS if cpu.name == FAMILY.common)
     if name in ("", "cpu"):
-        is_usual = not name and not host.obstacle(usual.machine, usual.features)
-        return (usual if is_usual else _this_processor()).name
+        is_usual = not name and not host.obstacle(_AVX2.machine, _AVX2.features)
+        return (_AVX2 if is_usual else _this_processor()).name
     if name not in (names := [cpu.name for cpu in CPUS]):
         raise UnsupportedError(f"there is no host {name[:80]!r}", f"choose from {', '.join(names)}")
     return name

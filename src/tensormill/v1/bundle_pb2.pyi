@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Manifest(_message.Message):
-    __slots__ = ("format_version", "target", "precision", "signatures", "partitions", "toolchain", "members", "listings", "language")
+    __slots__ = ("format_version", "target", "precision", "signatures", "partitions", "toolchain", "members", "listings", "language", "levels")
     class ToolchainEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Manifest(_message.Message):
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     LISTINGS_FIELD_NUMBER: _ClassVar[int]
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     target: str
     precision: str
@@ -42,7 +43,16 @@ class Manifest(_message.Message):
     members: _containers.ScalarMap[str, str]
     listings: _containers.RepeatedCompositeFieldContainer[Listing]
     language: str
-    def __init__(self, format_version: _Optional[int] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., toolchain: _Optional[_Mapping[str, str]] = ..., members: _Optional[_Mapping[str, str]] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ..., language: _Optional[str] = ...) -> None: ...
+    levels: _containers.RepeatedCompositeFieldContainer[Level]
+    def __init__(self, format_version: _Optional[int] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ..., partitions: _Optional[_Iterable[_Union[Partition, _Mapping]]] = ..., toolchain: _Optional[_Mapping[str, str]] = ..., members: _Optional[_Mapping[str, str]] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ..., language: _Optional[str] = ..., levels: _Optional[_Iterable[_Union[Level, _Mapping]]] = ...) -> None: ...
+
+class Level(_message.Message):
+    __slots__ = ("target", "signatures")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    signatures: _containers.RepeatedCompositeFieldContainer[Signature]
+    def __init__(self, target: _Optional[str] = ..., signatures: _Optional[_Iterable[_Union[Signature, _Mapping]]] = ...) -> None: ...
 
 class Language(_message.Message):
     __slots__ = ("tokenizer", "chat_template", "special_tokens", "stop_tokens", "context", "temperature", "top_k", "top_p", "repetition_penalty", "start_tokens", "suppressed_tokens", "suppressed_first_tokens", "speech")

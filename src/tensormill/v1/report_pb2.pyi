@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Report(_message.Message):
-    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation", "fpga_estimate", "compared_sizes", "language", "candidates", "baseline", "gates")
+    __slots__ = ("target", "precision", "stages", "ran_on", "inputs", "outputs", "layers", "int8_mac_fraction", "comparisons", "sample", "latency_seconds", "bundle_bytes", "arena_bytes", "notes", "device", "accuracy", "float_latency_seconds", "float_bundle_bytes", "warnings", "race", "constants_bytes", "signatures", "choices", "fallbacks", "simulation", "fpga_estimate", "compared_sizes", "language", "candidates", "baseline", "gates", "level", "levels")
     class ChoicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,8 @@ class Report(_message.Message):
     CANDIDATES_FIELD_NUMBER: _ClassVar[int]
     BASELINE_FIELD_NUMBER: _ClassVar[int]
     GATES_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
     target: str
     precision: str
     stages: _containers.RepeatedCompositeFieldContainer[StageTime]
@@ -87,7 +89,9 @@ class Report(_message.Message):
     candidates: _containers.MessageMap[str, Candidates]
     baseline: Baseline
     gates: _containers.RepeatedCompositeFieldContainer[Gate]
-    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., compared_sizes: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[LanguageReport, _Mapping]] = ..., candidates: _Optional[_Mapping[str, Candidates]] = ..., baseline: _Optional[_Union[Baseline, _Mapping]] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ...) -> None: ...
+    level: str
+    levels: _containers.RepeatedCompositeFieldContainer[Comparison]
+    def __init__(self, target: _Optional[str] = ..., precision: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageTime, _Mapping]]] = ..., ran_on: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[_bundle_pb2.TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerReport, _Mapping]]] = ..., int8_mac_fraction: _Optional[float] = ..., comparisons: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ..., sample: _Optional[str] = ..., latency_seconds: _Optional[float] = ..., bundle_bytes: _Optional[int] = ..., arena_bytes: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., float_latency_seconds: _Optional[float] = ..., float_bundle_bytes: _Optional[int] = ..., warnings: _Optional[_Iterable[str]] = ..., race: _Optional[_Union[Race, _Mapping]] = ..., constants_bytes: _Optional[int] = ..., signatures: _Optional[_Iterable[_Union[SignatureReport, _Mapping]]] = ..., choices: _Optional[_Mapping[str, str]] = ..., fallbacks: _Optional[_Iterable[_Union[_npu_pb2.Fallback, _Mapping]]] = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., fpga_estimate: _Optional[_Union[_fpga_pb2.FpgaEstimate, _Mapping]] = ..., compared_sizes: _Optional[_Iterable[str]] = ..., language: _Optional[_Union[LanguageReport, _Mapping]] = ..., candidates: _Optional[_Mapping[str, Candidates]] = ..., baseline: _Optional[_Union[Baseline, _Mapping]] = ..., gates: _Optional[_Iterable[_Union[Gate, _Mapping]]] = ..., level: _Optional[str] = ..., levels: _Optional[_Iterable[_Union[Comparison, _Mapping]]] = ...) -> None: ...
 
 class Baseline(_message.Message):
     __slots__ = ("target", "precision", "bundle_bytes", "detail", "baseline_seconds", "seconds", "slowdown", "rounds", "samples", "baseline_top1", "top1", "changed", "cosine")

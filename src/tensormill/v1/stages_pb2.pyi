@@ -464,23 +464,25 @@ class CodegenReply(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., manifest: _Optional[_Union[_bundle_pb2.Manifest, _Mapping]] = ..., tunables: _Optional[_Iterable[_Union[Tunable, _Mapping]]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("bundle", "sample", "examples", "most_examples", "untimed", "other_sizes")
+    __slots__ = ("bundle", "sample", "examples", "most_examples", "untimed", "other_sizes", "level")
     BUNDLE_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     MOST_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
     UNTIMED_FIELD_NUMBER: _ClassVar[int]
     OTHER_SIZES_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     sample: Sample
     examples: Examples
     most_examples: int
     untimed: bool
     other_sizes: _containers.RepeatedCompositeFieldContainer[Sample]
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ..., untimed: bool = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ...) -> None: ...
+    level: str
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., most_examples: _Optional[int] = ..., untimed: bool = ..., other_sizes: _Optional[_Iterable[_Union[Sample, _Mapping]]] = ..., level: _Optional[str] = ...) -> None: ...
 
 class EvaluateReply(_message.Message):
-    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed", "matched", "language")
+    __slots__ = ("ran_on", "comparison", "outputs", "layers", "latency_seconds", "device", "accuracy", "can_race", "simulation", "observed", "matched", "language", "level")
     RAN_ON_FIELD_NUMBER: _ClassVar[int]
     COMPARISON_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -493,6 +495,7 @@ class EvaluateReply(_message.Message):
     OBSERVED_FIELD_NUMBER: _ClassVar[int]
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     ran_on: str
     comparison: _report_pb2.Comparison
     outputs: _containers.RepeatedCompositeFieldContainer[_report_pb2.Difference]
@@ -505,7 +508,8 @@ class EvaluateReply(_message.Message):
     observed: Observed
     matched: _containers.RepeatedScalarFieldContainer[bool]
     language: _report_pb2.LanguageReport
-    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ..., matched: _Optional[_Iterable[bool]] = ..., language: _Optional[_Union[_report_pb2.LanguageReport, _Mapping]] = ...) -> None: ...
+    level: str
+    def __init__(self, ran_on: _Optional[str] = ..., comparison: _Optional[_Union[_report_pb2.Comparison, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[_report_pb2.Difference, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[LayerResult, _Mapping]]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., accuracy: _Optional[_Union[_report_pb2.Accuracy, _Mapping]] = ..., can_race: bool = ..., simulation: _Optional[_Union[_npu_pb2.Simulation, _Mapping]] = ..., observed: _Optional[_Union[Observed, _Mapping]] = ..., matched: _Optional[_Iterable[bool]] = ..., language: _Optional[_Union[_report_pb2.LanguageReport, _Mapping]] = ..., level: _Optional[str] = ...) -> None: ...
 
 class RaceRequest(_message.Message):
     __slots__ = ("bundle", "source", "inputs", "source_inputs")

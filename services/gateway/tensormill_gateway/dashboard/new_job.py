@@ -32,8 +32,9 @@ def _earlier(service: Service, team: str, id: object) -> Job:
 def _likeliest(offered: TargetList) -> str:
     """Return the target to preselect. A family lists its fastest targets last."""
     runnable = [target.name for target in offered.targets if target.workers]
-    on_cpu = [name for name in runnable if name.startswith("cpu:")]
-    return (on_cpu or runnable or [targets.families()["cpu"].common])[-1]
+    if (common := targets.families()["cpu"].common) in runnable or not runnable:
+        return common
+    return ([name for name in runnable if name.startswith("cpu:")] or runnable)[-1]
 
 
 @router.get("/jobs/new")

@@ -7,7 +7,8 @@ from typing import cast
 from tensormill.errors import Error, ReportedError
 from tensormill.pipeline import stages
 from tensormill.pipeline.cached import Cached, Entries, Versioned
-from tensormill.pipeline.flow import Pipeline, not_run
+from tensormill.pipeline.evaluating import not_run
+from tensormill.pipeline.flow import Pipeline
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import Reply, Request, Result, Stage
 from tensormill.store.blobs import LostBlob
@@ -64,7 +65,10 @@ class Attempt:
             job = work.job
             if stage.name == stages.RACE.name:
                 return Result(cast(Reply, Race(detail=str(error))))
-            if job.spec.wait_for_device:
+            is_of_a_level = getattr(request, "level", "") and resources.workers.running(
+                work.team, job.spec.target
+            )
+            if job.spec.wait_for_device and not is_of_a_level:
                 raise MustWait(
                     A_WORKER, f"waiting for a worker that runs {job.spec.target}"
                 ) from None

@@ -33,14 +33,15 @@ class OnDevices:
     work: Work
 
     def versions(self, stage: Stage[Request, Reply]) -> list[str]:
-        return sorted(set(self._able().values()))
+        return sorted(set(self._able(self.work.job.spec.target).values()))
 
     def __call__(self, stage: Stage[Request, Reply], request: Request) -> Result[Reply]:
-        work, able = self.work, self._able()
+        target = getattr(request, "level", "") or self.work.job.spec.target
+        work, able = self.work, self._able(target)
         shunned = work.shunned if able.keys() - work.shunned else set()
         call = stage.call(request, work.job.id, work.team)
-        id = self.workers.offer(work.team, work.job.spec.target, call, shunned)
-        task = self._outcome_of(id)
+        id = self.workers.offer(work.team, target, call, shunned)
+        task = self._outcome_of(id, target)
         try:
             reply = stage.reply.FromString(reply_of(Outcome.FromString(task.outcome)))
             if not all(map(work.holds, blobs_in(reply))):
@@ -58,12 +59,11 @@ class OnDevices:
             work.note_device_failure(f"the binary failed its check: {reply.comparison.detail}")
         return Result(reply, version=task.version)
 
-    def _able(self) -> dict[str, str]:
-        return self.workers.running(self.work.team, self.work.job.spec.target)
+    def _able(self, target: str) -> dict[str, str]:
+        return self.workers.running(self.work.team, target)
 
-    def _outcome_of(self, id: str) -> Any:
+    def _outcome_of(self, id: str, target: str) -> Any:
         changed, deadline = threading.Event(), time.monotonic() + _PATIENCE
-        target = self.work.job.spec.target
         listening = self.workers.signals.listening(f"outcome {self.work.job.id}", changed.set)
         with listening, self.work.cancellation.stopping(changed.set):
             while True:
@@ -73,7 +73,7 @@ class OnDevices:
                     raise Interrupted("its task was withdrawn")
                 if task.outcome is not None:
                     return task
-                if task.worker is None and not self._able():
+                if task.worker is None and not self._able(target):
                     self.workers.withdraw(id)
                     raise NoWorker(target)
                 if task.worker is None and time.monotonic() > deadline:

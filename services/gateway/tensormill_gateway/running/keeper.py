@@ -124,17 +124,18 @@ class Keeper:
 
     def _wake(self) -> None:
         """Queue the jobs that were set aside, and whose wait is over."""
-        pending = sa.exists().where(tasks.c.job == jobs.c.id, tasks.c.outcome.is_(None))
+        its_task = tasks.c.job == jobs.c.id, tasks.c.outcome.is_(None)
+        pending = sa.select(sa.func.min(tasks.c.target)).where(*its_task).scalar_subquery()
         query = sa.select(jobs.c.id, jobs.c.awaits, jobs.c.team, jobs.c.target, pending)
         query = query.where(UNFINISHED, jobs.c.workflow.is_(None)).order_by(jobs.c.id)
         servers = self._runner.resources.servers
         has_worker = cache(lambda team, target: bool(self._workers.running(team, target)))
         is_down = cache(lambda name: name in servers and servers[name].is_down())
-        for id, awaits, team, target, is_pending in self._database.rows(query):
+        for id, awaits, team, target, tasks_target in self._database.rows(query):
             if awaits == A_WORKER:
                 is_over = has_worker(team, target)
             elif awaits == ITS_TASK:
-                is_over = not is_pending or not has_worker(team, target)
+                is_over = not tasks_target or not has_worker(team, tasks_target)
             else:
                 is_over = not is_down(awaits)
             if is_over:

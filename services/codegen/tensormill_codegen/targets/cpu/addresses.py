@@ -1,12 +1,10 @@
 """This module gives every buffer of a program its place in memory."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tensormill.ir.sizes import is_open
-from tensormill.store.arrays import raw_bytes
-from tensormill_codegen.memory import ALIGNMENT, aligned, plan_arena
+from tensormill_codegen.memory import aligned, plan_arena
 from tensormill_codegen.program import Grow, Item, Layer, Loop, Measure, Move, Program, Step
 from tensormill_codegen.views import Buffer
 
@@ -80,25 +78,18 @@ class Addresses:
     arena_bytes: list[int]
     typical_bytes: list[int]
     constants_bytes: int
-    weights_bytes: int
 
     @property
     def base_count(self) -> int:
         return max([FIRST_INPUT, *(base + 1 for base, _ in self.places.values())])
 
     @classmethod
-    def of(cls, program: Program) -> "Addresses":
+    def of(cls, program: Program, weights: Mapping[Buffer, int]) -> "Addresses":
         places = {
             buffer: (FIRST_INPUT + index, 0)
             for entry in program.entries
             for index, buffer in enumerate([*entry.inputs, *entry.outputs])
         }
-
-        def line_up(buffers: list[Buffer], base: int, offset: int) -> int:
-            for buffer in buffers:
-                places[buffer] = base, offset
-                offset += aligned(buffer.nbytes)
-            return offset
 
         def unplaced(steps: Sequence[Item]) -> list[list[Buffer]]:
             return [[x for x in step if x not in places] for step in Lifetimes(steps).order]
@@ -108,12 +99,15 @@ class Addresses:
             places.update((buffer, (ARENA, offset)) for buffer, offset in offsets.items())
             return size
 
-        # The weights follow the file's fingerprint. The constants lie in the order that a run
-        # reads them, so fetching past the end of one fetches the start of the next.
-        weights_bytes = line_up(list(program.weights), WEIGHTS, ALIGNMENT)
+        places.update((buffer, (WEIGHTS, weights[buffer])) for buffer in program.weights)
         prepared = {buffer for step in unplaced(program.preparing) for buffer in step}
         running = (x for entry in program.entries for item in entry.steps for x in _touched(item))
-        constants_bytes = line_up([*{x: None for x in running if x in prepared}], CONSTANTS, 0)
+        # The constants lie in the order that a run reads them, so fetching past the end of one
+        # fetches the start of the next.
+        constants_bytes = 0
+        for buffer in {x: None for x in running if x in prepared}:
+            places[buffer] = CONSTANTS, constants_bytes
+            constants_bytes += aligned(buffer.nbytes)
         preparing_bytes, on_heap = in_arena(program.preparing), set[Buffer]()
         typical_bytes = [plan_arena(unplaced(entry.steps))[1] for entry in program.entries]
         for entry in program.entries:
@@ -123,23 +117,4 @@ class Addresses:
             places.update((buffer, (base, 0)) for base, buffer in enumerate(own, first))
             on_heap.update(own)
         arena_bytes = [in_arena(entry.steps) for entry in program.entries]
-        sizes = preparing_bytes, arena_bytes, typical_bytes, constants_bytes, weights_bytes
-        return cls(places, on_heap, *sizes)
-
-
-def weights_fingerprint(program: Program) -> bytes:
-    """Hash the weights.
-
-    The binary holds the hash too, and so knows its own weights from any others.
-    """
-    digest = hashlib.sha256()
-    for chunk in weights_file(program, b""):
-        digest.update(chunk)
-    return digest.digest()
-
-
-def weights_file(program: Program, fingerprint: bytes) -> Iterator[bytes | memoryview]:
-    yield fingerprint.ljust(ALIGNMENT, b"\0")
-    for array in program.weights.values():
-        yield raw_bytes(array)
-        yield bytes(aligned(array.nbytes) - array.nbytes)
+        return cls(places, on_heap, preparing_bytes, arena_bytes, typical_bytes, constants_bytes)

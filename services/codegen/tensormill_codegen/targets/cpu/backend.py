@@ -1,8 +1,9 @@
 """This module is the CPU back end: it lowers to kernels, emits them as MLIR, compiles and links."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -23,12 +24,13 @@ from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.slots import Slots
 from tensormill_codegen.targets.cpu import integer_types, toolchain
-from tensormill_codegen.targets.cpu.addresses import Addresses, weights_file, weights_fingerprint
+from tensormill_codegen.targets.cpu.addresses import Addresses
 from tensormill_codegen.targets.cpu.denormals import Flushing, without_slow_weights
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel
 from tensormill_codegen.targets.cpu.lowering import Lowering
 from tensormill_codegen.targets.cpu.steps import Emitted, Steps
-from tensormill_codegen.targets.cpu.tables import write_tables
+from tensormill_codegen.targets.cpu.tables import write_index, write_tables
+from tensormill_codegen.targets.cpu.weights import WeightsFile
 from tensormill_codegen.tools import compilers, run_passes
 from tensormill_codegen.tuning import Tuning
 
@@ -37,18 +39,44 @@ _FUNCTIONS_IN_A_UNIT = 16
 _OPEN_FORMAT = 3
 
 
+@dataclass(frozen=True)
+class _Lowered:
+    cpu: Cpu
+    program: Program
+    flushing: Flushing
+
+
+@dataclass(frozen=True)
+class _Objects:
+    """These are one program's object files, and what the bundle says of it."""
+
+    tables: str
+    # By each file's name, its assembly.
+    units: dict[str, Future[str]]
+    level: bundle_pb2.Level
+    schedule: str
+    kernels: str
+
+
 def lower_graphs(
     graphs: Sequence[Graph], target: Target, options: CodegenOptions, tuning: Tuning
 ) -> Callable[[], Compiled]:
     assert isinstance(target, Cpu)
-    target = replace(target, winograd=WINOGRAD.of(options))
     graphs = [*map(_untrimmed, graphs)]
-    fitted = share_constants([integer_types.fit_to(graph, target) for graph in graphs])
-    fitted, flushing = (
-        without_slow_weights(fitted) if target.x86_level else (fitted, Flushing(set(), set()))
-    )
-    program = lower(fitted, Lowering(target, tuning, fitted))
-    return partial(_compile, graphs, program, flushing, target)
+    has_integers = any(op.op.startswith(("int_", "block_")) for x in graphs for op in x.values)
+    lowered = []
+    for cpu in [x for x in target.levels if has_integers or not x.has_dot] or [target]:
+        cpu = replace(cpu, winograd=WINOGRAD.of(options))
+        fitted = share_constants([integer_types.fit_to(graph, cpu) for graph in graphs])
+        fitted, flushing = (
+            without_slow_weights(fitted) if cpu.x86_level else (fitted, Flushing(set(), set()))
+        )
+        lowering = Lowering(cpu, tuning, fitted)
+        if level := cpu.name.removeprefix(target.name):
+            tuning.enter(cpu.name)
+            lowering.program.suffix = level.replace("-", "_")
+        lowered.append(_Lowered(cpu, lower(fitted, lowering), flushing))
+    return partial(_compile, graphs, lowered, target)
 
 
 def _untrimmed(graph: Graph) -> Graph:
@@ -63,30 +91,46 @@ def _untrimmed(graph: Graph) -> Graph:
     return Graph(graph.inputs, outputs, {**graph.measures, **contents.measures})
 
 
-def _compile(
-    graphs: Sequence[Graph], program: Program, flushing: Flushing, target: Cpu
-) -> Compiled:
-    addresses = Addresses.of(program)
-    functions = list(program.functions.values())
+def _objects(
+    graphs: Sequence[Graph], lowered: _Lowered, weights: WeightsFile, folder: Path, pool: Executor
+) -> _Objects:
+    cpu, program = lowered.cpu, lowered.program
+    tools, addresses = toolchain.Toolchain(folder, cpu), Addresses.of(program, weights.offsets)
     emitted: dict[str, Emitted] = {}
-    steps = Steps(addresses, emitted, Slots())
+    functions, steps = list(program.functions.values()), Steps(addresses, emitted, Slots())
     texts, units = [], {}
-    with tempfile.TemporaryDirectory() as folder, compilers() as pool:
-        tools = toolchain.Toolchain(Path(folder), target)
-        for start in range(0, len(functions), _FUNCTIONS_IN_A_UNIT):
-            text, llvm_ir = _emit(
-                functions[start : start + _FUNCTIONS_IN_A_UNIT], target, steps.slots, emitted
-            )
-            texts.append(text)
-            name = f"kernels{start}"
-            units[name] = pool.submit(tools.compile_kernels, name, llvm_ir)
-        fingerprint = weights_fingerprint(program)
-        tools.compile_tables(
-            "tables", write_tables(graphs, program, steps, flushing, target, fingerprint)
+    for start in range(0, len(functions), _FUNCTIONS_IN_A_UNIT):
+        some = functions[start : start + _FUNCTIONS_IN_A_UNIT]
+        text, llvm_ir = _emit(some, cpu, steps.slots, emitted)
+        texts.append(text)
+        name = f"kernels{start}{program.suffix}"
+        units[name] = pool.submit(tools.compile_kernels, name, llvm_ir)
+    tables = f"tables{program.suffix}"
+    tools.compile_tables(
+        tables, write_tables(graphs, program, steps, lowered.flushing, cpu, weights)
+    )
+    level = bundle_pb2.Level(target=cpu.name)
+    for layers, arena in zip(listing.layers(program), addresses.typical_bytes):
+        level.signatures.add(
+            layers=layers, arena_bytes=arena, constants_bytes=addresses.constants_bytes
         )
-        assembly = [unit.result() for unit in units.values()]
-        binary = tools.link([*units, "tables"])
+    return _Objects(tables, units, level, listing.schedule(program), "".join(texts))
 
+
+def _compile(graphs: Sequence[Graph], lowered: Sequence[_Lowered], target: Cpu) -> Compiled:
+    weights = WeightsFile(programs := [x.program for x in lowered])
+    with tempfile.TemporaryDirectory() as folder, compilers() as pool:
+        every = [_objects(graphs, x, weights, Path(folder), pool) for x in lowered]
+        tools = toolchain.Toolchain(Path(folder), target)
+        tools.compile_tables("index", write_index(programs))
+        assembly = ["".join(unit.result() for unit in x.units.values()) for x in every]
+        binary = tools.link([*(name for x in every for name in (*x.units, x.tables)), "index"])
+
+    def joined(comment: str, texts: Iterable[str]) -> str:
+        headings = (f"{comment} {x.cpu.name}\n" * bool(target.levels) for x in lowered)
+        return "".join(reversed([*map(str.__add__, headings, texts)]))
+
+    first = every[0].level.signatures
     partition = bundle_pb2.Partition(
         target=target.name,
         binary="model.so",
@@ -97,18 +141,19 @@ def _compile(
     return Compiled(
         partition,
         members={
-            partition.weights: weights_file(program, fingerprint),
+            partition.weights: weights.chunks(),
             partition.binary: binary,
             "model.h": (toolchain.RUNTIME / "model.h").read_bytes(),
         },
-        layers=listing.layers(program),
-        arena_bytes=addresses.typical_bytes,
-        constants_bytes=addresses.constants_bytes,
+        layers=[[*x.layers] for x in first],
+        arena_bytes=[x.arena_bytes for x in first],
+        constants_bytes=first[0].constants_bytes,
         listings=[
-            ("schedule", "txt", listing.schedule(program)),
-            ("kernels", "mlir", "".join(texts)),
-            ("assembly", "s", "".join(assembly)),
+            ("schedule", "txt", joined("#", (x.schedule for x in every))),
+            ("kernels", "mlir", joined("//", (x.kernels for x in every))),
+            ("assembly", "s", joined("#", assembly)),
         ],
+        levels=[x.level for x in every if target.levels],
         format_version=1 if all(graph.is_fixed for graph in graphs) else _OPEN_FORMAT,
     )
 

@@ -13,6 +13,7 @@ from tensormill_codegen.program import Entry, Function, Program
 from tensormill_codegen.slots import Slots
 from tensormill_codegen.targets.cpu.denormals import Flushing
 from tensormill_codegen.targets.cpu.steps import Emitted, Row, Steps
+from tensormill_codegen.targets.cpu.weights import WeightsFile
 
 
 def _string(text: str | bytes) -> str:
@@ -75,7 +76,7 @@ def write_tables(
     steps: Steps,
     flushing: Flushing,
     cpu: Cpu,
-    fingerprint: bytes,
+    weights: WeightsFile,
 ) -> str:
     addresses, slots, tables, entries = steps.addresses, steps.slots, [], []
     for step in program.preparing:
@@ -115,8 +116,9 @@ def write_tables(
         "preparing_arena_bytes": addresses.preparing_arena_bytes,
         "arena_bytes": max(addresses.arena_bytes),
         "constants_bytes": addresses.constants_bytes,
-        "weights_bytes": addresses.weights_bytes,
-        "fingerprint": _string(fingerprint),
+        "weights_bytes": weights.size,
+        "fingerprint": _string(weights.fingerprint),
+        "target": _string(cpu.name),
         "x86_level": cpu.x86_level,
         "needs_dot": int(cpu.has_dot),
     }
@@ -128,6 +130,15 @@ def write_tables(
             *(_adapter(function, steps.emitted[function.name]) for function in functions),
             *tables,
             *(_array(kind, name, items) for name, (kind, items) in arrays.items()),
-            f"const program the_program = {{\n{settings}}};\n",
+            f"const program the_program{program.suffix} = {{\n{settings}}};\n",
         ]
+    )
+
+
+def write_index(programs: Sequence[Program]) -> str:
+    """Return the C that lists a binary's programs."""
+    names = [f"the_program{program.suffix}" for program in programs]
+    return (
+        f'#include "program.h"\nextern const program {", ".join(names)};\n'
+        f"const program *const every_program[] = {_struct(*(f'&{x}' for x in names), 0)};\n"
     )

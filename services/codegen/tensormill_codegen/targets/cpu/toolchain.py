@@ -12,7 +12,7 @@ from tensormill_codegen.tools import ZIG, Zig, run_passes
 
 RUNTIME = Path(__file__).parent / "runtime"
 RUNTIME_FLAGS = ["-std=gnu11", "-fvisibility=hidden"]
-_SOURCES = "model.c", "run.c", "memory.c", "pool.c", "session.c"
+_SOURCES = "model.c", "run.c", "memory.c", "pool.c", "processor.c", "session.c"
 _OLDEST_GLIBC = "2.28"
 _TO_LLVM = (
     "convert-scf-to-cf",

@@ -6,11 +6,6 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
-#if defined(__x86_64__)
-#include <cpuid.h>
-#else
-#include <sys/auxv.h>
-#endif
 
 #include "run.h"
 
@@ -23,8 +18,6 @@ struct tensormill_model {
   _Atomic(workspace *) idle[IDLE_WORKSPACES];
 };
 
-static const program *const P = &the_program;
-
 static workspace *take_workspace(tensormill_model *model) {
   for (int i = 0; i < IDLE_WORKSPACES; i++) {
     workspace *found = atomic_exchange(&model->idle[i], NULL);
@@ -36,34 +29,6 @@ static workspace *take_workspace(tensormill_model *model) {
 static void return_workspace(tensormill_model *model, workspace *space) {
   for (int i = 0; space && i < IDLE_WORKSPACES; i++) space = atomic_exchange(&model->idle[i], space);
   workspace_destroy(space);
-}
-
-static bool processor_fits(void) {
-#if defined(__x86_64__)
-  /* For each level from 2: CPUID leaf 1 ECX, leaf 7 EBX, and the registers that the system saves. */
-  static const uint32_t needs[3][3] = {
-      {bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_CMPXCHG16B, 0, 0},
-      {bit_AVX | bit_FMA | bit_F16C | bit_MOVBE, bit_AVX2 | bit_BMI | bit_BMI2, 0x06},
-      {0, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL, 0xe6},
-  };
-  uint32_t has[3] = {0}, a, b, c, d;
-  __get_cpuid(1, &a, &b, &has[0], &d);
-  __get_cpuid_count(7, 0, &a, &has[1], &c, &d);
-  if (has[0] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(has[2]), "=d"(d) : "c"(0));
-  for (int level = 2; level <= P->x86_level; level++)
-    for (int i = 0; i < 3; i++)
-      if (needs[level - 2][i] & ~has[i]) return false;
-  if (P->needs_dot) {
-    /* AVX512-VNNI is in ECX of leaf 7, and AVX-VNNI in EAX of its second subleaf. */
-    __get_cpuid_count(7, P->x86_level < 4, &a, &b, &c, &d);
-    return P->x86_level < 4 ? a >> 4 & 1 : c >> 11 & 1;
-  }
-#elif defined(__aarch64__)
-  if (P->needs_dot) return getauxval(AT_HWCAP) >> 20 & 1;
-#elif defined(__riscv)
-  return getauxval(AT_HWCAP) >> ('v' - 'a') & 1;
-#endif
-  return true;
 }
 
 int32_t tensormill_api_version(void) { return TENSORMILL_API_VERSION; }
@@ -105,7 +70,7 @@ tensormill_status tensormill_create(const void *weights, size_t bytes, int32_t t
   *model = NULL;
   if (!weights || (uintptr_t)weights % 8 || threads < 1 || threads > MAX_THREADS)
     return TENSORMILL_BAD_ARGUMENT;
-  if (!processor_fits()) return TENSORMILL_WRONG_PROCESSOR;
+  if (!settle_on_program()) return TENSORMILL_WRONG_PROCESSOR;
   if (bytes != P->weights_bytes || memcmp(weights, P->fingerprint, FINGERPRINT_BYTES))
     return TENSORMILL_BAD_WEIGHTS;
   tensormill_model *self = calloc(1, sizeof *self);

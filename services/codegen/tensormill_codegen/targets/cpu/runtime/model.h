@@ -37,6 +37,11 @@ typedef enum {
 #define TENSORMILL_API_VERSION 3
 int32_t tensormill_api_version(void);
 
+/* The target whose code runs here. Of several, as in cpu:x86-64, it is the fastest that fits. */
+const char *tensormill_target(void);
+/* Runs another, as to get the same bits on every machine. Call it before any model is made. */
+tensormill_status tensormill_choose_target(const char *target);
+
 #define TENSORMILL_MOST_AXES 16
 
 typedef struct {

@@ -91,12 +91,16 @@ typedef struct {
   uint64_t preparing_arena_bytes, arena_bytes, constants_bytes, weights_bytes;
   /* What weights.bin starts with. */
   const char *fingerprint;
+  const char *target;
   /* The x86-64 level that the kernels need, or 0. */
   int32_t x86_level;
   /* Whether they need VNNI, or Arm's dot products. */
   int32_t needs_dot;
 } program;
 
-extern const program the_program;
+/* One for each processor that the binary has code for, the fastest last, and then NULL. */
+extern const program *const every_program[];
+/* The one that runs here. */
+extern const program *P;
 
 #endif

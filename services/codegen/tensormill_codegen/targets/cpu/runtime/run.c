@@ -6,7 +6,6 @@
 #include <string.h>
 #include <time.h>
 
-static const program *const P = &the_program;
 static const double SECONDS_BETWEEN_POLLS = 0.05;
 /* No kernel takes so many, and no buffer so many bytes, unless a size is absurd. */
 static const int64_t MOST_TASKS = INT32_MAX, MOST_BYTES = (int64_t)1 << 44;

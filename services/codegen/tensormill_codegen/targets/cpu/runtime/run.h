@@ -50,4 +50,7 @@ tensormill_status start_run(tensormill_model *model, int32_t signature, const vo
 /* Gives a state's memory, laid out with room for so many rows, or else NULL. */
 char *state_with_pitch(tensormill_session *session, int32_t input, int64_t pitch);
 
+/* Keeps the program as it is from now on, and tells whether this processor runs it. */
+bool settle_on_program(void);
+
 #endif

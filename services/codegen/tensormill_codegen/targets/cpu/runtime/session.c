@@ -29,7 +29,7 @@ struct tensormill_session {
   tensormill_result *results;
 };
 
-static const entry *first_entry(void) { return the_program.entries; }
+static const entry *first_entry(void) { return P->entries; }
 
 static int64_t *rows_of(state *own) { return &own->shape[own->pair->axis]; }
 
