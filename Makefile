@@ -5,7 +5,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run classify test test-thorough lint embed speak chat bench bench-sizes bench-language bench-npus bench-service bench-dashboard check-models check-gpu-code wheels generate constraints
+.PHONY: run classify test test-thorough lint embed speak chat bench bench-sizes bench-language bench-npus bench-service bench-gates bench-dashboard check-models check-gpu-code image check-image wheels generate constraints
 
 run: .venv/.product ## Start the service, submit the example, and say where to look
 	exec $(BIN)/tensormill serve --data-dir build/service --submit examples/digits.onnx
@@ -64,6 +64,9 @@ bench-npus: .venv/.dev build/models/.exported ## Count cycles on the NPUs' simul
 bench-service: .venv/.dev ## Measure the service
 	$(BIN)/python benchmarks/service.py
 
+bench-gates: .venv/.dev build/models/.exported ## Measure a timing gate's noise, and cpu:x86-64
+	$(BIN)/python benchmarks/gates.py build/models
+
 bench-dashboard: .venv/.dev build/models/.exported ## Time the pages in Chromium
 	$(BIN)/python benchmarks/dashboard.py build/models
 
@@ -73,6 +76,17 @@ check-gpu-code: .venv/.dev build/models/.exported ## Assemble real models' CUDA 
 check-models: .venv/.dev ## Compile pretrained PyTorch models, and compare with PyTorch
 	$(INSTALL) -r benchmarks/export-requirements.txt
 	$(BIN)/python benchmarks/real_models.py
+
+IMAGE := localhost/tensormill:0.1.0
+BUILDAH := buildah $(BUILDAH_FLAGS)
+
+# With BASE=NAME, on that image of Debian 12. BUILD_FLAGS can mount a mirror's settings.
+image: ## Build the container image with buildah
+	$(BUILDAH) bud --isolation chroot $(if $(BASE),--build-arg BASE=$(BASE)) $(BUILD_FLAGS) -f deploy/Dockerfile -t $(IMAGE) .
+
+check-image: image ## Run the service and a job in that image
+	container=$$($(BUILDAH) from --pull-never $(IMAGE)) && trap '$(BUILDAH) rm "$$container"' EXIT && \
+	$(BUILDAH) run --isolation chroot -v "$(CURDIR)/examples:/examples:ro" "$$container" sh -s < deploy/check-image.sh
 
 wheels: .venv/.dev ## Build tensormill and tensormill-client into dist/
 	$(BIN)/python -m build --no-isolation --wheel --outdir dist .

@@ -104,16 +104,17 @@ def cached_job(service: Service, folder: Path) -> Iterator[Figure]:
     yield Figure("The same as a whole `compile --server` command, median of 5, s", typical)
 
 
+def different_model(number: int) -> onnx.ModelProto:
+    chain = residual_chain(1)
+    chain.graph.node[2].attribute[0].f = (number + 1) / (JOBS + 2)
+    return chain
+
+
 def many_jobs(service: Service) -> Iterator[Figure]:
     """Time many jobs. No two models are the same, so every stage runs for each."""
     waits: list[float] = []
 
-    def model(number: int) -> onnx.ModelProto:
-        chain = residual_chain(1)
-        chain.graph.node[2].attribute[0].f = (number + 1) / (JOBS + 1)
-        return chain
-
-    models = [model(number) for number in range(JOBS)]
+    models = [different_model(number) for number in range(JOBS)]
 
     def one_client(first: int) -> int:
         client = tensormill.Client(service.url)
@@ -206,7 +207,7 @@ def show(measure: Callable[[Path], Iterator[Figure]]) -> int:
     print("| Figure | Measured | Budget |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
         for figure in measure(Path(folder)):
-            print(f"| {figure.name} | {figure.value:.3g} | {figure.budget or ''} |", flush=True)
+            print(f"| {figure.name} | {figure.value:.4g} | {figure.budget or ''} |", flush=True)
             over |= figure.budget is not None and figure.value >= figure.budget
     return int(over)
 

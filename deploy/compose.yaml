@@ -4,7 +4,6 @@ name: tensormill
 x-tensormill: &tensormill
   image: localhost/tensormill:0.1.0
   pull_policy: never
-  init: true
   restart: unless-stopped
 
 x-stage: &stage

@@ -24,14 +24,18 @@ jobs:
         run: pip install "$WHEEL"
         env:
           WHEEL: ${{ vars.TENSORMILL_CLIENT_WHEEL }}
-      # Without --wait-for-device, a binary that no worker could run would pass unchecked.
+      # The baseline is the id of the job whose bundle you ship.
       - name: Compile and check
         run: >-
           tensormill compile model.onnx -o model.mill
-          --target cpu:x86-64-v3 --wait-for-device --json --report report.html
-          --precision int8 --calibration calibration.npz --min-cosine "$MIN_COSINE" > report.json
+          --target cpu:x86-64 --precision int8 --calibration calibration.npz
+          --min-cosine "$MIN_COSINE" --baseline "$BASELINE" --max-regression 0.01
+          --max-slowdown "$MAX_SLOWDOWN" --wait-for-device --require-checked
+          --summary "$GITHUB_STEP_SUMMARY" --report report.html --json > report.json
         env:
           MIN_COSINE: "0.99"
+          MAX_SLOWDOWN: "1.1"
+          BASELINE: ${{ vars.TENSORMILL_BASELINE }}
       - uses: actions/upload-artifact@v5
         if: ${{ !cancelled() }}
         with:

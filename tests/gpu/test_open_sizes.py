@@ -9,7 +9,17 @@ import gpus
 import tensormill
 from compiling import build_here, bundle_of_graph
 from open_graphs import check_open_graph
-from support import Net, assert_close, describe, f32, i64, make_model, run_onnxruntime, thorough
+from support import (
+    Net,
+    assert_close,
+    describe,
+    f32,
+    i64,
+    make_model,
+    parsed,
+    run_onnxruntime,
+    thorough,
+)
 from tensormill import InputError
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
@@ -168,3 +178,11 @@ def test_onnxs_attention_with_an_open_length_and_a_mask_stores_no_scores(target,
     report, _ = build_here(open_model(net, *shapes), tmp_path, target)
     assert {x.verdict for x in report.comparisons} == {"passed"}
     assert "attention" in {layer.kernel for layer in report.layers}
+
+
+@pytest.mark.parametrize("target", ["rocm:gfx942", "cuda:sm_80", "vulkan"])
+def test_a_deep_product_with_open_rows_is_still_tiled(target):
+    model = parsed("(float[rows, 1536] x, float[1536, 384] w) => (y) { y = MatMul(x, w) }")
+    inputs = {"x": np.ones((128, 1536), np.float32), "w": np.ones((1536, 384), np.float32)}
+    report = tensormill.compile(model, target, inputs=inputs, verify=False).report
+    assert "gemm" in report["layers"][-1]["kernel"]

@@ -27,7 +27,7 @@ def output_of(*command, **options):
 def test_each_file_passes_its_own_checker():
     output_of(program("hadolint"), DEPLOY / "Dockerfile")
     output_of(program("actionlint"), DEPLOY / "github-actions.yaml")
-    output_of(program("shellcheck"), DEPLOY / "compile-with-curl.sh")
+    output_of(program("shellcheck"), *DEPLOY.glob("*.sh"))
     checked = output_of(program("kubernetes-validate"), "--strict", *MANIFESTS)
     assert checked.count("passed for resource") == 12
 
@@ -119,6 +119,9 @@ def as_the_workflow_does(folder, **options):
 def test_a_pipeline_passes_only_with_a_checked_bundle(service, tmp_path, pipeline):
     path = f"{os.path.dirname(program('tensormill'))}:{os.environ['PATH']}"  # noqa: PTH120
     environment = os.environ | {"TENSORMILL_SERVER": service.url, "PATH": path, "no_proxy": "*"}
+    environment["GITHUB_STEP_SUMMARY"] = str(summary := tmp_path / "summary.md")
+    (shipped := service.client.submit(DIGITS)).wait()
+    environment |= {"BASELINE": shipped.id, "MAX_SLOWDOWN": "100"}
     (tmp_path / "calibration.npz").symlink_to(ROOT / "examples" / "digits-test.npz")
     for model, gate, code, cause in (
         (b"no model", "0.99", 2, "cannot be read as ONNX"),
@@ -130,4 +133,6 @@ def test_a_pipeline_passes_only_with_a_checked_bundle(service, tmp_path, pipelin
         done = pipeline(tmp_path, env=environment | {"MIN_COSINE": gate})
         assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
         assert (tmp_path / "model.mill").exists() == (code == 0)
-    assert tensormill.load(tmp_path / "model.mill").target == "cpu:x86-64-v3"
+        if pipeline is as_the_workflow_does:
+            assert ("failed" if code else "| max&#95;regression | 0.01") in summary.read_text()
+    assert tensormill.load(tmp_path / "model.mill").target == "cpu:x86-64"

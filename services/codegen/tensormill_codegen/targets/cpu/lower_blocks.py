@@ -1,4 +1,8 @@
-"""This module lowers the ops on block-quantized weights, which it packs while compiling."""
+"""This module lowers the ops on block-quantized weights, which it packs while compiling.
+
+They are stored alike for every processor, so that a binary for several has them once. The copy at
+load cuts their panels to the tile's width.
+"""
 
 import math
 
@@ -6,12 +10,18 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
+from tensormill.ir.sizes import ceil_div
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, U8, Array, DType
+from tensormill_codegen.formula import Element, Epilogue, Expression, Formula
 from tensormill_codegen.fusion import Group
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import blocks
 from tensormill_codegen.views import View
+
+# A multiple of every processor's.
+_STORED_WIDTH = 32
+_SIGN_BITS = np.array(0x80808080, np.uint32).view(I32)
 
 
 def _in_panels(array: Array, width: int) -> Array:
@@ -20,15 +30,13 @@ def _in_panels(array: Array, width: int) -> Array:
     return np.ascontiguousarray(np.moveaxis(padded.reshape(-1, width, *array.shape[1:]), 1, -1))
 
 
-def _words(op: top.InBlocks, offset: int) -> Array:
+def _words(op: top.InBlocks) -> Array:
     """Return rows, blocks and words."""
     levels = constant_array(op.levels)
     if op.grid:
         # Four bytes hold eight levels in their order, and are to hold the first four in low halves.
         first, second = np.moveaxis(levels.reshape(-1, 2, 2), 1, 0)
         levels = np.stack([first & 15 | second << 4, first >> 4 | second & 0xF0], -1)
-    elif not offset:
-        levels = levels ^ 128
     return np.ascontiguousarray(levels, U8).reshape(*op.scales.shape, -1).view(I32)
 
 
@@ -37,11 +45,19 @@ def _packed(context: CpuContext, op: top.InBlocks) -> blocks.Packed:
 
     def stored(part: Value) -> View:
         def pack() -> View:
-            if part is op.levels:
-                array = _words(op, offset)
-            else:
-                array = np.broadcast_to(constant_array(part), op.scales.shape)
-            return context.view(top.Constant(_in_panels(array, width)))
+            is_levels = part is op.levels
+            array = (
+                _words(op) if is_levels else np.broadcast_to(constant_array(part), op.scales.shape)
+            )
+            source = context.view(panels := top.Constant(_in_panels(array, _STORED_WIDTH)))
+            source = source.split(last := array.ndim, _STORED_WIDTH // width, width)
+            source = source.axes((0, last, *range(1, last), last + 1))
+            out, steps = View.dense(source.dtype, source.shape), list[Value]()
+            steps.append(Element(source.dtype, 0))
+            if is_levels and not (op.grid or offset):  # they are stored with 128 added
+                steps += [signs := top.Constant(_SIGN_BITS), top.Xor(steps[0], signs)]
+            context.write(Epilogue(Formula(Expression(*steps), (source,)), out), panels)
+            return out.restrided((ceil_div(len(array), width), *out.shape[2:]), out.strides[1:])
 
         return context.once((blocks.Packed, part, op.scales.shape, op.bits), pack)
 

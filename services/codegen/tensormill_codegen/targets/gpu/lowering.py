@@ -299,10 +299,9 @@ class Lowering(Context):
         problem = tilings.Problem(
             batch, rows, columns, _usual(depth, _LONG_SUM), factors, is_aligned
         )
-        found = tilings.products(self.gpu, problem)
         if sizes.is_open(depth, out.size):
-            most = 1 if sizes.is_open(depth) else _OPEN_SPLITS
-            found = [x for x in found if not x or x.splits <= most]
+            problem = problem._replace(most_splits=1 if sizes.is_open(depth) else _OPEN_SPLITS)
+        found = tilings.products(self.gpu, problem)
         tiling = self.tuning.choose(op, {str(x or "direct"): x for x in found}, factors.name)
         if tiling is None:
             self.run(Direct(left, right, epilogue, batch_rank, factors, op.dtype), op)

@@ -64,6 +64,7 @@ class Problem(NamedTuple):
     factors: DType
     # Whether both factors lie in aligned runs of 16 bytes, in the type to multiply in.
     is_aligned: bool
+    most_splits: float = math.inf
 
     @property
     def is_on_unit(self) -> bool:
@@ -159,7 +160,7 @@ def products(gpu: Gpu, p: Problem) -> list[Tiling | None]:
         Tiling(m, n, k * p.packing, stages, splits, threads)
         for (m, n, threads), k, stages, splits in settings
     )
-    fitting = (t for t in every if _fits(gpu, p, t))
+    fitting = (t for t in every if t.splits <= p.most_splits and _fits(gpu, p, t))
     best = sorted(fitting, key=lambda t: cycles(gpu, p, t, _costs(gpu, p, t)))[:_MOST_CANDIDATES]
     # The estimate hardly tells some apart, so a tile's best goes before any tile's second best.
     seen: Counter[tuple[int, int]] = Counter()
