@@ -24,7 +24,7 @@ import tensormill
 from service import CLIENTS, JOBS, POLL_SECONDS, Figure, different_model, show
 
 TENSORMILL = [sys.executable, "-m", "tensormill"]
-KILLS, SECONDS_BETWEEN_KILLS = 20, 5
+KILLS, SECONDS_BETWEEN_KILLS = 20, 3
 
 
 class Gateway:
@@ -36,7 +36,7 @@ class Gateway:
         self.start()
 
     def start(self) -> None:
-        flags = [f"--port={self.url.rpartition(':')[2]}", "--grpc-port=0"]
+        flags = [f"--port={self.url.rpartition(':')[2]}", "--grpc-port=0", "--slots=1"]
         command = [*TENSORMILL, "serve", *flags, f"--data-dir={self._folder}/data"]
         with (self._folder / "log").open("a") as log:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
@@ -63,6 +63,20 @@ class Gateway:
         self.process.wait()
 
 
+def queued(client: tensormill.Client, gateways: list[Gateway]) -> list[str]:
+    """Submit the jobs with the frontends' children stopped, so that none ends meanwhile."""
+    servers = (x for y in gateways for x in psutil.Process(y.process.pid).children())
+    children = [
+        x for server in servers if "frontend" in server.cmdline() for x in server.children()
+    ]
+    for child in children:
+        child.suspend()
+    ids = [client.submit(different_model(n), wait_for_device=True).id for n in range(JOBS)]
+    for child in children:
+        child.resume()
+    return ids
+
+
 def token_for(team: str) -> str:
     command = [*TENSORMILL, "tokens", "create", "--team", team]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
@@ -87,11 +101,13 @@ def second_team(busy: tensormill.Client, other: tensormill.Client) -> Iterator[F
 
 def under_kills(gateways: list[Gateway], token: str, ids: list[str]) -> Iterator[Figure]:
     waits: list[float] = []
+    headers = {"authorization": f"Bearer {token}"}
+    clients = [httpx2.Client(headers=headers, trust_env=False) for _ in range(CLIENTS)]
 
     def watch(first: int) -> int:
-        """Return how many of one client's jobs succeed. It turns to the other gateway if it must."""
+        """Return how many of one client's jobs succeed. It changes gateways when it must."""
         succeeded, turn = 0, first
-        with httpx2.Client(headers={"authorization": f"Bearer {token}"}, trust_env=False) as http:
+        with clients[first] as http:
             for id in ids[first::CLIENTS]:
                 job: dict[str, Any] = {}
                 while "finished" not in job:
@@ -128,7 +144,7 @@ def measure(folder: Path) -> Iterator[Figure]:
             gateways.append(Gateway(folder / name))
             stack.callback(gateways[-1].stop)
         busy, other = (tensormill.Client(gateways[0].url, token) for token in tokens)
-        ids = [busy.submit(different_model(n), wait_for_device=True).id for n in range(JOBS)]
+        ids = queued(busy, gateways)
         yield from second_team(busy, other)
         yield from under_kills(gateways, tokens[0], ids)
 

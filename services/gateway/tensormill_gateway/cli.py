@@ -13,6 +13,7 @@ import typer
 from tensormill.cli import display
 from tensormill.cli.options import JsonOption
 from tensormill.errors import InputError
+from tensormill.pipeline.stages import DEFAULT_TEAM
 from tensormill.serving import logs, network, options
 from tensormill.serving.options import positive, setting
 from tensormill_gateway.settings import Settings, data_folder, stage_addresses
@@ -147,7 +148,7 @@ def create(
     database: DatabaseOption = None,
 ) -> None:
     """Print a new token. It cannot be shown again. From now on, every caller needs one."""
-    from tensormill_gateway.stores.tokens import DEFAULT_TEAM, Role
+    from tensormill_gateway.stores.tokens import Role
 
     if team is not None and not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", team):
         raise InputError(f"the team is {team!r}", "use up to 64 of a-z, 0-9, '.', '_' and '-'")

@@ -12,6 +12,7 @@ from tensormill.errors import Error
 from tensormill.inputs import specs
 from tensormill.inputs.sources import model_name
 from tensormill.inputs.specs import ENDED
+from tensormill.pipeline.stages import DEFAULT_TEAM
 from tensormill.serving.logs import log
 from tensormill.serving.network import address, is_loopback
 from tensormill.store.blobs import chunks_of
@@ -20,7 +21,6 @@ from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway.service import Service
 from tensormill_gateway.settings import Settings
 from tensormill_gateway.stores.blobs import Blobs
-from tensormill_gateway.stores.tokens import DEFAULT_TEAM
 
 
 def ready(settings: Settings, service: Service, host: str, port: int, grpc_port: int) -> str:

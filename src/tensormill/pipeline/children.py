@@ -21,6 +21,7 @@ from pathlib import Path
 from tensormill.pipeline import frames
 from tensormill.pipeline.confinement import Confinement
 from tensormill.pipeline.failures import Crash, TimeLimit
+from tensormill.pipeline.stages import DEFAULT_TEAM
 from tensormill.store.blobs import BlobStore
 from tensormill.targets import toolchains
 from tensormill.v1.stages_pb2 import ChildCall, Failure, Outcome
@@ -183,10 +184,11 @@ class Pool:
         self._idle: list[Child] = []
 
     def warm(self) -> None:
-        """Have a child ready for the next call."""
+        """Have a child ready for the next call. Where there are teams, that is an unused one."""
         with self._lock:
             self._drop_unfit()
-            if self._size and not self._idle:
+            teams = {child.team for child in self._idle}
+            if self._size and None not in teams and teams != {DEFAULT_TEAM}:
                 self._idle.append(Child(self._limits, self._preload))
 
     @contextmanager

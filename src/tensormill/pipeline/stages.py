@@ -16,6 +16,8 @@ from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Race
 
 NOT_RUN = "not-run"
+# Everyone's, in a service with no tokens.
+DEFAULT_TEAM = "default"
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
 

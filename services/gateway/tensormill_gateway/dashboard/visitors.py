@@ -15,10 +15,11 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request, Response
 from starlette.datastructures import FormData
 
+from tensormill.pipeline.stages import DEFAULT_TEAM
 from tensormill_gateway.refusals import Forbidden, TooLarge, Unauthenticated
 from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.callers import TheService
-from tensormill_gateway.stores.tokens import DEFAULT_TEAM, SESSION_SECONDS
+from tensormill_gateway.stores.tokens import SESSION_SECONDS
 from tensormill_gateway.validation import MAX_MESSAGE_BYTES
 
 
