@@ -39,7 +39,10 @@ class Gateway:
         flags = [f"--port={self.url.rpartition(':')[2]}", "--grpc-port=0", "--slots=1"]
         command = [*TENSORMILL, "serve", *flags, f"--data-dir={self._folder}/data"]
         with (self._folder / "log").open("a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+            # In a session of its own, as a service is. Linux shares the processor by sessions.
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+            )
         assert self.process.stdout
         if not (line := self.process.stdout.readline()):
             sys.exit((self._folder / "log").read_text())
@@ -105,19 +108,17 @@ def under_kills(gateways: list[Gateway], token: str, ids: list[str]) -> Iterator
     clients = [httpx2.Client(headers=headers, trust_env=False) for _ in range(CLIENTS)]
 
     def watch(first: int) -> int:
-        """Return how many of one client's jobs succeed. It changes gateways when it must."""
+        """Return how many of one client's jobs succeed. It asks the gateways in turn."""
         succeeded, turn = 0, first
         with clients[first] as http:
             for id in ids[first::CLIENTS]:
                 job: dict[str, Any] = {}
                 while "finished" not in job:
                     time.sleep(POLL_SECONDS)
-                    start = time.perf_counter()
-                    try:
+                    start, turn = time.perf_counter(), turn + 1
+                    with suppress(httpx2.TransportError):  # that one has just been killed
                         job = http.get(f"{gateways[turn % 2].url}/v1/jobs/{id}").json()
                         waits.append(time.perf_counter() - start)
-                    except httpx2.TransportError:
-                        turn += 1
                 succeeded += job["state"] == "SUCCEEDED" and job["ran_on"] == "hardware"
         return succeeded
 
