@@ -24,14 +24,17 @@ jobs:
         run: pip install "$WHEEL"
         env:
           WHEEL: ${{ vars.TENSORMILL_CLIENT_WHEEL }}
-      # The baseline is the id of the job whose bundle you ship.
+      # The baseline is the id of the job whose bundle you ship. Leave it unset for the first.
       - name: Compile and check
-        run: >-
-          tensormill compile model.onnx -o model.mill
-          --target cpu:x86-64 --precision int8 --calibration calibration.npz
-          --min-cosine "$MIN_COSINE" --baseline "$BASELINE" --max-regression 0.01
-          --max-slowdown "$MAX_SLOWDOWN" --wait-for-device --require-checked
-          --summary "$GITHUB_STEP_SUMMARY" --report report.html --json > report.json
+        run: |
+          against=()
+          if [ "$BASELINE" ]; then
+            against=(--baseline "$BASELINE" --max-regression 0.01 --max-slowdown "$MAX_SLOWDOWN")
+          fi
+          tensormill compile model.onnx -o model.mill --target cpu:x86-64 \
+            --precision int8 --calibration calibration.npz --min-cosine "$MIN_COSINE" \
+            "${against[@]}" --wait-for-device --require-checked \
+            --summary "$GITHUB_STEP_SUMMARY" --report report.html --json > report.json
         env:
           MIN_COSINE: "0.99"
           MAX_SLOWDOWN: "1.1"

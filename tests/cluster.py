@@ -83,6 +83,10 @@ class StageServer(Process):
     def frozen(self):
         """A job that reaches this server stays in its child process. Gives the children."""
         self.wait_for("listening")
+        if len(self.descendants()) > 1:  # an earlier test's teams have left it spare ones
+            self.stop()
+            self.start_again()
+            self.wait_for("listening")
         children = eventually(self.descendants)
         for child in children:
             child.suspend()

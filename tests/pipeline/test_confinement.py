@@ -14,13 +14,16 @@ from tensormill.pipeline.children import Limits, Pool
 from tensormill.pipeline.confinement import obstacle
 
 TRIAL = """
-import fcntl, json, os, resource, signal, socket, subprocess, sys
+import ctypes, fcntl, json, os, resource, signal, socket, subprocess, sys
 from pathlib import Path
 from tensormill.pipeline.confinement import Confinement, confine
 
 top, port, other = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 own, secret = top / "own", top / "secret"
 confine(own, Confinement(hidden=(str(top / "code" / "package" / "data"),)))
+def call(name, *arguments):
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
+        raise OSError(ctypes.get_errno(), name)
 found = {}
 for line in json.loads(sys.argv[4]):
     try:
@@ -53,6 +56,7 @@ REFUSED = [
     "socket.socket(socket.AF_UNIX).connect(str(top / 'stream'))",
     "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', str(top / 'packets'))",
     "os.kill(other, signal.SIGCONT)",
+    "call('tgkill', other, other, signal.SIGCONT)",
     "signal.pidfd_send_signal(os.pidfd_open(other), signal.SIGCONT)",
     "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, other)",
     "resource.prlimit(other, resource.RLIMIT_CORE, (0, 0))",

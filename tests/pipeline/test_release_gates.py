@@ -9,7 +9,7 @@ import pytest
 import tensormill
 from forking import cli
 from releases import LABELLED, WORSE, damaged
-from support import DIGITS, RELEASED, Net, saved
+from support import DIGITS, RELEASED, Net, parsed, saved
 from tensormill.common import timing
 
 
@@ -36,6 +36,7 @@ def test_a_failure_is_summed_up_with_names_as_plain_text(shipped, tmp_path):
     given = "--baseline", shipped, "--validation", LABELLED, "--max-regression", 0.01
     done = cli("compile", model, "-o", tmp_path / "a.mill", *given, "--summary", tmp_path / "a.md")
     assert (done.returncode, "against the baseline's" in done.stderr) == (3, True)
+    assert done.stdout.splitlines()[-1].startswith("The binary was checked on")
     title, *rest = (tmp_path / "a.md").read_text().splitlines()
     assert title.endswith(": failed") and not {*title} & {*"[(@<|"}
     assert any(line.endswith("| missed |") for line in rest)
@@ -78,3 +79,34 @@ def test_a_race_goes_on_until_noise_cannot_explain_it(ratio):
     for _ in range(50):
         new, old = zip(*timing.race_until_clear(noisy(ratio), noisy(1), 1.1))
         assert (timing.speedup(old, new) > 1.1) == (ratio > 1.1)
+
+
+def two_heads(sign=1, classes=4, heads=("logits", "boxes")):
+    x = (net := Net()).random(1, 8)
+    weights = {"logits": net.normal(8, 9)[:, :classes], "boxes": sign * net.normal(8, 20)}
+    for name in heads:
+        net.op("MatMul", x, weights[name], name=name)
+    return net.model()
+
+
+def test_every_output_of_the_baseline_counts(tmp_path):
+    tensormill.compile(two_heads()).save(old := tmp_path / "old.mill")
+    data = {"input0": Net().normal(20, 8)}
+    gate = {"baseline": old, "validation": data, "max_regression": 0.01}
+    assert tensormill.compile(two_heads(), **gate).report["gates"][0]["value"] == 0
+    for model, cause in (
+        (two_heads(sign=-1), "cosine with the baseline is -1"),
+        (two_heads(heads=["logits"]), "lacks the baseline's output 'boxes'"),
+        (two_heads(classes=5), "output 'logits' is 1x4, and this build's 1x5"),
+    ):
+        with pytest.raises(tensormill.Error, match=cause):
+            tensormill.compile(model, **gate)
+
+
+def test_the_slowest_signature_is_the_one_that_is_judged():
+    """The simulator's times are counted, not measured."""
+    model = parsed("(float[n, 64] x) => (y) { y = Relu(x) }")
+    shapes = {"x": [(1, 64), (256, 64)]}
+    report = tensormill.compile(model, "tpu:edge", shapes=shapes, max_latency_ms=1e3).report
+    small, large = (x["latency_seconds"] * 1e3 for x in report["signatures"])
+    assert report["gates"][0]["value"] == pytest.approx(large) and large > 2 * small

@@ -15,7 +15,7 @@ from forking import cli
 from support import DIGITS, ROOT, Net, loaded, parsed, saved, verdicts
 from tensormill.v1 import jobs_pb2 as pb
 
-V3, ARM = "cpu:x86-64-v3", "cpu:aarch64"
+X86, ARM = "cpu:x86-64", "cpu:aarch64"
 INPUTS = ROOT / "examples" / "digits-input.npz"
 
 
@@ -38,10 +38,10 @@ def upload_over_grpc(service, data):
 
 
 def test_the_bundle_is_the_same_locally_over_rest_and_over_grpc(service, redis, tmp_path):
-    local = bundle_of(tensormill.compile(DIGITS, V3), tmp_path)
+    local = bundle_of(tensormill.compile(DIGITS, X86), tmp_path)
 
     job = finished(service, service.http.post("/v1/jobs", files={"model": DIGITS.read_bytes()}))
-    assert (job["spec"]["target"], cached(job)) == (V3, [])
+    assert (job["spec"]["target"], cached(job)) == (X86, [])
     assert service.http.get(f"/v1/jobs/{job['id']}/bundle").content == local
 
     redis.client.flushall()
@@ -53,7 +53,7 @@ def test_the_bundle_is_the_same_locally_over_rest_and_over_grpc(service, redis, 
     assert (report.ran_on, any(stage.cached for stage in report.stages)) == ("hardware", False)
     assert b"".join(part.data for part in service.stub.DownloadBundle(pb.JobId(id=id))) == local
 
-    assert bundle_of(service.client.submit(DIGITS, V3).wait(), tmp_path) == local
+    assert bundle_of(service.client.submit(DIGITS, X86).wait(), tmp_path) == local
 
 
 def test_every_option_reaches_the_build(service, tmp_path):
@@ -76,7 +76,7 @@ def test_external_data_comes_along(service, tmp_path):
     net.op("MatMul", net.random(2, 1200), net.normal(1200, 700))  # several chunks
     (tmp_path / "data").mkdir()
     path = saved(net.model(), tmp_path / "m.onnx", save_as_external_data=True, location="data/w é")
-    build = service.client.submit(path, V3).wait()
+    build = service.client.submit(path, X86).wait()
     net.assert_gives(loaded(build).run(net.inputs))
 
     parts = {"model": path.read_bytes()}
@@ -132,7 +132,7 @@ def test_a_rerun_starts_from_the_optimized_module(service):
     request = pb.RerunJobRequest(id=again.id, spec=pb.JobSpec(name="ignored", winograd=False))
     request.update_mask.CopyFrom(FieldMask(paths=["target", "winograd"]))
     spec = service.stub.RerunJob(request).spec
-    assert (spec.target, spec.winograd, spec.name) == (V3, False, "first")
+    assert (spec.target, spec.winograd, spec.name) == (X86, False, "first")
 
 
 def test_with_no_worker_for_the_target_the_job_succeeds_as_not_run(service):
@@ -276,8 +276,8 @@ def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tm
     held_out = np.load(ROOT / "examples" / "digits-test.npz")
     np.savez(tmp_path / "cal.npz", image=held_out["image"][:40])
     data = {"calibration": tmp_path / "cal.npz", "validation": dict(held_out)}
-    local = tensormill.compile(DIGITS, V3, "int8", **data, max_drop=0.01)
-    job = service.client.submit(DIGITS, V3, "int8", **data, max_drop=0.01)
+    local = tensormill.compile(DIGITS, X86, "int8", **data, max_drop=0.01)
+    job = service.client.submit(DIGITS, X86, "int8", **data, max_drop=0.01)
     assert bundle_of(job.wait(), tmp_path) == bundle_of(local, tmp_path)
     assert job.wait().report["accuracy"] == local.report["accuracy"]
     assert cached(job.rerun(method="mse").wait().report) == ["import", "optimize", "calibrate"]

@@ -233,10 +233,10 @@ def test_the_command_on_a_jobs_page_repeats_it(page, service, tmp_path):
 def test_a_precision_that_the_target_lacks_is_not_submitted_as_another(page):
     page.goto("/jobs/new")
     page.set_input_files("#model-file", DIGITS)
-    page.get_by_label("bf16", exact=True).check()
+    page.get_by_label("w4", exact=True).check()
     expect(page.locator("#submit-job")).to_be_enabled()
     page.locator("select[name=target]").select_option("vulkan")
-    expect(page.locator("#obstacle")).to_contain_text("vulkan has no bf16")
+    expect(page.locator("#obstacle")).to_contain_text("vulkan has no w4")
     expect(page.locator("#submit-job")).to_be_disabled()
     page.get_by_label("f16", exact=True).check()
     expect(page.locator("#submit-job")).to_be_enabled()

@@ -134,5 +134,5 @@ def test_a_pipeline_passes_only_with_a_checked_bundle(service, tmp_path, pipelin
         assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
         assert (tmp_path / "model.mill").exists() == (code == 0)
         if pipeline is as_the_workflow_does:
-            assert ("failed" if code else "| max&#95;regression | 0.01") in summary.read_text()
+            assert ("failed" if code else "| max_regression | 0.01") in summary.read_text()
     assert tensormill.load(tmp_path / "model.mill").target == "cpu:x86-64"

@@ -37,7 +37,7 @@ def test_the_gateway_is_killed(cluster, stages, stores, request):
     ).ready()
     with stages["codegen:cpu"].frozen(), ThreadPoolExecutor() as threads:
         first, _, queued = jobs = submit_several(gateway.client)
-        waiting = threads.submit(first.wait)
+        waiting = threads.submit(first.wait, 120)
         wait_until_in(first, "codegen")
         assert queued.status()["state"] == "QUEUED"
         own = gateway.descendants()

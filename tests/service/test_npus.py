@@ -6,7 +6,9 @@ from playwright.sync_api import expect
 
 import npus
 from browsing import TAG, assert_unharmed, chromium, hostile_net, tab
-from support import DIGITS, loaded, verdicts
+from support import DIGITS, loaded, thorough, verdicts
+from tensormill.pipeline.confinement import has_signal_scope, obstacle
+from tensormill.targets import toolchains
 
 
 @pytest.fixture(scope="module")
@@ -47,3 +49,16 @@ def test_a_worker_runs_the_examples_c_simulation(service):
         page.goto(f"/jobs/{job.id}/speed")
         expect(page.locator("#fpga")).to_contain_text("estimated, with a budget of 176")
         expect(page.locator("#functions")).to_contain_text("/3/Conv_output_0")
+
+
+@pytest.mark.parametrize(
+    "build", ["sophgo f32", *thorough("sophgo int8", "ethos-u int8", "ascend f32")]
+)
+def test_a_vendors_tools_work_in_a_confined_child(service, build):
+    target, precision = build.split()
+    if not toolchains.TOOLCHAINS[target].installed():
+        pytest.skip(f"the {target} toolchain is not installed; .ci/run installs it")
+    data = {"calibration": DIGITS.with_name("digits-test.npz")} if precision == "int8" else {}
+    ran_on = service.client.submit(DIGITS, target, precision, **data).wait(120).report["ran_on"]
+    is_offered = target != "sophgo" or obstacle() or has_signal_scope()
+    assert ran_on.endswith("simulator" if is_offered else "not-run")

@@ -60,8 +60,9 @@ def test_a_job_keeps_its_baseline_and_a_missing_one_is_refused(service):
     new = service.client.submit(model, baseline=old, require_checked=True)
     old.delete()
     assert new.wait().report["baseline"]["slowdown"] > 0
+    assert new.rerun(max_size_mb=9).wait().report["baseline"]["slowdown"] > 0
     with pytest.raises(tensormill.Error, match="the baseline cannot be used: there is no job"):
-        new.rerun()
+        service.client.submit(model, baseline=old.id)
 
 
 def test_with_no_worker_a_gate_that_needs_one_is_missed(service, shipped):

@@ -283,4 +283,4 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
     command += ["--phases=coverage,fuzzing", "--suppress-health-check=all"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Selected: 23/23\n  Tested: 23" in done.stdout, done.stdout
+    assert "Selected: 24/24\n  Tested: 24" in done.stdout, done.stdout

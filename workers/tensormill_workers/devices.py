@@ -8,11 +8,15 @@ from tensormill import targets
 from tensormill.common import limits
 from tensormill.errors import Error, UnsupportedError
 from tensormill.pipeline import stages
+from tensormill.pipeline.confinement import has_signal_scope
 from tensormill.v1.workers_pb2 import Device
 
 
-def discover() -> list[Device]:
-    found = [device for family in targets.families().values() for device in family.devices()]
+def discover(is_confined: bool = False) -> list[Device]:
+    families = dict(targets.families())
+    if is_confined and not has_signal_scope():
+        del families["sophgo"]  # its simulator would hang, since it cancels threads by signals
+    found = [device for family in families.values() for device in family.devices()]
     if not found:
         raise UnsupportedError(
             "no target's binaries run on this machine",

@@ -1,12 +1,12 @@
 """The measure stage runs a bundle beside its baseline, and times it for the gates."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from tensormill.checks.scoring import is_chance, score
+from tensormill.checks.scoring import has_predictions, is_chance, score
 from tensormill.common import timing
 from tensormill.errors import InputError
 from tensormill.runtime.bundle import Bundle
@@ -15,7 +15,7 @@ from tensormill.runtime.model import Model, load
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples
-from tensormill.tensors import Tensors, quoted
+from tensormill.tensors import Tensors, format_shape, quoted
 from tensormill.v1.report_pb2 import Accuracy, Baseline
 from tensormill.v1.stages_pb2 import Examples, MeasureReply, MeasureRequest
 from tensormill_workers import language
@@ -29,18 +29,24 @@ _SAME_MODEL = "give a bundle of the same model that takes these shapes, or leave
 def measure(request: MeasureRequest, blobs: BlobStore) -> MeasureReply:
     blobs.describe(request.bundle.sha256)  # if it has gone, that is not bad input
     new = partial(load, blobs.path(request.bundle.sha256), threads=1)
-    reply, inputs = MeasureReply(), get_arrays(blobs, request.inputs)
+    reply, samples = MeasureReply(), [get_arrays(blobs, x) for x in request.inputs]
     try:
-        if request.max_seconds and (timed := _clock(model := new(), inputs)):
-            is_simulated = _is_simulated(model)
-            reply.seconds = timed() if is_simulated else timing.quickest(timed, request.max_seconds)
+        for inputs in samples if request.max_seconds else ():
+            if timed := _clock(model := new(), inputs):
+                is_exact = _is_simulated(model)
+                seconds = timed() if is_exact else timing.quickest(timed, request.max_seconds)
+                reply.seconds = max(reply.seconds, seconds)
         if request.HasField("baseline"):
             blobs.describe(request.baseline.sha256)
             old = partial(_load_baseline, reply.baseline, request, blobs)
-            _compare(reply.baseline, new(), old(), inputs, request.examples, blobs)
-            _race(reply.baseline, new, old, inputs, request.max_slowdown or math.inf)
+            reply.detail = _obstacle(*(both := (new(), old())))
+            if not reply.detail:
+                _compare(reply.baseline, *both, samples, request.examples, blobs)
+                del both
+                races = (_race(new, old, x, request.max_slowdown or math.inf) for x in samples)
+                reply.baseline.MergeFrom(max(races, key=lambda race: race.slowdown))
     except CannotRun as error:
-        reply.detail = str(error).partition("\n")[0]
+        reply.detail = f"the device cannot run the baseline: {error.reason}"
     return reply
 
 
@@ -60,30 +66,49 @@ def _clock(model: Model, inputs: Tensors) -> Callable[[], float] | None:
     return (lambda: sum(model._profile(inputs)[1])) if model._device.has_clock else None
 
 
-def _compare(
-    found: Baseline, new: Model, old: Model, inputs: Tensors, data: Examples, blobs: BlobStore
-) -> None:
-    """Fill in how the new model's outputs on the data differ from the old one's."""
+def _obstacle(new: Model, old: Model) -> str:
+    """Return why the two cannot be measured against each other, if they cannot."""
     if old._device.name != new._device.name:
-        reason = f"it is for {old._device.name}, and this build for {new._device.name}"
-        raise CannotRun("the baseline", old.target, reason, "")
+        return f"the baseline runs on {old._device.name}, and this build on {new._device.name}"
     names, old_names = ([x.name for x in model.outputs] for model in (new, old))
-    if not (shared := [name for name in old_names if name in names]):
+    if not {*names} & {*old_names}:
         raise InputError(
             f"the baseline gives {quoted(old_names)}, not {quoted(names)}", _SAME_MODEL
         )
+    lacking = [name for name in old_names if name not in names]
+    return f"this build lacks the baseline's output {quoted(lacking)}" if lacking else ""
+
+
+def _compare(
+    found: Baseline,
+    new: Model,
+    old: Model,
+    samples: Sequence[Tensors],
+    data: Examples,
+    blobs: BlobStore,
+) -> None:
+    """Fill in how the new model's outputs on the data differ from the old one's."""
 
     def of_old(arrays: Tensors) -> Tensors:
         try:
-            outputs = repeatable(old).run(arrays)
+            return repeatable(old).run(arrays)
         except InputError as error:
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\n")[0].replace("this build", "it")
             raise InputError(f"the baseline refuses the data: {cause}", _SAME_MODEL) from None
-        return {name: outputs[name] for name in shared}
 
-    ranks = {name: x.ndim for name, x in of_old(inputs).items()}
-    if other := [x.name for x in new.outputs if ranks.get(x.name, len(x.shape)) != len(x.shape)]:
-        raise InputError(f"the baseline's output {other[0]!r} has another rank", _SAME_MODEL)
+    for inputs in samples:
+        outputs = repeatable(new).run(inputs)
+        for name, theirs in of_old(inputs).items():
+            info, ours = next(x for x in new.outputs if x.name == name), outputs[name]
+            # The data may decide a length, as of a list of detections.
+            pairs = enumerate(zip(ours.shape, theirs.shape))
+            differing = {axis for axis, (one, other) in pairs if one != other}
+            free = {n for n, axis in enumerate(info.axes) if len(axis.range) > 1}
+            if ours.ndim != theirs.ndim or differing - free - {info.bounded_axis}:
+                shapes = (
+                    f"{format_shape(theirs.shape)}, and this build's {format_shape(ours.shape)}"
+                )
+                raise InputError(f"the baseline's output {name!r} is {shapes}", _SAME_MODEL)
     if not data.chunks:
         return
     results = (
@@ -95,9 +120,11 @@ def _compare(
         found.samples, found.changed = tokens.positions, 1 - tokens.agreement
         return
     scored = score(results)
-    found.samples, found.cosine = scored.samples, min(x.median_cosine for x in scored.outputs)
-    if scored.predictions:
+    found.samples, classifier = scored.samples, has_predictions(scored) and scored.classifier
+    if classifier:
         found.changed = 1 - scored.agreement
+    if others := [x.median_cosine for x in scored.outputs if x.name != classifier]:
+        found.cosine = min(others)
     # Wrong labels would have any two models do equally badly.
     best = Accuracy(classes=scored.classes, float_top1=max(scored.top1, scored.float_top1))
     if scored.labelled and not is_chance(best):
@@ -105,17 +132,14 @@ def _compare(
 
 
 def _race(
-    found: Baseline,
-    new: Callable[[], Model],
-    old: Callable[[], Model],
-    inputs: Tensors,
-    limit: float,
-) -> None:
-    """Fill in the times. A build counts as too slow only if it is so each time it is loaded."""
+    new: Callable[[], Model], old: Callable[[], Model], inputs: Tensors, limit: float
+) -> Baseline:
+    """Return the times. A build counts as too slow only if it is so each time it is loaded."""
+    found = Baseline()
     for _ in range(_LOADS):
         ours, theirs = _clock(model := new(), inputs), _clock(old(), inputs)
         if not (ours and theirs):
-            return
+            break
         is_exact = _is_simulated(model)
         pairs = [(ours(), theirs())] if is_exact else timing.race_until_clear(ours, theirs, limit)
         times, old_times = zip(*pairs)
@@ -123,4 +147,5 @@ def _race(
         found.slowdown = timing.speedup(old_times, times)
         found.rounds += len(pairs)
         if is_exact or found.slowdown <= limit:
-            return
+            break
+    return found

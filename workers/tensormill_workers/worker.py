@@ -36,7 +36,7 @@ class Worker:
         self._announcement = Announcement(
             key=secrets.token_hex(16),
             name=limits.fitted_name(name),
-            devices=devices.discover(),
+            devices=devices.discover(is_confined=child_limits.confinement is not None),
         )
         running = [stage.name for stage in stages.BY_NAME.values() if stage.runs_binaries]
         self._pool = Pool(child_limits, running)

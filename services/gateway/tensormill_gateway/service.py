@@ -59,14 +59,16 @@ class Service:
         earlier = self.jobs.get(team, id)
         if earlier.kind != pb.Job.COMPILE:
             raise WrongState(f"job {id} is a run", f"re-run its compile job, {earlier.parent}")
+        baseline = earlier.spec.baseline
         fields = {*fields, *(_GOES_WITH[name] for name in fields if name in _GOES_WITH)}
         for name in pb.JobSpec.DESCRIPTOR.fields_by_name:
             if name != "file_names":  # those of the files that stay are still right
                 (earlier.spec if name in fields else changes).ClearField(name)
         earlier.spec.MergeFrom(changes)
-        return self._create(
-            team, pb.Job(spec=validation.job_spec(earlier.spec), parent=id), key, earlier.spec
-        )
+        job = pb.Job(spec=validation.job_spec(earlier.spec), parent=id)
+        if is_job_id(baseline) and job.spec.baseline == baseline:  # that job may have gone
+            job.baseline_bundle.CopyFrom(earlier.baseline_bundle)
+        return self._create(team, job, key, earlier.spec)
 
     def run(self, team: str, id: str, wanted: pb.RunSpec, key: str) -> pb.Job:
         built = self.jobs.get(team, id)
@@ -198,13 +200,13 @@ class Service:
             raise InputError("the spec has options that this service lacks", "upgrade the service")
         if job.spec.kernels:
             self.tokens.require_author(team, "a job with kernels")
-        if is_job_id(job.spec.baseline):
+        if job.spec.baseline and not is_job_id(job.spec.baseline):
+            self.tokens.require_author(team, "a baseline that is a file and not a job's id")
+        elif job.spec.baseline and not job.baseline_bundle.sha256:
             try:
                 job.baseline_bundle.CopyFrom(self._bundle_of(team, job.spec.baseline))
             except (NotFound, WrongState) as error:
                 obstacle = type(error)(f"the baseline cannot be used: {error}")
-        elif job.spec.baseline:
-            self.tokens.require_author(team, "a baseline that is a file and not a job's id")
         validation.short(key, "the idempotency key")
         return self.jobs.create(
             team, job, key, asked.SerializeToString(deterministic=True), obstacle

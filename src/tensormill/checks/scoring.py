@@ -206,7 +206,7 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
     return judged if given else judged + _missed_floors(accuracy)
 
 
-def _predicts(accuracy: Accuracy) -> bool:
+def has_predictions(accuracy: Accuracy) -> bool:
     """Tell whether the largest element of the output that looks like class scores means anything.
 
     A waveform, a forecast or an embedding has the same shape, and its largest element can move
@@ -219,7 +219,7 @@ def _predicts(accuracy: Accuracy) -> bool:
 
 
 def _missed_floors(accuracy: Accuracy) -> list[Gate]:
-    predicts = _predicts(accuracy)
+    predicts = has_predictions(accuracy)
     floors = [
         Gate(name="min_cosine", output=x.name, limit=FLOOR_COSINE, value=x.median_cosine)
         for x in accuracy.outputs

@@ -81,3 +81,7 @@ class Delivery:
             write_summary(self.summary, name, report, str(error))
         if self.json and isinstance(error, ReportedError):
             display.json(report)
+        elif isinstance(error, AccuracyError):
+            summary.against_the_baseline(report)
+        if report.get("bundle_bytes"):
+            display.say(figures.checked(report), "bold", stderr=self.json)

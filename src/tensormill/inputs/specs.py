@@ -90,6 +90,8 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
                     target_options.declared()[name], value
                 )
         elif field.type == field.TYPE_BOOL:
+            if isinstance(value, str):
+                raise InputError(f"{name} is {value!r}", "give True or False")
             setattr(spec, name, bool(value))
         elif value is None or name in FILES:
             continue

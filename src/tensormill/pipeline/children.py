@@ -59,7 +59,7 @@ class Child:
         self.team: str | None = None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         # Its temporary files go with it, even when it is killed.
-        self.folder = Path(tempfile.mkdtemp(prefix="tensormill-"))
+        self.folder = Path(tempfile.mkdtemp(prefix=f"tensormill-{os.getpid()}-"))
         self._files = self._identify_files()
         arguments = self.folder, json.dumps(limits.confinement, default=asdict), *preload
         self.process = subprocess.Popen(
@@ -167,6 +167,14 @@ class Child:
         )
 
 
+def _remove_orphaned_folders() -> None:
+    """Remove what killed callers' children left. One that is confined can only empty its folder."""
+    for folder in Path(tempfile.gettempdir()).glob("tensormill-[0-9]*-*"):
+        if not Path("/proc", folder.name.split("-")[1]).exists():
+            with suppress(OSError):
+                folder.rmdir()
+
+
 class Pool:
     """A pool keeps idle children, which have imported the stages in `preload`.
 
@@ -217,6 +225,7 @@ class Pool:
             self._size = 0
             while self._idle:
                 self._idle.pop().stop()
+        _remove_orphaned_folders()
 
     def _take(self, team: str) -> Child:
         with self._lock:

@@ -17,11 +17,13 @@ from pathlib import Path
 
 import landlock
 from landlock import FSAccess
+from landlock.plumbing import RulesetAttr, get_create_ruleset
 
 from tensormill.targets import toolchains
 
 # The first version, of Linux 5.13, lets no file move between folders. The linker moves some.
 _OLDEST_LANDLOCK = 2
+_LANDLOCK_WITH_SCOPES, _SCOPE_SIGNAL = 6, 2
 # Patterns from the root. Most of /etc and /proc is left out, for its keys and command lines.
 _SYSTEM = (
     *("usr", "bin", "sbin", "lib*", "sys", "nix/store", "opt/rocm*", "opt/amdgpu*"),
@@ -74,6 +76,15 @@ def obstacle() -> str:
     return ""
 
 
+def has_signal_scope() -> bool:
+    """Return whether a confined process's programs may signal their own threads.
+
+    That takes Linux 6.12. Before it, seccomp can only let signals reach the first process.
+    """
+    ctypes.set_errno(0)
+    return bool(landlock.landlock_abi_version() >= _LANDLOCK_WITH_SCOPES)
+
+
 def confine(folder: Path, rules: Confinement) -> None:
     """Confine this process, which must still have only one thread."""
     libc = ctypes.CDLL(None, use_errno=True)
@@ -87,6 +98,12 @@ def confine(folder: Path, rules: Confinement) -> None:
 def _limit_files(folder: Path, rules: Confinement) -> None:
     ctypes.set_errno(0)
     ruleset = landlock.Ruleset()
+    if has_signal_scope():  # which the package cannot ask for, so it is given another ruleset
+        scoped = (ctypes.c_uint64 * 3)(FSAccess.all(), 0, _SCOPE_SIGNAL)
+        made = get_create_ruleset()(
+            ctypes.cast(scoped, ctypes.POINTER(RulesetAttr)), len(bytes(scoped)), 0
+        )
+        os.dup2(made, ruleset._fd)
 
     def allow(path: Path, access: FSAccess) -> None:
         with suppress(FileNotFoundError, PermissionError):
@@ -120,6 +137,7 @@ def _software() -> Iterator[Path]:
     for entry in map(Path, filter(None, sys.path)):
         if entry.is_file() or entry.name in ("site-packages", "dist-packages"):
             yield entry
+            yield from (x for x in entry.glob("*") if x.is_symlink())  # as some installers make
         else:  # such as the working folder, which may hold anything else too
             yield from (path.parent for path in entry.glob("*/__init__.py"))
             yield from (x for end in ("py", "so", "*-info", "libs") for x in entry.glob(f"*.{end}"))
@@ -156,7 +174,7 @@ def _limit_calls() -> None:
         # Here 0 stands for its own group, or for itself.
         ("kill", differs(0, 0)),
         ("prlimit64", differs(0, 0)),
-        ("tgkill", differs(0, os.getpid())),
+        *([] if has_signal_scope() else [("tgkill", differs(0, os.getpid()))]),
         # A file's owner gets a signal when the file is ready.
         *(("fcntl", equals(1, command)) for command in (fcntl.F_SETOWN, _F_SETOWN_EX)),
         *(("ioctl", equals(1, command)) for command in (_FIOSETOWN, _SIOCSPGRP)),

@@ -185,15 +185,17 @@ class Evaluation:
         accuracy.data, accuracy.measured_by = role, by
         return accuracy
 
-    def measure(self, last: Made, examples: Sequence[pb.Examples | None]) -> pb.MeasureReply:
+    def measure(
+        self, lasts: Sequence[Made], examples: Sequence[pb.Examples | None]
+    ) -> pb.MeasureReply:
         """Run the bundle beside any baseline, and time it for any gate on its latency."""
         request, reply = self.plan.measuring(self.bundle), pb.MeasureReply()
         if not (request.HasField("baseline") or request.max_seconds):
             return reply
-        if self.report.ran_on == NOT_RUN or last.sample is None:
+        if self.report.ran_on == NOT_RUN or any(x.sample is None for x in lasts):
             reply.detail = "the binary was not run"
         else:
-            request.inputs.CopyFrom(last.sample.inputs)
+            request.inputs.extend(x.reply.sample.inputs for x in lasts)
             request.examples.chunks.extend(x for own in examples if own for x in own.chunks)
             reply = self.run(stages.MEASURE, request)
         if request.HasField("baseline"):

@@ -124,7 +124,7 @@ class Pipeline:
         if plan.race and is_timed:
             report.race.CopyFrom(device.race(made[0], made[-1], evaluated[0].can_race))
 
-        missed = release_gates.judge(report, spec, device.measure(made[-1], examples))
+        missed = release_gates.judge(report, spec, device.measure([x[-1] for x in every], examples))
         if is_language:
             gating.judge_divergence(report, plan)
         elif made[0].reply.HasField("language"):

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensormill.checks.compare import COMPARED, PASSED
+from tensormill.checks.scoring import DEFAULT_COSINE
 from tensormill.common.messages import to_dict
 from tensormill.errors import AccuracyError
+from tensormill.pipeline.stages import NOT_RUN
 from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.report_pb2 import Baseline, Report
 from tensormill.v1.stages_pb2 import MeasureReply
@@ -28,11 +30,14 @@ def _regression(old: Baseline) -> tuple[float | None, str]:
     if old.HasField("top1"):
         words = f"{data}, top-1 is {old.top1:.2%} against the baseline's {old.baseline_top1:.2%}"
         return old.baseline_top1 - old.top1, words
+    figures: list[tuple[float | None, str]] = []
     if old.HasField("changed"):
-        return old.changed, f"{data}, {old.changed:.2%} of the predictions are not the baseline's"
+        words = f"{data}, {old.changed:.2%} of the predictions are not the baseline's"
+        figures.append((old.changed, words))
     if old.HasField("cosine"):
-        return 1 - old.cosine, f"{data}, an output's cosine with the baseline is {old.cosine:.6f}"
-    return None, ""
+        words = f"{data}, an output's cosine with the baseline is {old.cosine:.6f}"
+        figures.append((1 - old.cosine, words))
+    return max(figures, default=(None, ""))
 
 
 def _figures(report: Report, measured: MeasureReply) -> Iterator[_Figure]:
@@ -64,9 +69,17 @@ def judge(report: Report, spec: JobSpec, measured: MeasureReply) -> list[tuple[s
         gate.passed = figure.value is not None and figure.value <= limit + _ROUNDING
         if figure.value is None:
             why = measured.detail or "nothing times this target"
-            missed.append((f"{figure.gate} could not be judged, since {why}", _FIND_A_DEVICE))
+            step = _FIND_A_DEVICE if report.ran_on == NOT_RUN else "leave out the gate"
+            step += ", or give another baseline" * ("baseline" in why)
+            missed.append((f"{figure.gate} could not be judged, since {why}", step))
         elif not gate.passed:
             missed.append((f"{figure.words}, and {figure.gate} is {limit:g}", figure.next_step))
+    old = report.baseline
+    if old.HasField("top1") and old.HasField("cosine") and old.cosine < DEFAULT_COSINE:
+        report.warnings.append(
+            f"top-1 judges only the predictions, and another output's cosine with the baseline is"
+            f" {old.cosine:.4f}"
+        )
     if spec.require_checked:
         open_ones = [x for x in report.comparisons if x.verdict != PASSED]
         report.gates.add(

@@ -69,12 +69,13 @@ def beside_the_baseline(report: Mapping[str, Any]) -> list[tuple[str, str, str]]
         ("Precision", str, report["precision"], old.get("precision") or None),
         ("Size", size, report["bundle_bytes"], old.get("bundle_bytes")),
         (
-            "One run",
+            "One call from Python" if "seconds" in old else "One run",
             duration,
             old.get("seconds", report.get("latency_seconds")),
             old.get("baseline_seconds"),
         ),
         ("Time over the baseline's", "{:.2f}x".format, old.get("slowdown"), None),
+        ("Samples", "{:,}".format, old.get("samples") or None, None),
         ("Top-1", percent, old.get("top1", accuracy.get("top1")), old.get("baseline_top1")),
         ("Predictions that changed", percent, old.get("changed"), None),
         ("Cosine with the baseline", cosine, old.get("cosine"), None),
@@ -87,14 +88,19 @@ def beside_the_baseline(report: Mapping[str, Any]) -> list[tuple[str, str, str]]
     ]
 
 
+def _limit_and_value(gate: Mapping[str, Any]) -> tuple[str, str]:
+    if gate["name"] == "require_checked":
+        return "all", f"all but {gate['value']:g}" if gate["value"] else "all"
+    return f"{gate['limit']:g}", f"{gate['value']:.6g}" if "value" in gate else "not measured"
+
+
 def gate_rows(report: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
     """Return each gate that the user gave: its name, its limit, the value, and if it was met."""
     every = *report.get("accuracy", {}).get("gates", ()), *report.get("gates", ())
     return [
         (
             f"{x['name']} {x['output']}".strip(),
-            f"{x['limit']:g}",
-            f"{x['value']:.6g}" if "value" in x else "not measured",
+            *_limit_and_value(x),
             "met" if x["passed"] else "missed",
         )
         for x in every
@@ -114,4 +120,4 @@ def checked(report: Mapping[str, Any]) -> str:
         return f"The binary was checked in part, on {place}. Not settled: {', '.join(others)}."
     if unchecked := [x["name"] for x in report.get("levels", ()) if x["verdict"] != PASSED]:
         return f"The binary was checked on {place}, except as {', '.join(unchecked)}."
-    return f"The binary was checked on {place}, and passed."
+    return f"The binary was checked on {place}."

@@ -11,7 +11,9 @@ from tensormill.report import figures
 
 def _text(words: str) -> str:
     """Escape text, so that a name from a model is no link, mention, tag or table cell."""
-    return re.sub(r"[!-$&(*/<>@\[-`|~]|:(?=\S)", lambda x: f"&#{ord(x[0])};", printable(words))
+    # An underscore between letters is plain, and so is a colon that starts no emoji or address.
+    marks = r"[!-$&(*/<>@\[-^`|~]|(?<![^\W_])_|_(?![^\W_])|:(?=\S*:|/)"
+    return re.sub(marks, lambda x: f"&#{ord(x[0])};", printable(words))
 
 
 def _table(*rows: tuple[str, ...]) -> Iterator[str]:

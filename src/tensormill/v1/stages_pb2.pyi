@@ -533,11 +533,11 @@ class MeasureRequest(_message.Message):
     MAX_SECONDS_FIELD_NUMBER: _ClassVar[int]
     bundle: Blob
     baseline: Blob
-    inputs: Blob
+    inputs: _containers.RepeatedCompositeFieldContainer[Blob]
     examples: Examples
     max_slowdown: float
     max_seconds: float
-    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., baseline: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., max_slowdown: _Optional[float] = ..., max_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., baseline: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., examples: _Optional[_Union[Examples, _Mapping]] = ..., max_slowdown: _Optional[float] = ..., max_seconds: _Optional[float] = ...) -> None: ...
 
 class MeasureReply(_message.Message):
     __slots__ = ("baseline", "seconds", "detail")

@@ -118,7 +118,9 @@ class Keeper:
         """Fail every job once SQLite's disk stays full, since none could record anything."""
         if not (self._database.is_sqlite and self._database.space.is_full()):
             self._had_room = time.monotonic()
-        elif time.monotonic() > self._had_room + _FULL_SECONDS:
+        elif (
+            not self._database.ballast.drop() and time.monotonic() > self._had_room + _FULL_SECONDS
+        ):
             for row in self._database.rows(sa.select(jobs.c.id).where(UNFINISHED)):
                 self._store.end(row.id, Job.FAILED, DiskFull("database"), "internal")
 

@@ -40,7 +40,7 @@ class Database:
         self.is_sqlite = url is None
         self.space = Space(data_dir if self.is_sqlite else None)
         # The first goes when the disk fills. The second is only ever lent.
-        self._ballast, self._reserve = Ballast(data_dir / "ballast"), Ballast(data_dir / "reserve")
+        self.ballast, self._reserve = Ballast(data_dir / "ballast"), Ballast(data_dir / "reserve")
         self._lending = threading.Lock()
         # SQLite's own wait for its one writer sleeps and polls, and is not fair.
         self._writer: AbstractContextManager[object] = nullcontext() if url else threading.Lock()
@@ -107,8 +107,8 @@ class Database:
         """Set space aside, so that failed jobs can still be recorded on a full disk."""
         if self.is_sqlite:
             with self._lending:
-                self._reserve.keep(even_if_tight=True)
-            self._ballast.keep()
+                self._reserve.keep()
+            self.ballast.keep()
 
     def even_if_full(self, work: Callable[[], None]) -> None:
         """Do work that ends or deletes jobs. If the disk is too full, lend it of the reserve.
@@ -155,7 +155,7 @@ class Database:
             if state == _POSTGRES_DISK_FULL or (self.is_sqlite and self.space.is_full()):
                 self.space.note_that_it_ran_out()
                 if self.is_sqlite:
-                    self._ballast.drop()
+                    self.ballast.drop()
                 raise DiskFull("database") from error
             log.debug("the database failed: %s", _cause(error))
             raise DatabaseDown("the service cannot reach its database", "try again") from error

@@ -4,6 +4,7 @@ A service keeps its objects under a prefix of its own, with a marker. So two ser
 a bucket, and a wrong --blobs is refused before any job can find its blobs missing.
 """
 
+import errno
 import secrets
 import shutil
 from contextlib import closing, suppress
@@ -82,6 +83,8 @@ def _first_prefix(database: Database, objects: Objects) -> str:
 def _mark(objects: Objects, prefix: str) -> None:
     with closing(objects.create(prefix + MARKER)) as marker:
         marker.write(b"tensormill keeps its blobs here\n")
+    if not is_marked(objects, prefix):
+        raise PermissionError(errno.EACCES, "it cannot read what it has written")
 
 
 def _copy(name: str, source: Folder, destination: Objects) -> None:

@@ -46,7 +46,7 @@ class Ballast:
     def keep(self, even_if_tight: bool = False) -> None:
         """Take the space if there is plenty, or with `even_if_tight`, as much of it as there is."""
         with suppress(OSError):
-            if even_if_tight or self._space.free() > 4 * _BALLAST_BYTES:
+            if even_if_tight or self._space.free() > 3 * _BALLAST_BYTES:
                 with self._path.open("ab") as file:
                     size = min(_BALLAST_BYTES, file.tell() + self._space.free())
                     os.posix_fallocate(file.fileno(), 0, int(size))
@@ -58,5 +58,9 @@ class Ballast:
             return size > 0
         return False
 
-    def drop(self) -> None:
-        self._path.unlink(missing_ok=True)
+    def drop(self) -> bool:
+        """Give it all up, and return whether there was any."""
+        with suppress(FileNotFoundError):
+            self._path.unlink()
+            return True
+        return False

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +12,31 @@ from tensormill.ir.graph import Graph
 from tensormill.runtime import sophgo
 from tensormill.runtime.vendors import member_of
 from tensormill.targets import Target
+from tensormill.targets.cpus import CPUS
 from tensormill.targets.toolchains import SOPHGO
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled
 from tensormill_codegen.npu.backend import compile_split
 from tensormill_codegen.npu.vendors import gathered
+from tensormill_codegen.targets.cpu.toolchain import Toolchain
 from tensormill_codegen.targets.sophgo import support
 from tensormill_codegen.targets.sophgo.writer import WEIGHTS_FILE, Writer
 from tensormill_codegen.tuning import Tuning
+
+
+@cache
+def _private_memory() -> bytes:
+    """Return a library that keeps the tool's OpenMP out of /dev/shm, which is closed to a child."""
+    source = """
+        #include <fcntl.h>
+        #include <sys/mman.h>
+        #pragma GCC visibility push(default)
+        extern "C" int shm_open(const char *, int flags, mode_t) {
+          return flags & O_CREAT ? memfd_create("shared", 0) : -1;
+        }
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        return Toolchain(Path(folder), CPUS[0]).library(source, ())
 
 
 def lower_graphs(
@@ -79,12 +96,12 @@ def _compile(target: Target, precision: str, graphs: list[Graph]) -> Compiled:
             (folder / "given.mlir").write_text(written.text)
             (folder / "table.txt").write_text("".join(written.table))
             np.savez(folder / WEIGHTS_FILE, **written.weights)  # type: ignore[arg-type]
+            (shim := folder / "private-memory.so").write_bytes(_private_memory())
+            variables = sophgo.variables() | {"LD_PRELOAD": f"./{shim.name}"}
             for result, passes in _passes(target.name.partition(":")[2], precision).items():
                 tool = sophgo.package() / "bin" / "tpuc-opt"
                 files = f"{source}.mlir", "-o", f"{result}.mlir"
-                SOPHGO.run(
-                    [tool, "--mlir-disable-threading", *passes, *files], folder, sophgo.variables()
-                )
+                SOPHGO.run([tool, "--mlir-disable-threading", *passes, *files], folder, variables)
                 source = result
             members[member_of(entry, "bmodel")] = (folder / "model.bmodel").read_bytes()
             placed.append((folder / "placed.mlir").read_text())
