@@ -9,7 +9,7 @@ import pytest
 import tensormill
 from compiling import build_here
 from foreign import run_under_qemu
-from support import Net, assert_close, f32
+from support import Net, assert_close, f32, thorough
 from tensormill.ir import top
 from tensormill.ir.graph import rebuilt
 from tensormill.targets import cpus
@@ -38,7 +38,10 @@ def weights_bytes(path):
     return zipfile.ZipFile(path).getinfo("weights.bin").file_size
 
 
-@pytest.mark.parametrize(("precision", "count"), [("f32", 3), ("int8", 5), ("w4", 5), ("w8", 5)])
+@pytest.mark.parametrize(
+    ("precision", "count"),
+    [("f32", 3), ("int8", 5), ("w4", 5), pytest.param("w8", 5, marks=pytest.mark.thorough)],
+)
 def test_each_level_that_runs_here_is_checked_and_the_best_is_native(
     net, tmp_path, precision, count
 ):
@@ -62,7 +65,7 @@ def test_each_level_that_runs_here_is_checked_and_the_best_is_native(
             tensormill.load(path, level="cpu:aarch64")
 
 
-@pytest.mark.parametrize("processor", ["Nehalem", "Haswell"])
+@pytest.mark.parametrize("processor", ["Nehalem", *thorough("Haswell")])
 def test_from_c_it_runs_on_an_older_processor(net, tmp_path, processor):
     built(net, bundle := tmp_path / "any.mill", ANY, "f32")
     expected = {x.name: x.array for x in net.leaves()}

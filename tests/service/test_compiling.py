@@ -276,8 +276,8 @@ def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tm
     held_out = np.load(ROOT / "examples" / "digits-test.npz")
     np.savez(tmp_path / "cal.npz", image=held_out["image"][:40])
     data = {"calibration": tmp_path / "cal.npz", "validation": dict(held_out)}
-    local = tensormill.compile(DIGITS, X86, "int8", **data, max_drop=0.01)
-    job = service.client.submit(DIGITS, X86, "int8", **data, max_drop=0.01)
+    local = tensormill.compile(DIGITS, "cpu", "int8", **data, max_drop=0.01)
+    job = service.client.submit(DIGITS, "cpu", "int8", **data, max_drop=0.01)
     assert bundle_of(job.wait(), tmp_path) == bundle_of(local, tmp_path)
     assert job.wait().report["accuracy"] == local.report["accuracy"]
     assert cached(job.rerun(method="mse").wait().report) == ["import", "optimize", "calibrate"]
@@ -287,7 +287,7 @@ def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tm
     assert service.cli("jobs", "rerun", job.id, *flags).returncode == 3
     assert (tmp_path / "t.csv").exists() and not (tmp_path / "no.mill").exists()
 
-    spec = json.dumps({"precision": "int8", "min_cosine": 1})
+    spec = json.dumps({"target": local.report["target"], "precision": "int8", "min_cosine": 1})
     parts = {
         "model": DIGITS.read_bytes(),
         "spec": spec,

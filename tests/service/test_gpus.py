@@ -33,7 +33,7 @@ def minilm():
     return {"model": path, "shapes": {"input_ids": (1, 40)}}
 
 
-@pytest.mark.parametrize("make", [resnet18, *thorough(minilm)])
+@pytest.mark.parametrize("make", thorough(resnet18, minilm))
 def test_a_real_model_matches_onnx_runtime_on_a_vulkan_worker(client, make):
     build = client.submit(**make(), target="vulkan", race=False).wait(600)
     report = build.report

@@ -51,7 +51,8 @@ def by_grpc(service, model, options, _):
 @pytest.mark.parametrize("gate", WORSE)
 def test_a_worse_model_fails_its_gate(service, shipped, tmp_path, gate, route):
     make, limit = WORSE[gate]
-    options = {"baseline": shipped.id, "max_regression": 0.01, gate: limit}
+    target = shipped.status()["spec"]["target"]  # so that the routes share their builds
+    options = {"target": target, "baseline": shipped.id, "max_regression": 0.01, gate: limit}
     assert route(service, make(), options, tmp_path) == (3, [gate])
 
 
