@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "memory.h"
 
 #include <fcntl.h>
@@ -43,7 +44,10 @@ static bool map(block *self, size_t bytes) {
   char *mapping = mmap(NULL, used + alignment, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return false;
-  *self = (block){mapping + -(uintptr_t)mapping % alignment, mapping, used, used + alignment};
+  size_t before = -(uintptr_t)mapping % alignment;
+  *self = (block){mapping + before, used};
+  if (before) munmap(mapping, before);
+  munmap(self->data + used, alignment - before);
   if (alignment == HUGE_PAGE) madvise(self->data, used, MADV_HUGEPAGE);
   return true;
 }
@@ -51,7 +55,7 @@ static bool map(block *self, size_t bytes) {
 bool reserve(block *self, size_t bytes) { return has_memory(bytes) && map(self, bytes); }
 
 void unreserve(block *self) {
-  if (self->mapping) munmap(self->mapping, self->mapped);
+  if (self->data) munmap(self->data, self->bytes);
   *self = (block){0};
 }
 
@@ -65,16 +69,22 @@ static char *address(const heap *self, const extent *e) {
   return start + span(e->bytes) - GUARD - e->bytes;
 }
 
-/* Pages that no run has touched cost nothing, so it takes more than is needed, to move seldom. */
+/* Pages that no run has touched cost nothing, so it takes more than is needed, to move seldom.
+ * Those that it has move along, since the first touch of a new one is slow. Guards would stop that. */
 static bool enlarge(heap *self, size_t end) {
-  block old = self->memory;
-  if (!map(&self->memory, 2 * end) && !map(&self->memory, end)) return false;
+  block old = self->memory, larger;
+  if (!map(&larger, 2 * end) && !map(&larger, end)) return false;
+  bool moves_pages = !GUARD && old.bytes >= HUGE_PAGE;
+  if (moves_pages && mremap(old.data, old.bytes, larger.bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+                            larger.data) == MAP_FAILED)
+    return false;
+  self->memory = larger;
   for (extent *e = self->live; e < self->live + self->count; e++) {
     char *to = address(self, e);
-    memcpy(to, old.data + (to - self->memory.data), e->bytes);
+    if (!moves_pages) memcpy(to, old.data + (to - larger.data), e->bytes);
     if (e->base != MOVING) self->bases[e->base] = to;
   }
-  unreserve(&old);
+  if (!moves_pages) unreserve(&old);
   return true;
 }
 
@@ -91,7 +101,7 @@ bool heap_allocate(heap *self, int32_t base, size_t bytes) {
   for (; e < last && e->offset - offset < span(bytes); e++) offset = e->offset + span(e->bytes);
   size_t end = offset + span(bytes);
   if (end > self->touched && !has_memory(end - self->touched)) return false;
-  if ((!self->memory.mapping || end > self->memory.bytes) && !enlarge(self, end)) return false;
+  if ((!self->memory.data || end > self->memory.bytes) && !enlarge(self, end)) return false;
   if (end > self->touched) self->touched = end;
   memmove(e + 1, e, (size_t)(last - e) * sizeof *e);
   self->count++;

@@ -7,8 +7,8 @@
 #include <stdint.h>
 
 typedef struct {
-  char *data, *mapping;
-  size_t bytes, mapped;
+  char *data;
+  size_t bytes;
 } block;
 
 /* Whether the machine can give so many more bytes. Linux would promise them, and kill later. */
