@@ -33,7 +33,7 @@ def measure(request: MeasureRequest, blobs: BlobStore) -> MeasureReply:
     try:
         for inputs in samples if request.max_seconds else ():
             if timed := _clock(model := new(), inputs):
-                is_exact = _is_simulated(model)
+                is_exact = model._device.is_simulator
                 seconds = timed() if is_exact else timing.quickest(timed, request.max_seconds)
                 reply.seconds = max(reply.seconds, seconds)
         if request.HasField("baseline"):
@@ -56,12 +56,8 @@ def _load_baseline(found: Baseline, request: MeasureRequest, blobs: BlobStore) -
         return Model(bundle, threads=1)
 
 
-def _is_simulated(model: Model) -> bool:
-    return str(model._device.ran_on).endswith("simulator")
-
-
 def _clock(model: Model, inputs: Tensors) -> Callable[[], float] | None:
-    if not _is_simulated(model):
+    if not model._device.is_simulator:
         return timing.clock(partial(model.run, inputs))
     return (lambda: sum(model._profile(inputs)[1])) if model._device.has_clock else None
 
@@ -140,7 +136,7 @@ def _race(
         ours, theirs = _clock(model := new(), inputs), _clock(old(), inputs)
         if not (ours and theirs):
             break
-        is_exact = _is_simulated(model)
+        is_exact = model._device.is_simulator
         pairs = [(ours(), theirs())] if is_exact else timing.race_until_clear(ours, theirs, limit)
         times, old_times = zip(*pairs)
         found.seconds, found.baseline_seconds = median(times), median(old_times)

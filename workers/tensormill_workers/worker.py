@@ -92,9 +92,9 @@ class Worker:
 
     def _outcome(self, lease: Lease, cancellation: Cancellation) -> Outcome:
         try:
-            devices.lock_file()  # now, since a new child can open only a file that is there
+            lock_file = devices.lock_file()  # first, since a child can open only what is there
             with self._pool.child(lease.call.team) as child, cancellation.stopping(child.kill):
-                return self._answer(lease, child)
+                return self._answer(lease, child, lock_file)
         except Error as error:  # the child's own failures are in its outcome
             if error._kind == "lost":
                 return failed(LostBlob("the blob store has lost a file that the device needs"))
@@ -107,7 +107,7 @@ class Worker:
             cause = f"the worker {self._announcement.name!r} cannot keep its files: {error}"
             return failed(Crash(cause, "free some space there, or set its TMPDIR"))
 
-    def _answer(self, lease: Lease, child: Child) -> Outcome:
+    def _answer(self, lease: Lease, child: Child, lock_file: str) -> Outcome:
         call, path = lease.call, f"/v1/leases/{lease.id}/blobs"
         stage = stages.BY_NAME.get(call.stage)
         if stage is None or not stage.runs_binaries:
@@ -116,8 +116,7 @@ class Worker:
             for blob in blobs_in(stage.request.FromString(call.request)):
                 with blobs.path(blob.sha256).open("w+b") as file:
                     self._connection.download(f"{path}/{blob.sha256}", blob, file)
-            asked = ChildCall(call=call, blob_folder=str(blobs.folder))
-            asked.lock_file = devices.lock_file()
+            asked = ChildCall(call=call, blob_folder=str(blobs.folder), lock_file=lock_file)
             outcome = child.call(asked)
             for blob in blobs_in(stage.reply.FromString(outcome.reply)):
                 with blobs.path(blob.sha256).open("rb") as file:

@@ -18,7 +18,7 @@ DEFAULT_COSINE = 0.99
 # And the floor, under which such a build is plainly broken.
 FLOOR_AGREEMENT, FLOOR_COSINE = 0.8, 0.9
 # So that 495 of 500 meets 0.99, whichever way the two were rounded.
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 _KEPT_SCORES = 1 << 22
 _SCORES = re.compile("logit|prob|score|class|pred", re.IGNORECASE)
 # The largest element of such a vector is no prediction.
@@ -202,7 +202,7 @@ def judge(accuracy: Accuracy, gates: Gates) -> list[Gate]:
         judged += [Gate(name="max_drop", limit=gates.max_drop, value=drop)]
     for gate in judged:
         margin = gate.limit - gate.value if gate.name == "max_drop" else gate.value - gate.limit
-        gate.given, gate.passed = given, margin >= -_ROUNDING
+        gate.given, gate.passed = given, margin >= -ROUNDING
     return judged if given else judged + _missed_floors(accuracy)
 
 
@@ -231,7 +231,7 @@ def _missed_floors(accuracy: Accuracy) -> list[Gate]:
         )
     for gate in floors:
         gate.floor = True
-    return [gate for gate in floors if not gate.value - gate.limit >= -_ROUNDING]
+    return [gate for gate in floors if not gate.value - gate.limit >= -ROUNDING]
 
 
 def misses(gates: Iterable[Gate]) -> str:

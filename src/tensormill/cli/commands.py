@@ -180,7 +180,7 @@ def generate(
 
 
 def _on_a_device(bundle: PathLike, threads: int) -> Model:
-    if (model := load(bundle, threads))._device.ran_on.endswith("simulator"):
+    if (model := load(bundle, threads))._device.is_simulator:
         raise InputError(
             f"only a simulator runs {model.target}, and its speed says nothing of the chip's",
             "see the cycles in the build's report",

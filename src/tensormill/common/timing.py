@@ -23,16 +23,13 @@ T = TypeVar("T")
 
 def race(engines: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
     """Return each engine's best time in each round. They take turns, a short block of runs each."""
-    runs = {}
-    for name, run in engines.items():
-        warm = min(timeit.repeat(run, number=1, repeat=2))
-        runs[name] = min(max(round(_BLOCK_SECONDS / warm), 3), 1000)
+    clocks = {name: clock(run, _BLOCK_SECONDS, 3, 1000) for name, run in engines.items()}
     seconds: dict[str, list[float]] = {name: [] for name in engines}
     for _ in range(rounds):
-        for name, run in engines.items():
+        for name, timed in clocks.items():
             if len(engines) > 1:
                 time.sleep(_SETTLE_SECONDS)
-            seconds[name].append(min(timeit.repeat(run, number=1, repeat=runs[name])))
+            seconds[name].append(timed())
     return seconds
 
 
@@ -60,10 +57,12 @@ def repeat(run: Callable[[], T]) -> list[T]:
     return results
 
 
-def clock(run: Callable[[], object]) -> Callable[[], float]:
+def clock(
+    run: Callable[[], object], seconds: float = _TURN_SECONDS, least: int = 1, most: int = 200
+) -> Callable[[], float]:
     """Return a function that gives the best time of a short block of runs."""
     warm = min(timeit.repeat(run, number=1, repeat=2))
-    runs = min(max(round(_TURN_SECONDS / warm), 1), 200)
+    runs = min(max(round(seconds / warm), least), most)
     return lambda: min(timeit.repeat(run, number=1, repeat=runs))
 
 

@@ -225,7 +225,8 @@ class Pool:
             self._size = 0
             while self._idle:
                 self._idle.pop().stop()
-        _remove_orphaned_folders()
+        if self._limits.confinement:
+            _remove_orphaned_folders()
 
     def _take(self, team: str) -> Child:
         with self._lock:

@@ -17,7 +17,7 @@ from tensormill.pipeline.failures import is_of_the_call
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Executor, Reply, Request, Result, Stage
 from tensormill.pipeline.tuning import Choices
-from tensormill.runtime.bundle import at_level
+from tensormill.runtime.bundle import describe_level
 from tensormill.targets.cpus import IN_BLOCKS
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.quantization_pb2 import Range
@@ -101,7 +101,7 @@ class Pipeline:
         evaluated = [device.evaluate(made[-1], examples[0])]
         report.level = evaluated[0].level
         device = replace(device, level=report.level)
-        generated.manifest.CopyFrom(at_level(generated.manifest, report.level))
+        describe_level(generated.manifest, report.level)
         reporting.add_bundle(report, generated, quantized.layers)
         reporting.add_evaluation(report, evaluated[0])
         if report.ran_on == NOT_RUN and plan.target.tested == targets.NEVER_RUN:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensormill.checks.compare import COMPARED, PASSED
-from tensormill.checks.scoring import DEFAULT_COSINE
+from tensormill.checks.scoring import DEFAULT_COSINE, ROUNDING
 from tensormill.common.messages import to_dict
 from tensormill.errors import AccuracyError
 from tensormill.pipeline.stages import NOT_RUN
@@ -12,8 +12,6 @@ from tensormill.v1.jobs_pb2 import JobSpec
 from tensormill.v1.report_pb2 import Baseline, Report
 from tensormill.v1.stages_pb2 import MeasureReply
 
-# So that 5 of 500 meets 0.01, whichever way the two were rounded.
-_ROUNDING = 1e-12
 _FIND_A_DEVICE = "build where a worker or the machine itself runs it, as with --wait-for-device"
 
 
@@ -66,7 +64,7 @@ def judge(report: Report, spec: JobSpec, measured: MeasureReply) -> list[tuple[s
     for figure in (x for x in _figures(report, measured) if spec.HasField(x.gate)):
         limit = getattr(spec, figure.gate)
         gate = report.gates.add(name=figure.gate, limit=limit, value=figure.value, given=True)
-        gate.passed = figure.value is not None and figure.value <= limit + _ROUNDING
+        gate.passed = figure.value is not None and figure.value <= limit + ROUNDING
         if figure.value is None:
             why = measured.detail or "nothing times this target"
             step = _FIND_A_DEVICE if report.ran_on == NOT_RUN else "leave out the gate"

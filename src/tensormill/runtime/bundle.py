@@ -55,15 +55,13 @@ def write_bundle(file: BinaryIO, manifest: Manifest, members: Mapping[str, Conte
         add(MANIFEST, json.dumps(to_dict(manifest), indent=1).encode())
 
 
-def at_level(manifest: Manifest, level: str) -> Manifest:
-    """Return a manifest whose signatures describe one level's code, if it has that level."""
-    (described := Manifest()).CopyFrom(manifest)
+def describe_level(manifest: Manifest, level: str) -> None:
+    """Have a manifest's signatures describe one level's code, if it has that level."""
     for own in (x for x in manifest.levels if x.target == level):
-        for signature, part in zip(described.signatures, own.signatures):
+        for signature, part in zip(manifest.signatures, own.signatures):
             for field in "layers", "arena_bytes", "constants_bytes":
                 signature.ClearField(field)
             signature.MergeFrom(part)
-    return described
 
 
 class Bundle:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensormill.errors import Error, InputError
 from tensormill.runtime import library, statuses
-from tensormill.runtime.bundle import Bundle, at_level
+from tensormill.runtime.bundle import Bundle, describe_level
 from tensormill.runtime.decoders import Decoder, Pair
 from tensormill.runtime.engine import CannotRun, LayerObserver, Placed
 from tensormill.runtime.library import Library
@@ -41,7 +41,8 @@ class CpuEngine:
             if bundle.level not in ("", chosen := self._library.c.tensormill_target().decode()):
                 reason = f"its code for {bundle.level} is missing, or this processor cannot run it"
                 raise CannotRun(bundle.label, target, reason, f"choose from {', '.join(levels)}")
-            bundle.level, bundle.manifest = chosen, at_level(bundle.manifest, chosen)
+            bundle.level = chosen
+            describe_level(bundle.manifest, chosen)
         # The binary's own signature sizes the buffers, whatever the manifest says.
         self.signatures = self._library.signatures
         create = self._library.c.tensormill_create

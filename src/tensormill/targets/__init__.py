@@ -82,6 +82,10 @@ class Device:
     # Whether it can say how long the chip takes.
     has_clock: bool = True
 
+    @property
+    def is_simulator(self) -> bool:
+        return self.ran_on.endswith("simulator")
+
 
 @dataclass(frozen=True)
 class Family:

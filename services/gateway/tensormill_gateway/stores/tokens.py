@@ -18,7 +18,6 @@ from tensormill_gateway.refusals import Forbidden, Unauthenticated
 from tensormill_gateway.stores.database import Database
 from tensormill_gateway.stores.tables import Now, sessions, tokens
 
-# Whose the jobs are where there are no tokens.
 SESSION_SECONDS = 14 * 24 * 3600
 _BY_DIGEST = tokens.select().where(tokens.c.sha256 == sa.bindparam("digest"))
 _BY_SESSION = sa.select(tokens.c.team, tokens.c.role).where(
