@@ -93,15 +93,15 @@ def _multiply(
 ) -> str:
     """Multiply directly or by Strassen's method. With open rows, each run takes the quicker."""
     ranked = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
-    methods = {f"strassen {shape}": (True, shape) for shape in strassen.shapes(context, op, dot)}
-    is_strassen, shape = context.tuning.choose(op, methods | {str(x): (False, x) for x in ranked})
-    if not is_strassen:
-        plain(shape)
+    methods: list[strassen.Method | TileShape] = [*strassen.methods(context, op, dot), *ranked]
+    method = context.tuning.choose(op, {str(x): x for x in methods})
+    if isinstance(method, TileShape):
+        plain(method)
         return "gemm"
-    least = strassen.least_rows(context.cpu, op, dot)
+    least = strassen.least_rows(context.cpu, op, dot, method.parts)
     has_many = sizes.known_factor(rows) >= least or rows >= least
     for _ in context.when(has_many):
-        strassen.multiply(context, op, epilogue(), shape, dot)
+        strassen.multiply(context, op, epilogue(), method, dot)
     for _ in context.when(has_many is not True and rows < least):
         plain(ranked[0])
     return "strassen" if has_many is True else f"strassen from {least} rows, or gemm"
@@ -173,11 +173,11 @@ def _pixels(context: CpuContext, group: Group) -> Epilogue:
 
 def window(context: CpuContext, group: Group, op: top.WindowOp) -> str:
     if isinstance(op, top.Convolution):
-        shape, m = context.conv_method(op)
-        if shape and m:
+        shape, scheme = context.conv_method(op)
+        if shape and scheme:
             epilogue, image = _pixels(context, group), _image(context, op).axes(channels_last(4))
-            lower_winograd.convolve(context, op, image, epilogue, m, shape)
-            return f"{_kind(op)}winograd {m}x{m}"
+            lower_winograd.convolve(context, op, image, epilogue, scheme, shape)
+            return f"{_kind(op)}winograd {scheme.m}x{scheme.m}"
     kernel, method = direct(context, group)
     context.run(kernel, op)
     return method

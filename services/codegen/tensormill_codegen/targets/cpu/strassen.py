@@ -1,4 +1,4 @@
-"""Strassen's method does a product with constant weights as seven of half the size, not eight.
+"""Strassen's method does a product with constant weights in 12% or 19% fewer multiplications.
 
 In float, its errors are those of the largest of the elements that it mixes. Rows are brought to
 one size as it runs, which also keeps a row of zeros or NaN to itself. Columns cannot be, so it is
@@ -7,8 +7,8 @@ On 8-bit values that are held in 16 bits, it is exact.
 """
 
 import math
-from dataclasses import replace
-from itertools import product
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,42 +24,28 @@ from tensormill_codegen.targets.cpu.conv_methods import product_cycles
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of, plane_pitch
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
-from tensormill_codegen.targets.cpu.kernels.mixing import Mix
+from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import PARTS, products, scheme
+from tensormill_codegen.targets.cpu.kernels.mixing import MixProducts, MixRows, MixWeights
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View
 
 Product = top.Matmul | top.IntMatmul
-# The seven products' factors from the quarters, and the result's quarters from the products.
-_LEFT = (
-    (1, 0, 0, 1),
-    (0, 0, 1, 1),
-    (1, 0, 0, 0),
-    (0, 0, 0, 1),
-    (1, 1, 0, 0),
-    (-1, 0, 1, 0),
-    (0, 1, 0, -1),
-)
-_RIGHT = (
-    (1, 0, 0, 1),
-    (1, 0, 0, 0),
-    (0, 1, 0, -1),
-    (-1, 0, 1, 0),
-    (0, 0, 0, 1),
-    (1, 1, 0, 0),
-    (0, 0, 1, 1),
-)
-_RESULT = (
-    (1, 0, 0, 1, -1, 0, 1),
-    (0, 0, 1, 0, 1, 0, 0),
-    (0, 1, 0, 1, 0, 0, 0),
-    (1, -1, 1, 0, 0, 1, 0),
-)
 _CYCLES_PER_MIXED_VECTOR = 1.6
 # It takes more memory, so it must be clearly quicker.
 _LEAST_GAIN = 0.03
-# How many times its error on even factors it may have. Trained transformers reach about 13.
-_MOST_LOSS = 32
+# How many times a direct product's error it may have, by `_loss`.
+_MOST_LOSS = 80
 _MANY_ROWS = 1024
+
+
+class Method(NamedTuple):
+    """This says into how many parts the weights' axes are cut, and what register tile to use."""
+
+    parts: int
+    shape: TileShape
+
+    def __str__(self) -> str:
+        return f"strassen{f' parts={self.parts}' * (self.parts > 2)} {self.shape}"
 
 
 def _pairs(op: Product) -> int:
@@ -67,116 +53,121 @@ def _pairs(op: Product) -> int:
     return math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], 2)
 
 
-def shapes(context: CpuContext, op: Product, dot: Dot | None) -> list[TileShape]:
-    """Return the best register tiles for the method, or none if it is slow or unsafe here."""
+def methods(context: CpuContext, op: Product, dot: Dot | None) -> list[Method]:
+    """Return the best ways to use the method, or none if it is slow or unsafe here."""
     cpu, weight, count = context.cpu, op.operands[1], dot.count if dot else 1
     depth, columns = weight.shape[-2:]
     is_plain = weight.is_constant and weight.size == depth * columns and op.rank > 1
     is_allowed = dot == PAIRS if dot else cpu.winograd and op.x in context.mean_squares
-    if (
-        not (is_plain and is_allowed and op.dtype in (F32, I32))
-        or depth % (2 * count)
-        or columns % 2
-    ):
+    if not (is_plain and is_allowed and op.dtype in (F32, I32)):
         return []
-    pairs = _pairs(op)
-    if not _is_quicker(cpu, op, dot, typical(math.prod(op.shape[:-1])), typical(pairs)):
-        return []
-    if isinstance(op, top.Matmul) and not (
-        _loss(context.mean_squares[op.x], weight) <= _MOST_LOSS and context.exactness.may_mix(op)
-    ):
-        return []
-    return TileShape.ranked(cpu, op.dtype, pairs, columns // 2, dot, depth // 2)[:2]
+
+    def divides(k: int) -> bool:
+        if k == 2:
+            return not (depth % (2 * count) or columns % 2)
+        return not (dot or depth % (k * lanes_of(cpu, F32)) or columns % (k * lanes_of(cpu, F32)))
+
+    pairs, rows = _pairs(op), typical(math.prod(op.shape[:-1]))
+    share = partial(_share_of_time, cpu, op, dot, rows, typical(pairs))
+    ranked = sorted((k for k in PARTS if divides(k) and share(k) <= 1 - _LEAST_GAIN), key=share)
+    if ranked and isinstance(op, top.Matmul):
+        if not context.exactness.may_mix(op):
+            return []
+        squares = context.mean_squares[op.x], np.square(constant_array(weight))
+        ranked = [k for k in ranked if _loss(k, *squares) <= _MOST_LOSS]
+    return [
+        Method(k, shape)
+        for k in ranked
+        for shape in TileShape.ranked(cpu, op.dtype, pairs, columns // k, dot, depth // k)[:2]
+    ]
 
 
-def _is_quicker(cpu: Cpu, op: Product, dot: Dot | None, rows: int, pairs: int) -> bool:
+def _share_of_time(cpu: Cpu, op: Product, dot: Dot | None, rows: int, pairs: int, k: int) -> float:
+    """Estimate the method's time, against that of the direct product."""
     (depth, columns), count = op.operands[1].shape[-2:], dot.count if dot else 1
     words = depth * columns / count
-    mixed = pairs * (11 * depth / count + 14 * columns) / 2 / lanes_of(cpu, F32)
-    cycles = 7 * product_cycles(cpu, pairs, words / 4) + mixed * _CYCLES_PER_MIXED_VECTOR
-    return cycles <= (1 - _LEAST_GAIN) * product_cycles(cpu, rows, words)
+    mixed = pairs * (products(k) / k + 2) * (depth / count + columns) / lanes_of(cpu, F32)
+    cycles = products(k) * product_cycles(cpu, pairs, words / k**2)
+    return (cycles + mixed * _CYCLES_PER_MIXED_VECTOR) / product_cycles(cpu, rows, words)
 
 
-def least_rows(cpu: Cpu, op: Product, dot: Dot | None) -> int:
+def least_rows(cpu: Cpu, op: Product, dot: Dot | None, k: int) -> int:
     """Return the least number of rows for which it is quicker, as it is at the typical one."""
     usual = typical(math.prod(op.shape[:-1]))
     fewer = range(2, min(usual, _MANY_ROWS), 2)
-    return next((n for n in fewer if _is_quicker(cpu, op, dot, n, n // 2)), usual)
+    quicker = (n for n in fewer if _share_of_time(cpu, op, dot, n, n // 2, k) <= 1 - _LEAST_GAIN)
+    return next(quicker, usual)
 
 
-def _loss(squares: Array, weight: Value) -> float:
-    """Estimate the most that mixing magnifies an error, from the left factor's mean squares."""
-    depth, columns = weight.shape[-2:]
-    weights = np.square(constant_array(weight).reshape(depth, columns))
-    rows = np.broadcast_to(squares, (*squares.shape[:-1], depth)).reshape(-1, depth)
+def _loss(k: int, left_squares: Array, weight_squares: Array) -> float:
+    """Estimate the most that mixing magnifies an error, from both factors' mean squares."""
+    depth, columns = weight_squares.shape[-2:]
+    rows = np.broadcast_to(left_squares, (*left_squares.shape[:-1], depth)).reshape(-1, depth)
+    left, right, result = (np.square(reduce(lambda a, b: b @ a, x)) for x in scheme(k))
     with np.errstate(all="ignore"):
-        mixed = (
-            rows.max(0).reshape(2, -1).mean(0)
-            @ weights.reshape(2, depth // 2, 2, -1).mean((0, 2))
-            * 2
-        )
-        return math.sqrt((np.tile(mixed, 2) / (rows.min(0) @ weights)).max())
+        # Each part of the depth, times each block of the weights.
+        terms = rows.max(0).reshape(k, -1) @ weight_squares.reshape(k, depth // k, columns)
+        by_product = left.reshape(-1, 2, k).sum(1), right.reshape(-1, k, k)
+        factors = np.einsum("rp,rij->ripj", *by_product).reshape(products(k), -1)
+        mixed = result @ (factors @ terms.reshape(k**3, -1))
+        direct = rows.min(0) @ weight_squares.reshape(depth, columns)
+        return math.sqrt((mixed.reshape(2, columns) / direct).max())
 
 
 def multiply(
-    context: CpuContext, op: Product, epilogue: Epilogue, shape: TileShape, dot: Dot | None
+    context: CpuContext, op: Product, epilogue: Epilogue, method: Method, dot: Dot | None
 ) -> None:
-    *batch, rows, columns = op.shape
+    (*batch, rows, columns), (k, shape) = op.shape, method
     x, half = context.view(op.x).broadcast((*batch, *op.x.shape[-2:])), ceil_div(rows, 2)
     # Neighbouring rows make a pair, and an odd last row makes one with itself.
-    spans = [x for x in ((0, rows // 2, (0, 1)), (rows // 2, rows % 2, (0, 0))) if x[1]]
+    spans = [span for span in ((0, rows // 2, 2), (rows // 2, rows % 2, 1)) if span[1]]
+    axis = len(batch)
 
     def planes(length: int, dtype: DType) -> View:
-        stack = View.dense(dtype, (7, plane_pitch(_pairs(op) * length, dtype)))
+        stack = View.dense(dtype, (products(k), plane_pitch(_pairs(op) * length, dtype)))
         plane = View.dense(dtype, (*batch, half, length))
-        return stack.restrided((7, *plane.shape), (stack.strides[0], *plane.strides))
+        return stack.restrided((products(k), *plane.shape), (stack.strides[0], *plane.strides))
 
-    def each_plane(view: View, first: int, count: int) -> tuple[View, ...]:
-        part = view.narrow(view.rank - 2, first, count)
-        return tuple(part.narrow(0, n, 1).axes(range(1, view.rank)) for n in range(7))
+    def in_pairs(first: int, count: int, height: int, view: View) -> View:
+        return view.narrow(axis, 2 * first, count * height).split(axis, count, height)
 
-    def quarter(view: View, first: int, count: int, row: int, side: int) -> View:
-        width, last = view.shape[-1] // 2, view.rank - 1
-        return view.narrow(last - 1, 2 * first + row, count, 2).narrow(last, side * width, width)
-
-    def sizes(first: int, count: int) -> tuple[View, ...]:
-        """Return the places for what each row of a pair is divided by."""
-        kept = context.once((op.x, x, "sizes"), lambda: planes(1, F32))
-        return () if dot else each_plane(kept, first, count)[:2]
+    def sizes(first: int, count: int) -> View | None:
+        kept = context.once((op.x, x, k, "sizes"), lambda: View.dense(F32, (*batch, half, 2)))
+        return None if dot else kept.narrow(axis, first, count)
 
     def mixed() -> View:
-        left = planes(x.shape[-1] // 2, x.dtype)
-        for first, count, used in spans:
-            quarters = tuple(quarter(x, first, count, *at) for at in product(used, (0, 1)))
-            epilogues = tuple(map(Epilogue.plain, each_plane(left, first, count)))
-            context.run(Mix(quarters, epilogues, _LEFT, measured=sizes(first, count)), op)
+        left = planes(x.shape[-1] // k, x.dtype)
+        for first, count, height in spans:
+            pairs = in_pairs(first, count, height, x).broadcast((*batch, count, 2, x.shape[-1]))
+            context.run(
+                MixRows(pairs, left.narrow(axis + 1, first, count), sizes(first, count)), op
+            )
         return (dot and left.words(left.rank - 1)) or left
 
-    left = context.once((op.x, x, Mix), mixed)
-    result, weight = planes(columns // 2, op.dtype), op.operands[1]
-    right = context.once((weight, Mix, shape.width), lambda: _weights(context, weight, shape, dot))
-    context.run(Gemm(left, right, Epilogue.plain(result), 1, shape, dot), op)
-    for first, count, used in spans:
-        epilogues = tuple(
-            epilogue.with_views([quarter(view, first, count, *at) for view in epilogue.views])
-            for at in product(dict.fromkeys(used), (0, 1))
+    left = context.once((op.x, x, k, MixRows), mixed)
+    result, weight = planes(columns // k, op.dtype), op.operands[1]
+    key = weight, k, shape.width, MixWeights
+    right = context.once(key, lambda: _weights(context, weight, method, dot))
+    context.run(Gemm(left, right, Epilogue.plain(result), 1, shape, dot, has_planes=True), op)
+    for first, count, height in spans:
+        part = epilogue.map(partial(in_pairs, first, count, height))
+        context.run(
+            MixProducts(result.narrow(axis + 1, first, count), part, sizes(first, count)), op
         )
-        parts = each_plane(result, first, count)
-        context.run(Mix(parts, epilogues, _RESULT, restored=sizes(first, count)), op)
 
 
-def _weights(context: CpuContext, weight: Value, shape: TileShape, dot: Dot | None) -> View:
+def _weights(context: CpuContext, weight: Value, method: Method, dot: Dot | None) -> View:
     view = context.weight_words(weight, 0, dot) if dot else context.view(weight).axes((-2, -1))
-    depth, columns = (size // 2 for size in view.shape)
-    quarters = view.split(1, 2, columns).split(0, 2, depth).axes((0, 2, 1, 3))
-    packed = context.pack(weight, quarters, 2, shape)
-    planes = View.dense(view.dtype, (7, *packed.shape[2:]))
+    k, shape = method
+    depth, columns = (size // k for size in view.shape)
+    blocks = view.split(1, k, columns).split(0, k, depth).axes((0, 2, 1, 3))
+    packed = context.pack(weight, blocks, 2, shape)
+    planes = View.dense(view.dtype, (products(k), *packed.shape[2:]))
     dtype, panels = dot.right if dot else view.dtype, planes.shape[1]
     length = depth * shape.width * view.dtype.itemsize // dtype.itemsize
 
-    def parts(whole: View, count: int) -> tuple[View, ...]:
-        first = View(whole.buffer, dtype, (panels, length), (length, 1))
-        return tuple(replace(first, offset=n * first.size) for n in range(count))
+    def flat(whole: View, count: int) -> View:
+        return View(whole.buffer, dtype, (count, panels, length), (panels * length, length, 1))
 
-    context.run(Mix(parts(packed, 4), tuple(map(Epilogue.plain, parts(planes, 7))), _RIGHT), weight)
+    context.run(MixWeights(flat(packed, k * k), flat(planes, products(k))), weight)
     return planes

@@ -84,6 +84,8 @@ class Gemm(Kernel):
     dot: Dot | None = None
     # Whether the iteration before has just read the right operand, so that prefetching only costs.
     is_warm: bool = False
+    # Whether the batch is the planes of Winograd's or Strassen's method.
+    has_planes: bool = False
 
     def emit(self, code: Code) -> None:
         _Loops(self, code).emit()
@@ -132,7 +134,10 @@ class _Loops:
         return fixed if fixed >= enough else self.rows, False
 
     def emit(self) -> None:
-        right_bytes = typical(self.panels * self.panel_size) * self.gemm.packed.dtype.itemsize
+        packed = self.gemm.packed
+        right_bytes = typical(self.panels * self.panel_size) * packed.dtype.itemsize
+        # Only panels outside prefetch the weights, which matters where each plane has its own.
+        right_bytes = packed.nbytes_spanned if self.gemm.has_planes else right_bytes
         # Going down a panel's columns is slow through a result that is too large for the cache.
         part = 2 if self.gemm.epilogue.out.nbytes_spanned > self.cpu.l2_bytes else 4
         if right_bytes <= self.cpu.l2_bytes // part and typical(self.tiles - self.panels) >= 0:

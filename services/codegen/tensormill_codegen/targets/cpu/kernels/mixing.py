@@ -1,71 +1,136 @@
-"""This module adds and subtracts equal blocks, as Strassen's method needs around its products."""
+"""These kernels add and subtract equal blocks, as Strassen's method needs around its products.
+
+In float, the two rows of a pair are brought to one size before they are mixed, so that neither
+drowns the other. `sizes` holds what each was divided by: a power of two, or NaN if the row is not
+finite. Such a row counts as zeros.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tensormill.tensors import F32, I32, Ints
+from tensormill.tensors import F32, I32, Array
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.cook_toom import combination
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
-from tensormill_codegen.targets.cpu.kernels.rows import reader
+from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import scheme
+from tensormill_codegen.targets.cpu.kernels.rows import fold_row, reader
 from tensormill_codegen.views import View
 
 _EXPONENT, _SMALLEST_NORMAL = 0x7F800000, 2.0**-126
 
 
+def _applied(matrices: Sequence[Array], blocks: Sequence[Vector]) -> Iterator[Vector]:
+    """Yield the blocks after each matrix in turn. Each is computed when it is asked for."""
+    *earlier, last = matrices
+    blocks = [*_applied(earlier, blocks)] if earlier else blocks
+    return (combination(zip(row, blocks)) for row in last.tolist())
+
+
+def _width(code: Code, view: View) -> int:
+    return code.cpu.vector_bits // 8 // view.dtype.itemsize
+
+
 @dataclass(frozen=True)
-class Mix(Kernel):
-    """This kernel gives each epilogue the sources, times its own row of factors.
+class MixWeights(Kernel):
+    """This kernel makes the products' right factors. Both views have blocks, lines and a length."""
 
-    All have one shape.
-
-    In float, two rows are brought to one size before they are mixed, so that neither drowns the
-    other. The sources are then each row's two halves, and `measured` gets what each line was
-    divided by: a power of two, or NaN if it is not finite. Such a line counts as zeros. `restored`
-    has those numbers again, to multiply each pair of epilogues by.
-    """
-
-    sources: tuple[View, ...]
-    epilogues: tuple[Epilogue, ...]
-    factors: tuple[Ints, ...]
-    measured: tuple[View, ...] = ()
-    restored: tuple[View, ...] = ()
+    blocks: View
+    planes: View
 
     def emit(self, code: Code) -> None:
-        *outer, length = (first := self.sources[0]).shape
-        work = length * (len(self.sources) + len(self.epilogues))
-        axes, width = range(len(outer)), code.cpu.vector_bits // 8 // first.dtype.itemsize
-        for line in code.shared_loop(math.prod(outer), work):
-            readers = [reader(code, x, address(x, line, axes)) for x in self.sources]
-            rows = [Row.at(code, epilogue, line) for epilogue in self.epilogues]
-            sizes = _sizes(code, readers, length) if self.measured else []
-            for view, size in zip(self.measured, sizes[::2]):
-                code.memory(view).store(address(view, line, axes), size)
-            inverses = [size.like(1) / size.at_least(_SMALLEST_NORMAL) for size in sizes]
-            gains = [code.memory(view).load(address(view, line, axes)) for view in self.restored]
+        blocks, planes, (count, lines, length) = self.blocks, self.planes, self.blocks.shape
+        for line in code.shared_loop(lines, 2 * count * length):
+            source, target = (address(x, line, range(1, 2)) for x in (blocks, planes))
+            for column, lanes in code.chunks(length, _width(code, blocks)):
+                loaded = [
+                    code.memory(blocks).load(source + column + n * blocks.strides[0], lanes)
+                    for n in range(count)
+                ]
+                for n, mixed in enumerate(_applied(scheme(math.isqrt(count)).right, loaded)):
+                    code.memory(planes).store(target + column + n * planes.strides[0], mixed)
+
+
+@dataclass(frozen=True)
+class MixRows(Kernel):
+    """This kernel makes the products' left factors.
+
+    `x` has the axes of the pairs, the two rows, and the depth. `planes` has the products, the
+    pairs' axes, and a part of the depth. `sizes` has the pairs' axes and the two rows.
+    """
+
+    x: View
+    planes: View
+    sizes: View | None
+
+    def emit(self, code: Code) -> None:
+        x, planes, (*pairs, _, depth) = self.x, self.planes, self.x.shape
+        count, length = planes.shape[0], planes.shape[-1]
+        for pair in code.shared_loop(math.prod(pairs), 2 * depth + count * length):
+            first = address(x, pair, range(len(pairs)))
+            rows = [reader(code, x, first + row * x.strides[-2]) for row in range(2)]
+            target = address(planes, pair, range(1, planes.rank - 1))
+            sizes = []
+            for row, read in enumerate(rows) if self.sizes else ():
+                assert self.sizes
+                total = fold_row(code, lambda *at, read=read: abs(read(*at)), depth, F32, "add")
+                power = (total.bits_as(I32) & _EXPONENT).bits_as(F32)
+                size = (total < math.inf).select(power, math.nan)
+                code.memory(self.sizes).store(address(self.sizes, 2 * pair + row), size)
+                sizes.append((size > 0, size.like(1) / size.at_least(_SMALLEST_NORMAL)))
+            for column, lanes in code.chunks(length, _width(code, x)):
+                blocks = []
+                for row, read in enumerate(rows):
+                    for start in range(0, depth, length):
+                        block = read(column + start, lanes)
+                        if sizes:
+                            counts, inverse = sizes[row]
+                            block = counts.broadcast(lanes).select(block * inverse, 0)
+                        blocks.append(block)
+                for n, mixed in enumerate(_applied(scheme(depth // length).left, blocks)):
+                    code.memory(planes).store(target + column + n * planes.strides[0], mixed)
+
+
+@dataclass(frozen=True)
+class MixProducts(Kernel):
+    """This kernel makes the result of the products.
+
+    The views are as in `MixRows`, with the epilogue for `x`. It may have the first row alone.
+    """
+
+    planes: View
+    epilogue: Epilogue
+    sizes: View | None
+
+    def emit(self, code: Code) -> None:
+        planes, (*pairs, rows, columns) = self.planes, self.epilogue.out.shape
+        count, length, width = planes.shape[0], planes.shape[-1], _width(code, planes)
+        kept = code.scratch(planes.dtype, 2 * columns)
+        for pair in code.shared_loop(math.prod(pairs), 2 * columns + count * length):
+            source = address(planes, pair, range(1, planes.rank - 1))
             for column, lanes in code.chunks(length, width):
-                blocks = [read(column, lanes) for read in readers]
-                for index, (size, inverse) in enumerate(zip(sizes, inverses)):
-                    blocks[index] = (size > 0).broadcast(lanes).select(blocks[index] * inverse, 0)
-                for index, (row, factors) in enumerate(zip(rows, self.factors)):
-                    total = combination(zip(factors, blocks))
-                    row.write(column, lanes, total * gains[index // 2] if gains else total)
+                for n, block in enumerate(self._blocks(code, source + column, lanes)):
+                    kept.store(column + n * length, block)
+            for row in code.loop(rows):
+                target = Row.at(code, self.epilogue, pair * rows + row)
+                size = self.sizes and code.memory(self.sizes).load(
+                    address(self.sizes, 2 * pair + row)
+                )
+                for column, lanes in code.chunks(columns, width):
+                    total = kept.load(row * columns + column, lanes)
+                    target.write(column, lanes, total * size if size else total)
 
-
-def _sizes(
-    code: Code, readers: Sequence[Callable[[Position, int], Vector]], length: int
-) -> list[Vector]:
-    """Return for each source its row's sum of magnitudes, rounded down to a power of two."""
-    width = code.lanes(F32)
-    sums = [code.constant(0, F32, width)] * len(readers)
-    for column, lanes in code.chunks(length, width, sums):
-        sums[:] = [x + abs(read(column, lanes)).widen(width, 0) for x, read in zip(sums, readers)]
-    sizes = []
-    for left, right in zip(sums[::2], sums[1::2]):
-        total = (left + right).fold(Vector.__add__)
-        power = (total.bits_as(I32) & _EXPONENT).bits_as(F32)
-        sizes += [(total < math.inf).select(power, math.nan)] * 2
-    return sizes
+    def _blocks(self, code: Code, at: Position, lanes: int) -> Iterator[Vector]:
+        """Yield the result's blocks. Each product is loaded once, and only the sums are held."""
+        planes = self.planes
+        first, *later = scheme(self.epilogue.out.shape[-1] // planes.shape[-1]).result
+        sums: dict[int, Vector] = {}
+        for n, factors in enumerate(first.T.tolist()):
+            product = code.memory(planes).load(at + n * planes.strides[0], lanes)
+            for index, factor in enumerate(factors):
+                if factor:
+                    before = [(1.0, sums[index])] if index in sums else []
+                    sums[index] = combination([*before, (factor, product)])
+        return _applied(later, [sums[index] for index in sorted(sums)])

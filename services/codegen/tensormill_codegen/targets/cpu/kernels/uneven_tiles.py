@@ -15,8 +15,8 @@ from tensormill.tensors import BOOL, F32, I32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
-from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, unravel
-from tensormill_codegen.targets.cpu.kernels.cook_toom import KERNEL
+from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance, unravel
+from tensormill_codegen.targets.cpu.kernels.cook_toom import Scheme
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View
@@ -39,12 +39,16 @@ class SpreadCheck:
     # The last line and the last column of the padded image that are not padding.
     last: tuple[int, int]
 
-    def witnesses(self, image: View, m: int, y: Position, x: Position) -> list[Position]:
+    def witnesses(self, image: View, scheme: Scheme, y: Position, x: Position) -> list[Position]:
         """Return the offsets in a tile of a few pixels, such that every window holds one."""
 
+        cells = [scheme.window - 1]
+        while cells[-1] < (last_start := scheme.step - scheme.stride):
+            start = (cells[-1] // scheme.stride + 1) * scheme.stride
+            cells.append(min(start + scheme.window - 1, last_start))
+
         def along(last: int, tile: Position, stride: int) -> list[Position]:
-            cells = range(KERNEL - 1, max(m, KERNEL))
-            return [smaller(cell, last - tile * m) * stride for cell in cells]
+            return [smaller(cell, last - tile * scheme.step) * stride for cell in cells]
 
         rows, columns = map(along, self.last, (y, x), image.strides[1:3])
         return [row + column for row, column in product(rows, columns)]
@@ -65,10 +69,12 @@ class SpreadCheck:
             lanes = sums[index].lanes
             sums[index] = square.widen(lanes, 0).fma(gain.widen(lanes, 0), sums[index])
 
-    def mark(self, code: Code, sums: list[Vector], m: int, tile: Position) -> None:
+    def mark(self, code: Code, sums: list[Vector], scheme: Scheme, tile: Position) -> None:
         """Mark the tile unless it is even. NaN, overflow and underflow all fail the comparison."""
         whole, *witnesses = (total.fold(Vector.__add__) for total in sums)
-        is_even = whole * (1 / (_MOST_SPREAD * (m + 2)) ** 2) < reduce(Vector.at_most, witnesses)
+        is_even = whole * (1 / (_MOST_SPREAD * scheme.side) ** 2) < reduce(
+            Vector.at_most, witnesses
+        )
         code.memory(self.marks).store(address(self.marks, tile), ~is_even)
 
 
@@ -87,10 +93,14 @@ class RepairTiles(Kernel):
     taps: View
     marks: View
     epilogue: Epilogue
-    m: int
+    scheme: Scheme
 
     def emit(self, code: Code) -> None:
-        (batch, height, width, outputs), image, m = self.epilogue.out.shape, self.image, self.m
+        (batch, height, width, outputs), image, m = (
+            self.epilogue.out.shape,
+            self.image,
+            self.scheme.m,
+        )
         counts = batch, ceil_div(height, m), ceil_div(width, m)
         (line,) = code.parallel(batch * counts[1])
         for tile in code.loop(line * counts[2] + counts[2], line * counts[2]):
@@ -109,15 +119,17 @@ class RepairTiles(Kernel):
                                     origin.moved(1, row).moved(2, at).write(column, columns, total)
 
     def _offset(self, y: Position, x: Position) -> Position:
-        return y * self.image.strides[1] + x * self.image.strides[2]
+        """Return where the window of a position of the result starts."""
+        return (y * self.image.strides[1] + x * self.image.strides[2]) * self.scheme.stride
 
     def _holds_anything(self, code: Code, corner: Position) -> Vector:
         """Tell whether any input is not zero. A tile of zeros is marked, but is right already."""
-        image, side, width = self.image, self.m + 2, code.lanes(F32)
+        image, side, width = self.image, self.scheme.side, code.lanes(F32)
+        tile = image.restrided((side, side), image.strides[1:3])
         bits = [code.constant(0, I32, width)]
         for cell in code.loop(side * side, carry=bits):
             for channel, lanes in code.chunks(image.shape[-1], width, bits):
-                at = corner + self._offset(cell // side, cell % side) + channel * image.strides[3]
+                at = corner + distance(tile, cell) + channel * image.strides[3]
                 found = code.memory(image).load(at, lanes, image.strides[3])
                 bits[0] |= abs(found).bits_as(I32).widen(width, 0)
         return bits[0].fold(Vector.__or__).to(BOOL)
@@ -126,8 +138,9 @@ class RepairTiles(Kernel):
         self, code: Code, first: Position, column: Position, columns: int
     ) -> list[list[Vector]]:
         image, taps, lanes = self.image, self.taps, self.taps.shape[-1]
-        rows = [first + self._offset(i, j) for i, j in product(range(_LINES), range(self.m))]
-        depth = [(image.shape[-1], image.strides[3]), *((KERNEL, n) for n in image.strides[1:3])]
+        m, window = self.scheme.m, self.scheme.window
+        rows = [first + self._offset(i, j) for i, j in product(range(_LINES), range(m))]
+        depth = [(image.shape[-1], image.strides[3]), *((window, n) for n in image.strides[1:3])]
         panel, shape = address(taps, column // lanes, range(1)), TileShape(len(rows), 1, lanes, 4)
         left, right = code.memory(image), code.memory(taps)
         return tiles.multiply(code, left, rows, depth, right, panel, shape, columns)

@@ -17,10 +17,9 @@ from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, plane_pitch, unravel
 from tensormill_codegen.targets.cpu.kernels.cook_toom import (
-    KERNEL,
+    Scheme,
     combination,
     divided_out,
-    matrices,
     transform,
 )
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
@@ -60,7 +59,7 @@ class _Planes:
 def _to_planes(
     code: Code,
     image: View,
-    m: int,
+    scheme: Scheme,
     dot: Dot | None,
     check: SpreadCheck | None,
     tile: Position,
@@ -73,9 +72,10 @@ def _to_planes(
     """
     (batch, height, width, channels), (_, down, across, channel) = image.shape, image.strides
     dtype, count = (dot.left, dot.count) if dot else (image.dtype, 1)
-    n, y, x = unravel(tile, (batch, (height - 2) // m, (width - 2) // m))
-    corner = address(image, n, range(1)) + y * (m * down) + x * (m * across)
-    witnesses = check.witnesses(image, m, y, x) if check else []
+    step = scheme.step
+    n, y, x = unravel(tile, (batch, *((size - scheme.overlap) // step for size in (height, width))))
+    corner = address(image, n, range(1)) + y * (step * down) + x * (step * across)
+    witnesses = check.witnesses(image, scheme, y, x) if check else []
     sums = [code.constant(0, dtype, code.lanes(dtype))] * (1 + len(witnesses)) if check else []
 
     def pixel(seen: list[Vector], first: Position, lanes: int, i: int, j: int) -> Vector:
@@ -85,25 +85,25 @@ def _to_planes(
     for word, words in code.chunks(channels // count, code.lanes(dtype), sums):
         first, seen = corner + word * (count * channel), list[Vector]()
         pixels = partial(pixel, seen, first, words * count)
-        out.store(start + word, transform(matrices(m, dtype)[0], pixels))
+        out.store(start + word, transform(scheme.matrices(dtype).input, pixels, scheme.stride))
         if check:
             inner = [code.memory(image).load(first + at, words, channel) for at in witnesses]
             check.add(code, sums, word, seen, inner)
     if check:
-        check.mark(code, sums, m, tile)
+        check.mark(code, sums, scheme, tile)
 
 
 def _from_planes(
-    code: Code, planes: _Planes, start: Position, m: int, tile: Position, epilogue: Epilogue
+    code: Code, planes: _Planes, start: Position, scheme: Scheme, tile: Position, epilogue: Epilogue
 ) -> None:
     """Transform one tile back, into an epilogue of batch, height, width and channels."""
     (batch, height, width, channels), dtype = epilogue.out.shape, planes.memory.dtype
-    down, across = ceil_div(height, m), ceil_div(width, m)
-    n, y, x = unravel(tile, (batch, down, across))
+    m = scheme.m
+    n, y, x = unravel(tile, (batch, ceil_div(height, m), ceil_div(width, m)))
     corner = Row.at(code, epilogue, 0).moved(0, n).moved(1, y * m).moved(2, x * m)
     for c, lanes in code.chunks(channels, code.lanes(dtype)):
-        cells, here = partial(planes.cell, start + c, m + 2, lanes), corner.moved(-1, c)
-        for i, line in enumerate(transform(matrices(m, dtype)[2], cells)):
+        cells, here = partial(planes.cell, start + c, scheme.side, lanes), corner.moved(-1, c)
+        for i, line in enumerate(transform(scheme.matrices(dtype).output, cells)):
             # The last tile of each axis may hang over the image's edge.
             for _ in code.when(_is_inside(y, i, height, m)):
                 for j, pixel in enumerate(line):
@@ -120,18 +120,19 @@ def _is_inside(tile: Position, cell: int, size: int, m: int) -> Vector | bool:
 
 @dataclass(frozen=True)
 class TransformWeights(Kernel):
-    """This kernel transforms the weights from 9 planes to (m + 2)², element by element."""
+    """This kernel transforms the weights from a plane for each tap, element by element."""
 
     source: View
     out: View
-    m: int
+    scheme: Scheme
 
     def emit(self, code: Code) -> None:
         source, out, lanes = self.source, self.out, code.lanes(self.out.dtype)
+        scheme = self.scheme
         for index in code.shared_loop(out.shape[1] // lanes, lanes * out.shape[0]):
             at = index * lanes
-            taps = partial(_Planes.of(code, source).cell, at + source.offset, KERNEL, lanes)
-            tile = transform(matrices(self.m, out.dtype)[1], taps)
+            taps = partial(_Planes.of(code, source).cell, at + source.offset, scheme.window, lanes)
+            tile = transform(scheme.matrices(out.dtype).weights, taps, scheme.stride)
             _Planes.of(code, out).store(at + out.offset, tile)
 
 
@@ -141,7 +142,7 @@ class TransformInput(Kernel):
 
     image: View
     planes: View
-    m: int
+    scheme: Scheme
     dot: Dot | None
     check: SpreadCheck | None
 
@@ -149,7 +150,7 @@ class TransformInput(Kernel):
         count, total, channels = self.planes.shape
         for tile in code.shared_loop(total, 4 * count * channels):
             planes, start = _Planes.of(code, self.planes), address(self.planes, tile, range(1, 2))
-            _to_planes(code, self.image, self.m, self.dot, self.check, tile, planes, start)
+            _to_planes(code, self.image, self.scheme, self.dot, self.check, tile, planes, start)
 
 
 @dataclass(frozen=True)
@@ -158,13 +159,13 @@ class TransformOutput(Kernel):
 
     planes: View
     epilogue: Epilogue
-    m: int
+    scheme: Scheme
 
     def emit(self, code: Code) -> None:
         count, total, channels = self.planes.shape
         for tile in code.shared_loop(total, 4 * count * channels):
             planes, start = _Planes.of(code, self.planes), address(self.planes, tile, range(1, 2))
-            _from_planes(code, planes, start, self.m, tile, self.epilogue)
+            _from_planes(code, planes, start, self.scheme, tile, self.epilogue)
 
 
 @dataclass(frozen=True)
@@ -179,13 +180,13 @@ class FusedWinograd(Kernel):
     image: View
     weights: View
     epilogue: Epilogue
-    m: int
+    scheme: Scheme
     shape: TileShape
     dot: Dot | None
     check: SpreadCheck | None
 
     def emit(self, code: Code) -> None:
-        weights, m, shape, dtype = self.weights, self.m, self.shape, self.weights.dtype
+        weights, m, shape, dtype = self.weights, self.scheme.m, self.shape, self.weights.dtype
         (count, _, depth, _), (batch, height, width, outputs) = (
             weights.shape,
             self.epilogue.out.shape,
@@ -205,7 +206,8 @@ class FusedWinograd(Kernel):
         left, result = (_Planes(code.scratch(dtype, count * pitch), pitch) for pitch in pitches)
 
         for tile in code.loop(high, low):
-            _to_planes(code, self.image, m, self.dot, self.check, tile, left, (tile - low) * depth)
+            start = (tile - low) * depth
+            _to_planes(code, self.image, self.scheme, self.dot, self.check, tile, left, start)
         for plane in code.loop(count):
             for column, columns in code.chunks(outputs, shape.width):
                 panel = address(weights, plane, range(1)) + column * depth
@@ -220,12 +222,12 @@ class FusedWinograd(Kernel):
                             part = row[j].part(0, min(shape.lanes, columns - j * shape.lanes))
                             result.memory.store(target + (i * outputs + j * shape.lanes), part)
         for tile in code.loop(high, low):
-            _from_planes(code, result, (tile - low) * outputs, m, tile, self.epilogue)
+            _from_planes(code, result, (tile - low) * outputs, self.scheme, tile, self.epilogue)
 
 
-def can_use_taps(cpu: Cpu, m: int, count: int) -> bool:
+def can_use_taps(cpu: Cpu, scheme: Scheme, count: int) -> bool:
     """Tell whether `ProductOfTaps` has the registers for so many tiles."""
-    return (m + 2) * count + _SPARE_REGISTERS <= cpu.vector_registers
+    return scheme.is_plain and scheme.side * count + _SPARE_REGISTERS <= cpu.vector_registers
 
 
 @dataclass(frozen=True)
@@ -241,7 +243,7 @@ class ProductOfTaps(Kernel):
     left: View
     taps: View
     result: View
-    m: int
+    scheme: Scheme
     # So many tiles go at once. The planes have the capacity for a multiple of that.
     tiles: int
 
@@ -259,7 +261,7 @@ class ProductOfTaps(Kernel):
         for index in code.loop(count * total):
             kept.store(index * lanes, code.constant(0, kept.dtype, lanes))
         # Each row's factor is left for the end, which saves a multiplication for every tap.
-        rows = matrices(self.m, kept.dtype)[1].tolist()
+        rows = self.scheme.matrices(kept.dtype).weights.tolist()
         factors = [next(filter(None, row)) for row in rows]
         rows = [[x / factor for x in row] for row, factor in zip(rows, factors)]
 
@@ -293,14 +295,14 @@ class ProductOfTaps(Kernel):
         sums: list[Vector],
     ) -> None:
         taps, lanes, total = self.taps, self.taps.shape[-1], self.tiles
-        left = self.left.narrow(1, 0, total)
+        left, count = self.left.narrow(1, 0, total), self.scheme.window
         start, side = address(taps, window, range(2)), len(rows)
         # Each line asks for a share of this window's fellow in a later block.
-        begin, end = (n * KERNEL**2 // side * lanes for n in (line, line + 1))
+        begin, end = (n * count**2 // side * lanes for n in (line, line + 1))
         code.fetch(taps, start + (2 * _CHANNELS_IN_A_BLOCK * taps.strides[1] + begin), end - begin)
-        tap = partial(_Planes(code.memory(taps), lanes).cell, start, KERNEL, lanes)
+        tap = partial(_Planes(code.memory(taps), lanes).cell, start, count, lanes)
         mixed = [
-            combination(zip(rows[line], (tap(i, j) for i in range(KERNEL)))) for j in range(KERNEL)
+            combination(zip(rows[line], (tap(i, j) for i in range(count)))) for j in range(count)
         ]
         for j, (a, b, c) in enumerate(rows):
             # A pair of opposite points shares its first two terms.
