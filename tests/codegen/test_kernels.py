@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tensormill
-from support import Net, assert_close, f32, i64, kernels, loaded
+from support import Net, OpenNet, assert_close, f32, i64, kernels, loaded, run_onnxruntime
+from tensormill_codegen.targets.cpu.kernels.cook_toom import Scheme
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,26 @@ def test_winograd_is_used_where_it_wins(shape, outputs, pads, method):
     conv = net.op("Conv", net.random(*shape), net.normal(outputs, shape[1], 3, 3), pads=pads)
     net.op("Relu", net.op("Add", conv, net.random(*conv.shape)))
     assert kernels(net.check(tolerance=1e-4))[0] == method
+
+
+@pytest.mark.parametrize(("window", "stride"), [(3, 2), (5, 1), (5, 2), (4, 2), (2, 1), (4, 3)])
+def test_every_scheme_of_winograds_takes_open_sizes_and_keeps_a_nan_in_its_windows(window, stride):
+    net, settings = OpenNet(), {"strides": [stride] * 2, "pads": [1, 0, 0, 1]}
+    x = net.random(1, 17, 40, 43)
+    net.op("Conv", x, net.normal(19, 17, window, window), name="y", **settings)
+    ((key, _),) = tensormill.compile(net.model(), inputs=net.inputs).report["choices"].items()
+    for m in (scheme.m for scheme in Scheme.every(window, stride)):
+        choices = {key: f"winograd={m} rows=2 vectors=1"}
+        build = tensormill.compile(net.model(), inputs=net.inputs, choices=choices)
+        assert kernels(build.report)[0] == f"winograd {m}x{m}"
+        model = loaded(build, threads=2)
+        for height in range(window, window + 9):
+            x = net.normal(2, 17, height, 20 - height // 2)
+            x[1, 3, height // 2, -1], x[0, 0, -1, 0], x[0, :, :, 3:9] = np.nan, 1e8, 0
+            expected = run_onnxruntime(net.model(), {"input0": x})["y"]
+            found, is_plain = model.run({"input0": x})["y"], ~(np.abs(expected) > 1e3)
+            assert_close(found[is_plain], expected[is_plain], 1e-4)
+            assert not found[expected == 0].any()
 
 
 @pytest.mark.parametrize(

@@ -9,19 +9,20 @@ import tensormill
 from support import Net, assert_close, loaded, run_onnxruntime
 
 DEPTH, COLUMNS = 514, 774  # neither half is a whole number of vectors
+IN_FOUR = 528, 784
 HALF_LARGE = np.where(np.arange(DEPTH) < DEPTH // 2, 200, 1)
 # With wide vectors, it takes a larger product to pay.
 NARROW = "cpu:x86-64-v2" if platform.machine() == "x86_64" else "cpu"
 
 
-def layer(*rows, norm=True, gains=1, shift=0, scales=1):
-    net = Net()
-    x = net.random(*rows, DEPTH)
+def layer(*rows, norm=True, gains=1, shift=0, scales=1, size=(DEPTH, COLUMNS)):
+    net, (depth, columns) = Net(), size
+    x = net.random(*rows, depth)
     if norm:
-        x = net.op("LayerNormalization", x, (1 + net.normal(DEPTH, scale=0.1)) * np.float32(gains))
+        x = net.op("LayerNormalization", x, (1 + net.normal(depth, scale=0.1)) * np.float32(gains))
         x = net.op("Add", x, np.asarray(shift, np.float32))
-    product = net.op("MatMul", x, net.normal(DEPTH, COLUMNS, scale=0.05) * np.float32(scales))
-    net.op("Add", net.op("Add", product, net.normal(COLUMNS)), net.random(*rows, COLUMNS))
+    product = net.op("MatMul", x, net.normal(depth, columns, scale=0.05) * np.float32(scales))
+    net.op("Add", net.op("Add", product, net.normal(columns)), net.random(*rows, columns))
     return net
 
 
@@ -34,11 +35,17 @@ def test_it_gives_the_product_with_its_epilogue(rows):
     assert "strassen" in kernels(layer(*rows).check(target=NARROW))
 
 
+@pytest.mark.parametrize("rows", [(200,), (3, 101)])
+def test_sizes_that_divide_by_four_are_cut_into_sixteen_blocks(rows):
+    (choice,) = layer(*rows, size=IN_FOUR).check(target=NARROW)["choices"].values()
+    assert choice.startswith("strassen parts=4")
+
+
 @pytest.mark.parametrize(
     ("rows", "spoilt"), [((2, 101), (0, 100)), ((200,), (4,)), ((100, 2), (5, 1))]
 )
 def test_a_nan_stays_in_its_row(rows, spoilt):
-    net = layer(*rows)
+    net = layer(*rows, size=IN_FOUR)
     build = tensormill.compile(net.model(), target=NARROW, inputs=net.inputs)
     assert "strassen" in kernels(build.report)
     (expected,) = loaded(build).run(net.inputs).values()

@@ -31,6 +31,8 @@ from tensormill_codegen.views import View
 
 Product = top.Matmul | top.IntMatmul
 _CYCLES_PER_MIXED_VECTOR = 1.6
+# More planes than seven are likely to leave the level 2 cache.
+_CYCLES_PER_FURTHER_BYTE = 0.06
 # It takes more memory, so it must be clearly quicker.
 _LEAST_GAIN = 0.03
 # How many times a direct product's error it may have, by `_loss`.
@@ -86,9 +88,12 @@ def _share_of_time(cpu: Cpu, op: Product, dot: Dot | None, rows: int, pairs: int
     """Estimate the method's time, against that of the direct product."""
     (depth, columns), count = op.operands[1].shape[-2:], dot.count if dot else 1
     words = depth * columns / count
-    mixed = pairs * (products(k) / k + 2) * (depth / count + columns) / lanes_of(cpu, F32)
+    sides = pairs * (depth / count + columns)
+    mixed, further = sides * (products(k) / k + 2), sides * (products(k) / k - products(2) / 2)
     cycles = products(k) * product_cycles(cpu, pairs, words / k**2)
-    return (cycles + mixed * _CYCLES_PER_MIXED_VECTOR) / product_cycles(cpu, rows, words)
+    cycles += mixed / lanes_of(cpu, F32) * _CYCLES_PER_MIXED_VECTOR
+    cycles += further * F32.itemsize * _CYCLES_PER_FURTHER_BYTE
+    return cycles / product_cycles(cpu, rows, words)
 
 
 def least_rows(cpu: Cpu, op: Product, dot: Dot | None, k: int) -> int:
