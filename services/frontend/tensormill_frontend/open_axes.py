@@ -67,7 +67,7 @@ def narrower_axes(axes: Sequence[Symbol], conditions: Sequence[Condition]) -> di
     for axis in axes:
         own = [x.slack for x in conditions if sizes.symbols_in([x.slack]) == (axis,)]
         low, high = axis.bounds
-        for step in (1 << bit for bit in reversed(range(high.bit_length()))):
+        for step in (1 << bit for bit in reversed(range(high.bit_length())) if own):
             if low + step <= high and _all_fail(own, axis, low, low + step - 1):
                 low += step
             if high - step >= low and _all_fail(own, axis, high - step + 1, high):
@@ -78,8 +78,10 @@ def narrower_axes(axes: Sequence[Symbol], conditions: Sequence[Condition]) -> di
 
 
 def _all_fail(slacks: Sequence[int], axis: Symbol, low: int, high: int) -> bool:
+    suspects = [x for x in slacks if all(sizes.value_of(x, {axis: n}) < 0 for n in (low, high))]
+    if not suspects:
+        return False
     part: dict[Atom, int] = {axis: replace(axis, low=low, high=high).size}
-    suspects = (x for x in slacks if all(sizes.value_of(x, {axis: n}) < 0 for n in (low, high)))
     return any(sizes.bounds(sizes.substituted(x, part.get))[1] < 0 for x in suspects)
 
 

@@ -12,7 +12,7 @@ from tensormill.tensors import Array
 
 # A prime, so that no ordinary stride sends a whole channel to one bucket.
 _BUCKETS = 1021
-_SIGNS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (64, _BUCKETS))
+_SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], (64, _BUCKETS))
 # Finite stand-ins, so that one such element does not hide its whole bucket.
 _NAN, _HUGE = 0.75, 1.5
 
@@ -22,12 +22,14 @@ def sketch(array: Array) -> Array:
     buckets = np.zeros(min(flat.size, _BUCKETS))
     for start in range(0, flat.size, _SIGNS.size):
         block = flat[start : start + _SIGNS.size].astype(float)
-        if not np.abs(block).max() < MASK_MAGNITUDE:
+        if not -MASK_MAGNITUDE < block.min() <= block.max() < MASK_MAGNITUDE:
             huge = np.abs(block) >= MASK_MAGNITUDE
             block = np.where(huge, np.sign(block) * _HUGE, np.where(np.isnan(block), _NAN, block))
         if flat.size <= _BUCKETS:
             return block
-        rows = np.pad(block, (0, -block.size % _BUCKETS)).reshape(-1, _BUCKETS)
+        if block.size % _BUCKETS:
+            block = np.pad(block, (0, -block.size % _BUCKETS))
+        rows = block.reshape(-1, _BUCKETS)
         buckets += np.einsum("ij,ij->j", rows, _SIGNS[: len(rows)])
     return buckets
 

@@ -209,5 +209,5 @@ def emit(
                 function.kernel.emit(code)
             emitted[function.name] = Emitted(code.tasks, code.scratch_bytes, code.more_arguments)
         module.operation.verify()
-        run_passes(module, "canonicalize", "cse")
+        run_passes(module, "cse")  # LLVM would only repeat what `canonicalize` does
         return str(module), toolchain.to_llvm_ir(module)
