@@ -20,7 +20,8 @@ ROOT = Path(__file__).parent.parent
 # What a release stored, in each format. These files are never made again.
 RELEASED = ROOT / "tests" / "data" / "released"
 DIGITS = ROOT / "examples" / "digits.onnx"
-DIGITS_SAMPLES = DIGITS.with_name("digits-test.npz")
+# The first of the example's held-out digits, for tests that need no more than some data.
+DIGITS_SAMPLES = ROOT / "tests" / "data" / "digits-40.npz"
 
 
 def f32(values):
@@ -169,8 +170,9 @@ def loaded(build, threads=1):
 
 
 def thorough(*values):
-    """Mark a test's parameters as slow cases of what its others cover."""
-    return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
+    """Mark a test's parameters as slow cases of what its others cover. A tuple holds several."""
+    rows = (value if isinstance(value, tuple) else (value,) for value in values)
+    return [pytest.param(*row, marks=pytest.mark.thorough) for row in rows]
 
 
 def downloaded(name):

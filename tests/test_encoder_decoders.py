@@ -31,7 +31,7 @@ TEXT_MODELS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["T5", *thorough("Bart")])
+@pytest.mark.parametrize("kind", thorough("T5", "Bart"))
 def test_a_text_model_answers_as_transformers_does(kind, tmp_path):
     torch.manual_seed(0)
     ids = {"vocab_size": 258, "pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0}

@@ -41,17 +41,14 @@ def test_a_session_gives_the_logits_of_the_whole_text_however_it_is_cut(llama):
 
 
 @pytest.mark.parametrize(
-    "architecture",
-    [
+    ("kind", "settings"),
+    thorough(
         ("GPT2LMHeadModel", {}),
-        *thorough(
-            ("Qwen3ForCausalLM", {"num_key_value_heads": 3, "head_dim": 24}),
-            ("MistralForCausalLM", {"num_key_value_heads": 1, "sliding_window": 20}),
-        ),
-    ],
+        ("Qwen3ForCausalLM", {"num_key_value_heads": 3, "head_dim": 24}),
+        ("MistralForCausalLM", {"num_key_value_heads": 1, "sliding_window": 20}),
+    ),
 )
-def test_other_architectures(architecture, tmp_path):
-    kind, settings = architecture
+def test_other_architectures(kind, settings, tmp_path):
     source, _ = repository(tmp_path, kind, **settings)
     assert_close(in_pieces(loaded(tensormill.compile(tmp_path))), logits_of(source, TOKENS), 1e-4)
 
@@ -164,6 +161,7 @@ def test_w4_is_reported_and_gated(llama, tmp_path):
         tensormill.compile(llama.folder, precision="w4", max_divergence=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_w4_build_that_is_plainly_broken_fails_with_no_gate(tmp_path):
     source, _ = repository(tmp_path, num_key_value_heads=2)
     source.lm_head.weight.data *= 200  # so that it is sure of each token

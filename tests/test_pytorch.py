@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import tensormill
 from forking import cli
-from support import assert_close, loaded, thorough, verdicts
+from support import assert_close, loaded, verdicts
 from tensormill import api
 
 ALL_FOUR = ["passed"] * 4
@@ -125,6 +125,7 @@ def test_an_lstm_in_training_mode_compiles_for_inference_and_stays_as_it_was():
     assert_matches(loaded(build), module, ids=torch.randint(50, (2, 9)))
 
 
+@pytest.mark.thorough
 @pytest.mark.thorough
 def test_a_unet_for_several_shapes():
     module, shapes = UNet(), [(2, 3, 16, 24), (1, 3, 32, 32)]
@@ -251,7 +252,8 @@ def test_the_back_end_builds_one_binary_for_dynamic_shapes(monkeypatch):
     assert len(builds) == 1
 
 
-@pytest.mark.parametrize("norm_first", [False, *thorough(True)])
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.thorough
 def test_the_back_end_takes_a_transformer_on_its_fast_path_with_dynamic_floats(norm_first):
     layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first)
     module = nn.Sequential(layer, nn.LayerNorm(16), nn.LeakyReLU(0.1)).eval()

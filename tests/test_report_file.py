@@ -14,7 +14,7 @@ import repositories
 import tensormill
 from browsing import FORMULA, TAG, assert_unharmed, chromium, hostile_net, tab
 from forking import cli
-from support import DIGITS, saved
+from support import DIGITS, DIGITS_SAMPLES, saved
 from tensormill.report import accuracy, axes, figures, standalone
 from tensormill.report.failures import Node, explain
 from tensormill.report.standalone import write_report
@@ -44,7 +44,7 @@ def test_the_file_works_alone_and_its_names_are_text(tmp_path):
 
 
 def test_a_failed_build_replaces_the_last_ones_report(tmp_path):
-    report, samples = tmp_path / "report.html", DIGITS.with_name("digits-test.npz")
+    report, samples = tmp_path / "report.html", DIGITS_SAMPLES
     flags = ["-o", tmp_path / "m.mill", "--report", report, "--precision", "int8"]
     done = cli("compile", DIGITS, *flags, "--calibration", samples, "--min-cosine", 1)
     assert (done.returncode, "Gate missed" in report.read_text()) == (3, True)

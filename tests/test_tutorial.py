@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from support import ROOT, downloaded
 
 
+@pytest.mark.thorough
 def test_the_tutorials_commands_classify_alike_from_python_and_c(tmp_path):
     downloaded("timm/resnet18.a1_in1k/model.safetensors")
     for folder in "benchmarks", "examples":

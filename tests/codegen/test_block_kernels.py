@@ -8,7 +8,7 @@ import pytest
 import tensormill
 from compiling import bundle_of_graph
 from foreign import run_under_qemu
-from support import assert_close
+from support import assert_close, thorough
 from tensormill import targets
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
@@ -71,7 +71,11 @@ def test_the_evaluator(case):
     assert_right(evaluate(case.graph, case.inputs), case)
 
 
-@pytest.mark.parametrize("name", [cpu.name for cpu in cpus.CPUS if not cpu.self_check])
+USUAL = ["cpu:x86-64-v3", "cpu:x86-64-v4-vnni", "cpu:aarch64-dotprod"]
+OTHERS = [cpu.name for cpu in cpus.CPUS if not cpu.self_check and cpu.name not in USUAL]
+
+
+@pytest.mark.parametrize("name", [*USUAL, *thorough(*OTHERS)])
 def test_each_target(case, name, tmp_path):
     """An x86 level that this processor lacks is only compiled."""
     target, path = targets.resolve(name), bundle_of_graph(case.graph, tmp_path, name)

@@ -9,6 +9,7 @@ import tensormill
 from compiling import bundle_of_graph, run_graph
 from emulated_x86 import emulate
 from foreign import run_under_qemu
+from support import thorough
 from tensormill import targets
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
@@ -102,16 +103,18 @@ def test_the_evaluator(case):
 @pytest.mark.parametrize(
     ("name", "instruction"),
     [
-        ("x86-64-v2", "pmaddwd"),
         ("x86-64-v3", "vpmaddwd"),
-        ("x86-64-v3-vnni", "vpdpbusd"),
-        ("x86-64-v4", "vpmaddwd"),
         ("x86-64-v4-vnni", "vpdpbusd"),
-        ("aarch64", "mla"),
         ("aarch64-dotprod", "sdot"),
-        ("aarch64-i8mm", "tensormill_multiply_bytes"),
-        ("x86-64-v4-amx", "tensormill_multiply_bytes"),
-        ("riscv64", "vsra"),
+        *thorough(
+            ("x86-64-v2", "pmaddwd"),
+            ("x86-64-v3-vnni", "vpdpbusd"),
+            ("x86-64-v4", "vpmaddwd"),
+            ("x86-64-v4-amx", "tensormill_multiply_bytes"),
+            ("aarch64", "mla"),
+            ("aarch64-i8mm", "tensormill_multiply_bytes"),
+            ("riscv64", "vsra"),
+        ),
     ],
 )
 def test_each_target(case, name, instruction, tmp_path):

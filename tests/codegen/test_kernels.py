@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensormill
-from support import Net, OpenNet, assert_close, f32, i64, kernels, loaded, run_onnxruntime
+from support import Net, OpenNet, assert_close, f32, i64, kernels, loaded, run_onnxruntime, thorough
 from tensormill_codegen.targets.cpu.kernels.cook_toom import Scheme
 
 
@@ -52,7 +52,9 @@ def test_winograd_is_used_where_it_wins(shape, outputs, pads, method):
     assert kernels(net.check(tolerance=1e-4))[0] == method
 
 
-@pytest.mark.parametrize(("window", "stride"), [(3, 2), (5, 1), (5, 2), (4, 2), (2, 1), (4, 3)])
+@pytest.mark.parametrize(
+    ("window", "stride"), [(3, 2), (5, 1), *thorough((5, 2), (4, 2), (2, 1), (4, 3))]
+)
 def test_every_scheme_of_winograds_takes_open_sizes_and_keeps_a_nan_in_its_windows(window, stride):
     net, settings = OpenNet(), {"strides": [stride] * 2, "pads": [1, 0, 0, 1]}
     x = net.random(1, 17, 40, 43)

@@ -40,7 +40,7 @@ def weights_bytes(path):
 
 @pytest.mark.parametrize(
     ("precision", "count"),
-    [("f32", 3), ("int8", 5), ("w4", 5), pytest.param("w8", 5, marks=pytest.mark.thorough)],
+    [("f32", 3), ("int8", 5), *thorough(("w4", 5), ("w8", 5))],
 )
 def test_each_level_that_runs_here_is_checked_and_the_best_is_native(
     net, tmp_path, precision, count

@@ -92,6 +92,7 @@ def test_resnet18_is_bit_exact_within_its_budget(tmp_path):
     assert "port=weights_int8" in source(path)
 
 
+@pytest.mark.thorough
 def test_a_pytorch_module_matches_in_float():
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True)

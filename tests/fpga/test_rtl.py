@@ -45,14 +45,10 @@ def digits():
 @pytest.mark.parametrize(
     ("network", "target"),
     [
-        *(("digits", chip) for chip in CHIPS),
-        ("ResNet-8", "ecp5"),
+        ("digits", "ecp5"),
         ("DS-CNN", "other"),
-        *(
-            pytest.param(*case, marks=pytest.mark.thorough)
-            for case in [("ResNet-8", "other"), ("DS-CNN", "ecp5")]
-            + [("MobileNetV1 0.25", chip) for chip in CHIPS]
-        ),
+        *thorough(("digits", "other"), ("DS-CNN", "ecp5")),
+        *thorough(*((name, chip) for name in ("ResNet-8", "MobileNetV1 0.25") for chip in CHIPS)),
     ],
     indirect=["target"],
 )
@@ -188,6 +184,7 @@ def test_two_models_take_turns_on_a_board_through_its_serial_port(board, tmp_pat
         tensormill.load(foreign)
 
 
+@pytest.mark.thorough
 def test_a_confined_worker_checks_a_build_on_its_board(board, tmp_path):
     (target, port), net = board, small_convolution(0)
     with closing(Cluster(tmp_path)) as cluster:

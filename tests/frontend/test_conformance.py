@@ -18,7 +18,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import gpus
 from compiling import optimized, run_graph
-from support import ROOT
+from support import ROOT, thorough
 from tensormill import UnsupportedError
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
@@ -122,12 +122,7 @@ def test_every_case_passes_or_is_refused_as_recorded(cases, request):
 
 @pytest.mark.parametrize(
     ("target", "most"),
-    [
-        ("cpu", 2),
-        ("vulkan", 1),
-        pytest.param("vulkan", 2, marks=pytest.mark.thorough),
-        pytest.param("cuda:sm_90", 2, marks=pytest.mark.thorough),
-    ],
+    [("cpu", 1), *thorough(("cpu", 2), ("vulkan", 2), ("cuda:sm_90", 2))],
 )
 def test_each_operators_cases_pass_as_binaries(cases, folder, target, most, monkeypatch):
     gpus.use(target, monkeypatch)

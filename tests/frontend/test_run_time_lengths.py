@@ -6,7 +6,7 @@ import pytest
 import tensormill
 from compiling import bundle_of_graph, optimized, run_graph
 from foreign import run_under_qemu
-from support import assert_close, f32, i64, loaded, parsed, run_onnxruntime, verdicts
+from support import assert_close, f32, i64, loaded, parsed, run_onnxruntime, thorough, verdicts
 from tensormill.ir.evaluator import evaluate
 from tensormill_optimizer.specializing import specialize
 
@@ -158,7 +158,7 @@ def test_reading_past_the_length_fails_the_run_and_never_gives_padding(body, tmp
             run(SAMPLES[0] | {"s": f32([1, 1, -1, -1, -1, -1, -1])})
 
 
-@pytest.mark.parametrize("count", ['""', "big", "open"])
+@pytest.mark.parametrize("count", ['""', *thorough("big", "open")])
 def test_a_target_that_unrolls_refuses_a_loop_with_no_bound_or_a_huge_one(count):
     body = f"""big = Constant<value_int = 100000000>() e = Gather(s, i0) open = Cast<to = 7>(e)
         y = Loop({count}, yes, s)

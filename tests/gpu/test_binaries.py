@@ -116,6 +116,7 @@ def test_the_drivers_calls_are_those_of_cudas_header():
             assert name == plain or re.search(rf"#define {plain} .*{name}", header), name
 
 
+@pytest.mark.thorough
 def test_the_kit_runs_on_vulkan_and_notices_a_wrong_output(tmp_path):
     gpus.require_vulkan()
     benchmark.copy_runtime(tmp_path)

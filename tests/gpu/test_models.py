@@ -55,7 +55,9 @@ def small_network():
     return net
 
 
-@pytest.mark.parametrize("target", ["vulkan", *gpus.MODELLED])
+@pytest.mark.parametrize(
+    "target", ["vulkan", "cuda:sm_80", "rocm:gfx1100", *thorough("cuda:sm_90a", "rocm:gfx90a")]
+)
 def test_a_network_in_f16(check, target):
     report = check(small_network(), target, tolerance=4e-3, precision="f16")
     methods = {x["kernel"].removeprefix("split ") for x in report["layers"]}
@@ -94,7 +96,7 @@ def test_an_encoder_layer_in_f16_is_four_kernels(check, target, packed):
     assert all(x["fused"][-1] == "cast" for x in run[:3])
 
 
-@pytest.mark.parametrize("target", ["cuda:sm_90a", "rocm:gfx1100", *thorough(*BOTH, "rocm:gfx90a")])
+@pytest.mark.parametrize("target", ["cuda:sm_90a", *thorough(*BOTH, "rocm:gfx90a", "rocm:gfx1100")])
 def test_an_encoder_layer_in_bf16_takes_values_beyond_f16(check, target):
     net = encoder_layer(packed=False)
     net.weights[[node for node in net.nodes if node.op_type == "Add"][2].input[1]][0] = 1e5

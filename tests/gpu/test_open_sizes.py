@@ -103,7 +103,7 @@ def test_sums_of_any_length(target, tmp_path, monkeypatch):
     assert held[2] == held[-1]
 
 
-@pytest.mark.parametrize("target", ["vulkan", "cuda:sm_80"])
+@pytest.mark.parametrize("target", ["vulkan", *thorough("cuda:sm_80")])
 def test_random_graphs(target, tmp_path, monkeypatch):
     gpus.use(target, monkeypatch)
     seeds = range(6) if target == "vulkan" else range(6, 9)

@@ -64,6 +64,7 @@ def test_vela_has_every_convolution_on_the_npu(network):
     assert report["simulation"]["estimated_by"] == "Vela" and report["simulation"]["cycles"] > 1e6
 
 
+@pytest.mark.thorough
 def test_minilm_meets_its_gate_in_mixed_precision():
     path, rng = downloaded("Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), np.random.default_rng(0)
     ones = np.ones((1, 16), np.int64)

@@ -10,17 +10,16 @@ import npus
 import tensormill
 from compiling import build_here
 from forking import cli
-from support import DIGITS, Net, f32, thorough, verdicts
+from support import DIGITS, DIGITS_SAMPLES, Net, f32, thorough, verdicts
 from tensormill.targets import toolchains
 
-SAMPLES = DIGITS.with_name("digits-test.npz")
-TEST = dict(np.load(SAMPLES))
+TEST = dict(np.load(DIGITS_SAMPLES))
 FEW = [{"image": x[None]} for x in TEST["image"].reshape(-1, 1, 8, 8)[:8]]
 
 
 def compiled(folder, target, precision):
     npus.require(target)
-    options = {"calibration": SAMPLES, "validation": FEW} if precision == "int8" else {}
+    options = {"calibration": DIGITS_SAMPLES, "validation": FEW} if precision == "int8" else {}
     build = tensormill.compile(DIGITS, target, precision, **options)
     build.save(bundle := folder / "digits.mill")
     assert build.report["ran_on"] == "vendor-simulator"
@@ -28,7 +27,7 @@ def compiled(folder, target, precision):
     return build, bundle
 
 
-@pytest.mark.parametrize("precision", ["f32", *thorough("f16"), "int8"])
+@pytest.mark.parametrize("precision", ["int8", *thorough("f32", "f16")])
 def test_sophgo_runs_the_example(tmp_path, precision):
     build, bundle = compiled(tmp_path, "sophgo", precision)
     assert build.report.get("fallbacks", []) == [] and npus.member(bundle, "part0.bmodel")
@@ -47,7 +46,7 @@ def test_ethos_u_runs_the_example_and_has_a_command_stream(tmp_path):
     assert np.load(io.BytesIO(npus.member(bundle, "part0.vela.npz")))["cmd_data"].nbytes > 100
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, *thorough(2)])
 def test_random_layers_are_bit_exact_on_arms_reference_model(tmp_path, seed):
     npus.require("ethos-u")
     net = npus.random_cnn(seed)

@@ -6,8 +6,10 @@ import sys
 import pytest
 
 import tensormill
-from support import DIGITS, ROOT, fresh_cli, verdicts
+from support import DIGITS, ROOT, fresh_cli, parsed, verdicts
 from tensormill.store.cache import LocalCache
+
+SMALL = parsed("(float[n, 3] x) => (y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }")
 
 
 def cached(build):
@@ -40,10 +42,10 @@ def test_each_stage_is_redone_only_when_what_it_reads_changes(cache):
     ids=["lost", "emptied", "changed"],
 )
 def test_a_damaged_cache_only_costs_time(cache, tmp_path, part, damage):
-    good = bundle_bytes(tensormill.compile(DIGITS), tmp_path)
+    good = bundle_bytes(tensormill.compile(SMALL), tmp_path)
     for path in (cache / "v1" / part).iterdir():
         damage(path)
-    build = tensormill.compile(DIGITS)
+    build = tensormill.compile(SMALL)
     assert "import" not in cached(build)
     assert verdicts(build) == ["passed"] * 3
     assert bundle_bytes(build, tmp_path) == good
@@ -58,11 +60,11 @@ def test_clearing_the_cache_during_a_build_only_costs_time(cache, stage):
             pending.clear()
             shutil.rmtree(cache)
 
-    assert verdicts(tensormill.compile(DIGITS, _progress=clear)) == ["passed"] * 3
+    assert verdicts(tensormill.compile(SMALL, _progress=clear)) == ["passed"] * 3
 
 
 def test_a_build_outlives_the_cache(cache, tmp_path):
-    build = tensormill.compile(DIGITS)
+    build = tensormill.compile(SMALL)
     shutil.rmtree(cache)
     assert len(bundle_bytes(build, tmp_path)) == build.report["bundle_bytes"]
 
@@ -83,7 +85,7 @@ def test_trimming_takes_the_oldest_and_spares_what_is_in_use(tmp_path, monkeypat
 def test_a_cache_that_cannot_be_made_says_how_to_move_it(cache):
     cache.write_text("a file")
     with pytest.raises(tensormill.Error, match="TENSORMILL_CACHE_DIR"):
-        tensormill.compile(DIGITS)
+        tensormill.compile(SMALL)
 
 
 def test_builds_in_different_processes_and_folders_are_the_same_bytes(tmp_path):
@@ -107,10 +109,10 @@ def test_the_cache_is_private_even_if_it_was_not(cache):
     (cache / "v1").mkdir(parents=True)
     for folder in cache, cache / "v1":
         folder.chmod(0o755)
-    tensormill.compile(DIGITS, verify=False)
+    tensormill.compile(SMALL, verify=False)
     assert [folder.stat().st_mode & 0o777 for folder in (cache, cache / "v1")] == [0o700] * 2
     cache.chmod(0o1777)  # as /tmp is, which must stay as it is
-    tensormill.compile(DIGITS, verify=False)
+    tensormill.compile(SMALL, verify=False)
     assert cache.stat().st_mode & 0o7777 == 0o1777
 
 

@@ -9,7 +9,7 @@ from onnx.numpy_helper import from_array
 
 import tensormill
 from forking import cli
-from support import DIGITS, assert_close, loaded, parsed, run_onnxruntime, verdicts
+from support import DIGITS, assert_close, loaded, parsed, run_onnxruntime, thorough, verdicts
 
 IMAGES = np.load(DIGITS.with_name("digits-test.npz"))["image"].reshape(-1, 1, 8, 8)
 BATCHES = {"image": [(1, 1, 8, 8), (5, 1, 8, 8), (16, 1, 8, 8)]}
@@ -21,7 +21,7 @@ def weights_bytes(build, folder):
         return archive.getinfo("weights.bin").file_size
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16", "int8"])
+@pytest.mark.parametrize("precision", ["f32", "int8", *thorough("f16")])
 def test_each_shape_runs_as_its_own_bundle_would_on_one_copy_of_the_weights(precision, tmp_path):
     options = {"precision": precision, "calibration": {"image": IMAGES[:64]}}
     single = tensormill.compile(DIGITS, **options)

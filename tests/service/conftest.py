@@ -98,7 +98,7 @@ def page(browser, service):
 @pytest.fixture(scope="module")
 def quantized(service):
     job = service.client.submit(
-        DIGITS, precision="int8", calibration=DIGITS_SAMPLES, min_agreement=0.9
+        DIGITS, "cpu", "int8", calibration=DIGITS_SAMPLES, min_agreement=0.9
     )
     job.wait()
     return job

@@ -12,7 +12,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 import tensormill
 from cluster import cached, disputed_net, new_net
 from forking import cli
-from support import DIGITS, ROOT, Net, loaded, parsed, saved, verdicts
+from support import DIGITS, DIGITS_SAMPLES, ROOT, Net, loaded, parsed, saved, verdicts
 from tensormill.v1 import jobs_pb2 as pb
 
 X86, ARM = "cpu:x86-64", "cpu:aarch64"
@@ -32,20 +32,21 @@ def finished(service, response):
 
 
 def upload_over_grpc(service, data):
-    starts = range(0, len(data), 50_000)
-    parts = (pb.UploadBlobRequest(data=data[start : start + 50_000]) for start in starts)
+    starts = range(0, len(data), 500)
+    parts = (pb.UploadBlobRequest(data=data[start : start + 500]) for start in starts)
     return service.stub.UploadBlob(parts).sha256
 
 
 def test_the_bundle_is_the_same_locally_over_rest_and_over_grpc(service, redis, tmp_path):
-    local = bundle_of(tensormill.compile(DIGITS, X86), tmp_path)
+    model = new_net().model().SerializeToString()
+    local = bundle_of(tensormill.compile(model, X86), tmp_path)
 
-    job = finished(service, service.http.post("/v1/jobs", files={"model": DIGITS.read_bytes()}))
+    job = finished(service, service.http.post("/v1/jobs", files={"model": model}))
     assert (job["spec"]["target"], cached(job)) == (X86, [])
     assert service.http.get(f"/v1/jobs/{job['id']}/bundle").content == local
 
     redis.client.flushall()
-    spec = pb.JobSpec(model=upload_over_grpc(service, DIGITS.read_bytes()))
+    spec = pb.JobSpec(model=upload_over_grpc(service, model))
     id = service.stub.SubmitJob(pb.SubmitJobRequest(spec=spec)).id
     events = list(service.stub.WatchJob(pb.WatchJobRequest(id=id)))
     assert (events[0].state, events[-1].state) == (pb.Job.QUEUED, pb.Job.SUCCEEDED)
@@ -53,7 +54,7 @@ def test_the_bundle_is_the_same_locally_over_rest_and_over_grpc(service, redis, 
     assert (report.ran_on, any(stage.cached for stage in report.stages)) == ("hardware", False)
     assert b"".join(part.data for part in service.stub.DownloadBundle(pb.JobId(id=id))) == local
 
-    assert bundle_of(service.client.submit(DIGITS, X86).wait(), tmp_path) == local
+    assert bundle_of(service.client.submit(model, X86).wait(), tmp_path) == local
 
 
 def test_every_option_reaches_the_build(service, tmp_path):
@@ -274,8 +275,8 @@ def test_logs_carry_the_job_id_and_metrics_count_it(service, stages):
 
 
 def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tmp_path):
-    held_out = np.load(ROOT / "examples" / "digits-test.npz")
-    np.savez(tmp_path / "cal.npz", image=held_out["image"][:40])
+    held_out = np.load(DIGITS_SAMPLES)
+    np.savez(tmp_path / "cal.npz", image=held_out["image"][:20])
     data = {"calibration": tmp_path / "cal.npz", "validation": dict(held_out)}
     local = tensormill.compile(DIGITS, "cpu", "int8", **data, max_drop=0.01)
     job = service.client.submit(DIGITS, "cpu", "int8", **data, max_drop=0.01)

@@ -480,7 +480,7 @@ def test_a_job_is_shown_against_its_baseline_and_over_time_until_that_is_deleted
 
 def test_the_list_is_searched_by_name_file_or_id(page, service, quantized):
     job = quantized.rerun(name="nightly", verify=False)
-    for text, is_found in ("NIGHT", 1), ("digits-test", 1), (job.id[-8:], 1), (job.id[-2:], 0):
+    for text, is_found in ("NIGHT", 1), ("digits-40", 1), (job.id[-8:], 1), (job.id[-2:], 0):
         page.goto(f"/?name={text}")
         assert page.locator(f"#job-{job.id}").count() == is_found, text
     assert job.id not in [x["id"] for x in service.client.jobs(name="digits")]

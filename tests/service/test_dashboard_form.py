@@ -109,7 +109,7 @@ def test_signing_in_leads_back_to_the_page_and_signing_out_ends_it(browser, clus
         expect(page.get_by_role("alert")).to_contain_text("unknown")
         page.get_by_label("Token").fill(f' "Bearer {token}" ')
         press(page, "Sign in")
-        page.set_input_files("#model-file", DIGITS)
+        give(page, "model", "m.onnx", new_net().model().SerializeToString())
         service.client = tensormill.Client(service.url, token)
         submitted(page, service)
         assert page.evaluate("document.cookie") == ""

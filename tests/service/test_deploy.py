@@ -5,14 +5,15 @@ import os
 import re
 import subprocess
 
+import numpy as np
 import pytest
 import yaml
 
 import tensormill
-from cluster import TENSORMILL, disputed_net
+from cluster import TENSORMILL, disputed_net, new_net
 from forking import cli
 from processes import Process, free_port, program
-from support import DIGITS, ROOT, verdicts
+from support import ROOT, verdicts
 
 DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))
@@ -95,7 +96,9 @@ def test_the_same_commands_as_plain_processes_compile_a_model(cluster, new_store
         if arguments[0] == "serve":
             gateway = process
     client = tensormill.Client(gateway.wait_for(r"ready at (\S+)")[1], user)
-    assert verdicts(client.submit(DIGITS, wait_for_device=True).wait(120)) == ["passed"] * 3
+    assert (
+        verdicts(client.submit(new_net().model(), wait_for_device=True).wait(120)) == ["passed"] * 3
+    )
     assert not gateway.descendants()
 
 
@@ -120,14 +123,15 @@ def test_a_pipeline_passes_only_with_a_checked_bundle(service, tmp_path, pipelin
     path = f"{os.path.dirname(program('tensormill'))}:{os.environ['PATH']}"  # noqa: PTH120
     environment = os.environ | {"TENSORMILL_SERVER": service.url, "PATH": path, "no_proxy": "*"}
     environment["GITHUB_STEP_SUMMARY"] = str(summary := tmp_path / "summary.md")
-    (shipped := service.client.submit(DIGITS)).wait()
+    good = (net := new_net()).model().SerializeToString()
+    (shipped := service.client.submit(good)).wait()
     environment |= {"BASELINE": shipped.id, "MAX_SLOWDOWN": "100"}
-    (tmp_path / "calibration.npz").symlink_to(ROOT / "examples" / "digits-test.npz")
+    np.savez(tmp_path / "calibration.npz", input0=net.normal(16, 24))
     for model, gate, code, cause in (
         (b"no model", "0.99", 2, "cannot be read as ONNX"),
         (disputed_net().model().SerializeToString(), "0.99", 1, "disagrees with its own engine"),
-        (DIGITS.read_bytes(), "1", 3, "and min_cosine is 1"),
-        (DIGITS.read_bytes(), "0.99", 0, ""),
+        (good, "1", 3, "and min_cosine is 1"),
+        (good, "0.99", 0, ""),
     ):
         (tmp_path / "model.onnx").write_bytes(model)
         done = pipeline(tmp_path, env=environment | {"MIN_COSINE": gate})

@@ -56,7 +56,7 @@ def test_a_worker_runs_the_rtl_and_the_dashboard_shows_the_routed_chip(page, ser
 
 def test_a_worker_runs_the_examples_c_simulation(page, service):
     options = {
-        "calibration": DIGITS.with_name("digits-test.npz"),
+        "calibration": DIGITS_SAMPLES,
         "fpga": {"part": "xc7z020clg400-1"},
     }
     job = service.client.submit(DIGITS, "hls", "int8", **options)
@@ -76,7 +76,7 @@ def test_a_worker_runs_the_examples_c_simulation(page, service):
         "Block RAMs": [f"{found['brams']} estimated", NOTHING],
     }.items():
         expect(page.locator("#sides tr", has_text=title).locator("td")).to_have_text(cells)
-    expect(page.locator("main > .notice")).to_contain_text("samples: 360 for A, 1 for B")
+    expect(page.locator("main > .notice")).to_contain_text("samples: 40 for A, 1 for B")
     assert_whole(page)
 
 

@@ -13,7 +13,7 @@ from tensormill.v1 import jobs_pb2 as pb
 
 @pytest.fixture(scope="module")
 def shipped(service):
-    (job := service.client.submit(DIGITS)).wait()
+    (job := service.client.submit(DIGITS, "cpu")).wait()
     return job
 
 

@@ -32,7 +32,7 @@ def service(module_cluster, stages, any_stores):
 @pytest.fixture(scope="module")
 def digits(service):
     """A job that has succeeded."""
-    job = service.client.submit(DIGITS)
+    job = service.client.submit(DIGITS, "cpu")
     job.wait()
     return job.status()
 

@@ -8,7 +8,7 @@ import pytest
 import tensormill
 from cluster import is_working, new_net, wait_for_workers, wait_until_in
 from processes import eventually, is_alive
-from support import ENDLESS, f32, verdicts
+from support import ENDLESS, f32, thorough, verdicts
 from tensormill.common.messages import to_dict
 from tensormill.pipeline.failures import Crash, failed
 from tensormill.v1.report_pb2 import Comparison
@@ -35,7 +35,9 @@ def job_in_the_hands_of(worker, client):
 
 
 @pytest.mark.parametrize(
-    "fate", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM], ids=["killed", "hung", "stopped"]
+    "fate",
+    [signal.SIGKILL, signal.SIGTERM, *thorough(signal.SIGSTOP)],
+    ids=["killed", "stopped", "hung"],
 )
 def test_a_lost_workers_work_goes_to_another(cluster, gateway, fate):
     with cluster.processor_taken("first"):
