@@ -16,7 +16,8 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 import tensormill
-from service import Figure, serving, show, timed
+from figures import Figure, show, timed
+from service import serving
 from tensormill.v1.jobs_pb2 import Job
 from tensormill_gateway.stores import searching
 from tensormill_gateway.stores.database import Database

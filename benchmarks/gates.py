@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import tensormill
-from service import DIGITS, Figure, show
+from figures import Figure, show
+from service import DIGITS
 from tensormill.common import timing
 from tensormill.targets import host
 

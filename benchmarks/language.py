@@ -12,7 +12,7 @@ import numpy as np
 
 import tensormill
 from compile_cost import compile_once
-from race import row
+from figures import row
 
 ROUNDS, GENERATED = 3, 64
 

@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 
 import tensormill
+from figures import row
 from language import GENERATED, ROUNDS, our_speeds
-from race import row
 from tensormill.checks import peer
 
 

@@ -15,7 +15,8 @@ from onnx import helper, numpy_helper
 
 import tensormill
 from compile_cost import compile_once
-from race import ROUNDS, row
+from figures import row
+from race import ROUNDS
 from tensormill.checks import peer
 from tensormill.common.files import read_npz
 from tensormill.common.timing import race, speedup

@@ -13,6 +13,7 @@ import openvino
 
 import peak
 import tensormill
+from figures import row
 from tensormill.checks.peer import import_onnxruntime, peer_run
 from tensormill.common.files import read_npz
 from tensormill.common.timing import race, speedup
@@ -73,10 +74,6 @@ def quantized_for_peers(model: Path, inputs: Tensors) -> Path:
         onnx.load(result), result, Once(), activation_type=unsigned, **settings
     )
     return result
-
-
-def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
 
 
 def print_profile(layers: list[dict[str, Any]], peak_macs: float) -> None:

@@ -8,7 +8,6 @@ import hashlib
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +24,7 @@ from onnx import helper
 
 import tensormill
 from compile_cost import residual_chain
+from figures import Figure, show, timed
 from tensormill.store.blobs import chunks_of
 from tensormill.v1.jobs_pb2 import UploadBlobRequest
 from tensormill.v1.jobs_pb2_grpc import JobsStub
@@ -34,13 +34,6 @@ JOBS, CLIENTS = 200, 20
 POLL_SECONDS = 0.25
 # Nine layers of 8192 x 8192 floats make 2.4 GB.
 LARGE_LAYERS, LARGE_WIDTH = 9, 8192
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    budget: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,12 +72,6 @@ def serving(folder: Path) -> Iterator[Service]:
             yield Service(process.pid, lines[0][-1], lines[2][-1], time.perf_counter() - start)
         finally:
             process.terminate()
-
-
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def cached_job(service: Service, folder: Path) -> Iterator[Figure]:
@@ -199,17 +186,6 @@ def measure(folder: Path) -> Iterator[Figure]:
         yield from many_jobs(service)
         yield from large_uploads(service, folder)
         yield from large_model(service, folder)
-
-
-def show(measure: Callable[[Path], Iterator[Figure]]) -> int:
-    """Print the figures, and return the exit code."""
-    over = False
-    print("| Figure | Measured | Budget |\n| --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        for figure in measure(Path(folder)):
-            print(f"| {figure.name} | {figure.value:.4g} | {figure.budget or ''} |", flush=True)
-            over |= figure.budget is not None and figure.value >= figure.budget
-    return int(over)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ import httpx2
 import psutil
 
 import tensormill
-from service import CLIENTS, JOBS, POLL_SECONDS, Figure, different_model, show
+from figures import Figure, show
+from service import CLIENTS, JOBS, POLL_SECONDS, different_model
 
 TENSORMILL = [sys.executable, "-m", "tensormill"]
 KILLS, SECONDS_BETWEEN_KILLS = 20, 3

@@ -43,6 +43,7 @@ def flax_races() -> Iterator[Race]:
     import torch
 
     import twin_networks as twins
+    from architectures import resnet18
 
     rng = np.random.default_rng(0)
     image, ids = (
@@ -50,7 +51,7 @@ def flax_races() -> Iterator[Race]:
         rng.integers(0, twins.WORDS, (1, twins.LENGTH)),
     )
     for name, network, x, twin, twins_x in (
-        ("ResNet-18", twins.FlaxResNet(), image, twins.torch_resnet(), image.transpose(0, 3, 1, 2)),
+        ("ResNet-18", twins.FlaxResNet(), image, resnet18(), image.transpose(0, 3, 1, 2)),
         (
             "transformer",
             twins.FlaxTransformer(),

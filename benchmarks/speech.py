@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import tensormill
-from race import row
+from figures import row
 from tensormill.checks import peer
 from tensormill.common import timing
 from tensormill.tensors import Array, Tensors

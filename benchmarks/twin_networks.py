@@ -1,4 +1,4 @@
-"""Define a ResNet-18 and a transformer in Flax, and the same two in PyTorch. None is trained."""
+"""Define a ResNet-18 and a transformer in Flax, and the latter in PyTorch. None is trained."""
 
 from typing import Any
 
@@ -41,28 +41,6 @@ class FlaxTransformer(nn.Module):
             FlaxBlock, variable_axes={"params": 0}, split_rngs={"params": True}, length=LAYERS
         )
         return nn.LayerNorm()(blocks()(x, None)[0])
-
-
-def _layer(inputs: int, outputs: int, side: int, stride: int) -> torch.nn.Module:
-    convolution = torch.nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False)
-    return torch.nn.Sequential(convolution, torch.nn.BatchNorm2d(outputs))
-
-
-class TorchResidual(torch.nn.Module):
-    def __init__(self, channels: int, stride: int) -> None:
-        super().__init__()
-        self.first = _layer(channels // stride, channels, 3, stride)
-        self.second = _layer(channels, channels, 3, 1)
-        self.beside = _layer(channels // 2, channels, 1, 2) if stride > 1 else torch.nn.Identity()
-
-    def forward(self, x: Any) -> Any:
-        return (self.second(self.first(x).relu()) + self.beside(x)).relu()
-
-
-def torch_resnet() -> torch.nn.Module:
-    stem = _layer(3, 64, 7, 2), torch.nn.ReLU(), torch.nn.MaxPool2d(3, 2, 1)
-    head = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(512, 1000)
-    return torch.nn.Sequential(*stem, *(TorchResidual(*stage) for stage in STAGES), *head)
 
 
 class TorchBlock(torch.nn.Module):

@@ -25,8 +25,6 @@ def main() -> None:
         model = tensormill.load(Path(folder, "minilm.mill"))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
     tokenizer.no_padding()  # the bundle takes any length
-    if hasattr(tokenizer, "compile"):  # from release 1 of tokenizers
-        tokenizer = tokenizer.compile()
 
     def embed(sentence: str) -> np.ndarray:
         tokens = tokenizer.encode(sentence)

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
+import tensormill
 from forking import cli
 from support import DIGITS, ROOT, assert_close, describe, make_model, run_onnxruntime, saved
 
@@ -164,3 +165,9 @@ def test_bad_input_exits_with_2_and_changes_no_file(bundle, tmp_path, command, w
     assert "\n  " in done.stderr.partition("error: ")[2]
     assert "Traceback" not in done.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_file_that_is_saved_over_stays_private(tmp_path):
+    (path := tmp_path / "m.mill").touch(0o600)
+    tensormill.compile(DIGITS, verify=False).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

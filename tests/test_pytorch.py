@@ -1,6 +1,7 @@
 """PyTorch modules, `.pt2` files and the `torch.compile` back end, against PyTorch itself."""
 
 import dataclasses
+import gc
 from types import SimpleNamespace
 
 import numpy as np
@@ -337,6 +338,18 @@ def test_the_back_end_sees_a_change_through_numpy_unless_it_is_told_to_freeze():
         layer.weight.detach().numpy()[17, 3] += 5
         assert_close(watching(x).numpy(), layer(x).numpy())
         assert frozen(x).equal(before[1])
+
+
+def test_a_frozen_module_is_not_taken_for_one_that_had_its_memory_before():
+    memory, x = np.empty((8, 8), np.float32), torch.ones(1, 8)
+    run = torch.compile(lambda layer: layer(x), backend="tensormill", options={"freeze": True})
+    for value in 1.5, 2.5:
+        memory[:], layer = value, nn.Linear(8, 8, bias=False)
+        layer.weight = nn.Parameter(torch.from_numpy(memory))
+        with torch.no_grad():
+            assert run(layer)[0, 0] == 8 * value
+        del layer
+        gc.collect()
 
 
 @pytest.mark.parametrize("learns", [False, True])

@@ -1,6 +1,6 @@
 """tensormill compiles machine-learning models to fast, checked binaries.
 
-The names here are the public interface. Every submodule is internal.
+The names here are the public interface. docs/usage.md says which submodules are too.
 """
 
 from importlib import import_module

@@ -3,8 +3,7 @@
 import shutil
 import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
@@ -149,7 +148,8 @@ def compile(
 
     start_early()
     with as_onnx(model, example_inputs, options) as source:
-        return _locally(build, resolved)
+        # A second attempt would get only what the first has left of an iterator.
+        return _locally(build, resolved, not any(isinstance(x, Iterator) for x in options.values()))
 
 
 def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckReply:
@@ -167,7 +167,7 @@ def check(model: ModelSource, target: str, options: dict[str, Any]) -> pb.CheckR
         return _locally(ask, resolved)
 
 
-def _locally(work: Callable[[Executor, BlobStore], T], target: str) -> T:
+def _locally(work: Callable[[Executor, BlobStore], T], target: str, may_repeat: bool = True) -> T:
     """Do the work on this machine. If the cache is cleared meanwhile, it starts over once."""
 
     def attempt() -> T:
@@ -179,8 +179,11 @@ def _locally(work: Callable[[Executor, BlobStore], T], target: str) -> T:
             cache.trim()
 
     try:
-        with suppress(LostBlob, FileNotFoundError):
+        try:
             return attempt()
+        except (LostBlob, FileNotFoundError):
+            if not may_repeat:
+                raise
         return attempt()
     except OSError as error:
         raise Error(f"the build failed: {error}", CHECK_FOLDERS) from None

@@ -1,7 +1,7 @@
 """This module defines element types, and the check that arrays fit a signature."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -22,6 +22,13 @@ F16, F32, F64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 LONGEST_AXIS = 2**31 - 1
 _INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 DTYPE_NAMES = ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64")
+# What the functions in a formula for an open size do with numbers.
+SIZE_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "div": lambda x, y: x // max(y, 1),
+    "min": min,
+    "max": max,
+    "broadcast": lambda x, y: y if x == 1 else x,
+}
 
 
 def dtype_named(name: str) -> DType:

@@ -52,21 +52,22 @@ def test_winograd_is_used_where_it_wins(shape, outputs, pads, method):
     assert kernels(net.check(tolerance=1e-4))[0] == method
 
 
-@pytest.mark.parametrize(
-    ("window", "stride"), [(3, 2), (5, 1), *thorough((5, 2), (4, 2), (2, 1), (4, 3))]
-)
+WINDOWS = [(w, s) for w in range(2, 9) for s in range(1, w) if Scheme.every(w, s)]
+
+
+@pytest.mark.parametrize(("window", "stride"), [(3, 2), *thorough(*{*WINDOWS} - {(3, 1), (3, 2)})])
 def test_every_scheme_of_winograds_takes_open_sizes_and_keeps_a_nan_in_its_windows(window, stride):
     net, settings = OpenNet(), {"strides": [stride] * 2, "pads": [1, 0, 0, 1]}
-    x = net.random(1, 17, 40, 43)
-    net.op("Conv", x, net.normal(19, 17, window, window), name="y", **settings)
-    ((key, _),) = tensormill.compile(net.model(), inputs=net.inputs).report["choices"].items()
+    x = net.random(1, 65, 40, 43)
+    net.op("Conv", x, net.normal(67, 65, window, window), name="y", **settings)
+    (key,) = tensormill.compile(net.model(), inputs=net.inputs, verify=False).report["choices"]
     for m in (scheme.m for scheme in Scheme.every(window, stride)):
         choices = {key: f"winograd={m} rows=2 vectors=1"}
         build = tensormill.compile(net.model(), inputs=net.inputs, choices=choices)
         assert kernels(build.report)[0] == f"winograd {m}x{m}"
         model = loaded(build, threads=2)
         for height in range(window, window + 9):
-            x = net.normal(2, 17, height, 20 - height // 2)
+            x = net.normal(2, 65, height, 24 - height // 2)
             x[1, 3, height // 2, -1], x[0, 0, -1, 0], x[0, :, :, 3:9] = np.nan, 1e8, 0
             expected = run_onnxruntime(net.model(), {"input0": x})["y"]
             found, is_plain = model.run({"input0": x})["y"], ~(np.abs(expected) > 1e3)
@@ -151,3 +152,15 @@ def test_a_long_elementwise_chain_is_cut_into_few_kernels():
     for _ in range(50):
         x = net.op("Tanh", net.op("Add", x, f32(0.1)))
     assert kernels(net.check()) == ["elementwise"] * 4
+
+
+def test_winograd_at_a_stride_goes_over_a_large_image_in_bands():
+    net = Net()
+    net.op("Conv", net.random(1, 130, 150, 61), net.normal(140, 130, 3, 3), strides=[2, 2])
+    assert kernels(net.check(tolerance=1e-4))[0].startswith("winograd")
+
+
+def test_same_padding_may_be_open_and_always_zero():
+    net, settings = OpenNet(), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}
+    net.op("MaxPool", net.random(1, 8, 9, 10), kernel_shape=[2, 2], **settings)
+    assert net.check()["compared_sizes"]

@@ -96,3 +96,12 @@ def test_the_plain_product_stays(net, options):
         net.model(), target=NARROW, inputs=net.inputs, verify=False, **options
     )
     assert kernels(build.report) & {"gemm", "strassen"} == {"gemm"}
+
+
+def test_a_reports_choices_tell_products_of_one_shape_apart():
+    net, weights = Net(), np.random.default_rng(1).standard_normal((2, DEPTH, DEPTH), np.float32)
+    x = net.op("MatMul", net.random(200, DEPTH), weights[0])
+    net.op("MatMul", net.op("LayerNormalization", x, np.ones(DEPTH, np.float32)), weights[1])
+    choices = tensormill.compile(net.model(), NARROW, verify=False).report["choices"]
+    again = tensormill.compile(net.model(), NARROW, verify=False, choices=choices)
+    assert len(choices) == 2 and kernels(again.report) >= {"gemm", "strassen"}

@@ -8,6 +8,7 @@ import tensormill
 from compiling import optimized
 from support import assert_close, describe, f32, i64, kernels, make_model, run_onnxruntime, verdicts
 from tensormill.ir.evaluator import evaluate
+from tensormill_frontend.unsigned_weights import with_unsigned_weights
 
 RNG = np.random.default_rng(0)
 
@@ -24,9 +25,8 @@ def u8(*shape):
     return RNG.integers(0, 256, shape, np.uint8)
 
 
-def i7(*shape):
-    """On some processors ONNX Runtime saturates with larger weights."""
-    return RNG.integers(-64, 64, shape, np.int8)
+def i8(*shape):
+    return RNG.integers(-128, 128, shape, np.int8)
 
 
 class Fixed:
@@ -63,10 +63,10 @@ CASES = {
     ),
     "integer-to-float": (
         "MatMulIntegerToFloat",
-        [u8(3, 8), Fixed(i7(8, 5)), f32(0.1), n(5), u8(), None, n(5)],
+        [u8(3, 8), Fixed(i8(8, 5)), f32(0.1), n(5), u8(), None, n(5)],
         {},
     ),
-    "dynamic": ("DynamicQuantizeMatMul", [X, Fixed(i7(32, 5)), n(5), None, n(5)], {}),
+    "dynamic": ("DynamicQuantizeMatMul", [X, Fixed(i8(32, 5)), n(5), None, n(5)], {}),
     "4-bits": (
         "MatMulNBits",
         [n(3, 40), Fixed(u8(6, 3, 8)), Fixed(n(18)), Fixed(u8(12))],
@@ -81,7 +81,7 @@ CASES = {
     "dequantize": ("DequantizeLinear", [u8(2, 3), Fixed(n(3)), Fixed(u8(3))], {}),
     "dynamic-lstm": (
         "DynamicQuantizeLSTM",
-        [n(4, 2, 6), Fixed(i7(2, 6, 32)), Fixed(i7(2, 8, 32)), Fixed(n(2, 64)), *[None] * 4]
+        [n(4, 2, 6), Fixed(i8(2, 6, 32)), Fixed(i8(2, 8, 32)), Fixed(n(2, 64)), *[None] * 4]
         + [Fixed(f32([0.01, 0.02])), Fixed(np.zeros(2, np.int8))] * 2,
         {"hidden_size": 8, "direction": "bidirectional"},
     ),
@@ -114,7 +114,7 @@ CASES = {
     ),
     "quantized-attention": (
         "QAttention",
-        [u8(2, 5, 32), Fixed(i7(32, 96)), n(96), f32(0.01), f32(0.004), FLAGS, u8()],
+        [u8(2, 5, 32), Fixed(i8(32, 96)), n(96), f32(0.01), f32(0.004), FLAGS, u8()],
         HEADS,
     ),
     "heads": (
@@ -179,7 +179,7 @@ def model_of(op, operands, attributes):
 def test_it_matches_onnxruntime(case, tmp_path):
     model, inputs = model_of(*CASES[case])
     found = evaluate(optimized(model, tmp_path), inputs)
-    for name, expected in run_onnxruntime(model, inputs).items():
+    for name, expected in run_onnxruntime(with_unsigned_weights(model, ()), inputs).items():
         assert_close(found[name], expected, 1e-4, name)
 
 

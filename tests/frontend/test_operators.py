@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import Net, f32, i64
+import tensormill
+from support import Net, f32, i64, loaded, verdicts
 
 
 def test_opset_7_takes_settings_as_attributes():
@@ -167,3 +168,12 @@ def test_names_are_data():
     for name in names:
         net.op("Relu", net.input(net.normal(2), name + " in"), name=name)
     assert [layer["name"] for layer in net.check()["layers"]] == names
+
+
+def test_the_oracle_does_not_saturate_on_large_integers():
+    net = Net()
+    x, weight = np.full((3, 64), 255, np.uint8), np.full((64, 5), 127, np.int8)
+    net.op("MatMulInteger", net.input(x), weight, name="y")
+    build = tensormill.compile(net.model(), inputs=net.inputs)
+    assert verdicts(build) == ["passed"] * 3
+    assert (loaded(build).run(net.inputs)["y"] == 255 * 127 * 64).all()

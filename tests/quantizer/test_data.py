@@ -302,3 +302,30 @@ def test_text_in_a_code_page_is_refused(read, tmp_path, text, encoding):
 def test_too_many_samples_are_refused_before_any_is_read(read):
     with pytest.raises(InputError, match="over 100000"):
         read({"x": np.full((100_001, 2), np.nan, F32)}, [TensorInfo("x", F32, (1, 2))])
+
+
+def test_an_array_that_is_named_for_the_input_hides_no_other_samples(read, tmp_path):
+    (folder := tmp_path / "set").mkdir()
+    for name in "x", "x_1":
+        np.save(folder / name, np.ones((1, 3, 8, 8), F32))
+    with pytest.raises(InputError, match=r"an array for each input, and also 'x_1\.npy'"):
+        read(folder)
+
+
+def test_samples_may_have_any_name(read, tmp_path):
+    with tarfile.open(archive := tmp_path / "set.tar", "w") as file:
+        for name in "PK1.png", "license.png":
+            file.add(write(tmp_path / name, picture()), name)
+    assert len(read(archive)["x"]) == 2
+
+
+def test_tables_of_text_by_other_names_in_class_folders_and_with_no_classes(read, tmp_path):
+    tokenizer = write(tmp_path / "t.json", Tokenizer(models.WordLevel({"?": 0}, "?")).to_str())
+    table = write(tmp_path / "saved.txt", "Text\tLabel\ngood\tyes\nbad\tno\n".encode("utf-16"))
+    for classes, labels in (2, [1, 0]), (None, [-1, -1]):
+        read(table, TOKENS, classes, tokenizer=tokenizer)
+        assert read.labels == labels
+    for name in "no", "yes":
+        write(tmp_path / "set" / name / "a.csv", "text\ngood\n")
+    read(tmp_path / "set", TOKENS, 2, tokenizer=tokenizer)
+    assert read.labels == [0, 1]

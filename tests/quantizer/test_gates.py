@@ -212,3 +212,13 @@ def test_the_command_with_a_configuration_and_an_edited_table(net, tmp_path):
     (tmp_path / "conf/c.toml").write_text('verify = "false"')
     assert "with no quotes" in run().stderr
     assert cli("compile", DIGITS, "-o", tmp_path / "x", "--mean", "a").returncode == 2
+
+
+def test_an_error_in_the_users_iterator_does_not_leave_fewer_samples():
+    def sample(number):
+        if number == 2:
+            raise FileNotFoundError("the third photo")
+        return {"image": np.ones((1, 1, 8, 8), np.float32)}
+
+    with pytest.raises(tensormill.Error, match="the third photo"):
+        tensormill.compile(DIGITS, validation=map(sample, range(9)))

@@ -67,6 +67,8 @@ def test_every_option_reaches_the_build(service, tmp_path):
     assert bundle_of(remote.wait(), tmp_path) == bundle_of(local, tmp_path)
     for key in local.report.keys() - {"stages", "layers", "latency_seconds", "sizes"}:
         assert remote.wait().report[key] == local.report[key]
+    first = remote.rerun(verify=False, preprocess={"mean": [0.5]})
+    assert first.rerun(preprocess={"resize": 9}).status()["spec"]["preprocess"]["mean"] == [0.5]
     unchecked = remote.rerun(verify=False, inputs=None, shapes={"image": (2, 1, 8, 8)}).wait()
     assert verdicts(unchecked) == ["not-made"] * 3
     assert loaded(unchecked).outputs[0].shape[0] == 2

@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import tensormill
 from cluster import grpc_failure, new_net, reflected
 from processes import eventually, program
-from support import DIGITS
+from support import DIGITS, saved
 from tensormill.v1 import jobs_pb2 as pb
 
 UNKNOWN = "0" * 64
@@ -284,3 +284,18 @@ def test_schemathesis_finds_no_error_and_no_answer_outside_the_schema(
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Selected: 24/24\n  Tested: 24" in done.stdout, done.stdout
+
+
+def test_a_rerun_with_another_model_keeps_nothing_of_the_old_ones_files(service, tmp_path):
+    stored = []
+    for net in new_net(), new_net():
+        (folder := tmp_path / str(len(stored))).mkdir()
+        options = {"save_as_external_data": True, "location": "m.data"}
+        net.op("Neg", net.leaves()[0], name=f"z{len(stored)}")
+        job = service.client.submit(saved(net.model(), folder / "m.onnx", **options), verify=False)
+        stored.append(job)
+    changes = {"model": stored[1].status()["spec"]["model"]}
+    again = service.http.post(f"/v1/jobs/{stored[0].id}:rerun", json=changes).json()
+    assert not again["spec"].get("file_names")
+    with pytest.raises(tensormill.InputError, match="did not come with the model"):
+        service.client.job(again["id"]).wait()

@@ -89,7 +89,8 @@ def test_every_child_is_confined_and_serves_one_team(cluster):
         return {x.pid for x in gateway.descendants() if "tensormill.pipeline.child" in x.cmdline()}
 
     tokens = [cluster.token("--team", team) for team in ("red", "blue")]
-    gateway, model, seen = cluster.gateway().ready(), new_net().model(), []
+    gateway = cluster.gateway(environment={"ANY_TOKEN": "private"}).ready()
+    model, seen = new_net().model(), []
     for token in tokens:
         assert (
             verdicts(tensormill.Client(gateway.url, token).submit(model).wait()) == ["passed"] * 3
@@ -98,6 +99,7 @@ def test_every_child_is_confined_and_serves_one_team(cluster):
         seen.append(children())
     assert seen[0] < seen[1]
     for pid in seen[0]:
+        assert b"ANY_TOKEN" not in Path(f"/proc/{pid}/environ").read_bytes()
         status = Path(f"/proc/{pid}/status").read_text().split()
         assert [status[status.index(x) + 1] for x in ("NoNewPrivs:", "Seccomp:")] == ["1", "2"]
         assert int(status[status.index("CapEff:") + 1], 16) == 0

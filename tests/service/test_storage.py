@@ -3,14 +3,21 @@
 import hashlib
 import secrets
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 import tensormill
 from cluster import TENSORMILL, cached, new_net, wait_until_in
 from processes import eventually, program
 from support import Net, loaded, verdicts
+from tensormill_gateway.stores import placement, tables
+from tensormill_gateway.stores.blobs import Blobs
+from tensormill_gateway.stores.database import Database
+from tensormill_gateway.stores.objects import Folder
 
 
 def stored(cluster):
@@ -179,3 +186,20 @@ def test_on_a_disk_that_stays_full_jobs_end_deletes_work_and_health_says_so(clus
         job.delete()
     assert gateway.http.get("/healthz").status_code == 200
     assert verdicts(client.submit(new_net().model()).wait(120)) == ["passed"] * 3
+
+
+def test_making_room_spares_a_blob_that_a_job_is_just_taking(postgres, tmp_path):
+    database, folder = Database(postgres.new_database(), tmp_path), Folder(tmp_path / "blobs")
+    blobs = Blobs(database, folder, placement.settle(database, folder, folder), 3600)
+    blobs.space.note_that_it_ran_out()
+    with closing(blobs.upload("team")) as upload:
+        upload.write(b"content")
+        digest = upload.finish().sha256
+    (row,) = database.rows(tables.blobs.select())
+    waiting = sa.text("SELECT 1 FROM pg_locks WHERE NOT granted")
+    with ThreadPoolExecutor() as threads, database.transaction() as connection:
+        assert blobs.find_in(connection, "team", digest, "job")
+        clearing = threads.submit(blobs.make_room, [row.location])
+        eventually(lambda: database.rows(waiting))
+    clearing.result()
+    assert blobs.find("team", digest)

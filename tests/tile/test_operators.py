@@ -56,3 +56,9 @@ def test_a_kernel_for_a_standard_operator_is_held_to_onnx_runtime():
     relu = parsed("(float[9] x) => (float[9] y) {y = Relu(x)}")
     with pytest.raises(tensormill.MismatchError, match="disagrees with its own engine"):
         tensormill.compile(relu, kernels={"Relu": wrong})
+
+
+def test_a_kernel_that_cannot_be_traced_is_not_left_out():
+    model = parsed("(float[n, 8] x) => (y) { y = Relu(x) }").SerializeToString()
+    with pytest.raises(tensormill.InputError, match="'Relu' cannot be traced"):
+        tensormill.compile(model, kernels={"Relu": scaled_halves})

@@ -25,7 +25,6 @@ from tensormill_workers.checking import check, matches_source, observe, refusal,
 
 
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
-    blobs.describe(request.bundle.sha256)  # a lost blob is not to be taken for a bad bundle
     try:
         with Bundle(blobs.path(request.bundle.sha256), level=request.level) as bundle:
             threaded = _on_threads(bundle, request, blobs)

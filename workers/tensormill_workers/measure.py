@@ -26,7 +26,6 @@ _SAME_MODEL = "give a bundle of the same model that takes these shapes, or leave
 
 
 def measure(request: MeasureRequest, blobs: BlobStore) -> MeasureReply:
-    blobs.describe(request.bundle.sha256)  # if it has gone, that is not bad input
     new = partial(load, blobs.path(request.bundle.sha256), threads=1)
     reply, samples = MeasureReply(), [get_arrays(blobs, x) for x in request.inputs]
     try:
@@ -36,7 +35,6 @@ def measure(request: MeasureRequest, blobs: BlobStore) -> MeasureReply:
                 seconds = timed() if is_exact else timing.quickest(timed, request.max_seconds)
                 reply.seconds = max(reply.seconds, seconds)
         if request.HasField("baseline"):
-            blobs.describe(request.baseline.sha256)
             old = partial(_load_baseline, reply.baseline, request, blobs)
             reply.detail = _obstacle(*(both := (new(), old())))
             if not reply.detail:

@@ -22,8 +22,6 @@ from tensormill.v1.stages_pb2 import RaceRequest
 def race(request: RaceRequest, blobs: BlobStore) -> Race:
     if not has_peer():
         return Race(detail=NOT_INSTALLED)
-    for blob in request.bundle, *request.source.external_data.values():
-        blobs.describe(blob.sha256)  # if it has gone, that is neither engine's failure
     model = load(blobs.path(request.bundle.sha256), threads=1)
     source = blobs.path(request.source.onnx.sha256).read_bytes()
     try:

@@ -17,4 +17,5 @@ def run(request: RunRequest, blobs: BlobStore) -> RunReply:
         outputs=blobs.write(lambda file: pack_npz(file, outputs)),
         latency_seconds=median([*map(sum, model._time(inputs))] or [0]),
         device=model._device.name,
+        ran_on=model._device.ran_on,
     )

@@ -19,7 +19,6 @@ _LEAST_TURNS = 5
 
 
 def _load(blob: Blob, blobs: BlobStore) -> tuple[Model, Manifest]:
-    blobs.describe(blob.sha256)  # if it has gone, that is not bad input
     with Bundle(blobs.path(blob.sha256)) as bundle:
         return Model(bundle, threads=1), bundle.manifest
 

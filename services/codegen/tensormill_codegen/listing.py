@@ -1,14 +1,14 @@
 """This module describes a program for the bundle: its layers, and its schedule as text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tensormill.ir import work
 from tensormill.ir.fusion import Group
 from tensormill.ir.sizes import typical
 from tensormill.tensors import format_shape
 from tensormill.v1 import bundle_pb2
-from tensormill_codegen.program import Entry, Layer, Program, Step
+from tensormill_codegen.program import Layer, Program, Step
 
 # The start of a function in MLIR or PTX, or else in assembly.
 _FUNCTION = re.compile(r"^(?: *(?:\w+\.func @|\.visible \.entry )(\w+)|(\w+):)", re.MULTILINE)
@@ -51,11 +51,6 @@ def heading(group: Group) -> str:
     return f"{', '.join(map(repr, group.layers))} = {', '.join(op.op for op in group.ops)}"
 
 
-def _calls(entry: Entry) -> Iterator[tuple[Layer, Sequence[Step]]]:
-    starts = [0, *(layer.end for layer in entry.layers)]
-    return ((layer, entry.running[start : layer.end]) for start, layer in zip(starts, entry.layers))
-
-
 def schedule(program: Program) -> str:
     def names(steps: Sequence[Step]) -> str:
         return ", ".join(step.function.name for step in steps) or "nothing"
@@ -63,7 +58,7 @@ def schedule(program: Program) -> str:
     lines = [f"at load: {names(program.preparing)}"]
     for number, entry in enumerate(program.entries):
         lines += [f"// signature {number}"] * (len(program.entries) > 1)
-        for layer, steps in _calls(entry):
+        for layer, steps in entry.calls():
             view = layer.result
             lines += [
                 f"{heading(layer.group)} by {layer.method}",
@@ -80,7 +75,7 @@ def with_callers(code: str, program: Program, comment: str) -> str:
     Layers of one shape share a function, so its own name cannot tell.
     """
     callers: dict[str, dict[str, None]] = {}
-    for layer, steps in (call for entry in program.entries for call in _calls(entry)):
+    for layer, steps in (call for entry in program.entries for call in entry.calls()):
         for step in steps:
             callers.setdefault(step.function.name, {}).update(dict.fromkeys(layer.group.layers))
 

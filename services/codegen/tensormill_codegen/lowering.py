@@ -8,7 +8,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.fusion import Group
 from tensormill.ir.graph import Graph
-from tensormill.ir.sizes import typical
+from tensormill.ir.sizes import surely, typical
 from tensormill.ir.value import Source, Value
 from tensormill.tensors import I64, Ints
 from tensormill.tile.indices import covers
@@ -165,7 +165,7 @@ def _assemble(context: Context, whole: top.Concat | top.Pad) -> View:
         for axis in out.order:
             before, size = whole.before[axis], whole.x.shape[axis]
             for first, count in (0, before), (before + size, whole.after[axis]):
-                if count:
+                if not surely(count <= 0):
                     context.write(
                         _fill(context, whole.fill, inner.narrow(axis, first, count)), whole
                     )

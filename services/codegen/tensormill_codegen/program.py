@@ -154,6 +154,11 @@ class Entry:
         elif isinstance(item, Layer):
             self.layers.append(item)
 
+    def calls(self) -> list[tuple[Layer, list[Step]]]:
+        """Return each layer with its running steps."""
+        starts = [0, *(layer.end for layer in self.layers)]
+        return [(x, self.running[start : x.end]) for start, x in zip(starts, self.layers)]
+
     def close_layer(
         self, ops: list[Value], main: Value, method: str, result: View, key: str = ""
     ) -> None:

@@ -31,6 +31,9 @@ class Tuning:
         `variant` tells ops apart that are alike in `top`, and not on this target.
         """
         key = " ".join(filter(None, (_describe(op), variant, self._level)))
+        # Ops of one shape may differ in what is safe, and must not get each other's choice.
+        while key in self.tunables and {*self.tunables[key].candidates} != candidates.keys():
+            key += " again"
         names = sorted(candidates, key=lambda name: name != self.defaults.get(key))
         chosen = self._choices[key] if self._choices.get(key) in candidates else names[0]
         if len(candidates) > 1 and not op.is_constant:

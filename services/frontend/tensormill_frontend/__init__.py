@@ -1,1 +1,1 @@
-"""This package is the frontend, which converts ONNX to `top`."""
+"""This package is the frontend, which converts ONNX, StableHLO and TFLite to `top`."""

@@ -22,6 +22,7 @@ from tensormill.ir.value import (
 from tensormill.tensors import I64, Array, Ints
 from tensormill.v1.stages_pb2 import SourceNode, UnsupportedNode
 from tensormill_frontend.reader import CHECK_SHAPES
+from tensormill_frontend.refusing import check_nesting, known_array
 from tensormill_frontend.results import kept_inside, with_checks
 
 # How a converter trips over operands or attributes of the wrong rank or length.
@@ -46,11 +47,7 @@ class Place:
     entered: dict[Value, Value] = field(default_factory=dict)
 
     def inner(self, name: str, region: Ints | None = None) -> "Place":
-        if self.depth >= limits.MAX_NESTING:
-            raise UnsupportedError(
-                f"functions or branches nest deeper than the limit of {limits.MAX_NESTING},"
-                " or a function calls itself"
-            )
+        check_nesting(self.depth + 1)
         place = replace(self, prefix=f"{name}/" if name else "", depth=self.depth + 1)
         return place if region in (None, self.region) else replace(place, region=region, entered={})
 
@@ -137,11 +134,7 @@ class Builder:
         return tuple(int(n) for n in self.array(x, "shape").flat)
 
     def array(self, x: Value, role: str) -> Array:
-        if (content := self.contents.constant(x)) is None:
-            raise UnsupportedError(
-                f"its {role} depends on the input data, and must be known when compiling"
-            )
-        return content
+        return known_array(self.contents, x, role)
 
     def position(self, x: Value, most: int) -> Value | int:
         """Return a scalar clipped from 0 to `most`: as a size if it is one, and else in int64."""

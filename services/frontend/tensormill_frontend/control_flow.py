@@ -16,8 +16,9 @@ from tensormill.ir import sizes, top
 from tensormill.ir.looping import Body, Iteration, is_inside
 from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, I64
-from tensormill_frontend.node import Node, axis_of, unless
+from tensormill_frontend.node import Node
 from tensormill_frontend.operators.sequences import GROWING, Joined, Stacked
+from tensormill_frontend.refusing import axis_of, unless
 
 _TRUE = top.constant(True, BOOL)
 # How long to wait for an unrolled loop with no bound to stop by its condition.

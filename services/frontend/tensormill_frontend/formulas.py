@@ -1,13 +1,14 @@
 """This module writes the operators that several formats have, and `top` lacks, in its ops."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from tensormill.ir import top
+from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
-from tensormill.tensors import BOOL, I32, I64, DType, Ints
+from tensormill.tensors import BOOL, I32, I64, Array, DType, Ints
 
 
 def sign(x: Value) -> Value:
@@ -152,3 +153,62 @@ def updated(x: Value, update: Value, starts: Iterable[Value | int]) -> Value:
         here = top.reshape((at >= 0) & (at < part), top.replaced((1,) * x.rank, axis, whole))
         inside = inside & here if inside else here
     return top.where(inside, update, x) if inside else update
+
+
+def softplus(x: Value) -> Value:
+    return top.maximum(x, 0) + top.Log1p(top.Exp(-top.Abs(x)))
+
+
+def leaky_relu(x: Value, slope: Value | float) -> Value:
+    return top.where(x < 0, x * slope, x)
+
+
+def elu(x: Value, alpha: float) -> Value:
+    return top.where(x < 0, alpha * top.Expm1(x), x)
+
+
+def hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+    return top.clip(alpha * x + beta, 0, 1)
+
+
+def softsign(x: Value) -> Value:
+    return x / (1 + top.Abs(x))
+
+
+def split_into(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
+    problem = f"cannot split an axis of {x.shape[axis]} into {list(lengths)}"
+    for condition in sizes.same(sum(lengths), x.shape[axis]), *(n >= 0 for n in lengths):
+        require(condition, problem)
+    starts = itertools.accumulate(lengths, initial=0)
+    return [top.narrow(x, axis, start, length) for start, length in zip(starts, lengths)]
+
+
+def swap_last(x: Value) -> Value:
+    return top.move_axis(x, -1, -2) if x.rank > 1 else x
+
+
+def tiled(x: Value, counts: Sequence[int]) -> Value:
+    require(len(counts) == x.rank, "each axis needs a count")
+    for axis, count in enumerate(counts):
+        shape, size = x.shape, x.shape[axis]
+        if count != 1:
+            x = top.reshape(x, top.replaced(shape, axis, 1, size))
+            x = top.broadcast(x, top.replaced(shape, axis, count, size))
+            x = top.reshape(x, top.replaced(shape, axis, count * size))
+    return x
+
+
+def cubic_near(distance: Value, a: float) -> Value:
+    """Return the weight of cubic interpolation for a distance of up to 1."""
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Value, a: float) -> Value:
+    """Return the weight of cubic interpolation for a distance from 1 to 2."""
+    return a * (((distance - 5) * distance + 8) * distance - 4)
+
+
+def nibbles(packed: Array, shape: Ints, is_signed: bool) -> Array:
+    """Unpack 4-bit integers, of which the first of a byte is in its low half."""
+    values = np.stack([packed & 15, packed >> 4], 1).view(np.int8).ravel()[: math.prod(shape)]
+    return ((values ^ 8) - 8 if is_signed else values).reshape(shape)

@@ -1,7 +1,6 @@
 """This module walks an ONNX graph, with its functions and branches, and builds `top`.
 
-It reads the protobuf itself, without `onnx-ir`: one scoped walk serves local functions, branches
-and the standard's function bodies, and it saves a second of imports.
+One scoped walk serves local functions, branches and the standard's function bodies.
 """
 
 import itertools

@@ -18,7 +18,7 @@ from tensormill.tile.parsing import parse
 from tensormill.tile.printing import to_text
 from tensormill.tile.program import Program
 from tensormill.v1.stages_pb2 import SourceModel
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 
 _LABEL = "the file of kernels"
 _MAX_BYTES = 64 << 20

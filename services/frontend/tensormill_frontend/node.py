@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import onnx
 from onnx import AttributeProto, helper
 
-from tensormill.errors import UnsupportedError
 from tensormill.ir import sizes, top
 from tensormill.ir.contents import Contents, is_small
 from tensormill.ir.looping import Loops
 from tensormill.ir.value import Value, require
 from tensormill.tensors import I64, Array, Ints
 from tensormill_frontend.reading import Weights
+from tensormill_frontend.refusing import known_array, unless
 from tensormill_frontend.structure import text
 
 # Takes the node and then its inputs, with None for those left out. Gives a result for each
@@ -49,12 +49,6 @@ def converts(
 def converter_for(op: str, opset: int) -> Converter | None:
     candidates = [converter for converter in _CONVERTERS.get(op, []) if converter.since <= opset]
     return max(candidates, key=lambda converter: converter.since, default=None)
-
-
-def unless(condition: object, what: str) -> None:
-    """Refuse `what` as unsupported, unless the condition holds."""
-    if not condition:
-        raise UnsupportedError(f"{what} is not supported")
 
 
 @dataclass
@@ -150,11 +144,7 @@ class Node:
 
     def array(self, value: Value, role: str) -> Array:
         """Return the content of an input that must be the same in every run."""
-        if not isinstance(value, Value) or (content := self.contents.constant(value)) is None:
-            raise UnsupportedError(
-                f"its {role} depends on the input data, and must be known when compiling"
-            )
-        return content
+        return known_array(self.contents, value, role)
 
     def folded(self, value: Value) -> Value:
         """Return a table as a constant, unless it depends on open sizes."""
@@ -178,16 +168,3 @@ class Node:
 
 def _same_value(a: AttributeProto, b: AttributeProto) -> bool:
     return bool(helper.get_attribute_value(a) == helper.get_attribute_value(b))
-
-
-def axis_of(axis: int, rank: int) -> int:
-    if sizes.is_open(axis):
-        raise UnsupportedError(
-            "its axis depends on the input data, and must be known when compiling"
-        )
-    require(-rank <= axis < rank, f"there is no axis {axis} in rank {rank}")
-    return axis % rank
-
-
-def axes_of(axes: Sequence[int], rank: int) -> Ints:
-    return tuple(axis_of(axis, rank) for axis in axes)

@@ -10,7 +10,7 @@ from tensormill.checks.peer import PeerError
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir.graph import Graph
 from tensormill.store.blobs import BlobStore
-from tensormill.tensors import Tensors
+from tensormill.tensors import I8, Tensors
 from tensormill.v1 import stages_pb2 as pb
 from tensormill_frontend import oracle, shapes
 from tensormill_frontend.classical.tidying import tidy
@@ -25,6 +25,7 @@ from tensormill_frontend.selection import Selection, select
 from tensormill_frontend.size_conditions import with_conditions
 from tensormill_frontend.structure import count_nodes, local_functions, without_functions
 from tensormill_frontend.supplied import supplied_keys
+from tensormill_frontend.unsigned_weights import with_unsigned_weights
 
 _ONLY_ITSELF = (
     "ONNX Runtime lacks an operator that a function stands in for, so that function was compared"
@@ -76,7 +77,8 @@ class OnnxReader(GraphReader):
 
         Given those, it would only compute them too.
         """
-        model = oracle.with_our_draws(model, graph, inputs)
+        signed = {x.tensor for x in graph.values if x.dtype == I8}
+        model = with_unsigned_weights(oracle.with_our_draws(model, graph, inputs), signed)
 
         def run(judged: onnx.ModelProto, doubt: str = "") -> Expected:
             arguments = judged, self.blobs.folder, inputs

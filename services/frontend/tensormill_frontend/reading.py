@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tensormill.common.files import refuse_lfs_pointer
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.inputs.external_data import all_tensors, external_info, relative_path
-from tensormill.inputs.sources import check_format
+from tensormill.inputs.other_formats import check_format
 from tensormill.ir import top
 from tensormill.ir.dtypes import DTYPES
 from tensormill.ir.value import InvalidOp, TensorType
@@ -20,6 +20,7 @@ from tensormill.store.arrays import Deferred, Located, locate_arrays, put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.tensors import Array, DType
 from tensormill.v1.stages_pb2 import Blob, SourceModel
+from tensormill_frontend.formulas import nibbles
 from tensormill_frontend.reader import GET_IT_AGAIN
 from tensormill_frontend.supplied import add_functions
 
@@ -76,9 +77,7 @@ class Weights:
         if tensor.data_type not in _FOUR_BITS:
             return self.constant(tensor)
         packed = self.constant(_as_bytes(tensor)).array
-        values = np.stack([packed & 15, packed >> 4], 1).view(np.int8)
-        values = (values ^ 8) - 8 if tensor.data_type == TensorProto.INT4 else values
-        values = values.ravel()[: math.prod(tensor.dims)].reshape(tensor.dims)
+        values = nibbles(packed, tuple(tensor.dims), tensor.data_type == TensorProto.INT4)
         return FourBits(tensor.data_type, top.Constant(values))
 
 

@@ -6,6 +6,7 @@ import onnx
 
 from tensormill.common import limits
 from tensormill.errors import InputError, UnsupportedError
+from tensormill_frontend.refusing import check_nesting
 
 FunctionKey = tuple[str, str, str]
 CLASSICAL = "ai.onnx.ml"
@@ -100,7 +101,7 @@ def count_nodes(model: onnx.ModelProto) -> int:
     def measure(nodes: Sequence[onnx.NodeProto], depth: int) -> tuple[int, int]:
         """Return the count, and how many levels lie below."""
         count, height = len(nodes), 0
-        _check_nesting(depth)
+        check_nesting(depth)
         for node in nodes:
             inner = [measure(graph.node, depth + 1) for graph in subgraphs(node)]
             if (key := function_key(node)) in functions:
@@ -109,7 +110,7 @@ def count_nodes(model: onnx.ModelProto) -> int:
                 inner.append(measured[key])
             count += sum(nested for nested, _ in inner)
             height = max([height, *(levels + 1 for _, levels in inner)])
-            _check_nesting(depth + height)
+            check_nesting(depth + height)
             if count > limits.MAX_NODES:
                 raise UnsupportedError(
                     f"the model has more than the limit of {limits.MAX_NODES:,} nodes",
@@ -118,15 +119,6 @@ def count_nodes(model: onnx.ModelProto) -> int:
         return count, height
 
     return measure(model.graph.node, 0)[0]
-
-
-def _check_nesting(depth: int) -> None:
-    if depth > limits.MAX_NESTING:
-        raise UnsupportedError(
-            f"functions or branches nest deeper than the limit of {limits.MAX_NESTING},"
-            " or a function calls itself",
-            "export the model with its functions inlined",
-        )
 
 
 def without_functions(model: onnx.ModelProto, keys: Container[FunctionKey]) -> onnx.ModelProto:

@@ -16,7 +16,8 @@ from tensormill.errors import InputError
 from tensormill.pipeline.stages import DEFAULT_TEAM
 from tensormill.serving import logs, network, options
 from tensormill.serving.options import positive, setting
-from tensormill_gateway.settings import Settings, data_folder, stage_addresses
+from tensormill_gateway.data_folder import data_folder
+from tensormill_gateway.settings import Settings, stage_addresses
 
 if TYPE_CHECKING:
     from tensormill_gateway.stores.tokens import Tokens

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 
 from tensormill.inputs.sources import model_files
 from tensormill.serving.lifetime import until_stopped
+from tensormill_gateway.data_folder import sole_user_of
 from tensormill_gateway.local import LocalParts
-from tensormill_gateway.settings import Settings, sole_user_of
+from tensormill_gateway.settings import Settings
 from tensormill_gateway.sockets import bound
 
 

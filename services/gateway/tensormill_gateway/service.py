@@ -24,18 +24,19 @@ from tensormill_gateway.receiving import limited, receive
 from tensormill_gateway.refusals import DiskFull, Lost, NotFound, TooLarge, Unavailable, WrongState
 from tensormill_gateway.running.checks import Checks
 from tensormill_gateway.stores import tables
-from tensormill_gateway.stores.jobs import Jobs, lacks
+from tensormill_gateway.stores.jobs import Jobs, lacks, require_compile
 from tensormill_gateway.stores.tokens import Tokens
 from tensormill_gateway.stores.workers import Workers
 
 MAX_WAIT_SECONDS = 3600
 _QUIET_SECONDS = 10
-# A re-run that changes the first of these must not keep the second.
+# A re-run that changes the first of these must not keep the others.
 _GOES_WITH = {
-    "shapes": "more_shapes",
-    "inputs": "expected",
-    "target": "choices",
-    "precision": "choices",
+    "model": ("external_data", "expected", "choices"),
+    "shapes": ("more_shapes",),
+    "inputs": ("expected",),
+    "target": ("choices",),
+    "precision": ("choices",),
 }
 
 
@@ -56,11 +57,12 @@ class Service:
         self, team: str, id: str, changes: pb.JobSpec, fields: Collection[str], key: str
     ) -> pb.Job:
         """Start a job like an earlier one, with `fields` taken from `changes`."""
-        earlier = self.jobs.get(team, id)
-        if earlier.kind != pb.Job.COMPILE:
-            raise WrongState(f"job {id} is a run", f"re-run its compile job, {earlier.parent}")
+        require_compile(earlier := self.jobs.get(team, id))
         baseline = earlier.spec.baseline
-        fields = {*fields, *(_GOES_WITH[name] for name in fields if name in _GOES_WITH)}
+        fields = {*fields, *(other for name in fields for other in _GOES_WITH.get(name, ()))}
+        for role in fields & earlier.spec.file_names.keys():
+            if getattr(changes, role) != getattr(earlier.spec, role):
+                del earlier.spec.file_names[role]  # a name's suffix says how the file is read
         for name in pb.JobSpec.DESCRIPTOR.fields_by_name:
             if name != "file_names":  # those of the files that stay are still right
                 (earlier.spec if name in fields else changes).ClearField(name)
@@ -71,9 +73,7 @@ class Service:
         return self._create(team, job, key, earlier.spec)
 
     def run(self, team: str, id: str, wanted: pb.RunSpec, key: str) -> pb.Job:
-        built = self.jobs.get(team, id)
-        if not built.HasField("bundle"):
-            raise lacks(built, "bundle")
+        built = self._built(team, id)
         spec = pb.JobSpec(
             name=built.spec.name,
             target=built.spec.target,
@@ -188,10 +188,10 @@ class Service:
         if not self.jobs.blobs.can_be_reached():
             raise Unavailable("the service cannot reach its blob store", "see the gateway's log")
 
-    def _bundle_of(self, team: str, id: str) -> Blob:
+    def _built(self, team: str, id: str) -> pb.Job:
         if not (job := self.jobs.get(team, id)).HasField("bundle"):
             raise lacks(job, "bundle")
-        return job.bundle
+        return job
 
     def _create(
         self, team: str, job: pb.Job, key: str, asked: Message, obstacle: Error | None = None
@@ -204,7 +204,7 @@ class Service:
             self.tokens.require_author(team, "a baseline that is a file and not a job's id")
         elif job.spec.baseline and not job.baseline_bundle.sha256:
             try:
-                job.baseline_bundle.CopyFrom(self._bundle_of(team, job.spec.baseline))
+                job.baseline_bundle.CopyFrom(self._built(team, job.spec.baseline).bundle)
             except (NotFound, WrongState) as error:
                 obstacle = type(error)(f"the baseline cannot be used: {error}")
         validation.short(key, "the idempotency key")

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
-from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.graph import Graph, label, rebuilt, unnamed
 from tensormill.ir.value import Source, Value
 from tensormill.tensors import F32, F64, I8, I32, Array
 
@@ -168,8 +168,7 @@ class _Follower:
         if combine == "mul" or x.dtype != F32 or count > 2**16:
             return None
         term = self._added(terms, count)
-        moved = x.with_operands([term.integers])
-        moved.source = None
+        moved = unnamed(x, [term.integers])
         return (replace(term, integers=moved, most=term.most * count),)
 
     def _added(self, terms: Sum, count: int = 1, least: float = 0) -> _Term:

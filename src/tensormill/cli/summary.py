@@ -52,7 +52,7 @@ def show(report: Data, output: str) -> None:
         place = "one thread" if report["target"].startswith("cpu") else printable(report["device"])
         place += f" as {report['level']}" * bool(report["level"])
         place += f" ({report['ran_on']})" * (report["ran_on"] != "hardware")
-        kernels = [kernel for layer in report["layers"] for kernel in layer.get("kernels", [layer])]
+        kernels = [kernel for layer in report["layers"] for kernel in layer["kernels"]]
         if kernels and all(x.get("on_cpu") for x in kernels):
             place = "the CPU"
         elif on_cpu := sum(x.get("seconds", 0) for x in kernels if x.get("on_cpu")):

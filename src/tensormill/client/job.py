@@ -95,9 +95,12 @@ class Job:
                 for key in (*options, *implied)
                 if key not in spec.target_options
             }
-            if spec.target_options:
-                earlier = self.status()["spec"].get("target_options", {})
-                body["target_options"] = earlier | given["target_options"]
+            # Of these tables, only the keys that are given change.
+            keys = {x: options.get(x) or () for x in ("preprocess", "fpga")}
+            for table, own in (keys | {"target_options": spec.target_options}).items():
+                if own:
+                    changes = {key: given[table].get(key) for key in own}
+                    body[table] = self.status()["spec"].get(table, {}) | changes
             job = uploads.submit(f"{self._path}:rerun", body, idempotency_key)
         return Job(self._connection, job.id)
 

@@ -9,7 +9,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +21,7 @@ from tensormill.tensors import Array, Tensors
 
 PathLike = str | os.PathLike[str]
 # What a damaged archive can raise while it is read.
+ZIP_STARTS = b"PK\3\4", b"PK\5\6"
 ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -86,6 +87,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
+            with suppress(OSError):  # a file that was private stays so
+                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
             yield file
         partial.replace(path)
     finally:

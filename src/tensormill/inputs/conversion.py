@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from tensormill.common.files import open_file, refuse_lfs_pointer
 from tensormill.errors import InputError
 from tensormill.inputs import hub
+from tensormill.inputs.other_formats import check_folder
 from tensormill.inputs.shapes import Ranges, shape_lists
-from tensormill.inputs.sources import check_folder
+from tensormill.inputs.sources import is_module_text
 
 if TYPE_CHECKING:
     from tensormill.inputs.pytorch.exporting import Exported
@@ -27,6 +28,7 @@ def as_onnx(model: object, example: object, options: dict[str, Any]) -> Iterator
 
     That fills in the options that it decides.
     """
+    model = model.encode() if is_module_text(model) else model
     is_kernel = type(model).__module__.startswith("tensormill.tile")
     with _exported(model, example, options) as source:
         if is_kernel or not isinstance(options.get("kernels"), str | os.PathLike | None):

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from tensormill.common import limits
-from tensormill.common.files import PathLike, open_file, pack_npz
+from tensormill.common.files import ZIP_STARTS, PathLike, open_file, pack_npz
 from tensormill.errors import InputError
 from tensormill.store.blobs import Sink
 from tensormill.tensors import numeric_arrays
@@ -39,7 +39,7 @@ def store_dataset(role: str, data: Dataset, blobs: Sink) -> str:
     if os.path.isdir(data):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         return blobs.write(partial(_pack_files, role, list(_files_in(Path(data))))).sha256
     with open_file(data, f"{role} data") as file:
-        is_zip = file.read(2) == b"PK"
+        is_zip = file.read(4) in ZIP_STARTS
         if is_zip or Path(data).suffix.lower() in (".zip", ".npz") or _is_tar(data):
             return blobs.put(file).sha256
     return blobs.write(partial(_pack_files, role, [(Path(data).name, Path(data))])).sha256

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import onnx
@@ -52,10 +53,10 @@ def for_model(model: object, options: Mapping[str, Any]) -> bytes:
     texts = [to_text(x.candidates, op) for op, x in given if isinstance(x, Traced)]
     if untraced := {op: x for op, x in given if isinstance(x, Traceable)}:
         if isinstance(model, str | os.PathLike):
-            try:
-                model = onnx.ModelProto.FromString(model_files(model)[0].read_bytes())
-            except DecodeError:
-                model = None  # the import stage says what is wrong with the file
+            model = model_files(model)[0].read_bytes()
+        if isinstance(model, bytes | bytearray):
+            with suppress(DecodeError):  # the import stage says what is wrong with the file
+                model = onnx.ModelProto.FromString(bytes(model))
         if isinstance(model, onnx.ModelProto):
             bodies = model.graph.node, *(function.node for function in model.functions)
             present = {operator(node) for body in bodies for node in _nodes(body)}
@@ -64,8 +65,16 @@ def for_model(model: object, options: Mapping[str, Any]) -> bytes:
                     f"the model has no operator {min(unused)!r}",
                     f"it has {quoted(sorted(present))}",
                 )
-            for shapes in _signatures(options):
-                texts += _trace_nodes(_outline(model, shapes), untraced)
+            outlines = (_outline(model, shapes) for shapes in _signatures(options))
+            traced = [pair for outline in outlines for pair in _trace_nodes(outline, untraced)]
+            # With no kernel at all for it, the importer would use its own converter.
+            if missed := untraced.keys() - {op for op, _ in traced}:
+                raise InputError(
+                    f"the kernel for {min(missed)!r} cannot be traced: its node is in a branch or a"
+                    " function, or the shapes of its inputs are not known",
+                    "fix the model's shapes with --shape, or give a list of traced kernels",
+                )
+            texts += (text for _, text in traced)
     return "".join(dict.fromkeys(texts)).encode()
 
 
@@ -105,8 +114,10 @@ def _outline(model: onnx.ModelProto, shapes: Mapping[str, Ints]) -> onnx.ModelPr
     )
 
 
-def _trace_nodes(model: onnx.ModelProto, kernels: Mapping[str, Traceable]) -> Iterator[str]:
-    """Yield each node's traced kernel, whose outputs let ONNX's shape inference go further."""
+def _trace_nodes(
+    model: onnx.ModelProto, kernels: Mapping[str, Traceable]
+) -> Iterator[tuple[str, str]]:
+    """Yield each node's operator and kernel, whose outputs let shape inference go further."""
     for node in model.graph.node:
         if operator(node) not in kernels:
             continue
@@ -129,4 +140,4 @@ def _trace_nodes(model: onnx.ModelProto, kernels: Mapping[str, Traceable]) -> It
             )
             traced = kernels[operator(node)].trace(*inputs, **settings_of(node))
             model.graph.value_info.extend(map(_declared, node.output, traced.candidates[0].outputs))
-            yield to_text(traced.candidates, exact_operator(node))
+            yield operator(node), to_text(traced.candidates, exact_operator(node))

@@ -80,7 +80,7 @@ def require_known(options: Mapping[str, Any], known: Sequence[str]) -> None:
 
 
 def spec_of(options: Mapping[str, Any]) -> JobSpec:
-    """Return a spec with every option but the files. None counts as absent, but for a switch."""
+    """Return a spec with every option but the files. None counts as absent."""
     require_known(options, option_names())
     spec = JobSpec()
     for name, value in options.items():
@@ -89,12 +89,12 @@ def spec_of(options: Mapping[str, Any]) -> JobSpec:
                 spec.target_options[name] = target_options.as_text(
                     target_options.declared()[name], value
                 )
+        elif value is None or name in FILES:
+            continue
         elif field.type == field.TYPE_BOOL:
             if isinstance(value, str):
                 raise InputError(f"{name} is {value!r}", "give True or False")
             setattr(spec, name, bool(value))
-        elif value is None or name in FILES:
-            continue
         elif name in SHARES:
             if not isinstance(value, Real) or isinstance(value, bool):
                 raise InputError(f"{name} is {value!r}", "give a number from 0 to 1")

@@ -143,3 +143,10 @@ def axes_of(shape: Ints) -> tuple[Axis, ...]:
 def rebuilt(value: Value, operands: Sequence[Value]) -> Value:
     """Return the value itself if these are its operands, else a copy on them."""
     return value if tuple(operands) == value.operands else value.with_operands(operands)
+
+
+def unnamed(value: Value, operands: Sequence[Value]) -> Value:
+    """Return the op on rearranged operands, with which it no longer gives the source's tensor."""
+    moved = value.with_operands(operands)
+    moved.source = None
+    return moved

@@ -25,7 +25,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensormill.errors import UnsupportedError
-from tensormill.tensors import Ints
+from tensormill.tensors import SIZE_FUNCTIONS, Ints
 
 # No size is further from zero than this. A larger number in the data counts as this.
 LARGEST = 1 << 60
@@ -433,14 +433,6 @@ def substituted(x: int, new: Callable[[Atom], int | None]) -> int:
     return sum(factor * math.prod(map(replaced, product)) for product, factor in x.terms.items())
 
 
-_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
-    "div": lambda x, y: x // max(y, 1),
-    "min": min,
-    "max": max,
-    "broadcast": lambda x, y: y if x == 1 else x,
-}
-
-
 def value_of(x: int, known: Mapping[Symbol, int], least: int = 0) -> int:
     """Compute a size. An unknown symbol has its typical value, or `least` if that is more."""
     if not isinstance(x, Size):
@@ -450,7 +442,7 @@ def value_of(x: int, known: Mapping[Symbol, int], least: int = 0) -> int:
         for atom in product:
             if isinstance(atom, Call):
                 operands = value_of(atom.x, known, least), value_of(atom.y, known, least)
-                term *= _ON_NUMBERS[atom.function](*operands)
+                term *= SIZE_FUNCTIONS[atom.function](*operands)
             else:
                 term *= known[atom] if atom in known else max(atom.typical, least)
         total += term

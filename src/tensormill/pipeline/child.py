@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from tensormill.common.messages import is_from_a_later_release
+from tensormill.common.messages import digests_in, is_from_a_later_release
 from tensormill.common.plugins import plugins
 from tensormill.errors import Error
 from tensormill.pipeline import frames, stages
@@ -37,8 +37,11 @@ def answer(asked: ChildCall) -> Outcome:
         request = stages.BY_NAME[call.stage].request.FromString(call.request)
         if is_from_a_later_release(request):
             raise Interrupted(f"the {call.stage} stage is of an earlier release than its gateway")
+        blobs = BlobStore(Path(asked.blob_folder))
         with _locked(asked.lock_file):
-            reply = _STAGES[call.stage].load()(request, BlobStore(Path(asked.blob_folder)))
+            for digest in digests_in(request):
+                blobs.describe(digest)  # or a stage could take a lost blob for bad input
+            reply = _STAGES[call.stage].load()(request, blobs)
         return Outcome(reply=reply.SerializeToString(deterministic=True))
     except Exception as error:
         return failed(_explained(asked, error))

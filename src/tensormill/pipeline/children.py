@@ -30,6 +30,11 @@ from tensormill.v1.stages_pb2 import ChildCall, Failure, Outcome
 _ENVIRONMENT = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # A child reads users' files with native code, so it is given no credentials.
 _SECRETS = ("TENSORMILL_", "AWS_", "PG", "HF_TOKEN")
+# A confined child may run a stranger's code, so it gets only what Python and the drivers read.
+_NEEDED = (
+    *("PATH", "PYTHON", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "TENSORMILL_"),
+    *("CUDA_", "NVIDIA_", "HIP_", "ROCM_", "ROCR_", "HSA_", "VK_", "MESA_", "LP_", "WGPU_"),
+)
 # How many idle children a pool keeps for teams besides the busiest.
 _FOR_OTHER_TEAMS = 4
 
@@ -67,12 +72,15 @@ class Child:
         self.folder = Path(tempfile.mkdtemp(prefix=f"tensormill-{os.getpid()}-"))
         self._files, self._settings = self._identify_files(), _device_settings()
         arguments = self.folder, json.dumps(limits.confinement, default=asdict), *preload
+        environment = environment_without_secrets()
+        if limits.confinement:
+            environment = {name: x for name, x in environment.items() if name.startswith(_NEEDED)}
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tensormill.pipeline.child", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=environment_without_secrets() | _ENVIRONMENT,
+            env=environment | _ENVIRONMENT,
             start_new_session=True,  # so that Ctrl-C reaches the caller alone
         )
         with suppress(ProcessLookupError, PermissionError):  # gone, or limited further already

@@ -11,7 +11,7 @@ from tensormill.checks.scoring import judge
 from tensormill.pipeline import reporting, stages
 from tensormill.pipeline.plan import Plan
 from tensormill.pipeline.stages import NOT_RUN, Reply, Request, Stage
-from tensormill.tensors import format_shape
+from tensormill.tensors import format_shapes
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Accuracy, Comparison, Race, Report, SizeTiming
 
@@ -135,7 +135,7 @@ class Evaluation:
             request = self._request(timed_sizes=samples)
             timed = self.run(stages.EVALUATE, request, lambda _: pb.EvaluateReply()).sizes
             typical = SizeTiming(
-                shapes=" ".join(f"{x.name}={format_shape(x.shape)}" for x in report.inputs),
+                shapes=format_shapes((x.name, x.shape) for x in report.inputs),
                 elements=sum(math.prod(x.shape) for x in report.inputs),
                 seconds=report.latency_seconds,
             )

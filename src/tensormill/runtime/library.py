@@ -5,10 +5,9 @@ import os
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
 from tensormill.common import limits
-from tensormill.errors import Error, InputError
+from tensormill.errors import Error
 from tensormill.tensors import Axis, Signature, TensorInfo, dtype_named
 
-_OLDEST_API = 2
 OBSERVER = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_void_p)
 
 
@@ -112,9 +111,6 @@ class Library(SharedObject):
         ).items():
             function = getattr(c, f"tensormill_{name}")
             function.restype, function.argtypes = result, arguments
-        if version < _OLDEST_API:
-            self.close()
-            raise InputError(f"no release has version {version} of the C API", "compile it again")
         if level:
             c.tensormill_choose_target(level.encode())
         self.signatures: list[Signature] = []

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from tensormill.common.plugins import plugins
 from tensormill.errors import InputError, UnsupportedError
 from tensormill.targets import chips
 from tensormill.targets.options import Option
@@ -116,8 +116,7 @@ class Family:
 
 @cache
 def families() -> dict[str, Family]:
-    points = sorted(entry_points(group="tensormill.targets"), key=lambda point: point.name)
-    return {point.name: point.load() for point in points}
+    return {name: point.load() for name, point in plugins("targets").items()}
 
 
 def all_targets() -> list[Target]:

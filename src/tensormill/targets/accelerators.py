@@ -9,8 +9,6 @@ from tensormill.targets import Device, Family, Int8Rules, chips, toolchains
 from tensormill.targets.options import Option
 from tensormill.v1.npu_pb2 import Chip
 
-_EVERY_PRECISION = ("f32", "f16", "bf16", "int8")
-
 
 def _parse_pins(flags: list[str], earlier: dict[str, str]) -> dict[str, str]:
     def pin(flag: str) -> tuple[str, str]:
@@ -53,7 +51,7 @@ def tpu(name: str, chip: Chip) -> Npu:
     return Npu(
         name=name,
         summary=f"{chip.cores} core(s), each with a {matrix.rows}x{matrix.columns} array",
-        precisions=tuple(x for x in _EVERY_PRECISION if x == "f32" or x in matrix.cycles),
+        precisions=tuple(x for x in chips.MATRIX_TYPES if x == "f32" or x in matrix.cycles),
         tested="on its simulator",
         options=_PLANNING,
         chip=chip,
@@ -70,7 +68,7 @@ _TPUS = [
     Npu(
         name="tpu:custom",
         summary="your own chip, as tpu:FILE.toml",
-        precisions=_EVERY_PRECISION,
+        precisions=chips.MATRIX_TYPES,
         tested="on its simulator",
         options=_PLANNING,
     ),

@@ -217,6 +217,19 @@ def leaves(body: Iterable[Statement]) -> Iterator[Store | Gemm]:
         yield from leaves(statement.body) if isinstance(statement, Loop) else [statement]
 
 
+def with_loops(
+    body: Iterable[Statement], around: tuple[Loop, ...] = ()
+) -> Iterator[tuple[Store | Gemm, tuple[Loop, ...]]]:
+    """Yield each of the leaves, with the loops around it."""
+    for x in body:
+        yield from with_loops(x.body, (*around, x)) if isinstance(x, Loop) else [(x, around)]
+
+
+def runs_in(body: Iterable[Statement]) -> int:
+    """Count how often the leaves run, all together."""
+    return sum(x.counter.count * runs_in(x.body) if isinstance(x, Loop) else 1 for x in body)
+
+
 def loads_in(*roots: Value) -> list[Load]:
     return [x for x in post_order(roots) if isinstance(x, Load)]
 

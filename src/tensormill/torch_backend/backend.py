@@ -3,8 +3,10 @@
 import operator
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -196,6 +198,20 @@ def _bytes(x: torch.Tensor) -> bytes:
     return to_array(x).tobytes()
 
 
+@dataclass(frozen=True)
+class _Built:
+    """This holds what has been compiled for one module's weights, as they were."""
+
+    mark: object
+    storages: list[weakref.ref[torch.UntypedStorage]]
+    variants: dict[object, _Variant | None]
+
+    @property
+    def is_alive(self) -> bool:
+        """Tell whether the weights still exist. If not, others may lie where they did."""
+        return all(storage() is not None for storage in self.storages)
+
+
 class _Compiled:
     """This class runs a graph.
 
@@ -208,7 +224,7 @@ class _Compiled:
     ) -> None:
         self._graph, self._weights, self._options = graph, weights, options
         # By the addresses of the weights, since PyTorch gives one graph to all modules of a class.
-        self._built: dict[object, tuple[object, dict[object, _Variant | None]]] = {}
+        self._built: dict[object, _Built] = {}
         self._axes = DynamicAxes.of(graph, weights)
         self._lock = threading.Lock()
 
@@ -228,9 +244,11 @@ class _Compiled:
         watched = [*weights, *self._graph.parameters(), *self._graph.buffers()]
         mark = [_mark(x, self._options.get("freeze", False)) for x in watched]
         with self._lock:
-            if owner not in self._built or self._built[owner][0] != mark:
-                self._built[owner] = mark, {}
-            variants, key = self._built[owner][1], self._axes and self._axes.key(arguments)
+            if not ((own := self._built.get(owner)) and own.is_alive and own.mark == mark):
+                self._built = {key: x for key, x in self._built.items() if x.is_alive}
+                storages = [weakref.ref(x.untyped_storage()) for x in weights]
+                own = self._built[owner] = _Built(mark, storages, {})
+            variants, key = own.variants, self._axes and self._axes.key(arguments)
             if self._axes and key and key not in variants:
                 variants[key] = None
                 with suppress(UnsupportedError):

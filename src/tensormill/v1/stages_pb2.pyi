@@ -686,14 +686,16 @@ class RunRequest(_message.Message):
     def __init__(self, bundle: _Optional[_Union[Blob, _Mapping]] = ..., inputs: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class RunReply(_message.Message):
-    __slots__ = ("outputs", "latency_seconds", "device")
+    __slots__ = ("outputs", "latency_seconds", "device", "ran_on")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     LATENCY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    RAN_ON_FIELD_NUMBER: _ClassVar[int]
     outputs: Blob
     latency_seconds: float
     device: str
-    def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ...) -> None: ...
+    ran_on: str
+    def __init__(self, outputs: _Optional[_Union[Blob, _Mapping]] = ..., latency_seconds: _Optional[float] = ..., device: _Optional[str] = ..., ran_on: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
     __slots__ = ("stage", "request", "job", "team")

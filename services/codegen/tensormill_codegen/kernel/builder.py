@@ -75,11 +75,11 @@ class Memory:
         operands = [*self._at(at), mask.value, vector.to(self._stored).value]
         ir.Operation.create("vector.maskedstore", [], operands)
 
-    def prefetch(self, at: Position, level: int) -> None:
-        """Ask for the cache line in level 1 or 2. The position need not be inside the array."""
+    def prefetch(self, at: Position) -> None:
+        """Ask for the cache line in level 2. The position need not be inside the array."""
         attributes = {
             "isWrite": ir.BoolAttr.get(False),
-            "localityHint": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 4 - level),
+            "localityHint": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 2),
             "isDataCache": ir.BoolAttr.get(True),
         }
         ir.Operation.create("memref.prefetch", [], self._at(at), attributes)

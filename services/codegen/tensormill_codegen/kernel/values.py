@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -270,3 +270,12 @@ class Vector:
     def to_index(self, lane: int = 0) -> Index:
         cast = self.kb.emit("arith.index_cast", ir.IndexType.get(), [self.scalar(lane)])
         return Index(self.kb, cast)
+
+
+def combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
+    """Return the sum of the vectors, each times its factor."""
+    (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda term: term[0] != 1)
+    total = total if factor == 1 else total * factor
+    for factor, x in rest:
+        total = total + x if factor == 1 else total - x if factor == -1 else x.fma(factor, total)
+    return total

@@ -14,6 +14,7 @@ from tensormill.v1.bundle_pb2 import Layer, Signature, TensorSpec
 from tensormill.v1.npu_pb2 import Fallback, Simulation
 from tensormill.v1.stages_pb2 import CodegenOptions
 from tensormill_codegen.backend import Compiled, backend_for
+from tensormill_codegen.layer_names import check_patterns
 from tensormill_codegen.npu import partition
 from tensormill_codegen.npu.partition import Obstacle, Split
 from tensormill_codegen.tuning import Tuning
@@ -32,7 +33,7 @@ def compile_split(
 
     `compile_parts` takes the accelerator's graphs as if each were a signature.
     """
-    partition.check_patterns(graphs, ON_CPU.of(options))
+    check_patterns(graphs, ON_CPU.of(options))
     splits = [partition.split(graph, obstacle, ON_CPU.of(options)) for graph in graphs]
     if not FALLBACK.of(options):
         allowed = partition.AS_ASKED, partition.CONVERTS

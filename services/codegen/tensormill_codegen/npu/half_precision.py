@@ -1,7 +1,4 @@
-"""An accelerator reads half-precision factors as they are, though `top` widens them.
-
-An accelerator reads them as they are.
-"""
+"""An accelerator reads half-precision factors as they are, though `top` widens them."""
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import HALF_TYPES

@@ -9,7 +9,8 @@ from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, I32, I64, is_float
 from tensormill_frontend import formulas
 from tensormill_frontend.classical.scores import converts, rows_of
-from tensormill_frontend.node import Node, unless
+from tensormill_frontend.node import Node
+from tensormill_frontend.refusing import unless
 
 
 @converts("Scaler")

@@ -19,7 +19,8 @@ from tensormill_frontend.classical.scores import (
     transformed,
     two_classes,
 )
-from tensormill_frontend.node import Node, unless
+from tensormill_frontend.node import Node
+from tensormill_frontend.refusing import unless
 
 # Beyond this, `gamma` times a squared length, float32 would lose a distance in its expansion.
 _LARGEST_EXPONENT = 100

@@ -8,7 +8,8 @@ from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, I64, DType
 from tensormill_frontend import node as registry
-from tensormill_frontend.node import Convert, Node, unless
+from tensormill_frontend.node import Convert, Node
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.structure import CLASSICAL
 
 

@@ -18,7 +18,8 @@ from tensormill_frontend.classical.scores import (
     transformed,
     two_classes,
 )
-from tensormill_frontend.node import Node, unless
+from tensormill_frontend.node import Node
+from tensormill_frontend.refusing import unless
 
 # In `TreeEnsemble`, by their numbers.
 _MEMBER, _AVERAGE, _SUM = 6, 0, 1

@@ -10,11 +10,11 @@ import numpy as np
 from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import I64
+from tensormill_frontend.formulas import split_into, swap_last
 from tensormill_frontend.microsoft.declaring import declares
 from tensormill_frontend.microsoft.layers import Maybe, dynamic_product, plus
-from tensormill_frontend.node import Node, unless
-from tensormill_frontend.operators.linear import swap_last
-from tensormill_frontend.operators.shaping import split_into
+from tensormill_frontend.node import Node
+from tensormill_frontend.refusing import unless
 
 _COMMON = {"num_heads": int, "scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
 

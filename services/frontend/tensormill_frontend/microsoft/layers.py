@@ -5,11 +5,13 @@ import math
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, I32, I64, U8
+from tensormill_frontend import formulas
 from tensormill_frontend.block_weights import dequantized, unpacked
 from tensormill_frontend.microsoft.declaring import declares
-from tensormill_frontend.node import Node, axis_of, unless
-from tensormill_frontend.operators import activations, linear, quantized, recurrent, windows
+from tensormill_frontend.node import Node
+from tensormill_frontend.operators import linear, quantized, recurrent, windows
 from tensormill_frontend.operators.reductions import over_trailing
+from tensormill_frontend.refusing import axis_of, unless
 
 Maybe = Value | None
 _EPSILON = 1e-12
@@ -40,9 +42,9 @@ def _activated(x: Value, name: str | None, settings: tuple[float, ...]) -> Value
         case "Tanh" | "Sigmoid":
             return top.Tanh(x) if name == "Tanh" else top.Sigmoid(x)
         case "LeakyRelu":
-            return activations.leaky_relu(x, settings[0])
+            return formulas.leaky_relu(x, settings[0])
         case "HardSigmoid":
-            return activations.hard_sigmoid(x, *settings[:2])
+            return formulas.hard_sigmoid(x, *settings[:2])
     unless(name == "Clip", f"the activation {name!r}")
     return top.clip(x, *settings[:2])
 
@@ -81,7 +83,7 @@ def fused_gemm(node: Node, a: Value, b: Value, c: Maybe = None) -> Value:
 def fused_matmul(node: Node, a: Value, b: Value) -> Value:
     def turned(x: Value, which: str) -> Value:
         x = top.move_axis(x, 0, -2) if node[f"transBatch{which}"] else x
-        return linear.swap_last(x) if node[f"trans{which}"] else x
+        return formulas.swap_last(x) if node[f"trans{which}"] else x
 
     return linear.matmul(turned(a, "A"), turned(b, "B")) * float(node["alpha"])
 
@@ -130,7 +132,7 @@ def matmul_n_bits(
 
     zeros = numbers(zeros, blocks) if zeros else top.constant(1 << bits - 1, U8)
     weights = dequantized(numbers(packed, depth), numbers(scales, blocks), zeros, block, 1)
-    return plus(linear.matmul(a, linear.swap_last(top.cast(weights, a.dtype))), bias)
+    return plus(linear.matmul(a, formulas.swap_last(top.cast(weights, a.dtype))), bias)
 
 
 @declares("GatherBlockQuantized", bits=4, block_size=128, gather_axis=0, quantize_axis=1)
@@ -189,7 +191,7 @@ def dynamic_quantize_lstm(
             top.reshape(top.cast(p, F32), (levels.shape[0], 1, p.size // levels.shape[0]))
             for p in filter(None, parameters)
         )
-        return linear.swap_last((top.cast(levels, F32) - zero) * scale)
+        return formulas.swap_last((top.cast(levels, F32) - zero) * scale)
 
     def rounded(x: Value) -> Value:
         levels, scale, zero = quantized.dynamic_quantize(node, x)

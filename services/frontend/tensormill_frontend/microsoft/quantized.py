@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from tensormill_frontend.microsoft.declaring import DOMAIN
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 
 _PLAIN = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
 OPERATORS = ("QGemm", "QLinearConcat", *(f"QLinear{op}" for op in _PLAIN))

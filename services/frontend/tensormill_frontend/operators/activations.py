@@ -2,28 +2,8 @@
 
 from tensormill.ir import top
 from tensormill.ir.value import Value
+from tensormill_frontend.formulas import elu, hard_sigmoid, leaky_relu, softplus, softsign
 from tensormill_frontend.node import Node, converts
-
-
-def softplus(x: Value) -> Value:
-    return top.maximum(x, 0) + top.Log1p(top.Exp(-top.Abs(x)))
-
-
-def leaky_relu(x: Value, slope: Value | float) -> Value:
-    return top.where(x < 0, x * slope, x)
-
-
-def elu(x: Value, alpha: float) -> Value:
-    return top.where(x < 0, alpha * top.Expm1(x), x)
-
-
-def hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
-    return top.clip(alpha * x + beta, 0, 1)
-
-
-def softsign(x: Value) -> Value:
-    return x / (1 + top.Abs(x))
-
 
 converts("Relu")(lambda node, x: top.maximum(x, 0))
 converts("LeakyRelu")(lambda node, x: leaky_relu(x, node["alpha"]))

@@ -10,8 +10,9 @@ from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, F32, F64, U8, is_float
 from tensormill_frontend import formulas
-from tensormill_frontend.node import Node, converts, unless
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.reading import dtype_of
+from tensormill_frontend.refusing import unless
 
 DIRECT: dict[str, Callable[..., Value]] = {
     "Abs": top.Abs,

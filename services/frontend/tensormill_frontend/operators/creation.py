@@ -6,8 +6,9 @@ import onnx
 from tensormill.ir import sizes, top
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import F32, F64, I64, LONGEST_AXIS
-from tensormill_frontend.node import Node, axis_of, converts, unless
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.reading import Weights, dtype_of
+from tensormill_frontend.refusing import axis_of, unless
 
 
 def densify(sparse: onnx.SparseTensorProto, weights: Weights) -> Value:

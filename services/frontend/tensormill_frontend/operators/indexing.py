@@ -9,7 +9,8 @@ from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, F64, I64
 from tensormill_frontend import formulas
 from tensormill_frontend.formulas import flat_positions, indexed_rows, positions, take_along
-from tensormill_frontend.node import Node, axis_of, converts, unless
+from tensormill_frontend.node import Node, converts
+from tensormill_frontend.refusing import axis_of, unless
 
 
 @converts("Gather")

@@ -6,7 +6,9 @@ from collections import Counter
 
 from tensormill.ir import top
 from tensormill.ir.value import Value, broadcast_shapes, require
-from tensormill_frontend.node import Node, converts, unless
+from tensormill_frontend.formulas import swap_last
+from tensormill_frontend.node import Node, converts
+from tensormill_frontend.refusing import unless
 
 _LARGEST_DETERMINANT = 256
 
@@ -20,10 +22,6 @@ def matmul(a: Value, b: Value) -> Value:
 
 
 converts("MatMul")(lambda node, a, b: matmul(a, b))
-
-
-def swap_last(x: Value) -> Value:
-    return top.move_axis(x, -1, -2) if x.rank > 1 else x
 
 
 @converts("Gemm")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32
-from tensormill_frontend.node import Node, axis_of, converts, unless
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.reductions import over_trailing
+from tensormill_frontend.refusing import axis_of, unless
 
 
 def per_channel(parameter: Value, x: Value) -> Value:

@@ -11,11 +11,12 @@ from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I32, I64, DType
 from tensormill_frontend.block_weights import dequantized
-from tensormill_frontend.node import Node, axis_of, converts, unless
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.linear import matmul
 from tensormill_frontend.operators.normalization import per_channel
 from tensormill_frontend.operators.windows import conv
 from tensormill_frontend.reading import dtype_of
+from tensormill_frontend.refusing import axis_of, unless
 
 
 def _along(parameter: Value, x: Value, axis: int) -> Value:

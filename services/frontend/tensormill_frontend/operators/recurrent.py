@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from tensormill.ir import top
 from tensormill.ir.looping import Body, Iteration
 from tensormill.ir.value import Value, require
-from tensormill_frontend.node import Node, converts, unless
-from tensormill_frontend.operators import activations
+from tensormill_frontend import formulas
+from tensormill_frontend.formulas import split_into, swap_last
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.indexing import reverse_sequences
-from tensormill_frontend.operators.linear import swap_last
-from tensormill_frontend.operators.shaping import split_into
+from tensormill_frontend.refusing import unless
 
 Activation = Callable[[Value], Value]
 # Each function, and the defaults of the alpha and beta that it takes.
@@ -18,11 +18,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "relu": (lambda x: top.maximum(x, 0), ()),
     "tanh": (top.Tanh, ()),
     "sigmoid": (top.Sigmoid, ()),
-    "softsign": (activations.softsign, ()),
-    "softplus": (activations.softplus, ()),
-    "leakyrelu": (activations.leaky_relu, (0.01,)),
-    "elu": (activations.elu, (1.0,)),
-    "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
+    "softsign": (formulas.softsign, ()),
+    "softplus": (formulas.softplus, ()),
+    "leakyrelu": (formulas.leaky_relu, (0.01,)),
+    "elu": (formulas.elu, (1.0,)),
+    "hardsigmoid": (formulas.hard_sigmoid, (0.2, 0.5)),
 }
 # Gates, and default activations.
 _KINDS = {

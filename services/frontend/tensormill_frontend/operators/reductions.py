@@ -10,8 +10,9 @@ from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill_frontend import formulas
 from tensormill_frontend.formulas import along, take_along
-from tensormill_frontend.node import Node, axes_of, axis_of, converts
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.arithmetic import in_floats
+from tensormill_frontend.refusing import axes_of, axis_of
 
 
 def _log_sum_exp(x: Value, axes: Ints) -> Value:

@@ -10,8 +10,9 @@ from tensormill.ir.decompose import is_always
 from tensormill.ir.sizes import is_open
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import F32, F64, I64
-from tensormill_frontend.formulas import take_along
-from tensormill_frontend.node import Node, axes_of, converts, unless
+from tensormill_frontend.formulas import cubic_far, cubic_near, take_along
+from tensormill_frontend.node import Node, converts
+from tensormill_frontend.refusing import axes_of, unless
 
 _TRANSFORMS = (
     "asymmetric",
@@ -181,8 +182,7 @@ def _taps(node: Node, cubic: bool, where: Value, length: int, scale: Value) -> t
     weights = top.maximum(1 - d, 0)
     if cubic:
         a = node["cubic_coeff_a"]
-        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        weights = top.where(d <= 1, near, top.where(d < 2, far, 0))
+        weights = top.where(d <= 1, cubic_near(d, a), top.where(d < 2, cubic_far(d, a), 0))
     if node["exclude_outside"]:
         weights = top.where((cells >= 0) & (cells < length), weights, 0)
     if node["antialias"]:  # windows differ in length, and a cell beyond one must not be read

@@ -3,13 +3,16 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, I32, I64
-from tensormill_frontend.node import Node, converts, unless
+from tensormill_frontend.formulas import cubic_far, cubic_near
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.normalization import per_channel
 from tensormill_frontend.operators.windows import window_axes
+from tensormill_frontend.refusing import unless
 
 # Along one axis: a whole coordinate, still as a float, and its weight.
 Tap = tuple[Value, Value]
@@ -22,12 +25,7 @@ def _linear_taps(at: Value) -> list[Tap]:
 
 
 def _cubic_taps(at: Value) -> list[Tap]:
-    def near(d: Value) -> Value:
-        return ((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1
-
-    def far(d: Value) -> Value:
-        return _CUBIC * (((d - 5) * d + 8) * d - 4)
-
+    near, far = partial(cubic_near, a=_CUBIC), partial(cubic_far, a=_CUBIC)
     low = top.Floor(at)
     weights = far(at - low + 1), near(at - low), near(low + 1 - at), far(low + 2 - at)
     return [(low + (step - 1), weight) for step, weight in enumerate(weights)]

@@ -7,7 +7,8 @@ import numpy as np
 from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, F32, I64
-from tensormill_frontend.node import Node, axis_of, converts, unless
+from tensormill_frontend.node import Node, converts
+from tensormill_frontend.refusing import axis_of, unless
 
 _MOST_COLUMNS = 256
 

@@ -12,8 +12,9 @@ from tensormill.ir import sizes, top
 from tensormill.ir.contents import is_small
 from tensormill.ir.value import Value, require
 from tensormill.tensors import BOOL, I64
-from tensormill_frontend.node import Node, axis_of, converts, unless
-from tensormill_frontend.operators.shaping import split_into
+from tensormill_frontend.formulas import split_into
+from tensormill_frontend.node import Node, converts
+from tensormill_frontend.refusing import axis_of, unless
 
 
 @dataclass(frozen=True, eq=False)

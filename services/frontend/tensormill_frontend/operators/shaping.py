@@ -1,13 +1,13 @@
 """This module converts the operators that rearrange, cut and pad tensors."""
 
-import itertools
 import math
-from collections.abc import Sequence
 
 from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, broadcast_shapes, require
 from tensormill.tensors import LONGEST_AXIS, format_shape
-from tensormill_frontend.node import Node, axes_of, axis_of, converts, unless
+from tensormill_frontend.formulas import split_into, tiled
+from tensormill_frontend.node import Node, converts
+from tensormill_frontend.refusing import axes_of, axis_of, unless
 
 converts("Identity", keeps_half_precision=True)(lambda node, x: x)
 
@@ -86,15 +86,7 @@ def expand(node: Node, x: Value, shape: Value) -> Value:
 
 @converts("Tile")
 def tile(node: Node, x: Value, repeats: Value) -> Value:
-    counts = node.ints(repeats, "repeats")
-    require(len(counts) == x.rank, "each axis needs a count")
-    for axis, count in enumerate(counts):
-        shape, size = x.shape, x.shape[axis]
-        if count != 1:
-            x = top.reshape(x, top.replaced(shape, axis, 1, size))
-            x = top.broadcast(x, top.replaced(shape, axis, count, size))
-            x = top.reshape(x, top.replaced(shape, axis, count * size))
-    return x
+    return tiled(x, node.ints(repeats, "repeats"))
 
 
 @converts("Concat")
@@ -102,14 +94,6 @@ def concat(node: Node, *parts: Value) -> Value:
     # PyTorch joins an empty vector to tensors of any rank.
     filled = [part for part in parts if part.size] or list(parts)
     return top.concat(filled, axis_of(node["axis"], filled[0].rank))
-
-
-def split_into(x: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
-    problem = f"cannot split an axis of {x.shape[axis]} into {list(lengths)}"
-    for condition in sizes.same(sum(lengths), x.shape[axis]), *(n >= 0 for n in lengths):
-        require(condition, problem)
-    starts = itertools.accumulate(lengths, initial=0)
-    return [top.narrow(x, axis, start, length) for start, length in zip(starts, lengths)]
 
 
 @converts("Split")

@@ -7,8 +7,10 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import F64, I64
-from tensormill_frontend.node import Node, axis_of, converts, unless
+from tensormill_frontend.formulas import swap_last
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.reading import dtype_of
+from tensormill_frontend.refusing import axis_of, unless
 
 # The real part, and the imaginary one unless it is zero.
 Complex = tuple[Value, Value | None]
@@ -41,19 +43,16 @@ def _transform(x: Complex, sign: int, bins: int) -> tuple[Value, Value]:
             top.Matmul(real, sin) + top.Matmul(imaginary, cos),
         )
 
-    def swapped(part: Value) -> Value:
-        return top.move_axis(part, -1, -2)
-
     def as_grid(part: Value) -> Value:
-        return swapped(top.reshape(part, (*outer, factor, size // factor)))
+        return swap_last(top.reshape(part, (*outer, factor, size // factor)))
 
     # Cooley and Tukey's split: down the columns, a twiddle, and then along the rows.
     a, b = _transform((as_grid(real), imaginary and as_grid(imaginary)), sign, factor)
     cos, sin = _roots(size // factor, factor, size, sign, real)
     parts = _transform(
-        (swapped(a * cos - b * sin), swapped(a * sin + b * cos)), sign, size // factor
+        (swap_last(a * cos - b * sin), swap_last(a * sin + b * cos)), sign, size // factor
     )
-    a, b = (top.narrow(top.reshape(swapped(part), (*outer, size)), -1, 0, bins) for part in parts)
+    a, b = (top.narrow(top.reshape(swap_last(part), (*outer, size)), -1, 0, bins) for part in parts)
     return a, b
 
 

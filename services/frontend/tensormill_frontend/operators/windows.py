@@ -8,8 +8,9 @@ import numpy as np
 from tensormill.ir import sizes, top
 from tensormill.ir.value import TensorType, Value, require
 from tensormill.tensors import I64, Array, Ints
-from tensormill_frontend.node import Node, converts, unless
+from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.normalization import per_channel
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.windowing import Axis, cell_counts, transposed_convolution, window_fields
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")

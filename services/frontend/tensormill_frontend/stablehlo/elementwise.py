@@ -13,7 +13,7 @@ from tensormill.ir.value import Value, broadcast_shapes
 from tensormill.tensors import BOOL, F32, U8, DType, is_float
 from tensormill_frontend import formulas
 from tensormill_frontend.formulas import bits_as, integers_like
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.stablehlo.op import (
     CONVERTERS,
     Op,

@@ -9,7 +9,8 @@ from tensormill.ir import top
 from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, I32
-from tensormill_frontend.node import unless
+from tensormill_frontend.formulas import swap_last
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.stablehlo.op import Op, converts
 from tensormill_frontend.stablehlo.shaping import broadcast_along, dilated
 from tensormill_frontend.windowing import Axis, transposed_convolution, window_fields
@@ -148,11 +149,8 @@ def batch_norm_training(op: Op, x: Value, scale: Value, offset: Value) -> list[V
 def triangular_solve(op: Op, a: Value, b: Value) -> Value:
     """Solve by substitution, after turning the system into a lower one on the left."""
 
-    def turned(x: Value) -> Value:
-        return top.move_axis(x, -1, -2)
-
     is_turned = (op["transpose_a"] != "NO_TRANSPOSE") == op["left_side"]
-    a, b = turned(a) if is_turned else a, b if op["left_side"] else turned(b)
+    a, b = swap_last(a) if is_turned else a, b if op["left_side"] else swap_last(b)
     is_upper, size = op["lower"] == is_turned, int(a.shape[-1])
     unless(size <= _LARGEST_SOLVE, f"a size over {_LARGEST_SOLVE}")
     if is_upper:
@@ -163,4 +161,4 @@ def triangular_solve(op: Op, a: Value, b: Value) -> Value:
         rows.append(row if op["unit_diagonal"] else row / top.narrow(column, -2, n, 1))
         b = top.narrow(b, -2, 1, rest) - top.narrow(column, -2, n + 1, rest) * rows[-1]
     solved = top.concat(rows[::-1] if is_upper else rows, b.rank - 2)
-    return solved if op["left_side"] else turned(solved)
+    return solved if op["left_side"] else swap_last(solved)

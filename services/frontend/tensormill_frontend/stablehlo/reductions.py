@@ -16,7 +16,7 @@ from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, U8, Ints, is_float
 from tensormill_frontend import formulas
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.stablehlo.combining import combiner
 from tensormill_frontend.stablehlo.op import Function, Op, alike, converts
 from tensormill_frontend.stablehlo.shaping import dilated

@@ -7,7 +7,7 @@ from tensormill.ir.graph import post_order
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, I32, U8, is_float
 from tensormill_frontend import formulas
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.stablehlo.op import Op, alike, converts
 
 _NOT_BY_KEYS = "a comparator that does more than compare keys, one after the other,"

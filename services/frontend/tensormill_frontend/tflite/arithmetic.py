@@ -11,8 +11,7 @@ from tensormill.ir import sizes, top
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL, F32, I32, I64, Ints, is_float
 from tensormill_frontend import formulas
-from tensormill_frontend.node import axes_of, axis_of, unless
-from tensormill_frontend.operators import activations
+from tensormill_frontend.refusing import axes_of, axis_of, unless
 from tensormill_frontend.tflite import levels
 from tensormill_frontend.tflite.node import Node, clipped, converts, exactly
 
@@ -33,7 +32,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "COS": top.Cos,
     "DENSIFY": lambda x: x,
     "DEQUANTIZE": lambda x: x,
-    "ELU": lambda x: activations.elu(x, 1),
+    "ELU": lambda x: formulas.elu(x, 1),
     "EQUAL": top.Equal,
     "EXP": top.Exp,
     "FLOOR": top.Floor,
@@ -41,7 +40,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "FLOOR_MOD": formulas.floored_remainder,
     "GREATER": operator.gt,
     "GREATER_EQUAL": operator.ge,
-    "HARD_SWISH": lambda x: x * activations.hard_sigmoid(x, 1 / 6, 0.5),
+    "HARD_SWISH": lambda x: x * formulas.hard_sigmoid(x, 1 / 6, 0.5),
     "LESS": operator.lt,
     "LESS_EQUAL": operator.le,
     "LOG": top.Log,
@@ -55,7 +54,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "NEG": top.Neg,
     "NOT_EQUAL": lambda x, y: ~top.Equal(x, y),
     "POW": lambda x, y: top.Pow(x, y) if is_float(x.dtype) else formulas.integer_power(x, y),
-    "PRELU": activations.leaky_relu,
+    "PRELU": formulas.leaky_relu,
     "RIGHT_SHIFT": top.ShiftRight,
     "ROUND": top.Round,
     "RSQRT": lambda x: 1 / top.Sqrt(x),
@@ -88,7 +87,7 @@ _COMBINERS = {
 converts(*_FORMULAS)(lambda node, *operands: _FORMULAS[node.kind](*operands))
 converts(*_ACTIVATED)(lambda node, x, y: node.activated(_ACTIVATED[node.kind](x, y)))
 converts(*_RELUS)(lambda node, x: clipped(x, *_RELUS[node.kind]))
-converts("LEAKY_RELU")(lambda node, x: activations.leaky_relu(x, node["alpha"]))
+converts("LEAKY_RELU")(lambda node, x: formulas.leaky_relu(x, node["alpha"]))
 converts("GELU")(lambda node, x: top.GeluTanh(x) if node["approximate"] else top.Gelu(x))
 converts("SOFTMAX")(lambda node, x: top.Softmax(x * node["beta"]))
 converts("CAST", takes="levels")(lambda node, x: top.cast(x, node.dtype))

@@ -6,7 +6,7 @@ from tensormill.ir import top
 from tensormill.ir.looping import Body, Iteration
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, Ints
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.tflite.node import Node, converts
 from tensormill_frontend.tflite.products import with_float_input
 from tensormill_frontend.while_loops import WhileLoop

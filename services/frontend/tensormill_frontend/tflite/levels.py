@@ -14,7 +14,7 @@ from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, F64, I8, I32, I64, Array, DType
 from tensormill_frontend import formulas
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.tflite.model import Scales
 from tensormill_frontend.tflite.node import Node
 

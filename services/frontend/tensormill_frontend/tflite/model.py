@@ -15,6 +15,7 @@ from tensormill.errors import InputError, UnsupportedError
 from tensormill.ir.dtypes import DTYPES
 from tensormill.ir.value import TensorType, require
 from tensormill.tensors import F32, I8, I64, Array, DType, Ints
+from tensormill_frontend.formulas import nibbles
 from tensormill_frontend.structure import text
 
 AGAIN = "convert or download the model again"
@@ -92,8 +93,7 @@ class Tensor:
         assert self.data is not None
         TensorType(self.dtype, self.shape)  # refuses a huge one before it is allocated
         if self.raw.type == schema.TensorType.INT4:
-            halves = np.stack([self.data & 15, self.data >> 4], 1).view(I8).ravel()
-            return ((halves ^ 8) - 8)[: math.prod(self.shape)].reshape(self.shape)
+            return nibbles(self.data, self.shape, is_signed=True)
         values = self.data.copy().view(self.dtype)
         if self.raw.sparsity:
             return _dense(values, self.raw.sparsity, self.shape)

@@ -10,7 +10,7 @@ from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.tensors import DType, Ints
 from tensormill_frontend.building import Builder
-from tensormill_frontend.node import unless
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.tflite.model import Model, Operator, Scales
 
 # Takes the node and its inputs, with None for those left out. Gives a result, or a list of them.

@@ -13,7 +13,8 @@ from tensormill.ir import top
 from tensormill.ir.value import Value, require
 from tensormill.tensors import F32, F64, I8, I32, I64, U8, Ints, is_float
 from tensormill_frontend import formulas
-from tensormill_frontend.node import unless
+from tensormill_frontend.formulas import swap_last
+from tensormill_frontend.refusing import unless
 from tensormill_frontend.tflite import levels
 from tensormill_frontend.tflite.model import Scales
 from tensormill_frontend.tflite.node import Node, converts, exactly
@@ -101,9 +102,9 @@ def fully_connected(node: Node, x: Value, weight: Value, bias: Value | None = No
 @converts("BATCH_MATMUL", takes="levels")
 def batch_matmul(node: Node, x: Value, y: Value) -> Value:
     def product(x: Value, y: Value) -> Value:
-        return top.Matmul(x, top.move_axis(y, -1, -2) if node["adjY"] else y)
+        return top.Matmul(x, swap_last(y) if node["adjY"] else y)
 
-    x = top.move_axis(x, -1, -2) if node["adjX"] else x
+    x = swap_last(x) if node["adjX"] else x
     return _layer(node, (x, y, None), product, [x.rank - 1], node["asymmetricQuantizeInputs"])
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from itertools import accumulate
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from tensormill.ir.contents import is_small
 from tensormill.ir.value import Value, broadcast_shapes, require
 from tensormill.tensors import F32, I64, Ints, is_float
 from tensormill_frontend import formulas
-from tensormill_frontend.node import axes_of, axis_of, unless
+from tensormill_frontend.formulas import split_into, tiled
+from tensormill_frontend.refusing import axes_of, axis_of, unless
 from tensormill_frontend.tflite import levels
 from tensormill_frontend.tflite.model import listed
 from tensormill_frontend.tflite.node import Node, converts
@@ -108,22 +108,17 @@ def unpack(node: Node, x: Value) -> list[Value]:
     return [top.pick(x, axis, n) for n in range(count)]
 
 
-def _pieces(x: Value, axis: int, lengths: Ints) -> list[Value]:
-    require(sizes.same(sum(lengths), x.shape[axis]), "its parts do not add up to its axis")
-    return [top.narrow(x, axis, *part) for part in zip(accumulate((0, *lengths)), lengths)]
-
-
 @moves("SPLIT")
 def split(node: Node, axis: Value, x: Value) -> list[Value]:
     chosen, count = axis_of(node.ints(axis, "axis")[0], x.rank), len(node.operator.outputs)
-    return _pieces(x, chosen, (x.shape[chosen] // count,) * count)
+    return split_into(x, chosen, (x.shape[chosen] // count,) * count)
 
 
 @moves("SPLIT_V")
 def split_unevenly(node: Node, x: Value, lengths: Value, axis: Value) -> list[Value]:
     chosen, given = axis_of(node.ints(axis, "axis")[0], x.rank), node.sizes(lengths)
     rest = x.shape[chosen] - sum(given) - 1
-    return _pieces(x, chosen, tuple(rest if n == -1 else n for n in given))
+    return split_into(x, chosen, tuple(rest if n == -1 else n for n in given))
 
 
 @moves("SLICE")
@@ -191,10 +186,7 @@ def mirror_pad(node: Node, x: Value, pads: Value) -> Value:
 
 @moves("TILE")
 def tile(node: Node, x: Value, repeats: Value) -> Value:
-    pairs = [*zip(node.sizes(repeats), x.shape, strict=True)]
-    spaced = top.reshape(x, (n for size in x.shape for n in (1, size)))
-    repeated = top.broadcast(spaced, (n for pair in pairs for n in pair))
-    return top.reshape(repeated, map(math.prod, pairs))
+    return tiled(x, node.sizes(repeats))
 
 
 @moves("GATHER")

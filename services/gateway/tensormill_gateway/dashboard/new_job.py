@@ -20,10 +20,11 @@ from tensormill_gateway import validation
 from tensormill_gateway.dashboard import job_form, shape_fields
 from tensormill_gateway.dashboard.answers import new_router, page, redirect
 from tensormill_gateway.dashboard.visitors import Posted, Team, require_our_page
-from tensormill_gateway.refusals import TooLarge, WrongState
+from tensormill_gateway.refusals import TooLarge
 from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.callers import TheService
 from tensormill_gateway.service import Service
+from tensormill_gateway.stores.jobs import require_compile
 
 router = new_router()
 _LARGEST_PARSED_FILE = 16 << 20
@@ -58,8 +59,7 @@ def _earlier(service: Service, team: str, id: object) -> tuple[Job, Report | Non
     if not id:
         return Job(), None
     job, report = service.jobs.with_report(team, str(id))
-    if job.kind != Job.COMPILE:
-        raise WrongState(f"job {job.id} is a run", f"re-run its compile job, {job.parent}")
+    require_compile(job)
     return job, report
 
 

@@ -21,7 +21,7 @@ from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.bodies import answer
 from tensormill_gateway.rest.callers import Team, TheService, refuse_unknown_query
 from tensormill_gateway.rest.forms import Form
-from tensormill_gateway.rest.schema import BINARY, form_of, json_of, of, route
+from tensormill_gateway.rest.schema import BINARY, RAW, form_of, json_of, of, route
 from tensormill_gateway.service import MAX_WAIT_SECONDS, Service
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], dependencies=[Depends(refuse_unknown_query)])
@@ -54,17 +54,6 @@ _MODEL_FILES = {
     "baseline": BINARY | {"description": "A bundle to measure against. That needs an author."},
 }
 _RUN_FILES = {"inputs": BINARY | {"description": "An .npz with an array for each input."}}
-_FILE = {"application/octet-stream": {"schema": BINARY}}
-_NAMED = (
-    "model",
-    "calibration",
-    "validation",
-    "labels",
-    "tokenizer",
-    "functions",
-    "kernels",
-    "baseline",
-)
 _CREATING = (409, 415, 429, 507)
 _LAST_SEQUENCE = 2**62
 
@@ -108,7 +97,9 @@ async def submit_job(request: Request, service: TheService, team: Team, key: Key
         request, service, team, pb.JobSpec, tuple(_MODEL_FILES), validation.options
     )
     spec.name = spec.name or filenames.get("model", "")
-    spec.file_names.update({part: name for part, name in filenames.items() if part in _NAMED})
+    spec.file_names.update(
+        {part: name for part, name in filenames.items() if part != "external_data"}
+    )
     return _accepted(await to_thread(service.submit, team, spec, key))
 
 
@@ -236,14 +227,14 @@ async def get_report(id: str, service: TheService, team: Team) -> Response:
     return await to_thread(lambda: answer(service.jobs.report(team, id)))
 
 
-@router.get("/{id}/bundle", **route(_FILE, 404, 409, 410))
+@router.get("/{id}/bundle", **route(RAW, 404, 409, 410))
 async def download_bundle(id: str, service: TheService, team: Team) -> Response:
     """The `.mill` file."""
     blob, chunks = await to_thread(service.download, team, id, "bundle")
     return bodies.attachment(chunks, blob.size, blob.sha256, f"{id}.mill")
 
 
-@router.get("/{id}/outputs", **route(_FILE, 404, 409, 410))
+@router.get("/{id}/outputs", **route(RAW, 404, 409, 410))
 async def download_outputs(id: str, service: TheService, team: Team) -> Response:
     """A run's outputs, as an `.npz`."""
     blob, chunks = await to_thread(service.download, team, id, "outputs")

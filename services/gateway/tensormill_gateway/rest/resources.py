@@ -12,11 +12,10 @@ from tensormill.v1.stages_pb2 import Blob
 from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.bodies import answer
 from tensormill_gateway.rest.callers import Team, TheService
-from tensormill_gateway.rest.schema import BINARY, route
+from tensormill_gateway.rest.schema import RAW, route
 
 router = APIRouter()
 Digest = Annotated[str, Path(json_schema_extra={"pattern": "^[0-9a-fA-F]{64}$"})]
-RAW = {"application/octet-stream": {"schema": BINARY}}
 
 
 @router.head("/v1/blobs/{sha256}", tags=["blobs"], **route(None, 404))

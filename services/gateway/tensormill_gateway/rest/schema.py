@@ -18,6 +18,7 @@ from tensormill.v1.jobs_pb2 import Problem
 
 Schema = dict[str, Any]
 BINARY: Schema = {"type": "string", "format": "binary"}
+RAW = {"application/octet-stream": {"schema": BINARY}}
 _COMMENTS: dict[str, str] = json.loads(files(__package__).joinpath("comments.json").read_text())
 _SIZE: Schema = {"type": "integer", "format": "int64", "minimum": 0}
 _RANGE: Schema = {"type": "string", "pattern": r"^[0-9]*\.\.[0-9]*$", "examples": ["1..512"]}

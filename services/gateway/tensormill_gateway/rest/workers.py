@@ -15,8 +15,8 @@ from tensormill_gateway.refusals import NotFound, Unavailable
 from tensormill_gateway.rest import bodies
 from tensormill_gateway.rest.bodies import answer
 from tensormill_gateway.rest.callers import TheService, WorkersTeam
-from tensormill_gateway.rest.resources import RAW, Digest
-from tensormill_gateway.rest.schema import json_of, route
+from tensormill_gateway.rest.resources import Digest
+from tensormill_gateway.rest.schema import RAW, json_of, route
 from tensormill_gateway.stores.workers import OFFERS
 
 router = APIRouter(prefix="/v1", tags=["for workers"])

@@ -121,7 +121,9 @@ class Attempt:
         reply = pipeline.run(stages.RUN, RunRequest(bundle=bundle, inputs=inputs))
         with self.work.editing() as edit:
             edit.job.outputs.CopyFrom(reply.outputs)
-            edit.job.device, edit.job.latency_seconds = reply.device, reply.latency_seconds
+            edit.job.device, edit.job.ran_on = reply.device, reply.ran_on
+            if reply.latency_seconds:
+                edit.job.latency_seconds = reply.latency_seconds
             edit.end(Job.SUCCEEDED)
 
 

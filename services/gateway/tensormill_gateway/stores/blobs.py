@@ -139,7 +139,11 @@ class Blobs:
 
     def _delete_unheld(self, which: sa.ColumnElement[bool]) -> None:
         unheld = ~sa.exists().where(holds.c.location == blobs.c.location)
-        self._database.write(blobs.update().where(which, unheld).values(_CONDEMNED))
+        candidates = sa.select(blobs.c.location).where(which, unheld).order_by(blobs.c.sha256)
+        with self._database.transaction() as connection:
+            # A statement that waits for a row does not see the holds that are taken meanwhile.
+            connection.execute(candidates.with_for_update())
+            connection.execute(blobs.update().where(which, unheld).values(_CONDEMNED))
         condemned = sa.select(blobs.c.location).where(blobs.c.used == 0).limit(_BATCH)
         while rows := self._database.rows(condemned):
             self._remove([row.location for row in rows])

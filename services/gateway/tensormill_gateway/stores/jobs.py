@@ -336,6 +336,11 @@ class Jobs:
             log.info("%s", edit.event.message)
 
 
+def require_compile(job: Job) -> None:
+    if job.kind != Job.COMPILE:
+        raise WrongState(f"job {job.id} is a run", f"re-run its compile job, {job.parent}")
+
+
 def lacks(job: Job, what: str) -> WrongState:
     state = Job.State.Name(job.state)
     if job.state not in ENDED:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from tensormill.errors import InputError
 from tensormill.serving.logs import log
-from tensormill_gateway.settings import sole_user_of
+from tensormill_gateway.data_folder import sole_user_of
 from tensormill_gateway.stores import tables
 from tensormill_gateway.stores.database import MOVED_TO, SQLITE_FILE, Database, read_settings
 from tensormill_gateway.stores.placement import PREFIX_SETTING

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from tensormill.ir import top
+from tensormill.ir.graph import unnamed
 from tensormill.ir.sizes import is_open
 from tensormill.ir.value import Value
 from tensormill.tensors import BOOL
@@ -30,8 +31,7 @@ def _unscaled(value: Value, uses: Uses, depth: int = _DEPTH) -> tuple[Value, flo
         if isinstance(value, top.ViewOp):
             inner, factor = _unscaled(value.x, uses, depth - 1)
             if inner is not value.x:
-                view = value.with_operands([inner])
-                view.source = None
+                view = unnamed(value, [inner])
                 return view, factor
     return value, 1.0
 

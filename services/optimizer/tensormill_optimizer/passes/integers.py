@@ -11,7 +11,7 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
-from tensormill.ir.graph import rebuilt
+from tensormill.ir.graph import unnamed
 from tensormill.ir.value import Value
 from tensormill.tensors import F32, I8, I32, U8, Array
 from tensormill_optimizer.rewriting import Uses, rules
@@ -45,17 +45,11 @@ def _operand(value: Value) -> _Operand | None:
             def viewed(part: Value) -> Value:
                 if part.size == 1:
                     return top.reshape(part, ())
-                return _unnamed(rebuilt(value, [top.broadcast(part, x.shape), *others]))
+                return unnamed(value, [top.broadcast(part, x.shape), *others])
 
-            levels = _unnamed(value.with_operands([inner.levels, *others]))
+            levels = unnamed(value, [inner.levels, *others])
             return _Operand(levels, viewed(inner.zero), inner.scale and viewed(inner.scale))
     return None
-
-
-def _unnamed(copy: Value) -> Value:
-    copy = copy.with_operands(copy.operands)
-    copy.source = None
-    return copy
 
 
 def _by_output(part: Value, weight: Value, is_conv: bool) -> Array | None:

@@ -6,6 +6,7 @@ Only a zero's sign may change.
 import math
 
 from tensormill.ir import top
+from tensormill.ir.graph import unnamed
 from tensormill.ir.value import Value, broadcast_shapes
 from tensormill_optimizer.rewriting import Uses, rules, scalar
 
@@ -68,8 +69,7 @@ def keep_reduced_axes(value: Value, uses: Uses) -> Value | None:
     for x in views:
         if x not in kept or x.shape != value.shape or not _is_reduced(kept[x], x):
             return None
-    moved = value.with_operands([kept.get(x, x) for x in value.operands])
-    moved.source = None
+    moved = unnamed(value, [kept.get(x, x) for x in value.operands])
     return top.reshape(moved, value.shape)
 
 

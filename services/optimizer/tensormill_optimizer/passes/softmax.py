@@ -1,6 +1,7 @@
 """This module finds a softmax where a framework has spelled it out."""
 
 from tensormill.ir import top
+from tensormill.ir.graph import unnamed
 from tensormill.ir.value import Value
 from tensormill.tensors import Ints
 from tensormill_optimizer.passes.transposes import compose
@@ -37,8 +38,7 @@ def keep_rows_in_place(value: Value, uses: Uses) -> Value | None:
         is_by_row = isinstance(value, top.Reduce) and value.axes == (x.rank - 1,)
         if x.perm[-1] == x.rank - 1 and (is_by_row or isinstance(value, top.Elementwise)):
             operands = (_untransposed(y, x.perm) if y.rank else y for y in value.operands)
-            moved = value.with_operands([*operands])
-            moved.source = None
+            moved = unnamed(value, [*operands])
             return top.transpose(moved, x.perm)
     return None
 

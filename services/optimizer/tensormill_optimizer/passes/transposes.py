@@ -1,20 +1,12 @@
 """This pass moves transposes and reshapes down, where they cancel or stop splitting fused ops."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
 from tensormill.ir import top
-from tensormill.ir.graph import label
+from tensormill.ir.graph import label, unnamed
 from tensormill.ir.value import TRANSPOSED, Value
 from tensormill_optimizer.rewriting import Uses, rules
-
-
-def _on(value: Value, operands: Sequence[Value]) -> Value:
-    """Return the op on rearranged operands, which no longer gives the source's tensor."""
-    moved = value.with_operands(operands)
-    moved.source = None
-    return moved
 
 
 def _untransposed(value: Value, moved: Value) -> Value:
@@ -75,7 +67,7 @@ def sink_transpose(value: Value, uses: Uses) -> Value | None:
             return x.operands[0]
         return top.transpose(top.with_rank(x, value.rank), back) if x.rank else x
 
-    moved = _on(value, [untransposed(x) for x in value.operands])
+    moved = unnamed(value, [untransposed(x) for x in value.operands])
     return top.transpose(_untransposed(value, moved), perm)
 
 
@@ -112,7 +104,7 @@ def sink_reshape(value: Value, uses: Uses) -> Value | None:
         if all(w or x.shape[-1:] in ((), (x.size,)) for w, x in zip(whole, value.operands)):
             shapes = [flat.shape if w else x.shape[-1:] for w, x in zip(whole, value.operands)]
             operands = [top.reshape(x, shape) for x, shape in zip(value.operands, shapes)]
-            return top.reshape(_on(value, operands), value.shape)
+            return top.reshape(unnamed(value, operands), value.shape)
     return None
 
 

@@ -35,13 +35,14 @@ def _most(shape: Ints) -> Ints:
     return tuple(max(sizes.bounds(size)[1], 0) for size in shape)
 
 
-def _fitted(x: Value, shape: Ints) -> Value:
+def fitted(x: Value, shape: Ints) -> Value:
+    """Return the tensor cut or padded to a shape."""
     return top.pad(x, [0] * x.rank, [wanted - size for size, wanted in zip(x.shape, shape)])
 
 
 def _taken(x: Value, axis: int, positions: Value) -> Value:
     """Gather along an axis. A position outside it gives any element."""
-    x = _fitted(x, top.replaced(x.shape, axis, max(x.shape[axis], 1)))
+    x = fitted(x, top.replaced(x.shape, axis, max(x.shape[axis], 1)))
     return top.Gather(x, top.clip(positions, 0, x.shape[axis] - 1), axis)
 
 
@@ -76,7 +77,7 @@ class _Padding:
                     f"layer {op.layer!r}: this target needs a bound on a size that data decides",
                     _ON_A_CPU,
                 )
-            made = _fitted(self._op(op, operands, shape), shape)
+            made = fitted(self._op(op, operands, shape), shape)
             for check in op.checks:
                 holds = self.scalar(check.condition.slack) >= 0
                 runs = self.conditions.get(op)
@@ -147,7 +148,7 @@ class _Padding:
                 )
             case top.Gather():
                 extent = max(operands[0].shape[op.axis], 1)
-                table = _fitted(operands[0], top.replaced(operands[0].shape, op.axis, extent))
+                table = fitted(operands[0], top.replaced(operands[0].shape, op.axis, extent))
                 return top.Gather(
                     table, self._indices(op, op.indices, op.x.shape[op.axis]), op.axis
                 )
@@ -201,7 +202,7 @@ class _Padding:
                 at = top.where(at < length, at, at - length + x.shape[axis])
                 return _taken(top.concat(operands, axis), axis, at)
             case top.Pad():
-                x = _fitted(x, tuple(n + 1 for n in x.shape))
+                x = fitted(x, tuple(n + 1 for n in x.shape))
                 for axis, (before, size) in enumerate(zip(op.before, op.x.shape)):
                     at = top.iota(shape[axis]) - self.scalar(before)
                     inside = (at >= 0) & (at < self.scalar(size))
@@ -214,7 +215,7 @@ class _Padding:
         before, after = ([n for n in side if n != 1] for side in (op.x.shape, op.to))
         flat = top.reshape(x, (x.size,))
         if before == after or not sizes.is_open(*before[1:], *after[1:]):
-            return top.reshape(_fitted(flat, (math.prod(shape),)), shape)
+            return top.reshape(fitted(flat, (math.prod(shape),)), shape)
         # The elements move closer together, or farther apart.
         place, source = top.full(shape, 0, I64), top.constant(0, I64)
         for axis, size in enumerate(op.to):

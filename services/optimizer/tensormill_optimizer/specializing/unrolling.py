@@ -17,6 +17,7 @@ from tensormill.ir.graph import Graph, label, post_order
 from tensormill.ir.sizes import Atom
 from tensormill.ir.value import EvaluationError, InvalidOp, Value
 from tensormill.tensors import BOOL, I64, Ints
+from tensormill_optimizer.specializing.padding import fitted
 
 # How long to wait for a loop whose limit is too large to be sure to stop by its condition.
 _OPEN_ITERATIONS = 1000
@@ -55,7 +56,7 @@ class Unrolling:
                 continue
             if isinstance(op, top.While):
                 calls[op.call] = calls.get(op.call) or self._loop(op, scope)
-                made = _corner(calls[op.call][op.result], (*map(resizer(scope.sizes), op.shape),))
+                made = fitted(calls[op.call][op.result], (*map(resizer(scope.sizes), op.shape),))
             else:
                 try:
                     made = self._op(op, [scope.new[x] for x in op.operands], scope)
@@ -137,18 +138,13 @@ def _can_fail(op: Value) -> bool:
     return bool(op.checks) or isinstance(op, top.WrapIndex | top.Gather | top.Scatter)
 
 
-def _corner(x: Value, shape: Ints) -> Value:
-    """Return the tensor cut or padded to a shape."""
-    return top.pad(x, [0] * x.rank, [wanted - size for size, wanted in zip(x.shape, shape)])
-
-
 def _alike(parts: Sequence[Value]) -> list[Value]:
     """Return the tensors padded to one shape."""
     if len({x.shape for x in parts}) == 1:
         return list(parts)
     axes = zip(*(x.shape for x in parts))
     shape = tuple(max(sizes.bounds(size)[1] for size in axis) for axis in axes)
-    return [_corner(x, shape) for x in parts]
+    return [fitted(x, shape) for x in parts]
 
 
 def _either(condition: Value, yes: Value, no: Value) -> Value:

@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from tensormill.common import limits
-from tensormill.common.files import ZIP_ERRORS, refuse_lfs_pointer
+from tensormill.common.files import ZIP_ERRORS, ZIP_STARTS, refuse_lfs_pointer
 from tensormill.common.text_files import MAX_TEXT_BYTES, comparable, decode
 from tensormill.errors import InputError
 from tensormill.inputs.datasets import is_stray, require_few
@@ -77,7 +77,7 @@ def opened(path: Path, name: str, label: str) -> Iterator[list[Member]]:
     refuse_lfs_pointer(head, label)
     with ExitStack() as stack:
         try:
-            if head.startswith(b"PK") or name.lower().endswith((".zip", ".npz")):
+            if head.startswith(ZIP_STARTS) or name.lower().endswith((".zip", ".npz")):
                 found = members_of_zip(stack.enter_context(zipfile.ZipFile(path)), label)
             elif head[257:262] == b"ustar" or head.startswith(tuple(_COMPRESSED)):
                 found = _members_of_tar(_plain(path, head, label, stack), label, stack)

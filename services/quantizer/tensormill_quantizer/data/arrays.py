@@ -55,11 +55,11 @@ def read_arrays(
     others: Sequence[Sequence[TensorInfo]],
     labels: Labels,
     label: str,
-    is_npz: bool,
+    name: str,
 ) -> Iterator[Rows]:
     """Yield the samples that fit `inputs`. The headers are read first, to refuse a fault early."""
     require_few(label, len(members))
-    files, total = partial(_files, members, inputs, labels, label, is_npz), 0
+    files, total = partial(_files, members, inputs, labels, label, name), 0
     for file in files():
         with _opened(file) as streams:
             require_few(label, total := total + _cut(streams, inputs, others)[0])
@@ -74,18 +74,24 @@ def _files(
     inputs: Sequence[TensorInfo],
     labels: Labels,
     label: str,
-    is_npz: bool,
+    name: str,
 ) -> Iterator[_File]:
     """Yield the files of samples.
 
-    An archive counts as an .npz too if its files are named for the inputs.
+    An archive counts as an .npz too if its files are named for the inputs, or if it has no name.
     """
     plain = [member for member in members if member.suffix == ".npy"]
-    keys = {_key(member) for member in plain}
-    if plain and (
-        is_npz or len(inputs) > 1 or keys & {*_LABEL_KEYS, *(info.name for info in inputs)}
-    ):
-        yield _of_npz(plain, inputs, label, UNLABELLED)
+    keys, is_npz = {_key(member) for member in plain}, not name or name.lower().endswith(".npz")
+    could_be_samples = len(inputs) == 1 and not is_npz
+    if plain and (not could_be_samples or keys & {*_LABEL_KEYS, inputs[0].name}):
+        whole = _of_npz(plain, inputs, label, UNLABELLED)
+        others = (x for x in members if x not in (*whole.members.values(), whole.classes))
+        if left := next((x for x in others if could_be_samples or x.suffix == ".npz"), None):
+            raise InputError(
+                f"{label} has an array for each input, and also {str(left.path)!r}",
+                "keep either those arrays or the files of samples, or rename the arrays",
+            )
+        yield whole
         return
     for member in members:
         if member.suffix == ".npy":

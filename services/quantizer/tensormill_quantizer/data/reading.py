@@ -25,7 +25,8 @@ def label_of(data: Data) -> str:
 
 
 def is_data(member: Member) -> bool:
-    return member.path.stem.lower() not in _NOT_DATA
+    is_text = member.suffix not in (*images.SUFFIXES, *arrays.SUFFIXES)
+    return not (is_text and member.path.stem.lower() in _NOT_DATA)
 
 
 def read_samples(
@@ -126,8 +127,7 @@ def _rows(
         require_few(label, len(files))
         yield from images.read_images(files, inputs, labels, how)
     elif kind is arrays:
-        is_npz = not data.name or data.name.lower().endswith(".npz")
-        yield from arrays.read_arrays(files, inputs, other_inputs, labels, label, is_npz)
+        yield from arrays.read_arrays(files, inputs, other_inputs, labels, label, data.name)
     elif tokenizer is None:
         raise InputError(f"{label} is text", "give the model's tokenizer.json with --tokenizer")
     else:

@@ -1,6 +1,6 @@
 """This module reads samples from a text file's lines, or the rows of a table's text column."""
 
-import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
@@ -15,7 +15,7 @@ from tensormill.inputs.datasets import require_few
 from tensormill.store.examples import UNLABELLED
 from tensormill.tensors import TensorInfo, format_shape
 from tensormill_quantizer.data.archives import Member, damaged
-from tensormill_quantizer.data.labels import CLASS_COLUMNS, Labels, numbered_or_refused
+from tensormill_quantizer.data.labels import CLASS_COLUMNS, Labels, numbered, numbered_or_refused
 from tensormill_quantizer.data.rows import Rows
 
 SUFFIXES = (".txt", ".csv", ".tsv")
@@ -58,8 +58,7 @@ def read_texts(
     def encode(text: str | tuple[str, str], least: int, most: int) -> Any:
         tokenizer = tokenizers(least, most)
         try:
-            is_old_pair = isinstance(text, tuple) and isinstance(tokenizer, Tokenizer)
-            return tokenizer.encode(*text) if is_old_pair else tokenizer.encode(text)
+            return tokenizer.encode(*text) if isinstance(text, tuple) else tokenizer.encode(text)
         except Exception as error:  # the library has no class of its own
             raise damaged(tokenizer_file.label, error) from None
 
@@ -79,26 +78,16 @@ def read_texts(
             yield Rows.one(f"line {line} of {member.label}", arrays, number)
 
 
-def _tokenizer(member: Member, least: int, most: int) -> Any:
-    """Load a tokenizer that pads to `least` tokens, and cuts to `most`.
-
-    The settings go into its JSON, which unlike the library's classes is the same before and after
-    release 1. The transformers package needs an earlier one.
-    """
-
-    def usable(settings: object) -> Any:
-        tokenizer = Tokenizer.from_str(json.dumps(settings))
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-
+def _tokenizer(member: Member, least: int, most: int) -> Tokenizer:
+    """Load a tokenizer that pads to `least` tokens, and cuts to `most`."""
     text = member.text()
     try:
-        settings = json.loads(text)
-        ids = (id for id in map(usable(settings).token_to_id, _PADS) if id is not None)
-        plain = {"direction": "Right", "pad_id": next(ids, 0), "pad_type_id": 0, "pad_token": ""}
-        fixed = {"strategy": {"Fixed": least}, "pad_to_multiple_of": None}
-        cut = {"direction": "Right", "max_length": most, "strategy": "LongestFirst", "stride": 0}
-        padding = (settings.get("padding") or plain) | fixed
-        return usable(settings | {"padding": padding, "truncation": cut})
+        tokenizer = Tokenizer.from_str(text)
+        ids = (id for id in map(tokenizer.token_to_id, _PADS) if id is not None)
+        padding = tokenizer.padding or {"pad_id": next(ids, 0)}
+        tokenizer.enable_padding(**padding | {"length": least, "pad_to_multiple_of": None})
+        tokenizer.enable_truncation(most)
+        return tokenizer
     except Exception as error:
         raise damaged(member.label, error) from None
 
@@ -109,10 +98,16 @@ def whole_text(member: Member) -> str:
     return "\n".join(text if isinstance(text, str) else " ".join(text) for text in found)
 
 
+def _has_header(text: str) -> bool:
+    """Tell whether plain text is a table, as a spreadsheet saves one with tabs."""
+    cells = {cell.strip(' "\r').lower() for cell in re.split("[,;\t]", text.partition("\n")[0])}
+    return bool(cells & {*_TEXT_COLUMNS} and cells & {*CLASS_COLUMNS, "sentence2"})
+
+
 def _texts(
     member: Member, number: int, classes: int | None
 ) -> list[tuple[int, str | tuple[str, str], int]]:
-    if member.suffix == ".txt":
+    if member.suffix == ".txt" and not _has_header(member.text()):
         lines = enumerate(member.text().split("\n"), 1)
         return [(line, text.strip(), number) for line, text in lines if text.strip()]
     header, rows = split_header(rows_of(member.text(), member.label, _TEXT_COLUMNS), _TEXT_COLUMNS)
@@ -128,12 +123,14 @@ def _texts(
                 "put quotation marks around a text that has the delimiter in it",
             )
     cells = {} if class_at is None else {line: row[class_at] for line, row in rows}
+    if classes is None and numbered(cells.values(), None) is None:
+        cells = {}  # a model with no classes has no use for their names
     numbers = numbered_or_refused(cells, classes, member.label)
     return [
         (
             line,
             row[text_at] if pair_at is None else (row[text_at], row[pair_at]),
-            numbers[cells[line]] if cells else UNLABELLED,
+            numbers[cells[line]] if cells else number,
         )
         for line, row in rows
         if row[text_at]

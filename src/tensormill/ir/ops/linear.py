@@ -113,6 +113,11 @@ class WindowOp(Value, abstract=True):
         """Return what the padding holds."""
         return 0
 
+    @property
+    def spans(self) -> Ints:
+        """Return how far the window reaches on each axis, with its gaps."""
+        return tuple((n - 1) * dilation + 1 for n, dilation in zip(self.window, self.dilations))
+
     def positions(self) -> Ints:
         """Return the result's spatial shape."""
         settings = (self.window, self.strides, self.dilations, self.before, self.after)
@@ -153,6 +158,10 @@ class Convolution(WindowOp, abstract=True):
     @property
     def window(self) -> Ints:
         return self.weight.shape[2:]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.shape[1] == self.x.shape[1]
 
     def fitted(self) -> Sequence[Value]:
         channels = self.weight.shape[1] * self.groups

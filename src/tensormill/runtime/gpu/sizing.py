@@ -1,28 +1,21 @@
 """This module works out a run's sizes from its inputs' shapes, and where its buffers then lie."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 
 from tensormill.errors import InputError
-from tensormill.tensors import I32, U8, Array, Ints, Signature
+from tensormill.tensors import I32, SIZE_FUNCTIONS, U8, Array, Ints, Signature
 from tensormill.v1.bundle_pb2 import Launches
 
 # Any driver can bind memory at such offsets.
 ALIGNMENT = 256
 # A kernel's indices are 32-bit, and this leaves them room for the tiles past an edge.
 LARGEST_SIZE = 1 << 30
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "div": lambda x, y: x // max(y, 1),
-    "min": min,
-    "max": max,
-    "broadcast": lambda x, y: y if x == 1 else x,
-}
+_FUNCTIONS = SIZE_FUNCTIONS | {"add": operator.add, "mul": operator.mul}
 _CHECK_SHAPES = "check the inputs' shapes"
 
 

@@ -20,7 +20,7 @@ from tensormill.runtime.tpu.binary import Binary
 from tensormill.targets import Target
 from tensormill.tensors import format_shape
 from tensormill.tile.op import Kernel
-from tensormill.tile.program import Buffer, KernelError, Loop, Program, Statement
+from tensormill.tile.program import Buffer, KernelError, Program, runs_in
 from tensormill.v1.bundle_pb2 import Layer, Partition, Signature
 from tensormill.v1.npu_pb2 import Chip, TpuHeader
 from tensormill.v1.stages_pb2 import CodegenOptions
@@ -128,7 +128,7 @@ class _Part:
             try:
                 legal = Legalized(program, self._chip)
                 # A statement takes a sync or two as well.
-                if 3 * program.blocks * _statements(legal.program.body) > MAX_INSTRUCTIONS:
+                if 3 * program.blocks * runs_in(legal.program.body) > MAX_INSTRUCTIONS:
                     raise KernelError(
                         f"{program.where}: unrolled for the simulator, the kernel is over the limit"
                         f" of {MAX_INSTRUCTIONS:,} instructions",
@@ -176,10 +176,6 @@ class _Part:
             for x, place in places.items()
         ]
         return outputs
-
-
-def _statements(body: Sequence[Statement]) -> int:
-    return sum(x.counter.count * _statements(x.body) if isinstance(x, Loop) else 1 for x in body)
 
 
 def _is_covered(whole: View, written: Sequence[View]) -> bool:

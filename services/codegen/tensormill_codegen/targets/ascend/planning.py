@@ -1,11 +1,10 @@
 """This module gives a legal kernel's buffers shapes, stages and addresses that all cores share."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tensormill.runtime.tpu import isa
 from tensormill.tensors import Ints, format_shape
-from tensormill.tile.program import INPUT, Buffer, Gemm, KernelError, Loop, Statement, Store, reads
+from tensormill.tile.program import INPUT, Buffer, KernelError, Loop, reads, with_loops
 from tensormill.v1.npu_pb2 import Chip
 from tensormill_codegen import views
 from tensormill_codegen.memory import aligned, plan_arena
@@ -22,21 +21,10 @@ class Place:
     addresses: range
 
 
-def _walk(
-    body: Iterable[Statement], path: tuple[Loop, ...]
-) -> Iterator[tuple[Store | Gemm, tuple[Loop, ...]]]:
-    for statement in body:
-        yield from (
-            _walk(statement.body, (*path, statement))
-            if isinstance(statement, Loop)
-            else [(statement, path)]
-        )
-
-
 def plan(kernel: Legalized, chip: Chip) -> tuple[dict[Buffer, Place], int]:
     """Return each buffer's place, and the bytes of DRAM that a core needs between its units."""
     every, stages, lives = (
-        list(_walk(kernel.program.body, ())),
+        list(with_loops(kernel.program.body)),
         dict[Buffer, int](),
         dict[Buffer, list[int]](),
     )

@@ -19,7 +19,7 @@ from tensormill_codegen.formula import Epilogue, Expression, Formula
 from tensormill_codegen.lowering import pad_input
 from tensormill_codegen.placement import MIN_CHANNELS_LAST
 from tensormill_codegen.program import Kernel
-from tensormill_codegen.targets.cpu import conv_methods, lower_linear
+from tensormill_codegen.targets.cpu import conv_methods, lower_windows
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels.base import THREADS
 from tensormill_codegen.targets.cpu.kernels.chain import Chain, Feed
@@ -98,12 +98,12 @@ def _is_pointwise(op: Value, x: Value) -> bool:
 def lower_chain(context: CpuContext, chain: Chained) -> str:
     """Add the chain's kernel, and the separate ones for where many threads have few lines each."""
     ops = [part.anchor for part in chain.parts if isinstance(part.anchor, top.WindowOp)]
-    kernels, methods = zip(*(lower_linear.direct(context, part) for part in chain.parts))
+    kernels, methods = zip(*(lower_windows.direct(context, part) for part in chain.parts))
     at = next(n for n, kernel in enumerate(kernels) if isinstance(kernel, Window))
     op, keys = ops[at], context.tuning.keys
     # The chain has one time, which tuning takes for that of its first product.
     keys[chain.main] = next((keys[x] for x in ops if x in keys), "")
-    shared = max((op.window[0] - 1) * op.dilations[0] + 1 - op.strides[0], 1) if at else 1
+    shared = max(op.spans[0] - op.strides[0], 1) if at else 1
     lines = op.shape[0] * op.shape[2] * (op.strides[0] if at else 1)
     spare = lines - _LINES_PER_SHARED * shared * THREADS.size
     has_room = sizes.holds(sizes.larger(spare, 1 - THREADS.size))

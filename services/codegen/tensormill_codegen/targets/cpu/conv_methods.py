@@ -18,14 +18,14 @@ from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of
 from tensormill_codegen.targets.cpu.kernels.cook_toom import Scheme, largest_exact_sum
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, dot_of
-from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, overflow
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, overflow, product_cycles
 from tensormill_codegen.targets.cpu.kernels.units import UNITS, block, uses_unit
 from tensormill_codegen.tuning import Tuning
 
-# In a whole network the weights come from main memory on every run, at about this rate.
-_BYTES_PER_CYCLE = 4
 _CYCLES_PER_TRANSFORMED_VECTOR = 5
 _MIN_CHANNELS = 16
+# Weights that grow by more than this must be clearly quicker: by so much for each further copy.
+_USUAL_GROWTH, _COST_OF_GROWTH = 4, 0.04
 # A large image goes in bands, whose planes stay in cache.
 _BAND_BYTES = 4 << 20
 _MIN_BAND_TILES = 48
@@ -33,15 +33,6 @@ _MIN_BAND_TILES = 48
 _FUSED_BYTES = 1280 << 10
 # Transforming a window's taps in registers costs as much as this many more tiles.
 _TILES_FOR_TAPS = 2
-
-
-def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
-    """Estimate a product's cycles, with so many 32-bit words of weights.
-
-    Computing and fetching overlap, but not perfectly.
-    """
-    computing = max(rows, 4) * words / (2 * lanes_of(cpu, F32))
-    return math.pow(computing**4 + (words * F32.itemsize / _BYTES_PER_CYCLE) ** 4, 1 / 4)
 
 
 class Method(NamedTuple):
@@ -56,7 +47,7 @@ class Method(NamedTuple):
 
 
 def is_depthwise(conv: top.Convolution) -> bool:
-    return 1 < conv.groups == conv.x.shape[1] == conv.shape[1]
+    return conv.groups > 1 and conv.is_depthwise
 
 
 def takes_words(op: top.IntConv, cpu: Cpu) -> bool:
@@ -150,7 +141,8 @@ def _schemes(op: top.Convolution, cpu: Cpu) -> list[Scheme | None]:
     schemes = (x for x in Scheme.every(window, stride) if x.is_plain or not is_integer)
     ranked = sorted((None, *schemes), key=partial(_cycles, op, cpu))
     if not is_integer:
-        return ranked
+        # With no scheme among its candidates, a layer can join a chain.
+        return ranked if ranked[0] or (window, stride) == (3, 1) else [None]
     # There is just one, since it decides the type of the op's input.
     largest = _largest_sum(op.weight) if ranked[0] else 0
     return [next(x for x in ranked if x is None or largest <= largest_exact_sum(x.m))]
@@ -174,8 +166,12 @@ def _cycles(op: top.Convolution, cpu: Cpu, scheme: Scheme | None) -> float:
             cpu, (tiles + _TILES_FOR_TAPS) * planes / scheme.window**2, op.weight.size
         )
     else:
-        products = product_cycles(cpu, tiles, planes * inputs * outputs / count)
-    return products + vectors * _CYCLES_PER_TRANSFORMED_VECTOR
+        images, lines = map(typical, band(op, scheme))
+        bands = ceil_div(batch, images) * ceil_div(ceil_div(height, scheme.m), lines)
+        fetches = 1 if is_fused(op, scheme) else max(bands, 1)
+        products = fetches * product_cycles(cpu, tiles / fetches, planes * inputs * outputs / count)
+    growth = max(planes / scheme.window**2 - _USUAL_GROWTH, 0)
+    return (products + vectors * _CYCLES_PER_TRANSFORMED_VECTOR) * (1 + growth * _COST_OF_GROWTH)
 
 
 def is_quicker(halved: top.Conv, plain: top.Conv, cpu: Cpu) -> bool:

@@ -5,7 +5,7 @@ from tensormill.ir.fusion import Group
 from tensormill.ir.graph import Graph
 from tensormill.ir.value import Value
 from tensormill_codegen.general import Kernels, lower_general
-from tensormill_codegen.targets.cpu import lower_linear, magnitudes
+from tensormill_codegen.targets.cpu import lower_linear, lower_windows, magnitudes
 from tensormill_codegen.targets.cpu.chains import Chained, chained, lower_chain
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.half_types import HalfMatmul
@@ -43,5 +43,5 @@ class Lowering(CpuContext):
             case top.Attention():
                 return lower_linear.attention(self, group, op)
             case top.WindowOp():
-                return lower_linear.window(self, group, op)
+                return lower_windows.window(self, group, op)
         return lower_general(self, group, op, _TUNED)

@@ -20,13 +20,12 @@ from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32, Array, DType
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu.context import CpuContext
-from tensormill_codegen.targets.cpu.conv_methods import product_cycles
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of, plane_pitch
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
-from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import PARTS, products, scheme
+from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import PARTS, mixes, products
 from tensormill_codegen.targets.cpu.kernels.mixing import MixProducts, MixRows, MixWeights
-from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
+from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, product_cycles
 from tensormill_codegen.views import View
 
 Product = top.Matmul | top.IntMatmul
@@ -50,7 +49,7 @@ class Method(NamedTuple):
         return f"strassen{f' parts={self.parts}' * (self.parts > 2)} {self.shape}"
 
 
-def _pairs(op: Product) -> int:
+def pairs_of(op: Product) -> int:
     """Count the pairs of rows, which are neighbours on the last axis but one."""
     return math.prod(op.shape[:-2]) * ceil_div(op.shape[-2], 2)
 
@@ -69,7 +68,7 @@ def methods(context: CpuContext, op: Product, dot: Dot | None) -> list[Method]:
             return not (depth % (2 * count) or columns % 2)
         return not (dot or depth % (k * lanes_of(cpu, F32)) or columns % (k * lanes_of(cpu, F32)))
 
-    pairs, rows = _pairs(op), typical(math.prod(op.shape[:-1]))
+    pairs, rows = pairs_of(op), typical(math.prod(op.shape[:-1]))
     share = partial(_share_of_time, cpu, op, dot, rows, typical(pairs))
     ranked = sorted((k for k in PARTS if divides(k) and share(k) <= 1 - _LEAST_GAIN), key=share)
     if ranked and isinstance(op, top.Matmul):
@@ -108,7 +107,7 @@ def _loss(k: int, left_squares: Array, weight_squares: Array) -> float:
     """Estimate the most that mixing magnifies an error, from both factors' mean squares."""
     depth, columns = weight_squares.shape[-2:]
     rows = np.broadcast_to(left_squares, (*left_squares.shape[:-1], depth)).reshape(-1, depth)
-    left, right, result = (np.square(reduce(lambda a, b: b @ a, x)) for x in scheme(k))
+    left, right, result = (np.square(reduce(lambda a, b: b @ a, x)) for x in mixes(k))
     with np.errstate(all="ignore"):
         # Each part of the depth, times each block of the weights.
         terms = rows.max(0).reshape(k, -1) @ weight_squares.reshape(k, depth // k, columns)
@@ -129,7 +128,7 @@ def multiply(
     axis = len(batch)
 
     def planes(length: int, dtype: DType) -> View:
-        stack = View.dense(dtype, (products(k), plane_pitch(_pairs(op) * length, dtype)))
+        stack = View.dense(dtype, (products(k), plane_pitch(pairs_of(op) * length, dtype)))
         plane = View.dense(dtype, (*batch, half, length))
         return stack.restrided((products(k), *plane.shape), (stack.strides[0], *plane.strides))
 

@@ -50,7 +50,7 @@ def obstacle(op: Value) -> str | None:
 def _window_obstacle(op: top.WindowOp) -> str | None:
     if op.rank != 4:
         return "the chip's windows have two axes"
-    spans = [(n - 1) * dilation + 1 for n, dilation in zip(op.window, op.dilations)]
+    spans = op.spans
     if max(spans) > _LARGEST_WINDOW or max(op.strides) > _LARGEST_STRIDE:
         return (
             f"the chip's windows span up to {_LARGEST_WINDOW}, in strides up to {_LARGEST_STRIDE}"
@@ -61,7 +61,7 @@ def _window_obstacle(op: top.WindowOp) -> str | None:
         is_plain = op.combine == "max" and op.dtype == I8 and max(op.dilations) == 1
         return None if is_plain else "the chip is only given the maximum of int8, undilated"
     assert isinstance(op, top.IntConv)
-    if op.groups > 1 and not op.groups == op.shape[1] == op.x.shape[1]:
+    if op.groups > 1 and not op.is_depthwise:
         return "the chip's convolutions have one group, or one for each channel"
     return None
 

@@ -184,10 +184,10 @@ class _Writer:
     def _fitted(self, op: top.WindowOp) -> tuple[Any, list[int]]:
         """Return the input and its padding. In TOSA, they must end with the last window."""
         x, pads, sizes = self._read(op.x), [], []
-        for count, size, window, stride, dilation, before in zip(
-            op.shape[2:], op.x.shape[2:], op.window, op.strides, op.dilations, op.before
+        for count, size, span, stride, before in zip(
+            op.shape[2:], op.x.shape[2:], op.spans, op.strides, op.before
         ):
-            end = (count - 1) * stride + (window - 1) * dilation + 1 - before
+            end = (count - 1) * stride + span - before
             pads += [before, max(end - size, 0)]
             sizes.append(min(end, size))
         shape = (op.x.shape[0], *sizes, op.x.shape[1])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tensormill.ir import sizes, top
 from tensormill.ir.dtypes import HALF_TYPES
-from tensormill.ir.graph import Graph, label, rebuilt
+from tensormill.ir.graph import Graph, label, rebuilt, unnamed
 from tensormill.ir.value import Value
 from tensormill.tensors import F16, F32, DType
 
@@ -79,8 +79,7 @@ def with_fusible_casts(graph: Graph) -> Graph:
             if isinstance(old, top.ViewOp) and (
                 old in narrowed or sizes.surely(old.size <= half.size)
             ):
-                moved = old.with_operands([half])
-                moved.source = None
+                moved = unnamed(old, [half])
                 return step_towards(top.Cast(moved, F32), old)
         op = rebuilt(old, [own(x, old, was) for x, was in zip(operands, old.operands)])
         is_viewed = any(isinstance(x, top.ViewOp) for x in graph.readers[old])

@@ -138,15 +138,14 @@ class Planner:
         self.launches.functions.extend(functions.values())
         self.launches.preparing.extend(self._step(x, numbers) for x in self._program.preparing)
         for graph, entry, slabs in zip(graphs, self._program.entries, self._slabs):
-            starts = [0, *(layer.end for layer in entry.layers)]
             described = self.launches.entries.add(
                 inputs=map(self._place, entry.inputs),
                 outputs=map(self._place, entry.outputs),
                 lengths=self._place(entry.lengths),
                 steps=[
                     self._step(step, numbers, number)
-                    for number, layer in enumerate(entry.layers)
-                    for step in entry.running[starts[number] : layer.end]
+                    for number, (_, steps) in enumerate(entry.calls())
+                    for step in steps
                 ],
                 results=[self._result(x.result, bool(graph.axes)) for x in entry.layers],
                 slabs=[{"bytes": sorted({slots[size] for size in slab})} for slab in slabs],

@@ -5,13 +5,13 @@ a chain, which cannot deadlock at any depth of its streams.
 """
 
 from collections import Counter as Tally
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from tensormill.tensors import Array
 from tensormill.tile import indices
-from tensormill.tile.program import Buffer, Counter, Load, Loop, Statement, loads_in, reads
+from tensormill.tile.program import Buffer, Counter, Load, Loop, loads_in, reads, runs_in
 from tensormill_codegen.targets.hls import memories
 from tensormill_codegen.targets.hls.design import (
     BRAM,
@@ -92,10 +92,10 @@ def is_in_order(design: Design, process: Process, storage: Storage) -> bool:
         grid = dict(zip((loop.counter for loop in path), np.indices(counts, sparse=True)))
         time, body = np.zeros(counts, int), function.nest
         for statement in (*path, store):
-            time += _length(body[: body.index(statement)])
+            time += runs_in(body[: body.index(statement)])
             if isinstance(statement, Loop):
                 body = statement.body  # type: ignore[assignment]
-                time += grid[statement.counter] * _length(body)
+                time += grid[statement.counter] * runs_in(body)
         address, inside = (
             np.broadcast_to(x, counts) for x in _located(access, function.bound, grid)
         )
@@ -111,8 +111,3 @@ def _located(
     view = bound[access.buffer]
     flat = indices.dot(access.indices, view.strides, view.offset)
     return indices.evaluated([flat, indices.is_inside(access)], grid)
-
-
-def _length(body: Iterable[Statement]) -> int:
-    """Count the stores that the body runs."""
-    return sum(x.counter.count * _length(x.body) if isinstance(x, Loop) else 1 for x in body)

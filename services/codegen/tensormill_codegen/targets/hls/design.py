@@ -85,13 +85,11 @@ class Design:
             steps = entry.running[len(self.processes) : layer.end]
             for n, step in enumerate(steps, 1):
                 name = identifier(f"l{number}", layer.main.layer) + f"_{n}" * (len(steps) > 1)
-                self.processes.append(
-                    Process(name, number, layer, self._bound(step, number, layer))
-                )
+                self.processes.append(Process(name, number, layer, self._bound(step, layer)))
         # Runs of processes. Those of a longer one run at once.
         self.regions = [[process] for process in self.processes]
 
-    def _bound(self, step: Step, number: int, layer: Layer) -> Kernel:
+    def _bound(self, step: Step, layer: Layer) -> Kernel:
         """Return the step's kernel on the buffers themselves."""
 
         def bind(view: View) -> View:

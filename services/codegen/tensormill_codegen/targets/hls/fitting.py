@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tensormill.errors import InputError
 from tensormill.tile.program import Gemm, KernelError, leaves
 from tensormill.v1.fpga_pb2 import FpgaOptions, LayerSchedule
-from tensormill_codegen.npu.partition import names_of, no_such_layer, selector
+from tensormill_codegen.layer_names import names_of, no_such_layer, selector
 from tensormill_codegen.targets.hls import memories
 from tensormill_codegen.targets.hls.design import BRAM, SCRATCH, Design, Process
 from tensormill_codegen.targets.hls.function import Function

@@ -113,7 +113,7 @@ class Lowering(Context):
         Groups are an axis of the batch, unless each channel has its own.
         """
         order, conv = channels_last(op.rank), op if isinstance(op, top.Convolution) else None
-        is_depthwise = not conv or conv.groups == op.shape[1] == op.x.shape[1]
+        is_depthwise = not conv or conv.is_depthwise
         groups = conv.groups if conv and not is_depthwise else 1
 
         def by_group(view: View) -> View:

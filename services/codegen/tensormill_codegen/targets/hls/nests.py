@@ -9,7 +9,17 @@ from functools import partial
 
 from tensormill.ir import top
 from tensormill.tile import indices
-from tensormill.tile.program import Buffer, Counter, Gemm, Loop, Program, Statement, Store, reads
+from tensormill.tile.program import (
+    Buffer,
+    Counter,
+    Gemm,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    reads,
+    with_loops,
+)
 
 Nest = Sequence[Loop | Store]
 # The loops around a statement, outermost first.
@@ -68,13 +78,10 @@ def _product(gemm: Gemm, lanes: int) -> list[Statement]:
     return _around([gemm.depth, row, group], [Loop(lane, (update,), unrolled=True)], gemm.where)
 
 
-def stores(body: Iterable[Statement], path: Path = ()) -> Iterator[tuple[Store, Path]]:
-    for statement in body:
-        if isinstance(statement, Loop):
-            yield from stores(statement.body, (*path, statement))
-        else:
-            assert isinstance(statement, Store)
-            yield statement, path
+def stores(body: Iterable[Statement]) -> Iterator[tuple[Store, Path]]:
+    for statement, path in with_loops(body):
+        assert isinstance(statement, Store)
+        yield statement, path
 
 
 def homes(nest: Nest) -> dict[Buffer, Path]:

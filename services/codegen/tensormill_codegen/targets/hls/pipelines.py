@@ -96,7 +96,7 @@ def _port_limits(
         kind, count = memory[buffer].kind, pressure.most
         yield Limit(
             -(-count // PORTS[kind]),
-            f"a round makes {count} accesses to one {kind} of {names[buffer]}, which takes"
+            f"an iteration makes {count} accesses to one {kind} of {names[buffer]}, which takes"
             f" {PORTS[kind]} in a cycle",
             "copy it to a buffer first" if buffer.is_global else "partition it further",
         )
@@ -105,7 +105,7 @@ def _port_limits(
 def _dependence(name: str, latency: int, apart: int) -> Limit:
     return Limit(
         -(-latency // apart),
-        f"updating {name} takes {latency} cycles, and the result is needed {apart} round(s) later",
+        f"updating {name} takes {latency} cycles, and is needed {apart} iteration(s) later",
         "put a loop over independent elements inside the one that accumulates",
     )
 

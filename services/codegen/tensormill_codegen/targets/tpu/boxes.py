@@ -110,12 +110,12 @@ def _broadcast_from(x: Value, box: Box) -> Box:
 def _window_reads(op: top.WindowOp, operands: Sequence[Value], box: Box) -> list[tuple[Value, Box]]:
     batch, channels, *positions = box
     seen = []
-    for at, size, window, stride, dilation, before in zip(
-        positions, op.x.shape[2:], op.window, op.strides, op.dilations, op.before
+    for at, size, span, stride, before in zip(
+        positions, op.x.shape[2:], op.spans, op.strides, op.before
     ):
         # Where it sees only padding, it is still given one position.
         first = min(max(at.start * stride - before, 0), size - 1)
-        stop = (at.stop - 1) * stride - before + (window - 1) * dilation + 1
+        stop = (at.stop - 1) * stride - before + span
         seen.append(range(first, min(max(stop, first + 1), size)))
     if not isinstance(op, top.Convolution):
         return [(operands[0], (batch, channels, *seen))]

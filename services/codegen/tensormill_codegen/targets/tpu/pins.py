@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from tensormill.errors import InputError
 from tensormill.ir.value import Value
 from tensormill.runtime.tpu import isa
+from tensormill_codegen.layer_names import names_of, no_such_layer
 from tensormill_codegen.memory import aligned
-from tensormill_codegen.npu.partition import names_of, no_such_layer
 from tensormill_codegen.targets.tpu.allocation import cannot_hold
 from tensormill_codegen.targets.tpu.layers import Layers
 from tensormill_codegen.targets.tpu.resources import Resources

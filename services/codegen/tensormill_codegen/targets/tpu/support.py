@@ -61,7 +61,7 @@ def _beyond_logic(op: Value, chip: Chip) -> str | None:
 
 
 def _is_depthwise(op: Value) -> bool:
-    return isinstance(op, top.Convolution) and op.groups == op.shape[1] == op.x.shape[1]
+    return isinstance(op, top.Convolution) and op.is_depthwise
 
 
 def _vector_obstacle(op: Value, chip: Chip) -> str | None:

@@ -120,7 +120,7 @@ class Code(KernelBuilder):
     def fetch(self, view: View, at: Position, count: int) -> None:
         """Ask for elements to be brought into the level 2 cache. They need not exist."""
         for offset in range(0, count, CACHE_LINE_BYTES // view.dtype.itemsize):
-            self.memory(view).prefetch(at + offset, level=2)
+            self.memory(view).prefetch(at + offset)
 
     def fail_if(self, condition: Vector, status: int) -> None:
         for _ in self.when(condition.fold(Vector.__or__)):

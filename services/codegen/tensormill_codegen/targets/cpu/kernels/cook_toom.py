@@ -4,7 +4,7 @@ An input tile becomes planes, each plane is one matrix product over the channels
 become an output tile. With a stride, every so many taps make a window of their own, without one.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -13,13 +13,18 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from tensormill.tensors import Array, DType
-from tensormill_codegen.kernel.values import Vector
+from tensormill_codegen.kernel.values import Vector, combination
 
-# Where the polynomials are evaluated, beside infinity, by how many places that makes. Points near
-# 1 lose several times less precision than the usual 1 and 2.
-_POINTS = {3: (0, -1), 4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
-# With more on an axis, the transforms cost more than the products that they save.
-_MOST_POINTS = 9
+# By the number of points, counting infinity: the finite ones. Those in pairs near 1 lose several
+# times less precision than the usual 1 and 2.
+_POINTS = {
+    3: (0, -1),
+    4: (0, 1, -1),
+    5: (0.375, -0.375, 1.25, -1.25),
+    6: (0, 0.625, -0.625, 1.5, -1.5),
+}
+# On a larger tile, the transforms cost more than the products that they save.
+_LARGEST_SIDE = 9
 _TILE_SIZES = 2, 4
 # On integers the method is exact: the weights' divisors move to the output's transform, times
 # this number to keep that whole. The sums wrap, and the square of it is divided out at the end.
@@ -40,14 +45,15 @@ class Scheme:
     """This is F(m x m, window x window) at a stride. Integers take only 3 x 3 at a stride of 1."""
 
     m: int
-    window: int = 3
-    stride: int = 1
+    window: int
+    stride: int
 
     @classmethod
     def every(cls, window: int, stride: int) -> list["Scheme"]:
-        """Return those that there are points for, and that save any multiplications."""
+        """Return those that there are points for, and that save a quarter of the products."""
         found = (cls(m, window, stride) for m in _TILE_SIZES if stride < window)
-        return [x for x in found if x.side <= _MOST_POINTS and max(x._points) in _POINTS]
+        saving = (x for x in found if x.planes <= 0.75 * (x.m * window) ** 2)
+        return [x for x in saving if x.side <= _LARGEST_SIDE and max(x._points) in _POINTS]
 
     @property
     def is_plain(self) -> bool:
@@ -122,14 +128,6 @@ def divided_out(total: Vector, m: int) -> Vector:
     """
     odd = _MULTIPLE[m] ** 2 >> _lost_bits(m)
     return (total * pow(odd, -1, 1 << 32)) >> _lost_bits(m)
-
-
-def combination(terms: Iterable[tuple[float, Vector]]) -> Vector:
-    (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda term: term[0] != 1)
-    total = total if factor == 1 else total * factor
-    for factor, x in rest:
-        total = total + x if factor == 1 else total - x if factor == -1 else x.fma(factor, total)
-    return total
 
 
 # Most points come in pairs of opposite sign. These two write `row @ xs` so that the work of a

@@ -21,7 +21,7 @@ _SLOPES = {2: (0, 1), 4: (-1.125, -0.375, 0.375, 1.125)}
 PARTS = tuple(_SLOPES)
 
 
-class Scheme(NamedTuple):
+class Mixes(NamedTuple):
     """These are the matrices that are applied to blocks, each in turn. Blocks go row by row."""
 
     # From each factor's blocks to those of the products.
@@ -36,7 +36,7 @@ def products(k: int) -> int:
 
 
 @cache
-def scheme(k: int) -> Scheme:
+def mixes(k: int) -> Mixes:
     slopes = _SLOPES[k]
     (p, q), weight = np.eye(2 * k).reshape(2, k, -1), np.eye(k * k).reshape(k, k, -1)
     # For each product: its two factors, and the sums that it goes into.
@@ -53,4 +53,4 @@ def scheme(k: int) -> Scheme:
         ]
     left, right, result = map(np.array, zip(*terms))
     shear = np.diag(slopes, k)
-    return Scheme((np.eye(2 * k) + shear, left), (right,), (result.T, np.eye(2 * k) - shear))
+    return Mixes((np.eye(2 * k) + shear, left), (right,), (result.T, np.eye(2 * k) - shear))

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 
 from tensormill.tensors import F32, I32, Array
 from tensormill_codegen.formula import Epilogue
-from tensormill_codegen.kernel.values import Position, Vector
+from tensormill_codegen.kernel.values import Position, Vector, combination
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
-from tensormill_codegen.targets.cpu.kernels.cook_toom import combination
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
-from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import scheme
+from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import mixes
 from tensormill_codegen.targets.cpu.kernels.rows import fold_row, reader
 from tensormill_codegen.views import View
 
@@ -49,7 +48,7 @@ class MixWeights(Kernel):
                     code.memory(blocks).load(source + column + n * blocks.strides[0], lanes)
                     for n in range(count)
                 ]
-                for n, mixed in enumerate(_applied(scheme(math.isqrt(count)).right, loaded)):
+                for n, mixed in enumerate(_applied(mixes(math.isqrt(count)).right, loaded)):
                     code.memory(planes).store(target + column + n * planes.strides[0], mixed)
 
 
@@ -89,7 +88,7 @@ class MixRows(Kernel):
                             counts, inverse = sizes[row]
                             block = counts.broadcast(lanes).select(block * inverse, 0)
                         blocks.append(block)
-                for n, mixed in enumerate(_applied(scheme(depth // length).left, blocks)):
+                for n, mixed in enumerate(_applied(mixes(depth // length).left, blocks)):
                     code.memory(planes).store(target + column + n * planes.strides[0], mixed)
 
 
@@ -125,7 +124,7 @@ class MixProducts(Kernel):
     def _blocks(self, code: Code, at: Position, lanes: int) -> Iterator[Vector]:
         """Yield the result's blocks. Each product is loaded once, and only the sums are held."""
         planes = self.planes
-        first, *later = scheme(self.epilogue.out.shape[-1] // planes.shape[-1]).result
+        first, *later = mixes(self.epilogue.out.shape[-1] // planes.shape[-1]).result
         sums: dict[int, Vector] = {}
         for n, factors in enumerate(first.T.tolist()):
             product = code.memory(planes).load(at + n * planes.strides[0], lanes)

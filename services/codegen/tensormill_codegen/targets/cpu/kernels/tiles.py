@@ -8,7 +8,7 @@ from typing import Any
 from tensormill.ir import sizes
 from tensormill.ir.sizes import ceil_div, is_open, typical
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import DType
+from tensormill.tensors import F32, DType
 from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels.base import Code, lanes_of
@@ -23,6 +23,8 @@ _MAX_HEIGHT = 8
 # A longer sum is made of blocks of this length, since one running total would drift.
 _BLOCK = 4096
 _MANY = 48
+# In a whole network the weights come from main memory on every run, at about this rate.
+_BYTES_PER_CYCLE = 4
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,15 @@ class TileShape:
         ]
         lower = [replace(x, height=height) for x in shapes for height in range(1, x.height)]
         return sorted(shapes, key=cycles) + sorted(lower, key=cycles)
+
+
+def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
+    """Estimate a product's cycles, with so many 32-bit words of weights.
+
+    Computing and fetching overlap, but not perfectly.
+    """
+    computing = max(rows, 4) * words / (2 * lanes_of(cpu, F32))
+    return math.pow(computing**4 + (words * F32.itemsize / _BYTES_PER_CYCLE) ** 4, 1 / 4)
 
 
 def overflow(cpu: Cpu, dtype: DType, depth: int, vectors: int = 2) -> float:

@@ -22,7 +22,7 @@ from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
 from tensormill_codegen.views import View
 
 # A tile's pixels may be this many times the size of a window's, as roots of mean squares. The
-# error is then at most about 1e-4 of the window's own results.
+# error is then typically under 1e-4 of the window's own results.
 _MOST_SPREAD = 16
 # Lines of a tile that are repaired at once, which gives enough sums for any processor's registers.
 _LINES = 2
