@@ -170,7 +170,7 @@ def loaded(build, threads=1):
 
 
 def thorough(*values):
-    """Mark a test's parameters as slow cases of what its others cover. A tuple holds several."""
+    """Mark a test's parameters as slow cases. A tuple holds several."""
     rows = (value if isinstance(value, tuple) else (value,) for value in values)
     return [pytest.param(*row, marks=pytest.mark.thorough) for row in rows]
 

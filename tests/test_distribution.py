@@ -65,6 +65,7 @@ def test_the_wheel_compiles_and_runs_outside_the_checkout(full, cache, tmp_path)
     assert summary.count("passed") == 3
 
 
+@pytest.mark.thorough
 def test_the_thin_wheel_is_a_client_and_a_worker_of_the_full_one(full, tmp_path):
     thin = installed([ROOT / "client", "--wheel"], tmp_path)
     heavy = "dbos fastapi grpc mlir onnxruntime tensormill_codegen tensormill_gateway ziglang"

@@ -159,6 +159,7 @@ def test_an_output_that_is_random_is_not_compared_with_pytorchs():
     assert sorted(verdicts(build)) == ["not-made", "passed", "passed", "passed"]
 
 
+@pytest.mark.thorough
 def test_a_pt2_file_by_the_command(tmp_path):
     module, path = UNet().eval(), tmp_path / "unet.pt2"
     free = {"image": {0: torch.export.Dim("batch")}}

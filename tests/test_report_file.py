@@ -43,6 +43,7 @@ def test_the_file_works_alone_and_its_names_are_text(tmp_path):
         assert f"'{FORMULA}'" in Path(download.value.path()).read_text("utf-8-sig")
 
 
+@pytest.mark.thorough
 def test_a_failed_build_replaces_the_last_ones_report(tmp_path):
     report, samples = tmp_path / "report.html", DIGITS_SAMPLES
     flags = ["-o", tmp_path / "m.mill", "--report", report, "--precision", "int8"]

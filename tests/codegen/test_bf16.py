@@ -6,7 +6,7 @@ import pytest
 import tensormill
 from compiling import build_here
 from emulated_x86 import emulate
-from support import Net, assert_close, i64
+from support import Net, assert_close, i64, thorough
 from tensormill import targets
 from tensormill.runtime.bundle import Bundle
 from tensormill.targets import cpus, host
@@ -42,7 +42,9 @@ def methods(report):
     return {layer.kernel for layer in report.layers}
 
 
-@pytest.mark.parametrize(("name", "fault"), [(BF16, "NONE"), (AMX, "NONE"), (AMX, "NO_PERMISSION")])
+@pytest.mark.parametrize(
+    ("name", "fault"), [(BF16, "NONE"), (AMX, "NONE"), *thorough((AMX, "NO_PERMISSION"))]
+)
 def test_products_are_exact_where_bfloat16_holds_their_operands(
     exact, name, fault, monkeypatch, tmp_path
 ):

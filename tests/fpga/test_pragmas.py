@@ -82,7 +82,7 @@ def test_a_sum_is_pipelined_across_its_columns():
         (blur, {"banks": [(1, 2, "random")]}, "no 'random' partition"),
         (blur, {"step": 3}, "use local"),
         (blur, {"stage": "", "banks": [(0,)]}, "no such buffer"),
-        (matmul, {"pipelined": "k"}, r"ii=1 is below the \d .* is needed 1 round"),
+        (matmul, {"pipelined": "k"}, r"ii=1 is below the \d .* is needed 1 iteration"),
     ],
 )
 def test_what_cannot_be_met_is_refused_with_its_line(kernel, settings, words):

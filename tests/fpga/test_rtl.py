@@ -32,7 +32,7 @@ def verilator():
     logic.require_verilator()
 
 
-@pytest.fixture(params=CHIPS)
+@pytest.fixture(params=["ecp5", *thorough("other")])
 def target(request, tmp_path):
     return logic.target_of(tmp_path, **CHIPS[request.param])
 
@@ -46,8 +46,8 @@ def digits():
     ("network", "target"),
     [
         ("digits", "ecp5"),
-        ("DS-CNN", "other"),
-        *thorough(("digits", "other"), ("DS-CNN", "ecp5")),
+        ("DS-CNN", "ecp5"),
+        *thorough(("digits", "other"), ("DS-CNN", "other")),
         *thorough(*((name, chip) for name in ("ResNet-8", "MobileNetV1 0.25") for chip in CHIPS)),
     ],
     indirect=["target"],
@@ -167,6 +167,7 @@ def small_convolution(seed):
     return net
 
 
+@pytest.mark.thorough
 def test_two_models_take_turns_on_a_board_through_its_serial_port(board, tmp_path, monkeypatch):
     (target, port), nets = board, [*map(small_convolution, range(2))]
     options = {"layer_precisions": {"conv": "int8"}}
@@ -194,6 +195,7 @@ def test_a_confined_worker_checks_a_build_on_its_board(board, tmp_path):
     assert build.report["ran_on"] == "hardware" and set(verdicts(build)) == {"passed"}
 
 
+@pytest.mark.thorough
 def test_the_link_recovers_from_a_command_that_was_cut_short(board):
     target, port = board
     chip = logic.chip_of(target)

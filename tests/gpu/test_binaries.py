@@ -15,7 +15,7 @@ from compiling import build_here
 from gpu_binaries import CUDA, assembly, spills
 from gpu_loops import loads_of_products
 from gpu_tilings import adopt
-from support import DIGITS, Net, i64
+from support import DIGITS, Net, i64, thorough
 from tensormill import tile
 from tensormill.runtime.gpu.modules import CALLS
 from tensormill.targets.gpus import GPUS
@@ -32,6 +32,8 @@ INSTRUCTIONS = {
     "wmma": {"f16": "v_wmma_f32_16x16x16_f16", "bf16": "x16_bf16", "int8": "v_wmma_i32"},
 }
 
+WITH_UNITS = [x for x in GPUS if x.matrix_unit]
+
 
 def mixed_network():
     net = Net()
@@ -45,7 +47,9 @@ def mixed_network():
     return net
 
 
-@pytest.mark.parametrize("gpu", [x for x in GPUS if x.matrix_unit], ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "gpu", [*WITH_UNITS[::3], *thorough(*WITH_UNITS[1::3], *WITH_UNITS[2::3])], ids=lambda x: x.name
+)
 def test_the_code_is_accepted_with_no_spills_and_uses_the_matrix_unit(gpu, tmp_path):
     build = tensormill.compile(mixed_network().model(), gpu.name, "f16", verify=False)
     build.save(path := tmp_path / "m.mill")

@@ -59,7 +59,7 @@ def encoder():
 
 
 @pytest.mark.parametrize(
-    "target", ["vulkan", "cuda:sm_90a", *thorough("cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100")]
+    "target", ["vulkan", *thorough("cuda:sm_90a", "cuda:sm_80", "rocm:gfx90a", "rocm:gfx1100")]
 )
 def test_an_encoder_at_mixed_sizes(target, tmp_path, monkeypatch):
     gpus.use(target, monkeypatch)

@@ -53,6 +53,7 @@ def test_random_layers_are_bit_exact_on_arms_reference_model(tmp_path, seed):
     npus.assert_bit_exact(npus.built(net, tmp_path, "ethos-u")[1], tmp_path, net.inputs)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", [0, *thorough(1, 2)])
 def test_random_layers_agree_on_sophgos_simulator(tmp_path, seed):
     npus.require("sophgo")

@@ -9,7 +9,18 @@ from PIL import Image
 
 import tensormill
 from compiling import build_here
-from support import DIGITS, ROOT, Net, f32, kernels, loaded, run_onnxruntime, saved, verdicts
+from support import (
+    DIGITS,
+    ROOT,
+    Net,
+    f32,
+    kernels,
+    loaded,
+    run_onnxruntime,
+    saved,
+    thorough,
+    verdicts,
+)
 from tensormill.checks.compare import difference
 from tensormill.checks.peer import import_onnxruntime
 from tensormill_codegen.numerics import casts
@@ -74,9 +85,11 @@ def convolutional():
         {},
         {"target": "cpu:x86-64-v2"},
         {"method": "minmax", "symmetric": True},
-        {"method": "percentile", "per_channel": False},
-        {"method": "kl", "equalize": False},
-        {"method": "mse", "bias_correction": False},
+        *thorough(
+            {"method": "percentile", "per_channel": False},
+            {"method": "kl", "equalize": False},
+            {"method": "mse", "bias_correction": False},
+        ),
     ],
     ids=str,
 )

@@ -131,6 +131,7 @@ def test_it_will_not_listen_beyond_loopback_without_tokens(tmp_path):
     assert (done.returncode, "TENSORMILL_STAGE_TOKEN" in done.stderr) == (2, True)
 
 
+@pytest.mark.thorough
 def test_tls_on_every_connection(cluster, tmp_path):
     authority, ca, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "server.pem"
     authority.cert_pem.write_to_path(ca)

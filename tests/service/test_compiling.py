@@ -307,6 +307,7 @@ def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tm
         service.client.job(service.http.post("/v1/jobs", files=parts).json()["id"]).wait()
 
 
+@pytest.mark.thorough
 def test_a_module_with_several_shapes_is_exported_here_and_checked_there(service):
     import torch
 

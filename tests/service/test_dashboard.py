@@ -159,6 +159,7 @@ def test_names_stay_text_on_every_page_and_in_every_file(page, service, tmp_path
         assert [cell for cell in cells if re.match(r"[=+@]|-\D", cell)] == []
 
 
+@pytest.mark.thorough
 def test_the_command_on_a_jobs_page_repeats_it(page, service, tmp_path):
     net, samples = hostile_net()
     model = saved(net.model(), tmp_path / "-it's $(false).onnx")
@@ -198,6 +199,7 @@ def test_the_command_on_a_jobs_page_repeats_it(page, service, tmp_path):
     assert submitted(page, service).status()["spec"] == job.status()["spec"]
 
 
+@pytest.mark.thorough
 def test_compare_warns_of_builds_that_do_different_work(page, quantized):
     other = quantized.rerun(shapes={"image": (8, 1, 8, 8)}, name="eight at once")
     page.goto(f"/compare?job={quantized.id}&job={other.id}")
@@ -277,6 +279,7 @@ def test_the_list_is_live_and_keeps_what_is_ticked_and_a_job_can_be_cancelled(
     assert job.id not in [each["id"] for each in service.client.jobs()]
 
 
+@pytest.mark.thorough
 def test_a_job_that_awaits_a_device_is_in_that_targets_queue(page, service):
     job = service.client.submit(new_net().model(), "cpu:riscv64", wait_for_device=True)
     page.goto("/workers")
@@ -331,6 +334,7 @@ def test_the_ir_is_the_bundles_in_pages_and_can_be_searched(page, service, quant
     expect(page.locator(":target mark")).to_be_in_viewport()
 
 
+@pytest.mark.thorough
 def test_every_page_is_whole_on_a_phone_and_the_theme_can_be_chosen(browser, service, quantized):
     other, home = quantized.rerun(precision="f32"), f"/jobs/{quantized.id}"
     other.wait()
@@ -365,6 +369,7 @@ def test_every_page_is_whole_on_a_phone_and_the_theme_can_be_chosen(browser, ser
         assert not is_dark()
 
 
+@pytest.mark.thorough
 def test_ten_thousand_jobs_are_filtered_and_paged(browser, cluster, stages):
     cluster.gateway("--no-worker", stages=stages).ready().stop()
 
@@ -418,6 +423,7 @@ def test_ten_thousand_jobs_are_filtered_and_paged(browser, cluster, stages):
             expect(page.get_by_text(re.compile("2.00 ms ?simulated")).first).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_the_advice_can_be_followed_by_one_button_and_never_to_a_sure_failure(page, service):
     options = {"precision": "int8", "calibration": DIGITS_SAMPLES, "min_int8_share": 0.3}
     job = service.client.submit(DIGITS, CPU, min_cosine=0.9, **options)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 import typer
 from PIL import Image
 from playwright.sync_api import expect
@@ -34,6 +35,7 @@ def test_a_precision_that_the_target_lacks_is_not_submitted_as_another(page):
     expect(page.locator("#submit-job")).to_be_enabled()
 
 
+@pytest.mark.thorough
 def test_a_folder_of_images_and_a_model_with_external_data(page, service, tmp_path):
     net = Net()
     net.op("Conv", net.random(1, 3, 8, 8), net.normal(16, 3, 3, 3))
@@ -89,6 +91,7 @@ def test_a_dropped_model_shows_its_axes_and_those_of_one_name_move_together(page
     assert (spec["name"], spec["shapes"]) == ("sum.onnx", {"a": ["0..", 7], "b": ["0..", 7]})
 
 
+@pytest.mark.thorough
 def test_another_precision_from_the_form_starts_from_the_cache(page, service, quantized):
     page.goto(f"/jobs/new?like={quantized.id}")
     page.get_by_label("bf16", exact=True).check()
@@ -141,6 +144,7 @@ def sizes_shown(page):
     return [x.input_value() for x in page.locator("[data-axis]").all()]
 
 
+@pytest.mark.thorough
 def test_sizes_outlast_a_functions_file_and_come_back_in_a_rerun(page, service):
     page.goto("/jobs/new")
     give(page, "model", "sum.onnx", sum_of_two().SerializeToString())
@@ -199,6 +203,7 @@ def test_the_form_has_a_field_for_every_flag_of_a_job(page):
     assert flags - shown == of_the_client | {"--server", "--token", "--ca-file"}
 
 
+@pytest.mark.thorough
 def test_a_chip_file_pins_a_table_and_a_baseline_bundle_come_from_the_form(
     page, service, quantized, tmp_path
 ):
@@ -233,6 +238,7 @@ def test_a_chip_file_pins_a_table_and_a_baseline_bundle_come_from_the_form(
     assert {**again.status()["spec"], "baseline": "", "file_names": spec["file_names"]} == spec
 
 
+@pytest.mark.thorough
 def test_a_form_outlasts_signing_in_again_in_another_tab(browser, cluster, stages):
     tokens = {team: cluster.token("--team", team) for team in ("red", "blue")}
     service = cluster.gateway("--no-worker", stages=stages).ready()

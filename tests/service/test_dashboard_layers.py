@@ -27,7 +27,7 @@ def encoder(service):
     return job
 
 
-@pytest.mark.parametrize("make", [*thorough(named_nets.convolutional), named_nets.transformer])
+@pytest.mark.parametrize("make", thorough(named_nets.convolutional, named_nets.transformer))
 def test_every_layer_is_found_in_every_stage_under_one_name(service, make):
     gpus.require_vulkan()
     eventually(lambda: any(x["workers"] for x in service.client.targets() if x["name"] == "vulkan"))

@@ -13,7 +13,7 @@ import tensormill
 from cluster import TENSORMILL, disputed_net, new_net
 from forking import cli
 from processes import Process, free_port, program
-from support import ROOT, verdicts
+from support import ROOT, thorough, verdicts
 
 DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))
@@ -64,9 +64,7 @@ def from_kubernetes(secrets):
     return found
 
 
-@pytest.mark.parametrize(
-    "read", [from_compose, pytest.param(from_kubernetes, marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("read", thorough(from_compose, from_kubernetes))
 def test_the_same_commands_as_plain_processes_compile_a_model(cluster, new_stores, read):
     stores = new_stores()
     user, worker = (
@@ -118,7 +116,7 @@ def as_the_workflow_does(folder, **options):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, **options)
 
 
-@pytest.mark.parametrize("pipeline", [with_curl, as_the_workflow_does])
+@pytest.mark.parametrize("pipeline", [as_the_workflow_does, *thorough(with_curl)])
 def test_a_pipeline_passes_only_with_a_checked_bundle(service, tmp_path, pipeline):
     path = f"{os.path.dirname(program('tensormill'))}:{os.environ['PATH']}"  # noqa: PTH120
     environment = os.environ | {"TENSORMILL_SERVER": service.url, "PATH": path, "no_proxy": "*"}

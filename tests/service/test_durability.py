@@ -64,6 +64,7 @@ def test_one_of_two_gateways_is_killed(cluster, stages, new_stores):
     assert all(survivor.client.job(job.id).status()["interruptions"] == 1 for job in jobs)
 
 
+@pytest.mark.thorough
 def test_a_gateway_that_was_taken_for_dead_cannot_spoil_the_job(cluster, stages, new_stores):
     environment = new_stores()
     sleeper = cluster.gateway(stages=stages, environment=environment).ready()
@@ -121,6 +122,7 @@ def test_postgres_is_killed(service, stages, postgres):
     assert_all_succeed(jobs | submit_several(service.client, 1))
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("new_stores")
 def test_s3_is_killed(service, stages, s3):
     with stages["frontend"].frozen() as (child,):

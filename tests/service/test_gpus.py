@@ -60,6 +60,7 @@ def test_a_kernel_runs_alone_and_as_an_operator(client):
     assert_close(job.run({"x": x[0], "y": x[1]})["output"], x[0] + x[1])
 
 
+@pytest.mark.thorough
 def test_a_workers_tuning_is_kept_for_later_jobs(client):
     net = Net()
     net.op("MatMul", net.random(256, 256), net.normal(256, 256))
@@ -75,6 +76,7 @@ def test_a_workers_tuning_is_kept_for_later_jobs(client):
         assert [*report["choices"].values()] == [f"rows={choice}"]
 
 
+@pytest.mark.thorough
 def test_the_speed_page_of_a_gpu_that_ran_and_of_one_that_did_not(page, client):
     model = named_nets.transformer(1).model()
     report = (job := client.submit(model, "vulkan")).wait(120).report
@@ -93,6 +95,7 @@ def test_the_speed_page_of_a_gpu_that_ran_and_of_one_that_did_not(page, client):
     assert_whole(page)
 
 
+@pytest.mark.thorough
 def test_latency_is_shown_against_size_for_open_axes(page, client):
     sizes = (job := client.submit(DIGITS, "vulkan")).wait(120).report["sizes"]
     assert len(sizes) >= 3 and [x["elements"] for x in sizes] == sorted(

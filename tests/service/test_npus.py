@@ -41,6 +41,7 @@ def test_a_worker_simulates_a_users_chip_and_the_dashboard_shows_the_run(page, s
     assert [x["name"] for x in again["stages"] if not x["cached"]] == ["codegen", "evaluate"]
 
 
+@pytest.mark.thorough
 def test_a_worker_runs_the_rtl_and_the_dashboard_shows_the_routed_chip(page, service):
     logic.require_verilator()
     # The worker would build one of its own.
@@ -54,6 +55,7 @@ def test_a_worker_runs_the_rtl_and_the_dashboard_shows_the_routed_chip(page, ser
     assert_whole(page)
 
 
+@pytest.mark.thorough
 def test_a_worker_runs_the_examples_c_simulation(page, service):
     options = {
         "calibration": DIGITS_SAMPLES,
@@ -80,7 +82,7 @@ def test_a_worker_runs_the_examples_c_simulation(page, service):
     assert_whole(page)
 
 
-@pytest.mark.parametrize("build", ["sophgo f32", "ethos-u int8", *thorough("sophgo int8")])
+@pytest.mark.parametrize("build", ["sophgo f32", *thorough("ethos-u int8", "sophgo int8")])
 def test_a_vendors_tools_work_in_a_confined_child_and_its_report_has_a_page(page, service, build):
     target, precision = build.split()
     npus.require(target)

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from cluster import cached, new_net
-from support import verdicts
+from support import thorough, verdicts
 
 pytestmark = pytest.mark.usefixtures("new_stores")
 
@@ -57,7 +57,9 @@ def of_another_type(redis):
         redis.client.rpush(key, "a list")
 
 
-@pytest.mark.parametrize("damage", [flushed, changed, cut_short, swapped, of_another_type])
+@pytest.mark.parametrize(
+    "damage", [changed, of_another_type, *thorough(flushed, cut_short, swapped)]
+)
 def test_damaged_entries_are_made_again(service, redis, damage):
     redis.client.flushall()
     first = service.client.submit(new_net().model())

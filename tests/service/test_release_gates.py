@@ -50,7 +50,7 @@ def by_grpc(service, model, options, _):
 @pytest.mark.parametrize(
     ("gate", "route"),
     [
-        pytest.param(gate, route, marks=[pytest.mark.thorough] * (n % 3 != m))
+        pytest.param(gate, route, marks=[pytest.mark.thorough] * bool(n or m))
         for n, gate in enumerate(WORSE)
         for m, route in enumerate([by_command, by_rest, by_grpc])
     ],

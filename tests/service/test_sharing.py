@@ -26,6 +26,7 @@ os.execv(sys.executable, [sys.executable, "-m", "tensormill", *sys.argv[1:]])"""
 ]
 
 
+@pytest.mark.thorough
 def test_teams_take_turns_in_the_queue_and_at_a_worker(cluster, stages, any_stores):
     database = [f"--database={x}" for x in filter(None, [any_stores.get("TENSORMILL_DATABASE")])]
     tokens = [cluster.token("--team", team, *database) for team in ("red", "blue")]
@@ -105,6 +106,7 @@ def test_every_child_is_confined_and_serves_one_team(cluster):
         assert int(status[status.index("CapEff:") + 1], 16) == 0
 
 
+@pytest.mark.thorough
 def test_with_tokens_and_no_landlock_each_part_must_be_told_to_go_on(cluster, stages):
     token = cluster.token()
     gateway = cluster.gateway(stages=stages, command=WITHOUT_LANDLOCK)

@@ -72,6 +72,7 @@ def test_the_frontend_answers_with_mlir_and_refuses_a_broken_call(stages):
             assert grpc_failure(run, iter(sent), **ALLOWED)[0] == code
 
 
+@pytest.mark.thorough
 def test_a_job_past_the_memory_or_the_time_limit_fails_with_that_cause(cluster, stages):
     optimizer = cluster.stage("optimizer", "--time-limit", 8, "--slots", 1)
     frontend = cluster.stage("frontend", "--memory-limit-gb", 1.5)

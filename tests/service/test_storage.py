@@ -26,6 +26,7 @@ def stored(cluster):
     return {hashlib.sha256(path.read_bytes()).hexdigest(): path for path in files}
 
 
+@pytest.mark.thorough
 def test_retention_takes_ended_jobs_and_never_a_running_jobs_blobs(cluster, stages):
     gateway = cluster.gateway("--retention-days", 10 / 86400, stages=stages).ready()
     client, net = gateway.client, new_net()
@@ -79,6 +80,7 @@ def test_a_damaged_blob_is_never_served_and_is_made_again(cluster, stages):
     assert last.status()["interruptions"] == 1
 
 
+@pytest.mark.thorough
 def test_blobs_move_to_s3_with_the_flag_and_a_wrong_store_is_refused(cluster, stages, s3):
     gateway = cluster.gateway(stages=stages, environment=s3.environment).ready()
     job = gateway.client.submit((net := new_net()).model())
@@ -155,6 +157,7 @@ def test_a_stage_servers_full_disk_fails_the_job_clearly(cluster, stages):
     assert verdicts(client.submit(new_net().model()).wait(120)) == ["passed"] * 3
 
 
+@pytest.mark.thorough
 def test_on_a_disk_that_stays_full_jobs_end_deletes_work_and_health_says_so(cluster, stages):
     def stays_full():
         for number in range(2):  # the ballast's space goes too

@@ -36,7 +36,7 @@ def job_in_the_hands_of(worker, client):
 
 @pytest.mark.parametrize(
     "fate",
-    [signal.SIGKILL, signal.SIGTERM, *thorough(signal.SIGSTOP)],
+    [signal.SIGKILL, *thorough(signal.SIGTERM, signal.SIGSTOP)],
     ids=["killed", "stopped", "hung"],
 )
 def test_a_lost_workers_work_goes_to_another(cluster, gateway, fate):
@@ -129,6 +129,7 @@ def test_jobs_that_wait_for_a_device_hold_up_no_others(cluster, gateway):
     assert {t["name"]: t["workers"] for t in gateway.client.targets()}["cpu:x86-64-v2"] == 1
 
 
+@pytest.mark.thorough
 def test_jobs_behind_a_busy_worker_hold_up_no_others_and_keep_their_order(cluster, gateway):
     client = gateway.client
     with cluster.processor_taken("only"):

@@ -64,7 +64,7 @@ def damaged(label: str, cause: object) -> InputError:
 
 
 def members_of_zip(archive: zipfile.ZipFile, label: str) -> list[Member]:
-    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
     _require_capacity(label, len(entries), sum(entry.file_size for entry in entries))
     return _members([(_name(entry), partial(archive.open, entry)) for entry in entries], label)
 
