@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from compiling import build_here
-from support import Net, OpenNet
+from support import Net, OpenNet, thorough
 from tensormill.store.cache import EntryFolder
 from tensormill_codegen.targets.cpu import backend
 
@@ -49,3 +49,15 @@ def test_a_kernel_that_differs_is_compiled_and_so_are_those_after_it(build):
         assert bundle == build(network(0, **changes), is_cached=False)[0]
         counts.append(count)
     assert 0 < counts[0] < counts[1] <= every
+
+
+@pytest.mark.parametrize("axis", ["i0", *thorough("threads")])
+def test_kernels_in_a_loop_over_bands_are_found_whatever_the_axes_are_called(build, axis):
+    counts = []
+    for seed in range(2):
+        net = OpenNet(seed=seed)
+        net.op("Conv", net.random(1, 32, 40, 40), net.normal(32, 32, 3, 3), pads=[1] * 4)
+        (model := net.model()).graph.input[0].type.tensor_type.shape.dim[2].dim_param = axis
+        net.model = lambda model=model: model
+        counts.append(build(net)[1])
+    assert counts[0] > 3 and not counts[1]

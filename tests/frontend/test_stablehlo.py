@@ -278,3 +278,10 @@ def test_a_composite_is_its_decomposition(importer):
 def test_what_is_refused_is_named(importer, body, error, words):
     with pytest.raises(error, match=words):
         importer(MODULE.format(body).encode())
+
+
+def test_a_module_may_be_given_as_text_and_hlo_is_named():
+    lowered = jax.jit(jnp.tanh).lower(np.ones(3, np.float32))
+    assert verdicts(tensormill.compile(lowered.as_text())) == ["passed"] * 3
+    with pytest.raises(tensormill.InputError, match="is XLA's HLO text"):
+        tensormill.compile(lowered.as_text("hlo"))

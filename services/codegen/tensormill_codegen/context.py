@@ -97,7 +97,7 @@ class Context(ABC):
         if not sizes.is_open(count := sizes.ceil_div(stop, step)):
             yield from (n * step for n in range(count))
             return
-        counter = Symbol(f"i.{next(self._counters)}", 0, max(sizes.bounds(count)[1], 1), 0)
+        counter = Symbol(f"i{next(self._counters)}", 0, max(sizes.bounds(count)[1], 1), 0)
         with self.loop(counter, count):
             yield counter.size * step
 

@@ -18,6 +18,8 @@ from tensormill_frontend.structure import initializer_names, text
 Dimension = onnx.TensorShapeProto.Dimension
 # Exporters write these for "any size", so two of them need not be the same size.
 _ANONYMOUS = re.compile(r"|\?|\*|-1|none|null|unk|unknown|dynamic", re.IGNORECASE)
+# The names of the compiler's own symbols.
+_OURS = re.compile(r"[in]\d+|seed|runs|rest|threads|in_session")
 _NOT_A_BATCH = re.compile(r"^[tls]$|^(?!.*batch).*(seq|len|time|frame|sample|token)", re.IGNORECASE)
 _LENGTH, _IMAGE_SIDE = 128, 224
 
@@ -114,7 +116,7 @@ def like_inputs(
 def _identifier(name: str, taken: Iterable[sizes.Symbol]) -> str:
     """Return a name that can stand in an expression, and that no other symbol has."""
     name, names = re.sub(r"\W+|^(?=\d)", "_", name[:60], flags=re.ASCII), {x.name for x in taken}
-    while name in names or keyword.iskeyword(name) or re.fullmatch(r"n\d+|seed|runs", name):
+    while name in names or keyword.iskeyword(name) or _OURS.fullmatch(name):
         name += "_"
     return name
 

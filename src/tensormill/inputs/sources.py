@@ -33,8 +33,9 @@ def store_model(model: object, blobs: Sink) -> SourceModel:
     if not isinstance(model, str | os.PathLike):
         raise UnsupportedError(
             f"cannot compile a {type(model).__name__}",
-            "give a path, an hf:// address, an onnx.ModelProto, a torch.nn.Module, or what"
-            " jax.export.export returns. For scikit-learn, give skl2onnx.to_onnx(model, rows[:1])",
+            "give a path, an hf:// address, an onnx.ModelProto, a torch.nn.Module, StableHLO text,"
+            " or what jax.export.export returns. For scikit-learn, give"
+            " skl2onnx.to_onnx(model, rows[:1])",
         )
     path, external = model_files(model)
     with open_file(path, "model") as file:
@@ -47,8 +48,10 @@ def store_model(model: object, blobs: Sink) -> SourceModel:
 
 
 def is_module_text(model: object) -> TypeGuard[str]:
-    """Tell whether it is StableHLO, as JAX's `as_text` gives it, and not a path."""
-    return isinstance(model, str) and "\n" in model and "func.func" in model
+    """Tell whether it is a module, as JAX's `as_text` gives it, and not a path."""
+    return (
+        isinstance(model, str) and "\n" in model and ("func.func" in model or "HloModule" in model)
+    )
 
 
 def model_name(model: object) -> str:
