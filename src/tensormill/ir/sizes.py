@@ -151,7 +151,7 @@ class Size(_Number):
         size.terms = {product: terms[product] for product in kept}
         return size
 
-    def _text(self, name: Callable[[Atom], str]) -> str:
+    def text(self, name: Callable[[Atom], str]) -> str:
         def term(product: Product, factor: int) -> str:
             factors = [str(abs(factor))] * (abs(factor) != 1 or not product)
             return f"{'-' if factor < 0 else '+'} " + "*".join([*factors, *map(name, product)])
@@ -160,7 +160,7 @@ class Size(_Number):
 
     @cached_property
     def key(self) -> str:
-        return self._text(_key)
+        return self.text(_key)
 
     @cached_property
     def symbols(self) -> tuple[Symbol, ...]:
@@ -179,7 +179,7 @@ class Size(_Number):
         return product[0] if not others and factor == len(product) == 1 else None
 
     def __repr__(self) -> str:
-        return self._text(str)
+        return self.text(str)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -477,12 +477,10 @@ def _lowest(x: int, depth: int) -> int:
     return low
 
 
-def parse(text: str, symbols: Mapping[str, Symbol], calls: dict[bytes, int] | None = None) -> Any:
-    """Read a size, or a tuple of them, as `repr` writes it.
-
-    A long text repeats its calls, so `calls` keeps each one that has been read with these symbols.
-    """
-    known, encoded = {} if calls is None else calls, text.encode()
+def parse(text: str, symbols: Mapping[str, Atom]) -> Any:
+    """Read a size, or a tuple of them, as `repr` writes it."""
+    # A long text repeats its calls.
+    known, encoded = dict[bytes, int](), text.encode()
 
     def read(node: ast.expr) -> Any:
         match node:

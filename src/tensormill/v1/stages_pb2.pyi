@@ -470,7 +470,7 @@ class CodegenRequest(_message.Message):
     def __init__(self, modules: _Optional[_Iterable[_Union[StageModule, _Mapping]]] = ..., target: _Optional[str] = ..., precision: _Optional[str] = ..., options: _Optional[_Union[CodegenOptions, _Mapping]] = ..., only_tunables: bool = ..., chip: _Optional[_Union[_npu_pb2.Chip, _Mapping]] = ..., language: _Optional[_Union[Blob, _Mapping]] = ..., memo: _Optional[bytes] = ...) -> None: ...
 
 class KernelUnit(_message.Message):
-    __slots__ = ("key", "mlir", "assembly", "object_file", "functions", "slots")
+    __slots__ = ("key", "mlir", "assembly", "object_file", "functions", "slots", "atoms")
     class Function(_message.Message):
         __slots__ = ("name", "tasks", "scratch_bytes", "more_arguments")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -488,13 +488,15 @@ class KernelUnit(_message.Message):
     OBJECT_FILE_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    ATOMS_FIELD_NUMBER: _ClassVar[int]
     key: str
     mlir: str
     assembly: str
     object_file: bytes
     functions: _containers.RepeatedCompositeFieldContainer[KernelUnit.Function]
     slots: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, key: _Optional[str] = ..., mlir: _Optional[str] = ..., assembly: _Optional[str] = ..., object_file: _Optional[bytes] = ..., functions: _Optional[_Iterable[_Union[KernelUnit.Function, _Mapping]]] = ..., slots: _Optional[_Iterable[str]] = ...) -> None: ...
+    atoms: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, key: _Optional[str] = ..., mlir: _Optional[str] = ..., assembly: _Optional[str] = ..., object_file: _Optional[bytes] = ..., functions: _Optional[_Iterable[_Union[KernelUnit.Function, _Mapping]]] = ..., slots: _Optional[_Iterable[str]] = ..., atoms: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class KernelUnits(_message.Message):
     __slots__ = ("units",)

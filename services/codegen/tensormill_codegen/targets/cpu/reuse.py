@@ -7,13 +7,13 @@ covers the key before it, and a unit that is found replays its own slots.
 import dataclasses
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import Size, Symbol
+from tensormill.ir.sizes import Atom, Call, Size, Symbol
 from tensormill.pipeline.fingerprints import stage_version
 from tensormill.targets.cpus import Cpu
 from tensormill.v1.stages_pb2 import KernelUnit
@@ -61,22 +61,39 @@ def _spelled(x: object) -> object:
 
 
 def record(unit: KernelUnit, emitted: dict[str, Emitted], slots: Sequence[int]) -> None:
-    """Keep in a unit what emitting it has found out, and the sizes that it has given slots."""
-    unit.slots.extend(map(_text_of, slots))
-    for name, x in emitted.items():
-        texts = {"tasks": _text_of(x.tasks), "scratch_bytes": _text_of(x.scratch_bytes)}
-        unit.functions.add(name=name, more_arguments=x.more_arguments, **texts)
+    """Keep in a unit what emitting it has found out, and the sizes that it has given slots.
+
+    Each atom of those is written once, since nested ones would repeat without bound.
+    """
+    names: dict[Atom, str] = {}
+
+    def text(x: int) -> str:
+        return x.text(name) if isinstance(x, Size) else str(x)
+
+    def name(atom: Atom) -> str:
+        if atom not in names:
+            if isinstance(atom, Call):
+                unit.atoms.append(json.dumps([atom.function, text(atom.x), text(atom.y)]))
+            else:
+                unit.atoms.append(json.dumps(dataclasses.astuple(atom)))
+            names[atom] = f"a{len(names)}"
+        return names[atom]
+
+    unit.slots.extend([*map(text, slots)])
+    for function, x in emitted.items():
+        texts = {"tasks": text(x.tasks), "scratch_bytes": text(x.scratch_bytes)}
+        unit.functions.add(name=function, more_arguments=x.more_arguments, **texts)
 
 
 def replay(unit: KernelUnit, slots: Slots) -> dict[str, Emitted]:
-    calls: dict[tuple[Symbol, ...], dict[bytes, int]] = defaultdict(dict)
-
-    def size_of(text: str) -> int:
-        formula, *listed = json.loads(text)
-        symbols = tuple(Symbol(x[0], x[1], x[2], x[3], tuple(x[4])) for x in listed)
-        size: int = sizes.parse(formula, {x.name: x for x in symbols}, calls[symbols])
-        return size
-
+    atoms: dict[str, Atom] = {}
+    size_of = partial(sizes.parse, symbols=atoms)
+    for number, fields in enumerate(map(json.loads, unit.atoms)):
+        match fields:
+            case [function, x, y]:
+                atoms[f"a{number}"] = Call(function, size_of(x), size_of(y))
+            case [name, low, high, typical, region]:
+                atoms[f"a{number}"] = Symbol(name, low, high, typical, tuple(region))
     for expected, text in enumerate(unit.slots, len(slots)):
         slot = slots[size_of(text)]
         assert slot == expected, "a size reads back as another, so the code would misread its table"
@@ -84,7 +101,3 @@ def replay(unit: KernelUnit, slots: Slots) -> dict[str, Emitted]:
         x.name: Emitted(size_of(x.tasks), size_of(x.scratch_bytes), [*x.more_arguments])
         for x in unit.functions
     }
-
-
-def _text_of(size: int) -> str:
-    return json.dumps([str(size), *map(dataclasses.astuple, sizes.symbols_in([size]))])
