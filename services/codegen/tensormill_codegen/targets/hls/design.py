@@ -81,8 +81,7 @@ class Design:
                     identifier(f"{prefix}{n}", name), x.dtype, x.size, kind
                 )
         self._lengths, self.processes = entry.lengths, list[Process]()
-        for number, layer in enumerate(entry.layers):
-            steps = entry.running[len(self.processes) : layer.end]
+        for number, (layer, steps) in enumerate(entry.calls()):
             for n, step in enumerate(steps, 1):
                 name = identifier(f"l{number}", layer.main.layer) + f"_{n}" * (len(steps) > 1)
                 self.processes.append(Process(name, number, layer, self._bound(step, layer)))
