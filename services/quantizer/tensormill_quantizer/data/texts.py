@@ -107,10 +107,11 @@ def _has_header(text: str) -> bool:
 def _texts(
     member: Member, number: int, classes: int | None
 ) -> list[tuple[int, str | tuple[str, str], int]]:
-    if member.suffix == ".txt" and not _has_header(member.text()):
-        lines = enumerate(member.text().split("\n"), 1)
+    content = member.text()
+    if member.suffix == ".txt" and not _has_header(content):
+        lines = enumerate(content.split("\n"), 1)
         return [(line, text.strip(), number) for line, text in lines if text.strip()]
-    header, rows = split_header(rows_of(member.text(), member.label, _TEXT_COLUMNS), _TEXT_COLUMNS)
+    header, rows = split_header(rows_of(content, member.label, _TEXT_COLUMNS), _TEXT_COLUMNS)
     text_at = next((header.index(name) for name in _TEXT_COLUMNS if name in header), None)
     class_at = next((header.index(name) for name in CLASS_COLUMNS if name in header), None)
     pair_at = header.index("sentence2") if "sentence2" in header else None
