@@ -20,8 +20,8 @@ from tensormill.errors import InputError
 from tensormill.tensors import Array, Tensors
 
 PathLike = str | os.PathLike[str]
-# What a damaged archive can raise while it is read.
 ZIP_STARTS = b"PK\3\4", b"PK\5\6"
+# What a damaged archive can raise while it is read.
 ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,

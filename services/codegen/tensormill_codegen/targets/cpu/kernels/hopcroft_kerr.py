@@ -15,7 +15,7 @@ import numpy as np
 
 from tensormill.tensors import Array
 
-# For each k, the slopes that round least. With 2, all factors are whole numbers.
+# For each k, slopes that round little. With 2, all factors are whole numbers.
 # Past 4, the sums of blocks cost more than the products that they save.
 _SLOPES = {2: (0, 1), 4: (-1.125, -0.375, 0.375, 1.125)}
 PARTS = tuple(_SLOPES)
