@@ -1,7 +1,7 @@
 """The evaluate stage checks a binary against the final IR, scores it, and times each layer."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from statistics import median
 
 from tensormill.checks import compare
@@ -10,6 +10,7 @@ from tensormill.common.versions import has_peer
 from tensormill.errors import InputError
 from tensormill.pipeline.evaluating import not_run
 from tensormill.runtime.bundle import Bundle
+from tensormill.runtime.cpu import CpuEngine
 from tensormill.runtime.engine import CannotRun
 from tensormill.runtime.model import Model
 from tensormill.runtime.split import SplitEngine
@@ -17,6 +18,8 @@ from tensormill.runtime.statuses import PrecisionError
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples, spread_over
+from tensormill.targets import host
+from tensormill.targets.threads import MOST_THREADS
 from tensormill.tensors import Tensors
 from tensormill.v1.bundle_pb2 import Manifest
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest
@@ -27,8 +30,7 @@ from tensormill_workers.checking import check, matches_source, observe, refusal,
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     try:
         with Bundle(blobs.path(request.bundle.sha256), level=request.level) as bundle:
-            threaded = _on_threads(bundle, request, blobs)
-            model = Model(bundle, threads=1)
+            model = Model(bundle, _threads_for(bundle))
     except CannotRun as error:
         return not_run(error.reason)
     device = model._device
@@ -36,10 +38,12 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     reply.level = model.level if bundle.manifest.levels else ""
     try:
         if request.HasField("sample"):
-            _measure(reply, model, bundle.manifest, request, threaded, blobs)
+            threaded = _on_threads(model, request, blobs)
+            with _on_one_thread(model):
+                _measure(reply, model, bundle.manifest, request, threaded, blobs)
         reply.matched.extend(matches_source(model, other, blobs) for other in request.other_sizes)
         for other in request.timed_sizes:
-            with suppress(InputError):  # the comparisons have judged that
+            with suppress(InputError), _on_one_thread(model):  # the comparisons have judged that
                 inputs = get_arrays(blobs, other.inputs)
                 seconds = median(map(sum, model._time(inputs)))
                 elements = sum(x.size for x in inputs.values())
@@ -60,10 +64,28 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     return reply
 
 
-def _on_threads(bundle: Bundle, request: EvaluateRequest, blobs: BlobStore) -> Tensors | None:
-    """Run a CPU's binary on several threads, as `load` does by default."""
-    if request.HasField("sample") and bundle.manifest.target.startswith("cpu:"):
-        model = Model(bundle, threads=2)
+def _threads_for(bundle: Bundle) -> int:
+    """Return how many threads to load a binary with. A CPU's is checked on several too."""
+    is_for_cpu = bundle.manifest.target.startswith("cpu:")
+    return max(min(host.processors(), MOST_THREADS), 2) if is_for_cpu else 1
+
+
+@contextmanager
+def _on_one_thread(model: Model) -> Iterator[None]:
+    if model.threads == 1:
+        yield
+        return
+    engine = model._engine
+    assert isinstance(engine, CpuEngine)
+    engine.use_helpers(False)
+    try:
+        yield
+    finally:
+        engine.use_helpers(True)
+
+
+def _on_threads(model: Model, request: EvaluateRequest, blobs: BlobStore) -> Tensors | None:
+    if model.threads > 1:
         with suppress(InputError):  # the run on one thread reports it
             return repeatable(model).run(get_arrays(blobs, request.sample.inputs))
     return None

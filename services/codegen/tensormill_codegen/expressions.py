@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -80,26 +81,30 @@ class Expressions:
             elif isinstance(x, Load) and self._load:
                 result = self._load(x, counters)
             else:
-                result = self._op(x, [self._known[key(operand)] for operand in x.operands])
+                result = emit_op(
+                    self._code, x, [self._known[key(operand)] for operand in x.operands]
+                )
             self._known[key(x)] = result
         return self._known[key(root)]
 
-    def _op(self, x: Value, operands: list[Vector]) -> Vector:
-        if isinstance(x, top.Constant):
-            number = x.array.view(np.uint16) if x.dtype in HALF_TYPES else x.array
-            return self._code.constant(number, self._code.held(x.dtype))
-        if isinstance(x, OpenSize):
-            return self._code.constant(x.of, x.dtype)
-        lanes = max(operand.lanes for operand in operands)
-        operands = [operand.broadcast(lanes) for operand in operands]
-        if _divides_integers(x) and not can_fail(x):
-            sign = "u" if indices.bounds(x.operands[0])[0] >= 0 else "s"
-            return operands[0].apply(f"arith.{x.op}{sign}i", operands[1])
-        if isinstance(x, top.Composite) and x.op not in arithmetic.OPS:
-            return x.expand(operands, self._op)
-        result = arithmetic.apply(x, operands)
-        is_new = x.dtype.kind in "iu" or isinstance(x, top.Bitcast)
-        return wrapped(result, x.dtype) if is_new else result
+
+def emit_op(code: KernelBuilder, x: Value, operands: list[Vector]) -> Vector:
+    """Emit one scalar op, on as many lanes as its widest operand has."""
+    if isinstance(x, top.Constant):
+        number = x.array.view(np.uint16) if x.dtype in HALF_TYPES else x.array
+        return code.constant(number, code.held(x.dtype))
+    if isinstance(x, OpenSize):
+        return code.constant(x.of, x.dtype)
+    lanes = max(operand.lanes for operand in operands)
+    operands = [operand.broadcast(lanes) for operand in operands]
+    if _divides_integers(x) and not can_fail(x):
+        sign = "u" if indices.bounds(x.operands[0])[0] >= 0 else "s"
+        return operands[0].apply(f"arith.{x.op}{sign}i", operands[1])
+    if isinstance(x, top.Composite) and x.op not in arithmetic.OPS:
+        return x.expand(operands, partial(emit_op, code))
+    result = arithmetic.apply(x, operands)
+    is_new = x.dtype.kind in "iu" or isinstance(x, top.Bitcast)
+    return wrapped(result, x.dtype) if is_new else result
 
 
 def wrapped(x: Vector, dtype: DType) -> Vector:

@@ -18,10 +18,11 @@ from tensormill.ir.evaluator import evaluate
 from tensormill.ir.graph import Graph
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example
+from tensormill.targets.threads import side_by_side
 from tensormill.tensors import F64, Array, Tensors, is_float
 from tensormill.v1 import stages_pb2 as pb
 from tensormill.v1.report_pb2 import Advice
-from tensormill_quantizer.running import Variants, side_by_side
+from tensormill_quantizer.running import Variants
 from tensormill_quantizer.signatures import Signature, promoted, signatures_of
 
 # Each of the three steps gets about this many multiply-accumulates, within its least and most runs.

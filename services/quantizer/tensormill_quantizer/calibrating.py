@@ -16,13 +16,13 @@ from tensormill.runtime.engine import info_of
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example, write_examples
+from tensormill.targets.threads import side_by_side
 from tensormill.tensors import Array, Ints
 from tensormill.v1.stages_pb2 import CalibrateReply, CalibrateRequest, Shape
 from tensormill_quantizer.data.passages import read_passages
 from tensormill_quantizer.data.reading import read_samples
 from tensormill_quantizer.data.rows import Rows
 from tensormill_quantizer.layers import Layers
-from tensormill_quantizer.running import side_by_side
 from tensormill_quantizer.statistics import Statistics, Summary, to_arrays
 
 

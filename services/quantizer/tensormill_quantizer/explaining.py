@@ -11,12 +11,12 @@ from tensormill.ir.value import Value
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import Example
+from tensormill.targets.threads import side_by_side
 from tensormill.tensors import Array, Tensors
 from tensormill.v1.report_pb2 import LayerReport
 from tensormill.v1.stages_pb2 import Sample
 from tensormill_quantizer.layers import Product
 from tensormill_quantizer.rewriting import Activation, Quantizer
-from tensormill_quantizer.running import side_by_side
 from tensormill_quantizer.statistics import Statistics
 
 _BARS, _SEEN_BARS = 16, 48

@@ -1,5 +1,6 @@
 """This module registers `top` with MLIR through IRDL, and maps its types and attributes."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -16,10 +17,12 @@ from tensormill.ir.sizes import is_open
 from tensormill.ir.value import OPS, TensorType
 from tensormill.tensors import BOOL, F16, F32, F64, Array, DType
 
+# Among the constant indices of `llvm.getelementptr`, this stands for an operand.
+DYNAMIC_INDEX = -(1 << 31)
 # For each kind of attribute field: the MLIR attribute's name, how to write it, how to read it.
 # Whole numbers have no one name, since they are text where a size is open.
 ATTRIBUTES: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "int": ("", lambda n: ir.IntegerAttr.get(_i64(), n), lambda a: a.value),
+    "int": ("", lambda n: integer(n), lambda a: a.value),
     "bool": ("integer", lambda flag: ir.BoolAttr.get(flag), lambda a: bool(a.value)),
     "float": ("float", lambda x: ir.FloatAttr.get_f64(x), lambda a: a.value),
     "str": ("string", lambda text: ir.StringAttr.get(text), lambda a: a.value),
@@ -28,8 +31,8 @@ ATTRIBUTES: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = 
 }
 
 
-def _i64() -> Any:
-    return ir.IntegerType.get_signless(64)
+def integer(number: int, bits: int = 64) -> Any:
+    return ir.IntegerAttr.get(ir.IntegerType.get_signless(bits), number)
 
 
 def element_type(dtype: DType, signless: bool = False) -> Any:
@@ -73,6 +76,13 @@ def read_dense_attribute(dense: Any) -> Array:
     if declared.dtype == BOOL and dense.is_splat:  # its buffer would be read past its one byte
         return np.full(declared.shape, dense.get_splat_value().value)
     return np.array(dense, declared.dtype).reshape(declared.shape)
+
+
+def text_of(operation: Any, **flags: bool) -> str:
+    """Print a verified operation. That takes a third of the time into a file that MLIR opens."""
+    with os.fdopen(os.memfd_create("mlir"), encoding="utf-8", newline="") as file:
+        operation.print(file=f"/proc/self/fd/{file.fileno()}", assume_verified=True, **flags)
+        return file.read()
 
 
 def _declare(

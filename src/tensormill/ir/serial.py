@@ -64,7 +64,7 @@ def load(module: Module, blobs: BlobStore) -> Graph:
 def to_text(module: Module) -> str:
     with dialect.context():
         operation = ir.Module.parse(module.bytecode).operation
-        return str(operation.get_asm(enable_debug_info=True, use_local_scope=True)) + "\n"
+        return dialect.text_of(operation, enable_debug_info=True, use_local_scope=True) + "\n"
 
 
 def parse(code: str | bytes, weight: Callable[[str, str], Array]) -> Graph:

@@ -303,7 +303,7 @@ def indicator(condition: object) -> int:
 
 
 def is_open(*sizes: object) -> bool:
-    return any(isinstance(size, Size) for size in sizes)
+    return Size in map(type, sizes)
 
 
 def symbols_in(sizes: Iterable[object]) -> tuple[Symbol, ...]:

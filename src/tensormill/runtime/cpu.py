@@ -53,6 +53,9 @@ class CpuEngine:
         if any(self._library.is_open):
             self._library.c.tensormill_seed(self._handle, seed)
 
+    def use_helpers(self, uses: bool) -> None:
+        self._library.c.tensormill_use_helpers(self._handle, uses)
+
     def decoder(self) -> Decoder:
         """Return the first signature, with the states that the binary has."""
         inputs, outputs = self.signatures[0].inputs, self.signatures[0].outputs

@@ -1,8 +1,7 @@
 """This module builds one kernel as an MLIR function, in the order that the Python code runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,87 +11,8 @@ from mlir.dialects import func, scf
 from tensormill.ir import sizes
 from tensormill.ir.dialect import element_type
 from tensormill.ir.dtypes import HALF_TYPES
-from tensormill.tensors import BOOL, I32, I64, DType
+from tensormill.tensors import I32, I64, DType
 from tensormill_codegen.kernel.values import Index, Position, Vector, smaller
-
-_BYTE = np.dtype(np.uint8)
-
-
-@dataclass(frozen=True)
-class Memory:
-    """This is a flat array of one type. Booleans are stored as bytes."""
-
-    kb: "KernelBuilder"
-    memref: Any
-    dtype: DType
-    # Where position 0 is.
-    start: Position = 0
-
-    @property
-    def _stored(self) -> DType:
-        return _BYTE if self.dtype == BOOL else self.dtype
-
-    def load(self, at: Position, lanes: int = 1, stride: int = 1) -> Vector:
-        if stride != 1 or lanes == 1:
-            count = lanes if stride else 1
-            return self.collect([at + lane * stride for lane in range(count)]).broadcast(lanes)
-        kb, stored = self.kb, self._stored
-        loaded = kb.emit("vector.load", kb.vector_type(stored, lanes), self._at(at))
-        return Vector(kb, loaded, stored, lanes).to(self.dtype)
-
-    def collect(self, positions: Sequence[Position]) -> Vector:
-        """Load a lane from each position."""
-        element = self.memref.type.element_type
-        scalars = [self.kb.emit("memref.load", element, self._at(at)) for at in positions]
-        return self.kb.from_scalars(scalars, self._stored).to(self.dtype)
-
-    def store(self, at: Position, vector: Vector, stride: int = 1) -> None:
-        assert vector.dtype == self.dtype, f"storing {vector.dtype} as {self.dtype}"
-        stored = vector.to(self._stored)
-        if stride == 1 and vector.lanes > 1:
-            ir.Operation.create("vector.store", [], [stored.value, *self._at(at)])
-            return
-        for lane in range(vector.lanes):
-            operands = [stored.scalar(lane), *self._at(at + lane * stride)]
-            ir.Operation.create("memref.store", [], operands)
-
-    def load_where(self, at: Position, mask: Vector) -> Vector:
-        """Load neighbours, with zeros where the mask is not set. Those need not exist."""
-        zeros = self.kb.constant(0, self._stored, mask.lanes)
-        operands = [*self._at(at), mask.value, zeros.value]
-        loaded = self.kb.emit("vector.maskedload", zeros.value.type, operands)
-        return Vector(self.kb, loaded, self._stored, mask.lanes).to(self.dtype)
-
-    def load_first(self, at: Position, lanes: int, stride: int, count: Position) -> Vector:
-        """Load as `load` does, where only `count` lanes exist. The others hold anything."""
-        if stride == 1:
-            return self.load_where(at, self.kb.first_lanes(count, lanes))
-        if not stride:
-            return self.load(at, lanes, stride)
-        return self.collect([at + smaller(count - 1, lane) * stride for lane in range(lanes)])
-
-    def store_where(self, at: Position, vector: Vector, mask: Vector) -> None:
-        operands = [*self._at(at), mask.value, vector.to(self._stored).value]
-        ir.Operation.create("vector.maskedstore", [], operands)
-
-    def prefetch(self, at: Position) -> None:
-        """Ask for the cache line in level 2. The position need not be inside the array."""
-        attributes = {
-            "isWrite": ir.BoolAttr.get(False),
-            "localityHint": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 2),
-            "isDataCache": ir.BoolAttr.get(True),
-        }
-        ir.Operation.create("memref.prefetch", [], self._at(at), attributes)
-
-    def address(self, at: Position) -> Position:
-        """Return an element's address in bytes, for a function of the runtime."""
-        base = self.kb.emit(
-            "memref.extract_aligned_pointer_as_index", ir.IndexType.get(), [self.memref]
-        )
-        return Index(self.kb, base) + (at + self.start) * self.dtype.itemsize
-
-    def _at(self, at: Position) -> list[Any]:
-        return [self.memref, self.kb.index_value(at + self.start)]
 
 
 class KernelBuilder:
@@ -114,6 +34,7 @@ class KernelBuilder:
         self._function = self._declare(name)
         self._entry = self._function.regions[0].blocks.append()
         self._constants: dict[object, Any] = {}
+        self._emitted: dict[Hashable, Any] = {}
         self._types: dict[tuple[DType, int], Any] = {}
 
     def _declare(self, name: str) -> Any:
@@ -146,11 +67,6 @@ class KernelBuilder:
         arguments = [argument.type for argument in self._entry.arguments]
         signature = ir.TypeAttr.get(ir.FunctionType.get(arguments, []))
         self._function.attributes["function_type"] = signature
-
-    def memory_argument(self, dtype: DType, length: int) -> Memory:
-        element = element_type(_BYTE if dtype == BOOL else dtype, signless=True)
-        memref = ir.MemRefType.get([length], element)
-        return Memory(self, self._entry.add_argument(memref, ir.Location.unknown()), dtype)
 
     def index_argument(self) -> Index:
         return Index(self, self._entry.add_argument(ir.IndexType.get(), ir.Location.unknown()))
@@ -190,7 +106,8 @@ class KernelBuilder:
                 return scalar
             return ir.DenseElementsAttr.get_splat(self.vector_type(dtype, lanes), scalar)
 
-        return Vector(self, self._constant((exact.tobytes(), dtype, lanes), splat), dtype, lanes)
+        value = self._constant((exact.tobytes(), dtype, lanes), splat)
+        return Vector(self, value, dtype, lanes, exact)
 
     def first_lanes(self, count: Position, lanes: int) -> Vector:
         """Return a mask of the first `count` lanes."""
@@ -210,8 +127,17 @@ class KernelBuilder:
             )
         if not position.offset:
             return position.base
-        operands = [position.base, self.index_value(position.offset)]
-        return self.emit("arith.addi", position.base.type, operands)
+        return self.on_indices("arith.addi", position.base, self.index_value(position.offset))
+
+    def on_indices(self, op: str, x: Any, y: Any) -> Any:
+        return self.once((op, x, y), lambda: self.emit(op, x.type, [x, y]))
+
+    def once(self, key: Hashable, emit: Callable[[], Any]) -> Any:
+        """Emit a value that has no effects, unless the block at hand has it already."""
+        key = ir.InsertionPoint.current.block, key
+        if (value := self._emitted.get(key)) is None:
+            value = self._emitted[key] = emit()
+        return value
 
     def to_vector(self, position: Position) -> Vector:
         cast = self.emit("arith.index_cast", element_type(I64), [self.index_value(position)])

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from mlir import ir
 
 from tensormill.ir import sizes
+from tensormill.ir.dialect import integer
 from tensormill.tensors import BOOL, DType
 
 # `arith`'s numbers for its predicates: on floats (false for NaN), signed and unsigned integers.
@@ -28,6 +29,7 @@ class Emitter(Protocol):
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Vector: ...
     def vector_type(self, dtype: DType, lanes: int) -> Any: ...
     def index_value(self, position: Position, /) -> Any: ...
+    def on_indices(self, op: str, x: Any, y: Any) -> Any: ...
     def to_vector(self, position: Position, /) -> Vector: ...
     def held(self, dtype: DType) -> DType: ...
     def from_scalars(self, scalars: Sequence[Any], dtype: DType) -> Vector: ...
@@ -37,7 +39,7 @@ class Emitter(Protocol):
     def fail_if(self, condition: Vector, status: int) -> None: ...
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Index:
     """An index is a position or a count that is known only at run time: `base + offset`.
 
@@ -49,15 +51,15 @@ class Index:
     offset: int = 0
 
     def _apply(self, op: str, other: Position) -> Index:
-        operands = [self.kb.index_value(self), self.kb.index_value(other)]
-        return Index(self.kb, self.kb.emit(op, self.base.type, operands))
+        kb = self.kb
+        return Index(kb, kb.on_indices(op, kb.index_value(self), kb.index_value(other)))
 
     def __add__(self, other: Position) -> Index:
         if sizes.is_open(other):
             other = Index(self.kb, self.kb.index_value(other))
         if isinstance(other, int):
             return Index(self.kb, self.base, self.offset + other)
-        total = self.kb.emit("arith.addi", self.base.type, [self.base, other.base])
+        total = self.kb.on_indices("arith.addi", self.base, other.base)
         return Index(self.kb, total, self.offset + other.offset)
 
     def __sub__(self, other: Position) -> Index:
@@ -93,7 +95,7 @@ def smaller(a: Position, b: Position) -> Position:
     return b._apply("arith.minsi", a) if isinstance(b, Index) else sizes.smaller(a, b)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Vector:
     """A vector holds `lanes` values of one type. A scalar is a vector of one lane."""
 
@@ -101,6 +103,8 @@ class Vector:
     value: Any
     dtype: DType
     lanes: int
+    # What every lane holds, if it is a constant.
+    number: Any = None
 
     def like(self, other: Vector | float) -> Vector:
         """Return a number, or a scalar, with this vector's lanes."""
@@ -168,9 +172,8 @@ class Vector:
 
     def _compare(self, relation: str, other: Vector | float) -> Vector:
         predicate = _PREDICATES[relation][{"f": 0, "i": 1}.get(self.dtype.kind, 2)]
-        attribute = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), predicate)
         op = self._by_kind("cmpf", "cmpi")
-        return self._convert(op, BOOL, self.lanes, self.like(other), predicate=attribute)
+        return self._convert(op, BOOL, self.lanes, self.like(other), predicate=integer(predicate))
 
     def equals(self, other: Vector | float) -> Vector:
         return self._compare("==", other)
@@ -231,12 +234,21 @@ class Vector:
     def bits_as(self, dtype: DType) -> Vector:
         """Reinterpret the bits. A type of another size changes the number of lanes."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        if self.kb.vector_type(dtype, lanes) == self.value.type:
+            return Vector(self.kb, self.value, dtype, lanes)
         return self._convert(
             "arith.bitcast" if lanes == self.lanes else "vector.bitcast", dtype, lanes
         )
 
     def broadcast(self, lanes: int) -> Vector:
-        return self if lanes == self.lanes else self._convert("vector.broadcast", self.dtype, lanes)
+        if lanes == self.lanes:
+            return self
+        if self.number is not None:
+            return self.kb.constant(self.number, self.dtype, lanes)
+        splat = self.kb.emit(
+            "vector.broadcast", self.kb.vector_type(self.dtype, lanes), [self.scalar()]
+        )
+        return Vector(self.kb, splat, self.dtype, lanes)
 
     def shuffle(self, other: Vector, picks: Sequence[int]) -> Vector:
         """Pick from this vector's lanes followed by the other's."""

@@ -16,12 +16,17 @@ from tensormill_codegen.numerics import casts, functions
 from tensormill_codegen.numerics.stand_ins import STAND_INS
 
 
+def _keeping_nan(y: Vector, result: Vector) -> Vector:
+    is_a_number = y.dtype.kind != "f" or (y.number is not None and not np.isnan(y.number))
+    return result if is_a_number else y.equals(y).select(result, y)
+
+
 def maximum(x: Vector, y: Vector) -> Vector:
-    return x.kb.quick("max", x, y) or y.is_nan().select(y, x.at_least(y))
+    return x.kb.quick("max", x, y) or _keeping_nan(y, x.at_least(y))
 
 
 def minimum(x: Vector, y: Vector) -> Vector:
-    return x.kb.quick("min", x, y) or y.is_nan().select(y, x.at_most(y))
+    return x.kb.quick("min", x, y) or _keeping_nan(y, x.at_most(y))
 
 
 def _safe_divisor(y: Vector) -> tuple[Vector, Vector]:

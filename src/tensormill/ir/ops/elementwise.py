@@ -9,6 +9,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from tensormill.ir.dtypes import HALF_TYPES
+from tensormill.ir.erf import erf
 from tensormill.ir.value import (
     EvaluationError,
     InvalidOp,
@@ -96,10 +97,6 @@ class Composite(Elementwise, abstract=True):
         return self.expand(operands, lambda op, arrays: np.asarray(op.evaluate(*arrays)))
 
 
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().data), x.dtype, x.size).reshape(x.shape)
-
-
 def _divisor(y: Array) -> Array:
     if not is_float(y.dtype) and not y.all():
         raise EvaluationError("integer division by zero")
@@ -165,7 +162,7 @@ class Log1p(Unary):
 
 
 class Erf(Unary):
-    meaning = _erf, FLOATS
+    meaning = erf, FLOATS
 
 
 class Erfc(Unary, Composite):

@@ -20,10 +20,13 @@ from tensormill.ir.value import (
     require,
     stretched,
 )
+from tensormill.targets.threads import MOST_THREADS, side_by_side
 from tensormill.tensors import BOOL, Array, Ints, format_shape
 
 # One product of the unfolded input is quicker than one for each cell, but takes this much memory.
 _MOST_UNFOLDED = 1 << 23
+# Multiply-adds that are worth waking other threads for.
+_LEAST_SHARED = 1 << 25
 
 
 def product_shape(a: Ints, b: Ints) -> Ints:
@@ -32,6 +35,25 @@ def product_shape(a: Ints, b: Ints) -> Ints:
         f"cannot multiply {format_shape(a)} by {format_shape(b)}",
     )
     return (*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+
+
+def product(x: Array, y: Array) -> Array:
+    """Return `x @ y`. A large one is cut into pieces for threads, alike on every machine."""
+    shape = product_shape(x.shape, y.shape)
+    *_, rows, columns = shape
+    if math.prod(shape) * x.shape[-1] < _LEAST_SHARED:
+        return np.asarray(x @ y)
+    result = np.empty(shape, np.result_type(x, y))
+
+    def fill(number: int) -> None:
+        part = slice(*(max(rows, columns) * n // MOST_THREADS for n in (number, number + 1)))
+        if rows > columns:
+            np.matmul(x[..., part, :], y, out=result[..., part, :])
+        else:
+            np.matmul(x, y[..., part], out=result[..., part])
+
+    list(side_by_side(fill, range(MOST_THREADS)))
+    return result
 
 
 class Matmul(Value):
@@ -53,7 +75,7 @@ class Matmul(Value):
         return TensorType(common_dtype(self.x, self.y), product_shape(self.x.shape, self.y.shape))
 
     def evaluate(self, x: Array, y: Array) -> Array:
-        return np.asarray(x @ y)
+        return product(x, y)
 
 
 class Attention(Value):
@@ -205,7 +227,7 @@ class Conv(Convolution):
         return TensorType(common_dtype(self.x, self.weight), shape)
 
     def evaluate(self, x: Array, weight: Array) -> Array:
-        return self.convolve(x, weight, np.multiply if weight.shape[1] == 1 else np.matmul)
+        return self.convolve(x, weight, np.multiply if weight.shape[1] == 1 else product)
 
 
 class Pool(WindowOp):

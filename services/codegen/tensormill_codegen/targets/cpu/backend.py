@@ -208,6 +208,5 @@ def emit(
             with code.body():
                 function.kernel.emit(code)
             emitted[function.name] = Emitted(code.tasks, code.scratch_bytes, code.more_arguments)
-        module.operation.verify()
         run_passes(module, "cse")  # LLVM would only repeat what `canonicalize` does
-        return str(module), toolchain.to_llvm_ir(module)
+        return dialect.text_of(module.operation), toolchain.to_llvm_ir(module)

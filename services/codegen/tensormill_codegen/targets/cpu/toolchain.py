@@ -14,17 +14,7 @@ RUNTIME = Path(__file__).parent / "runtime"
 RUNTIME_FLAGS = ["-std=gnu11", "-fvisibility=hidden"]
 _SOURCES = "model.c", "run.c", "memory.c", "pool.c", "processor.c", "session.c"
 _OLDEST_GLIBC = "2.28"
-_TO_LLVM = (
-    "convert-scf-to-cf",
-    "convert-vector-to-llvm",
-    "finalize-memref-to-llvm",
-    "convert-math-to-llvm",
-    "convert-arith-to-llvm",
-    "convert-func-to-llvm{use-bare-ptr-memref-call-conv}",
-    "convert-cf-to-llvm",
-    "convert-ub-to-llvm",
-    "reconcile-unrealized-casts",
-)
+_TO_LLVM = "convert-scf-to-cf", "convert-to-llvm", "reconcile-unrealized-casts"
 # The kernels come vectorized and unrolled to fit the registers.
 _KERNEL_FLAGS = (
     "-O2",
@@ -32,6 +22,8 @@ _KERNEL_FLAGS = (
     "-fno-vectorize",
     "-fno-slp-vectorize",
     "-falign-loops=32",
+    # It finds nothing in them, and takes a twentieth of the time.
+    *("-mllvm", "-opt-disable=loop-load-elim"),
 )
 
 

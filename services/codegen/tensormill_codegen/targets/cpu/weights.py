@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 
 from tensormill.store.arrays import raw_bytes
+from tensormill.targets.threads import side_by_side
 from tensormill.tensors import Array
 from tensormill_codegen.memory import ALIGNMENT, aligned
 from tensormill_codegen.program import Program
@@ -18,8 +19,9 @@ class WeightsFile:
         self.size = ALIGNMENT
         self._arrays: list[Array] = []
         by_content: dict[bytes, int] = {}
-        for buffer, array in (x for program in programs for x in program.weights.items()):
-            digest = hashlib.sha256(raw_bytes(array)).digest()
+        weights = [x for program in programs for x in program.weights.items()]
+        digests = side_by_side(lambda x: hashlib.sha256(raw_bytes(x[1])).digest(), weights)
+        for (buffer, array), digest in zip(weights, digests, strict=True):
             if digest not in by_content:
                 by_content[digest] = self.size
                 self.size += aligned(array.nbytes)

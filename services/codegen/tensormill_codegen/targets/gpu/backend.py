@@ -70,7 +70,7 @@ def _compile(graphs: Sequence[Graph], program: Program, gpu: Gpu) -> Compiled:
                 ]
                 module.operation.verify()
                 run_passes(module, "canonicalize", "cse")
-                texts.append(str(module))
+                texts.append(dialect.text_of(module.operation))
                 finish = toolchains.translate(module, gpu, Zig(Path(folder)), f"kernels{start}")
             units.append((inside, pool.submit(finish)))
         members: dict[str, Content] = {"weights.bin": weights_file(program)}

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
+from tensormill.ir.dialect import integer
 from tensormill.ir.dtypes import BF16
 from tensormill.tensors import F16, F32, I8, I32, I64, DType
 from tensormill_codegen.kernel.values import Vector
 from tensormill_codegen.targets.gpu.code import U32
-from tensormill_codegen.targets.gpu.llvm_code import LlvmCode, integer
+from tensormill_codegen.targets.gpu.llvm_code import LlvmCode
 from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ROWS
 
 # A descriptor's code for each swizzle, by the bytes in a row.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from tensormill.ir.dialect import element_type
+from tensormill.ir.dialect import DYNAMIC_INDEX, element_type, integer
 from tensormill.ir.dtypes import BF16
 from tensormill.tensors import BOOL, F16, I8, I32, I64, DType
 from tensormill_codegen.kernel.values import Vector
@@ -16,7 +16,6 @@ from tensormill_codegen.targets.gpu.shared_memory import SWIZZLE_ALIGNMENT, Shar
 
 _U16, _BYTE = np.dtype(np.uint16), np.dtype(np.uint8)
 _GLOBAL, _SHARED = 1, 3
-_DYNAMIC_INDEX = -(2**31)
 # By the unit, or a chip that differs, and the factors' type: the intrinsic, and its operands' type.
 _AMD_PRODUCTS: dict[tuple[str, DType], tuple[str, DType]] = {
     ("mfma", F16): ("f32.16x16x16f16", F16),
@@ -29,10 +28,6 @@ _AMD_PRODUCTS: dict[tuple[str, DType], tuple[str, DType]] = {
 }
 
 
-def integer(number: int, bits: int = 64) -> Any:
-    return ir.IntegerAttr.get(ir.IntegerType.get_signless(bits), number)
-
-
 @dataclass(frozen=True)
 class Pointer(Cells):
     """This is an array in global or shared memory, whose neighbours one access can take."""
@@ -42,7 +37,7 @@ class Pointer(Cells):
             "llvm.getelementptr",
             self.memory.type,
             [self.memory, address.value],
-            rawConstantIndices=ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]),
+            rawConstantIndices=ir.DenseI32ArrayAttr.get([DYNAMIC_INDEX]),
             elem_type=ir.TypeAttr.get(element_type(self.cell, signless=True)),
         )
 

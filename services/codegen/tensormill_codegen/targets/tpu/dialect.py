@@ -67,7 +67,9 @@ def to_text(binary: Binary) -> str:
                 _emit(stream, [ir.Location.name(layer) for layer in entry.layers], names)
                 func.ReturnOp([])
         module.operation.verify()
-        return str(module.operation.get_asm(enable_debug_info=True, use_local_scope=True)) + "\n"
+        return (
+            dialect.text_of(module.operation, enable_debug_info=True, use_local_scope=True) + "\n"
+        )
 
 
 def _emit(stream: Sequence[Instruction], layers: Sequence[Any], memories: Sequence[str]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from tensormill.ir import sizes
 from tensormill.ir.sizes import ceil_div, is_open
 from tensormill_codegen.formula import Epilogue, Formula
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels import rows, tiles
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import ENOUGH_TASKS, Code, Kernel, address, share
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row, compute
 from tensormill_codegen.targets.cpu.kernels.strips import strips_of

@@ -14,10 +14,11 @@ from tensormill.ir.sizes import Symbol, ceil_div, clipped, is_open, typical
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import I32, I64, DType
 from tensormill_codegen import program
-from tensormill_codegen.kernel.builder import KernelBuilder, Memory
+from tensormill_codegen.kernel.builder import KernelBuilder
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.slots import Slots
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.views import View, merge_axes
 
 CACHE_LINE_BYTES = 64
@@ -31,8 +32,6 @@ MANY_TASKS = 64
 THREADS = Symbol("threads", 1, limits.MAX_THREADS, 1)
 # The fewest tasks that keep those evenly busy.
 ENOUGH_TASKS = 4 * THREADS.size - 3
-# What an array of open length is declared with.
-_ANY_LENGTH = 1 << 40
 
 
 def lanes_of(cpu: Cpu, dtype: DType) -> int:
@@ -63,23 +62,25 @@ class Code(KernelBuilder):
         super().__init__(module, name, cpu.has_fma)
         self.cpu = cpu
         self.task = self.index_argument()
-        self._status = self.memory_argument(I32, 1)
-        lengths = (_ANY_LENGTH if view.is_open else view.bounds[1] for view in views)
-        self._memories = [*map(self.memory_argument, (self.held(v.dtype) for v in views), lengths)]
+        self._status = self._array_argument(I32)
+        self._memories = [self._array_argument(self.held(view.dtype)) for view in views]
         self._slots, self._sizes = slots, dict[int, Any]()
         # The C expressions of the arguments after the views.
         self.more_arguments: list[str] = []
         self.scratch_bytes, self.tasks = 0, 1
 
+    def _array_argument(self, dtype: DType) -> Memory:
+        pointer = self._entry.add_argument(ir.Type.parse("!llvm.ptr"), ir.Location.unknown())
+        return Memory(self, pointer, dtype)
+
     @cached_property
     def _size_table(self) -> Memory:
         self.more_arguments.append("sizes")
-        return self.memory_argument(I64, _ANY_LENGTH)
+        return self._array_argument(I64)
 
     def size_value(self, size: int) -> Any:
         if size not in self._sizes:
             slot = self._slots[size]
-            self.index_value(slot)
             with ir.InsertionPoint(self._prologue_end):
                 self._sizes[size] = self._size_table.load(slot).to_index().base
         return self._sizes[size]
@@ -104,15 +105,7 @@ class Code(KernelBuilder):
         """Return an array in the thread's own block."""
         self.more_arguments.append(f"scratch + sizes[{self._slots[self.scratch_bytes]}]")
         self.scratch_bytes += aligned(length * dtype.itemsize)
-        return self.memory_argument(dtype, _ANY_LENGTH if is_open(length) else length)
-
-    def scratch_again(self, dtype: DType) -> Memory:
-        """Return the array that `scratch` has just given, as elements of another type.
-
-        LLVM takes any two arguments to overlap, so it keeps their loads and stores in order.
-        """
-        self.more_arguments.append(self.more_arguments[-1])
-        return self.memory_argument(dtype, _ANY_LENGTH)
+        return self._array_argument(dtype)
 
     def lanes(self, dtype: DType) -> int:
         return lanes_of(self.cpu, dtype)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tensormill.ir.sizes import ceil_div
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
 from tensormill_codegen.targets.cpu.kernels.base import Code, address, lanes_of
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row, compute

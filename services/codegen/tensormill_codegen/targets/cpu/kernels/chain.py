@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from tensormill.ir import sizes
 from tensormill.ir.sizes import ceil_div
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, smaller
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import THREADS, Code, Kernel, plane_pitch, share
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm
 from tensormill_codegen.targets.cpu.kernels.window import Lines, Window
@@ -42,8 +42,8 @@ class Chain(Kernel):
     def emit(self, code: Code) -> None:
         batch, height, width, channels = (out := self.window.epilogue.out).shape
         if self.after:
-            code.redirect(out, code.scratch(code.memory(out).dtype, width * channels))
-            code.redirect(self.after.left, code.scratch_again(code.memory(self.after.left).dtype))
+            code.redirect(out, kept := code.scratch(code.memory(out).dtype, width * channels))
+            code.redirect(self.after.left, replace(kept, dtype=code.memory(self.after.left).dtype))
         if not self.feed:
             (line,) = code.parallel(batch * height)
             self._finish(code, line, None)

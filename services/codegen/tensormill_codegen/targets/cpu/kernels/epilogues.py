@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensormill_codegen.expressions import Expressions
+from tensormill.ir.value import Value
+from tensormill_codegen.expressions import emit_op
 from tensormill_codegen.formula import Anchor, Element, Epilogue, Formula, Gathered
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
@@ -22,20 +23,21 @@ def compute(
 
     With `count`, only so many of them exist.
     """
-    emitted = Expressions(code)
+    emitted: dict[Value, Vector] = {}
     for x in formula.expression.steps:
         match x:
             case Gathered():
-                emitted.define(x, {}, _gather(formula, code, x, where, emitted(x.index, {})))
+                result = _gather(formula, code, x, where, emitted[x.index])
             case Element():
                 view = formula.views[x.view]
                 memory, place = code.memory(view), (where[x.view], lanes, view.strides[-1])
-                loaded = memory.load(*place) if count is None else memory.load_first(*place, count)
-                emitted.define(x, {}, loaded)
+                result = memory.load(*place) if count is None else memory.load_first(*place, count)
             case Anchor():
                 assert anchor is not None
-                emitted.define(x, {}, anchor)
-        result = emitted(x, {})
+                result = anchor
+            case _:
+                result = emit_op(code, x, [emitted[operand] for operand in x.operands])
+        emitted[x] = result
     return result.broadcast(lanes)
 
 

@@ -8,9 +8,9 @@ from tensormill.ir import sizes, top
 from tensormill.ir.sizes import ceil_div, is_open
 from tensormill.tensors import F32, F64, DType
 from tensormill_codegen.formula import Epilogue
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.numerics import arithmetic, functions
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, distance
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.views import View

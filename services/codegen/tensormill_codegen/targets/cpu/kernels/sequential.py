@@ -6,9 +6,9 @@ from tensormill.ir import top
 from tensormill.ir.sizes import bounds
 from tensormill.tensors import F32, I64
 from tensormill_codegen.formula import Epilogue
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.rows import Reader, reader, shared_rows

@@ -9,8 +9,8 @@ from tensormill.ir import sizes
 from tensormill.ir.sizes import ceil_div, is_open, typical
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, DType
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, smaller
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import Code, lanes_of
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
@@ -114,13 +114,13 @@ def multiply(
     """
     lanes, vectors = shape.lanes, ceil_div(columns, shape.lanes)
     zeros = [code.constant(0, dot.total if dot else right.dtype, lanes)] * (len(rows) * vectors)
-    sums = list(zeros)
+    sums, count = list(zeros), right.dtype.itemsize // left.dtype.itemsize
 
     def step(moved: Position, done: Position) -> None:
         at = panel + done * shape.width
         factors = [right.load(at + j * lanes, lanes) for j in range(vectors)]
         for i, row in enumerate(rows):
-            word = left.load(row + moved, right.dtype.itemsize // left.dtype.itemsize)
+            word = left.load(row + moved, *((count, 1) if count > 1 else (lanes, 0)))
             value = word.bits_as(right.dtype).broadcast(lanes)
             for j, factor in enumerate(factors):
                 old = sums[i * vectors + j]
@@ -134,10 +134,10 @@ def multiply(
                 descend(inner, moved + k * stride, done + k * math.prod(n for n, _ in inner))
             return
         is_short = isinstance(size, int) and size < 2 * shape.unroll
-        for start, count in code.chunks(size, size if is_short else shape.unroll, sums):
-            on_progress(done + start)
+        for start, steps in code.chunks(size, size if is_short else shape.unroll, sums):
             first, place = moved + start * stride, done + start
-            for k in range(count):
+            on_progress(place)
+            for k in range(steps):
                 step(first + k * stride, place + k)
 
     def total(axes: Depth, moved: Position, done: Position) -> list[Vector]:

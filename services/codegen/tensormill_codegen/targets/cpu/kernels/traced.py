@@ -28,9 +28,9 @@ from tensormill.tile.program import (
 )
 from tensormill_codegen.expressions import Counters, Expressions
 from tensormill_codegen.initializing import initialized
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels import tiles
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, unravel
 from tensormill_codegen.views import View
 

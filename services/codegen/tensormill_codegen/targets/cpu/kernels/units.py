@@ -14,8 +14,8 @@ from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32, I64, DType, Ints
 from tensormill_codegen.formula import Epilogue
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, smaller
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import (
     CACHE_LINE_BYTES,
     THREADS,

@@ -12,9 +12,9 @@ from functools import partial
 from tensormill.ir.sizes import ceil_div, is_open
 from tensormill.targets.cpus import Cpu
 from tensormill_codegen.formula import Epilogue
-from tensormill_codegen.kernel.builder import Memory
 from tensormill_codegen.kernel.values import Position, Vector, combination, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
+from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address, plane_pitch, unravel
 from tensormill_codegen.targets.cpu.kernels.cook_toom import (
     Scheme,

@@ -14,6 +14,7 @@ enum { MAX_THREADS = 256, IDLE_WORKSPACES = 64, SEED_BITS = 60 };
 struct tensormill_model {
   block constants;
   pool *helpers;
+  atomic_bool is_alone;
   _Atomic uint64_t seed, runs;
   _Atomic(workspace *) idle[IDLE_WORKSPACES];
 };
@@ -104,6 +105,8 @@ void tensormill_destroy(tensormill_model *model) {
   free(model);
 }
 
+void tensormill_use_helpers(tensormill_model *model, int32_t uses) { model->is_alone = !uses; }
+
 void tensormill_seed(tensormill_model *model, uint64_t seed) {
   model->seed = (seed ^ seed >> SEED_BITS) & ((1ull << SEED_BITS) - 1);
   model->runs = 0;
@@ -144,7 +147,7 @@ tensormill_status start_run(tensormill_model *model, int32_t signature, const vo
     self.space->sizes[SLOT_SEED] = (int64_t)model->seed;
     self.space->sizes[SLOT_RUNS] = (int64_t)model->runs++;
     self.space->sizes[SLOT_IN_SESSION] = self.session != NULL;
-    self.helpers = pool_acquire(model->helpers) ? model->helpers : NULL;
+    self.helpers = !model->is_alone && pool_acquire(model->helpers) ? model->helpers : NULL;
     status = walk(&self, e->first_step, e->end_step);
     pool_release(self.helpers);
   }

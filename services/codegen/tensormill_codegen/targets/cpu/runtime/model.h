@@ -94,6 +94,9 @@ tensormill_status tensormill_open(const char *path, int32_t threads, tensormill_
 /* No run may be under way. NULL is allowed. */
 void tensormill_destroy(tensormill_model *model);
 
+/* With 0, each later run stays on its caller's thread, until this is called with 1. */
+void tensormill_use_helpers(tensormill_model *model, int32_t uses);
+
 /* Random operators draw from this seed, anew in each run. Without it, each model has its own. */
 void tensormill_seed(tensormill_model *model, uint64_t seed);
 
