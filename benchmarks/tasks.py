@@ -16,6 +16,7 @@ from tensormill.ir import serial, sizes, work
 from tensormill.store.arrays import put_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.targets.cpus import Cpu
+from tensormill.tensors import ceil_div
 from tensormill.v1 import stages_pb2 as pb
 from tensormill_codegen.lowering import lower
 from tensormill_codegen.program import Item, Layer, Loop, Step
@@ -93,7 +94,7 @@ def main() -> None:
         found = []
         for layer, counts in layers(args.models / f"{name}.onnx", cpu, args.threads):
             if macs := sum(map(work.macs, layer.ops)):
-                shares = (n / args.threads / sizes.ceil_div(n, args.threads) for n in counts)
+                shares = (n / args.threads / ceil_div(n, args.threads) for n in counts)
                 found.append((share := min(shares), macs))
                 if share < EVEN:
                     print(f"  {layer.main.layer} by {layer.method} has {counts} tasks")

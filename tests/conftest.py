@@ -53,7 +53,7 @@ def kit(request, monkeypatch):
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="a skipped test fails")
     parser.addoption("--record", action="store_true", help="rewrite the record of conformance")
-    parser.addoption("--graphs", type=int, default=8, help="how many random graphs to compile")
+    parser.addoption("--graphs", type=int, default=12, help="how many random graphs to compile")
     parser.addoption("--kit", type=Path, help="add what the tests run on a GPU to this GPU kit")
     parser.addoption("--thorough", action="store_true", help="also run the slowest cases")
     parser.addoption("--slice", default="0/1", help="I/N: of the slowest cases, every Nth from I")

@@ -81,6 +81,10 @@ def describe_shape(info: "TensorInfo") -> str:
     return f"[{', '.join(map(described, info.axes))}], typically {format_shape(info.shape)}"
 
 
+def ceil_div(x: int, y: int) -> int:
+    return (x + y - 1) // y
+
+
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 

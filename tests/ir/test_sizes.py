@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensormill.ir import sizes
+from tensormill.ir.size_parser import parse_size
 from tensormill.ir.sizes import Symbol
 
 SYMBOLS = Symbol("a", 0, 40, 1), Symbol("b", 1, 9, 1), Symbol("c", -5, 5, 0)
@@ -45,7 +46,7 @@ def test_simplifying_keeps_the_value_and_the_bounds_hold_it(tree, point):
     low, high = sizes.bounds(size)
     assert low <= expected <= high
     assert sizes.value_of(size, point) == sizes.substituted(size, point.get) == expected
-    assert sizes.parse(repr(size), {symbol.name: symbol for symbol in SYMBOLS}) == size
+    assert parse_size(repr(size), {symbol.name: symbol for symbol in SYMBOLS}) == size
 
 
 def test_what_cancels_is_a_plain_number():

@@ -12,7 +12,7 @@ from tensormill.ir.fusion import Group, fuse
 from tensormill.ir.graph import Graph, post_order
 from tensormill.ir.sizes import Symbol
 from tensormill.ir.value import TensorType, Value
-from tensormill.tensors import DType, Ints
+from tensormill.tensors import DType, Ints, ceil_div
 from tensormill.tile.program import Program as TileProgram
 from tensormill_codegen.formula import Anchor, Element, Epilogue, Expression, Formula, Gathered
 from tensormill_codegen.placement import Placement
@@ -94,7 +94,7 @@ class Context(ABC):
 
     def repeat(self, stop: int, step: int = 1) -> Iterator[int]:
         """Yield what `range` would. For an open count, that is a loop's counter, once."""
-        if not sizes.is_open(count := sizes.ceil_div(stop, step)):
+        if not sizes.is_open(count := ceil_div(stop, step)):
             yield from (n * step for n in range(count))
             return
         counter = Symbol(f"i{next(self._counters)}", 0, max(sizes.bounds(count)[1], 1), 0)

@@ -3,7 +3,8 @@
 import bisect
 from collections.abc import Iterable, Sequence
 
-from tensormill.ir.sizes import ceil_div, typical
+from tensormill.ir.sizes import typical
+from tensormill.tensors import ceil_div
 from tensormill_codegen.views import Buffer
 
 ALIGNMENT = 64

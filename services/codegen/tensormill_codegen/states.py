@@ -3,6 +3,7 @@
 from tensormill.ir import sizes, top
 from tensormill.ir.graph import Graph
 from tensormill.ir.states import states_of
+from tensormill.tensors import ceil_div
 from tensormill_codegen.program import Check, Entry, InPlace
 from tensormill_codegen.views import View
 
@@ -20,7 +21,7 @@ def in_place(graph: Graph, entry: Entry) -> dict[int, InPlace]:
             continue
         x, out = graph.inputs[source], outputs[number]
         rows, total = x.shape[axis], out.shape[axis]
-        room = sizes.ceil_div(total, _ROWS) * _ROWS
+        room = ceil_div(total, _ROWS) * _ROWS
         # As atoms, so that the formulas which use them stay short.
         old, pitch = (sizes.as_atom(sizes.larger(n, on * room)) for n in (rows, total))
         before, after = (

@@ -5,7 +5,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.value import Value, require
-from tensormill.tensors import F32, I8, I16, I32, I64, U8, Array
+from tensormill.tensors import F32, I8, I16, I32, I64, U8, Array, ceil_div
 
 
 def unpacked(packed: Value, bits: int) -> Value:
@@ -18,7 +18,7 @@ def unpacked(packed: Value, bits: int) -> Value:
 
 def dequantized(levels: Value, scales: Value, zeros: Value, block: int, axis: int) -> Value:
     """Return `(levels - zeros) * scales` as float32, where those two go by blocks along an axis."""
-    fitting = top.replaced(levels.shape, axis, -(-levels.shape[axis] // max(block, 1)))
+    fitting = top.replaced(levels.shape, axis, ceil_div(levels.shape[axis], max(block, 1)))
     require(block > 0 and scales.shape == fitting, "its scales do not fit its blocks")
     is_matrix = levels.rank == 2 and levels.size and levels.dtype in (I8, U8)
     is_constant = all(x.is_constant for x in (levels, scales, zeros))

@@ -13,7 +13,7 @@ from tensormill.ir import sizes, top
 from tensormill.ir.graph import post_order
 from tensormill.ir.looping import Body, Iteration
 from tensormill.ir.value import Value
-from tensormill.tensors import Ints
+from tensormill.tensors import Ints, ceil_div
 from tensormill_frontend.building import Builder
 
 # A loop over stacked weights is unrolled up to this length, so that each layer has constants to
@@ -84,7 +84,7 @@ class WhileLoop:
             ):
                 return None
             end = self.builder.sizes(test.y)[0] + isinstance(test, top.LessEqual)
-            counts.append(sizes.ceil_div(sizes.larger(end - counter.start, 0), counter.step))
+            counts.append(ceil_div(sizes.larger(end - counter.start, 0), counter.step))
         return reduce(sizes.smaller, counts)
 
     def _has_layers(self, count: int) -> bool:

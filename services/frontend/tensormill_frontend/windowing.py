@@ -7,7 +7,7 @@ from itertools import groupby
 
 from tensormill.ir import sizes, top
 from tensormill.ir.value import TensorType, Value
-from tensormill.tensors import I64, Ints
+from tensormill.tensors import I64, Ints, ceil_div
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Axis:
 
     def padded_to_fit(self, is_more_after: bool = True) -> "Axis":
         """Return the axis with "same" padding, which gives one result for each stride."""
-        need = (sizes.ceil_div(self.size, self.stride) - 1) * self.stride + self.span - self.size
+        need = (ceil_div(self.size, self.stride) - 1) * self.stride + self.span - self.size
         return self.padded_by(sizes.larger(need, 0), is_more_after)
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensormill.tensors import F32, F64, I8, Array
+from tensormill.tensors import F32, F64, I8, Array, ceil_div
 from tensormill.v1.quantization_pb2 import QuantizeOptions
 from tensormill_quantizer.layers import Product
 from tensormill_quantizer.ranges import LEVELS, METHODS
@@ -132,7 +132,7 @@ def _errors(
     weights = reader.weights()
     groups, outputs, inputs, cells = weights.shape
     energy = np.einsum("goic,goic->gi", weights, weights).astype(F64)
-    stride = -(-outputs // _SAMPLED_OUTPUTS) if per_channel else 1
+    stride = ceil_div(outputs, _SAMPLED_OUTPUTS) if per_channel else 1
     peaks = np.abs(weights[:, ::stride]).max(3)
     squares = seen.squares.reshape(groups, inputs) / seen.samples
     errors = []

@@ -15,7 +15,7 @@ from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.binary import encode
 from tensormill.runtime.tpu.isa import Fault
 from tensormill.runtime.tpu.simulator import Simulator
-from tensormill.tensors import Array, dtype_named
+from tensormill.tensors import Array, ceil_div, dtype_named
 from tensormill.v1.npu_pb2 import TpuHeader
 
 # A run has hung once it takes this many times its modelled cycles.
@@ -30,7 +30,7 @@ class Driver:
 
     def __init__(self, entries: Sequence[Simulator], constants: Array) -> None:
         self._entries, self._constants = entries, constants
-        self._code, address = bytearray(), -(-constants.size // 4) * 4
+        self._code, address = bytearray(), ceil_div(constants.size, 4) * 4
         self._code_address = address
         # By entry: the address of each instruction, and of the end.
         self._addresses = []

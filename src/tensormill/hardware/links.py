@@ -14,6 +14,7 @@ import numpy as np
 from tensormill.errors import Error
 from tensormill.hardware import protocol
 from tensormill.hardware.protocol import Register
+from tensormill.tensors import ceil_div
 from tensormill.v1.npu_pb2 import Chip
 
 _WORD = 4
@@ -53,7 +54,7 @@ class Link(ABC):
         return struct.unpack(f"<{count}I", self.read(_address_of(first), _WORD * count))
 
     def _command(self, code: int, address: int, count: int, content: bytes = b"") -> bytes:
-        words = -(-count // _WORD)
+        words = ceil_div(count, _WORD)
         sent = _HEADER.pack(code, address // _WORD, words - 1) + content
         answer = self._exchange(sent, expected := _WORD * (1 + words * (code == protocol.READ)))
         if len(answer) < expected or answer[-_WORD:] != _checksum(sent + answer[:-_WORD]):

@@ -7,6 +7,7 @@ from amaranth import Cat, Const, Elaboratable, Module, Mux, Signal, Value, signe
 from tensormill.hardware.signals import Command, all_of, held, register
 from tensormill.runtime.tpu import isa
 from tensormill.targets.chips import logic
+from tensormill.tensors import ceil_div
 from tensormill.v1.npu_pb2 import Chip
 
 
@@ -87,7 +88,7 @@ class Loops(Elaboratable):
         self.taps = [register(bits, f"tap{n}") for n in range(logic.RANK)]
         # How many taps came before for this place, which is a product's row of weights.
         self.depth = register(bits, "depth")
-        self._parts = -(-chip.matrix.rows // chip.vector.lanes)
+        self._parts = ceil_div(chip.matrix.rows, chip.vector.lanes)
         self.column = register(range(chip.matrix.columns + 1), "column")
         self.part = register(range(self._parts + 1), "part")
         # The number of the operand to read.

@@ -13,6 +13,7 @@ from mlir.dialects import func
 from tensormill.ir import dialect, sizes, top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.graph import Graph
+from tensormill.ir.size_parser import parse_size
 from tensormill.ir.value import OPS, InvalidOp, Source, TensorType, Value, require
 from tensormill.runtime.engine import spec_of
 from tensormill.store.arrays import locate_arrays, put_arrays
@@ -79,7 +80,7 @@ def parse(code: str | bytes, weight: Callable[[str, str], Array]) -> Graph:
         if _SYMBOLS in main.attributes:
             listed = json.loads(main.attributes[_SYMBOLS].value)
             symbols = {x[0]: sizes.Symbol(*x[:-1], tuple(x[-1])) for x in listed}  # type: ignore[call-arg]
-            shapes = sizes.parse(main.attributes[_SHAPES].value, symbols)
+            shapes = parse_size(main.attributes[_SHAPES].value, symbols)
         names = _names(main, "arg_attrs")
         for name, argument, shape in zip(names, block.arguments, shapes, strict=True):
             dtype = dialect.dtype_of(argument.type.element_type)
@@ -184,7 +185,7 @@ def _read_op(
     for field, field_kind in kind.attribute_fields.items():
         given = op.attributes[field]
         if field in kind.size_fields and isinstance(given, ir.StringAttr):
-            attributes[field] = sizes.parse(given.value, symbols)
+            attributes[field] = parse_size(given.value, symbols)
         else:
             is_array = isinstance(given, ir.DenseI64ArrayAttr)
             require(is_array == (field_kind == "Ints"), f"{op.name} has a {field} of another type")

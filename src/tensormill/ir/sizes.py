@@ -13,10 +13,8 @@ one. Arithmetic gives a plain `int` whenever the symbols cancel. Three things di
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import math
-import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -25,18 +23,13 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensormill.errors import UnsupportedError
-from tensormill.tensors import SIZE_FUNCTIONS, Ints
+from tensormill.tensors import SIZE_FUNCTIONS, Ints, ceil_div
 
 # No size is further from zero than this. A larger number in the data counts as this.
 LARGEST = 1 << 60
 # How many minima, maxima and quotients in one sum are taken apart, to bound it.
 _DEPTH = 3
 _LONG_TEXT = 120
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-}
 Bounds = tuple[int, int]
 
 
@@ -347,10 +340,6 @@ def known_factor(x: int) -> int:
     return math.gcd(*_terms(x).values())
 
 
-def ceil_div(x: int, y: int) -> int:
-    return (x + y - 1) // y
-
-
 def cannot_stretch(size: int, to: int) -> bool:
     """Tell whether broadcasting can only leave an axis as it is, since it is 1 only if `to` is."""
     return surely(size >= 2) or surely((size >= smaller(to, 2)) & (size <= to))
@@ -473,29 +462,5 @@ def _lowest(x: int, depth: int) -> int:
             low = max(low, max(cases) if is_beyond_both else min(cases))
         elif not is_open(call.y):
             scaled = rest * call.y + factor * (call.x - (call.y - 1) * (factor > 0))
-            low = max(low, -(-_lowest(scaled, depth - 1) // call.y))
+            low = max(low, ceil_div(_lowest(scaled, depth - 1), call.y))
     return low
-
-
-def parse(text: str, symbols: Mapping[str, Atom]) -> Any:
-    """Read a size, or a tuple of them, as `repr` writes it."""
-    # A long text repeats its calls.
-    known, encoded = dict[bytes, int](), text.encode()
-
-    def read(node: ast.expr) -> Any:
-        match node:
-            case ast.Tuple(items):
-                return tuple(map(read, items))
-            case ast.Name(name):
-                return symbols[name].size
-            case ast.Call(ast.Name(function), [x, y]):
-                if (key := encoded[node.col_offset : node.end_col_offset]) not in known:
-                    known[key] = Call(function, read(x), read(y)).size
-                return known[key]
-            case ast.UnaryOp(_, x):
-                return -read(x)
-            case ast.BinOp(x, sign, y):
-                return _OPERATORS[type(sign)](read(x), read(y))
-        return ast.literal_eval(node)
-
-    return read(ast.parse(text, mode="eval").body)

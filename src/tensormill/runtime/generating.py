@@ -35,6 +35,15 @@ class Sampling:
     repetition_penalty: float
     rng: np.random.Generator
 
+    @classmethod
+    def of(cls, own: Language, seed: int | None, **given: float | None) -> "Sampling":
+        """Return the model's own settings, but for those that are given."""
+        chosen: dict[str, Any] = {n: getattr(own, n) if x is None else x for n, x in given.items()}
+        if given["temperature"] is None and (given["top_k"], given["top_p"]) != (None, None):
+            chosen["temperature"] = own.temperature or 1
+        require_number("seed", 0 if seed is None else seed, Integral, 0)
+        return cls(**chosen, rng=np.random.default_rng(seed))
+
     def __post_init__(self) -> None:
         require_number("temperature", self.temperature, Real, 0)
         require_number("top_k", self.top_k, Integral, 0)

@@ -177,19 +177,16 @@ class Model:
         """
         from tensormill.runtime.generating import Sampling, require_number
 
-        given = {
-            "temperature": temperature,
-            "top_k": top_k,
-            "top_p": top_p,
-            "repetition_penalty": repetition_penalty,
-        }
         own = self._language
-        chosen: dict[str, Any] = {n: getattr(own, n) if x is None else x for n, x in given.items()}
-        if temperature is None and (top_k, top_p) != (None, None):
-            chosen["temperature"] = own.temperature or 1
-        for name, number in ("max_tokens", max_tokens), ("seed", seed):
-            require_number(name, 0 if number is None else number, Integral, 0)
-        sampling = Sampling(**chosen, rng=np.random.default_rng(seed))
+        sampling = Sampling.of(
+            own,
+            seed,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            repetition_penalty=repetition_penalty,
+        )
+        require_number("max_tokens", 0 if max_tokens is None else max_tokens, Integral, 0)
         most = None if max_tokens is None else min(max_tokens, sys.maxsize)
         if not own.HasField("speech"):
             if prompt is None or not (audio is None and language is None and task is None):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any
 
+from tensormill import tensors
 from tensormill.ir import sizes, top
 from tensormill.ir.dtypes import HALF_TYPES
 from tensormill.ir.value import Value
@@ -36,7 +37,7 @@ _FAN_IN = 16
 def ceil_div(a: int, b: int) -> int:
     if not (isinstance(a, Integral | sizes.Size) and isinstance(b, Integral) and b > 0):
         raise refuse(f"{a!r} cannot be cut into parts of {b!r}", "give Python integers, from 1 up")
-    return sizes.ceil_div(a, b)
+    return tensors.ceil_div(a, b)
 
 
 def scalar(value: Value) -> Tile:

@@ -7,7 +7,7 @@ from functools import partial
 
 from tensormill.ir import top
 from tensormill.ir.value import Value, require
-from tensormill.tensors import F32, I32, I64
+from tensormill.tensors import F32, I32, I64, ceil_div
 from tensormill_frontend.formulas import cubic_far, cubic_near
 from tensormill_frontend.node import Node, converts
 from tensormill_frontend.operators.normalization import per_channel
@@ -120,7 +120,7 @@ def roi_align(node: Node, x: Value, rois: Value, images: Value) -> Value:
             top.reshape(top.pick(rois, 1, at), (count, 1, 1)) for at in (first, first + 2)
         )
         width = (end - start if is_shifted else top.maximum(end - start, 1)) / cells
-        most = ratio if ratio > 0 else -(-2 * size // cells) + 1
+        most = ratio if ratio > 0 else ceil_div(2 * size, cells) + 1
         samples = x.lift(ratio) if ratio > 0 else top.Ceil(width)
         if ratio <= 0 and count:  # there is capacity for a region of twice the image
             samples = top.checked(samples, top.reduce(samples, range(3), "max") <= most)

@@ -11,7 +11,7 @@ from tensormill.common import limits
 from tensormill.ir import sizes, top
 from tensormill.ir.contents import is_small
 from tensormill.ir.value import Value, require
-from tensormill.tensors import BOOL, I64
+from tensormill.tensors import BOOL, I64, ceil_div
 from tensormill_frontend.formulas import split_into
 from tensormill_frontend.node import Node, converts
 from tensormill_frontend.refusing import axis_of, unless
@@ -129,7 +129,7 @@ def split_to_sequence(node: Node, x: Value, split: Value | None = None) -> list[
     if sizes.is_open(size, chunk):
         if not (split or keep):
             return [Stacked(top.move_axis(x, axis, 0))]
-        left = top.iota(sizes.ceil_div(size, chunk)) * -chunk + size
+        left = top.iota(ceil_div(size, chunk)) * -chunk + size
         return [Joined(x, axis, top.minimum(left, chunk))]
     whole, rest = divmod(size, chunk)
     unless(whole <= limits.MAX_NODES, f"a sequence of {whole}")

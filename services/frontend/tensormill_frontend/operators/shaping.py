@@ -4,7 +4,7 @@ import math
 
 from tensormill.ir import sizes, top
 from tensormill.ir.value import Value, broadcast_shapes, require
-from tensormill.tensors import LONGEST_AXIS, format_shape
+from tensormill.tensors import LONGEST_AXIS, ceil_div, format_shape
 from tensormill_frontend.formulas import split_into, tiled
 from tensormill_frontend.node import Node, converts
 from tensormill_frontend.refusing import axes_of, axis_of, unless
@@ -100,7 +100,7 @@ def concat(node: Node, *parts: Value) -> Value:
 def split(node: Node, x: Value, lengths: Value | None = None) -> tuple[Value, ...]:
     axis, count = axis_of(node["axis"], x.rank), len(node.proto.output)
     require(node.get("num_outputs", count) == count, "num_outputs is not its number of outputs")
-    chunk = sizes.ceil_div(x.shape[axis], count)
+    chunk = ceil_div(x.shape[axis], count)
     given = node.setting("split", lengths) or [chunk] * (count - 1) + [
         x.shape[axis] - chunk * (count - 1)
     ]
@@ -125,7 +125,7 @@ def slice_(
         require(abs(step) > 0, "its step is zero")
         back = sizes.indicator(step < 0)
         start, end = _position(start, size, 0, back), _position(end, size, -back, back)
-        count = sizes.larger(sizes.ceil_div((end - start) * (1 - 2 * back), abs(step)), 0)
+        count = sizes.larger(ceil_div((end - start) * (1 - 2 * back), abs(step)), 0)
         if sizes.is_open(step):
             x = top.Gather(x, top.iota(count) * step + start, axis)
         else:

@@ -6,7 +6,7 @@ from functools import reduce
 
 from tensormill.ir import sizes, top
 from tensormill.ir.value import Value
-from tensormill.tensors import I32
+from tensormill.tensors import I32, ceil_div
 from tensormill_frontend.stablehlo.op import Op, converts, widened
 
 _SLICE = "start_indices", "limit_indices", "strides"
@@ -67,7 +67,7 @@ def reverse(op: Op, x: Value) -> Value:
 def strided_slice(op: Op, x: Value, *given: Value) -> Value:
     bounds = map(op.sizes, given) if given else map(op.ints, _SLICE)
     for axis, (start, end, step) in enumerate(zip(*bounds, strict=True)):
-        x = top.narrow(x, axis, start, sizes.ceil_div(end - start, step), int(step))
+        x = top.narrow(x, axis, start, ceil_div(end - start, step), int(step))
     return x
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tensormill.ir import sizes, top
 from tensormill.ir.contents import is_small
 from tensormill.ir.value import Value, broadcast_shapes, require
-from tensormill.tensors import F32, I64, Ints, is_float
+from tensormill.tensors import F32, I64, Ints, ceil_div, is_float
 from tensormill_frontend import formulas
 from tensormill_frontend.formulas import split_into, tiled
 from tensormill_frontend.refusing import axes_of, axis_of, unless
@@ -38,7 +38,7 @@ def count_up(node: Node, start: Value, end: Value, step: Value) -> Value:
         count = node.sizes(top.cast(top.Ceil(top.Abs((end - start) / step)), I64))[0]
     else:
         (first,), (last,), (stride,) = node.sizes(start), node.sizes(end), node.ints(step, "step")
-        count = sizes.ceil_div(last - first if stride > 0 else first - last, abs(stride))
+        count = ceil_div(last - first if stride > 0 else first - last, abs(stride))
     counted = top.cast(top.iota(sizes.larger(count, 0)), start.dtype)
     return counted * top.reshape(step, ()) + top.reshape(start, ())
 
@@ -152,7 +152,7 @@ def strided_slice(node: Node, x: Value, starts: Value, ends: Value, steps: Value
             last = (size if step > 0 else -1) if to_end else first + end if node["offset"] else last
             first, last = (sizes.clipped(n, low, size + high) for n in (first, last))
             span = sizes.larger(last - first if step > 0 else first - last, 0)
-            x, axis = top.narrow(x, axis, first, sizes.ceil_div(span, abs(step)), step), axis + 1
+            x, axis = top.narrow(x, axis, first, ceil_div(span, abs(step)), step), axis + 1
     return x
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensormill.errors import Error
 from tensormill.runtime.gpu.drivers import Grid, Recording, Span, Unavailable
 from tensormill.targets import Device
-from tensormill.tensors import U8, Array
+from tensormill.tensors import U8, Array, ceil_div
 from tensormill.v1.bundle_pb2 import Launches
 
 # The most blocks that Vulkan promises along one axis. More go into a second.
@@ -60,7 +60,7 @@ def _open(adapter: Any) -> Any:
 
 
 def _words(size: int) -> int:
-    return -(-size // _WORD) * _WORD
+    return ceil_div(size, _WORD) * _WORD
 
 
 class Dispatch(NamedTuple):
@@ -175,7 +175,7 @@ class Vulkan:
         return Dispatch(
             pipeline,
             self._device.create_bind_group(layout=group, entries=entries),
-            (min(grid.blocks, GRID_WIDTH), -(-grid.blocks // GRID_WIDTH)),
+            (min(grid.blocks, GRID_WIDTH), ceil_div(grid.blocks, GRID_WIDTH)),
             grid.blocks * threads * max(grid.iterations, 1),
         )
 

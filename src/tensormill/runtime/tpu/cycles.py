@@ -10,7 +10,7 @@ import numpy as np
 
 from tensormill.runtime.tpu import isa
 from tensormill.runtime.tpu.isa import Instruction, Operand
-from tensormill.tensors import Array
+from tensormill.tensors import Array, ceil_div
 from tensormill.v1.npu_pb2 import Chip
 
 # To decode an instruction and start it.
@@ -39,7 +39,7 @@ class CycleModel:
         work = max(
             x.size for x in instruction.operands[: 1 + instruction.opcode.startswith("reduce")]
         )
-        vectors = -(-work // self._chip.vector.lanes)
+        vectors = ceil_div(work, self._chip.vector.lanes)
         if instruction.opcode.startswith(("pool", "depthwise")):
             vectors *= instruction.settings[0] * instruction.settings[1]
         return Cost(_ISSUE_CYCLES + vectors * _VECTOR_CYCLES.get(instruction.opcode, 1), 0)
@@ -63,11 +63,13 @@ class CycleModel:
         )
         for x in instruction.operands:
             if x.memory <= isa.DRAM:
-                ports.append((isa.DRAM, -(-self.dram_bytes(x) // chip.dram.bytes_per_cycle)))
+                ports.append((isa.DRAM, ceil_div(self.dram_bytes(x), chip.dram.bytes_per_cycle)))
                 latency += chip.dram.latency
             elif rate := self._memories[x.memory].bytes_per_cycle:
-                ports.append((x.memory, -(-count // rate)))
-        return Cost(_ISSUE_CYCLES + -(-count // chip.dma.bytes_per_cycle), latency, tuple(ports))
+                ports.append((x.memory, ceil_div(count, rate)))
+        return Cost(
+            _ISSUE_CYCLES + ceil_div(count, chip.dma.bytes_per_cycle), latency, tuple(ports)
+        )
 
     def dram_bytes(self, x: Operand) -> int:
         """Return the bytes that an operand moves in DRAM.
@@ -78,7 +80,7 @@ class CycleModel:
         while axes and axes[0][0] == run:
             run *= axes.pop(0)[1]
         burst = self._chip.dram.burst
-        return -(-run * x.dtype.itemsize // burst) * burst * math.prod(n for _, n in axes)
+        return ceil_div(run * x.dtype.itemsize, burst) * burst * math.prod(n for _, n in axes)
 
     def cycles(self, stream: Sequence[Instruction]) -> int:
         return int(self.schedule(stream).max(initial=0))

@@ -12,7 +12,7 @@ from tensormill.runtime.tpu.cycles import Cost, CycleModel
 from tensormill.runtime.tpu.isa import Instruction, Operand
 from tensormill.runtime.tpu.logic import ON_ARRAY, WITH_WINDOW
 from tensormill.targets.chips.logic import BUS_BYTES
-from tensormill.tensors import Array, Ints
+from tensormill.tensors import Array, Ints, ceil_div
 from tensormill.v1.npu_pb2 import Chip
 
 # The pipelines' lengths: from an instruction's last word to its issue, from a word to the request
@@ -80,9 +80,9 @@ class LogicModel(CycleModel):
         is_wide = is_near and _pitch(out) == 1 and window.stride_x <= 2
         width = (chip.matrix.rows if opcode in ON_ARRAY else chip.vector.lanes) if is_wide else 1
         length = out.shape[-1] if out.shape else 1
-        rows, vectors = out.size // length, -(-length // width)
+        rows, vectors = out.size // length, ceil_div(length, width)
         taps = x.size // out.size if opcode.startswith("reduce") else window.height * window.width
-        drains = -(-width // chip.vector.lanes)
+        drains = ceil_div(width, chip.vector.lanes)
         if opcode == "matrix":
             columns = chip.matrix.columns
             return rows // columns * vectors * (x.shape[1] * taps + columns * drains)

@@ -9,10 +9,10 @@ import numpy as np
 
 from tensormill.ir import sizes, top
 from tensormill.ir.evaluator import constant_array
-from tensormill.ir.sizes import ceil_div, typical
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32, I32, Ints
+from tensormill.tensors import F32, I32, Ints, ceil_div
 from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of
@@ -138,11 +138,11 @@ def _schemes(op: top.Convolution, cpu: Cpu) -> list[Scheme | None]:
         return [None]
     if not is_integer and max(op.before + op.after) >= window:
         return [None]  # a window of padding alone would not come out as zero
-    schemes = (x for x in Scheme.every(window, stride) if x.is_plain or not is_integer)
+    schemes = [x for x in Scheme.every(window, stride) if x.is_plain or not is_integer]
     ranked = sorted((None, *schemes), key=partial(_cycles, op, cpu))
     if not is_integer:
         # With no scheme among its candidates, a layer can join a chain.
-        return ranked if ranked[0] or (window, stride) == (3, 1) else [None]
+        return ranked if ranked[0] or any(x.is_plain for x in schemes) else [None]
     # There is just one, since it decides the type of the op's input.
     largest = _largest_sum(op.weight) if ranked[0] else 0
     return [next(x for x in ranked if x is None or largest <= largest_exact_sum(x.m))]

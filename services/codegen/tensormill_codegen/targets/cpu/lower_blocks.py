@@ -11,9 +11,8 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
 from tensormill.ir.fusion import Group
-from tensormill.ir.sizes import ceil_div
 from tensormill.ir.value import Value
-from tensormill.tensors import F32, I32, U8, Array, DType
+from tensormill.tensors import F32, I32, U8, Array, DType, ceil_div
 from tensormill_codegen.formula import Element, Epilogue, Expression, Formula
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import blocks

@@ -4,9 +4,8 @@ import math
 from dataclasses import replace
 
 from tensormill.ir import sizes, top
-from tensormill.ir.sizes import ceil_div
 from tensormill.ir.value import Value
-from tensormill.tensors import BOOL, F32
+from tensormill.tensors import BOOL, F32, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu import conv_methods
 from tensormill_codegen.targets.cpu.context import CpuContext

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from tensormill.ir import sizes
+from tensormill.ir.size_parser import parse_size
 from tensormill.ir.sizes import Atom, Call, Size, Symbol
 from tensormill.pipeline.fingerprints import stage_version
 from tensormill.targets.cpus import Cpu
@@ -87,7 +87,7 @@ def record(unit: KernelUnit, emitted: dict[str, Emitted], slots: Sequence[int]) 
 
 def replay(unit: KernelUnit, slots: Slots) -> dict[str, Emitted]:
     atoms: dict[str, Atom] = {}
-    size_of = partial(sizes.parse, symbols=atoms)
+    size_of = partial(parse_size, symbols=atoms)
     for number, fields in enumerate(map(json.loads, unit.atoms)):
         match fields:
             case [function, x, y]:

@@ -14,10 +14,10 @@ import numpy as np
 
 from tensormill.ir import top
 from tensormill.ir.evaluator import constant_array
-from tensormill.ir.sizes import ceil_div, typical
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32, I32, Array, DType
+from tensormill.tensors import F32, I32, Array, DType, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of, plane_pitch
@@ -35,7 +35,7 @@ _CYCLES_PER_FURTHER_BYTE = 0.06
 # It takes more memory, so it must be clearly quicker.
 _LEAST_GAIN = 0.03
 # How many times a direct product's error it may have, by `_loss`.
-_MOST_LOSS = 80
+_MOST_LOSS = 78
 _MANY_ROWS = 1024
 
 

@@ -5,6 +5,7 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterable
 
 from tensormill.ir.graph import post_order
+from tensormill.tensors import ceil_div
 from tensormill.tile.program import (
     Banks,
     Buffer,
@@ -107,7 +108,7 @@ class Function:
                 if dsps := operators.cost(op)[1]:
                     uses[place, dsps] += math.prod(x.counter.count for x in path if x.unrolled)
         return sum(
-            dsps * -(-count // (self.pipelines[place].ii if isinstance(place, Loop) else 1))
+            dsps * ceil_div(count, self.pipelines[place].ii if isinstance(place, Loop) else 1)
             for (place, dsps), count in uses.items()
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
+from tensormill.tensors import ceil_div
 from tensormill.tile import indices
 from tensormill.tile.indices import Affine, Numbering
 from tensormill.tile.program import BLOCK, CYCLIC, Banks, Buffer, Counter, Load, counters_in
@@ -27,8 +28,8 @@ class Memory:
 
 
 def brams(nbytes: int, banks: int = 1) -> int:
-    per_bank = -(-nbytes // banks)
-    return banks * -(-per_bank // BRAM_BYTES) if per_bank * 8 > _LEAST_BITS else 0
+    per_bank = ceil_div(nbytes, banks)
+    return banks * ceil_div(per_bank, BRAM_BYTES) if per_bank * 8 > _LEAST_BITS else 0
 
 
 def on_chip(buffer: Buffer, banks: Mapping[int, Banks]) -> Memory:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensormill.tensors import ceil_div
 from tensormill.tile import indices
 from tensormill.tile.program import (
     Buffer,
@@ -95,7 +96,7 @@ def _port_limits(
     for pressure, buffer in found.values():
         kind, count = memory[buffer].kind, pressure.most
         yield Limit(
-            -(-count // PORTS[kind]),
+            ceil_div(count, PORTS[kind]),
             f"an iteration makes {count} accesses to one {kind} of {names[buffer]}, which takes"
             f" {PORTS[kind]} in a cycle",
             "copy it to a buffer first" if buffer.is_global else "partition it further",
@@ -104,7 +105,7 @@ def _port_limits(
 
 def _dependence(name: str, latency: int, apart: int) -> Limit:
     return Limit(
-        -(-latency // apart),
+        ceil_div(latency, apart),
         f"updating {name} takes {latency} cycles, and is needed {apart} iteration(s) later",
         "put a loop over independent elements inside the one that accumulates",
     )

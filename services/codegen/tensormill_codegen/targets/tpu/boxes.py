@@ -7,7 +7,7 @@ from itertools import pairwise, product
 from tensormill.ir import top
 from tensormill.ir.fusion import Group
 from tensormill.ir.value import Value
-from tensormill.tensors import Ints
+from tensormill.tensors import Ints, ceil_div
 from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.placement import parts_of
 from tensormill_codegen.views import View
@@ -40,9 +40,9 @@ def cut(view: View, box: Box, held: Box | None = None) -> View:
 
 def pieces(positions: range, count: int, unit: int = 1) -> list[range]:
     """Split the positions into at most `count` pieces, as even as whole units allow."""
-    units = -(-len(positions) // unit)
+    units = ceil_div(len(positions), unit)
     count = min(count, units)
-    ends = [unit * -(-units * n // count) for n in range(count + 1)]
+    ends = [unit * ceil_div(units * n, count) for n in range(count + 1)]
     return [positions[start:stop] for start, stop in pairwise(ends)]
 
 
@@ -51,7 +51,7 @@ def counts_for(shape: Ints, parts: int) -> Ints:
     counts = []
     for size in shape:
         counts.append(min(size, parts))
-        parts = -(-parts // counts[-1])
+        parts = ceil_div(parts, counts[-1])
     return tuple(counts)
 
 
@@ -61,7 +61,7 @@ def divided(box: Box, counts: Sequence[int]) -> Iterator[Box]:
 
 def blocks(box: Box, most: int) -> Iterator[Box]:
     """Yield parts of about that many positions."""
-    return divided(box, counts_for(shape_of(box), -(-size_of(box) // max(most, 1))))
+    return divided(box, counts_for(shape_of(box), ceil_div(size_of(box), max(most, 1))))
 
 
 def part_of(whole_box: Box, start: Ints, shape: Ints) -> Box | None:
@@ -120,6 +120,6 @@ def _window_reads(op: top.WindowOp, operands: Sequence[Value], box: Box) -> list
     if not isinstance(op, top.Convolution):
         return [(operands[0], (batch, channels, *seen))]
     outputs, inputs = op.shape[1] // op.groups, op.weight.shape[1]
-    read = range(channels.start // outputs * inputs, -(-channels.stop // outputs) * inputs)
+    read = range(channels.start // outputs * inputs, ceil_div(channels.stop, outputs) * inputs)
     weights = with_axis(whole(op.weight.shape), 0, channels)
     return [(operands[0], (batch, read, *seen)), (operands[1], weights)]

@@ -12,7 +12,7 @@ import numpy as np
 from tensormill.ir import top
 from tensormill.ir.value import Value
 from tensormill.runtime.tpu import isa
-from tensormill.tensors import Array
+from tensormill.tensors import Array, ceil_div
 from tensormill_codegen.memory import aligned
 from tensormill_codegen.npu.half_precision import operands_read
 from tensormill_codegen.targets.tpu import boxes, windows
@@ -57,7 +57,7 @@ class _Product:
         most = max(capacity // row // self._rows, 1) * self._rows // self._taps or 1
         unit = self._rows // math.gcd(self._rows, self._taps)
         unit = unit if unit <= most else 1
-        count = -(-inputs // (most // unit * unit))
+        count = ceil_div(inputs, most // unit * unit)
         if resources.overlaps_units and core.follows_vector_unit(self._x):
             count = max(count, min(_OVERLAPPING_CHUNKS, inputs // self._rows))
         self._chunks = boxes.pieces(range(inputs), count, unit)
@@ -87,11 +87,11 @@ class _Product:
     def panels(self, channels: range, positions: int) -> Iterator[tuple[int, range, range]]:
         """Yield a group, some of its panels, and the channels that are wanted of those."""
         most = max(min(self._most_panels, self._most_sums // (positions * self._columns)), 1)
-        for group in range(channels.start // self._outputs, -(-channels.stop // self._outputs)):
+        for group in range(channels.start // self._outputs, ceil_div(channels.stop, self._outputs)):
             first = group * self._outputs
             own = range(max(channels.start - first, 0), min(channels.stop - first, self._outputs))
-            every = range(own.start // self._columns, -(-own.stop // self._columns))
-            for some in boxes.pieces(every, -(-len(every) // most)):
+            every = range(own.start // self._columns, ceil_div(own.stop, self._columns))
+            for some in boxes.pieces(every, ceil_div(len(every), most)):
                 start, stop = some.start * self._columns, some.stop * self._columns
                 yield group, some, range(first + max(start, own.start), first + min(stop, own.stop))
 
@@ -128,7 +128,7 @@ class _Product:
         return windows.with_two_axes(view)
 
     def _packed_ahead(self, group: int, panels: range, chunk: range) -> View:
-        layers, count = self._core.layers, -(-self._outputs // self._columns)
+        layers, count = self._core.layers, ceil_div(self._outputs, self._columns)
         shape = (self._groups, count, self._depth(chunk), self._columns)
 
         def pack() -> Array:

@@ -11,6 +11,7 @@ from itertools import product
 
 from tensormill.ir.fusion import Group
 from tensormill.runtime.tpu import isa
+from tensormill.tensors import ceil_div
 from tensormill_codegen.memory import aligned, plan_arena
 from tensormill_codegen.targets.tpu import boxes
 from tensormill_codegen.targets.tpu.boxes import Box
@@ -68,7 +69,7 @@ class Slicer:
     def candidates(self) -> list[Slicing]:
         """Return the slicings that fit, fastest first."""
         chip, found = self._resources.chip, list[Slicing]()
-        panels = 1 if self._axis is None else -(-self._shape[self._axis] // chip.matrix.columns)
+        panels = 1 if self._axis is None else ceil_div(self._shape[self._axis], chip.matrix.columns)
         counts = {n for n in range(1, chip.cores + 1) if chip.cores % n == 0}
         counts |= {chip.cores << n for n in range(panels.bit_length() + 1)}
         for count in sorted({min(count, panels) for count in counts}):
@@ -107,8 +108,8 @@ class Slicer:
         core = SlicingCore(self._layers, resources, self._group, keeps_constants=False)
         core.add_slice(box)
         slices, cores = math.prod(map(len, pieces)), resources.chip.cores
-        iterations, active = -(-slices // cores), min(slices, cores)
-        turns = 1 if self._axis is None else -(-len(pieces[self._axis]) // cores)
+        iterations, active = ceil_div(slices, cores), min(slices, cores)
+        turns = 1 if self._axis is None else ceil_div(len(pieces[self._axis]), cores)
         fullness = math.prod(self._shape) / (slices * boxes.size_of(box))
         found, steps, order = [], list[Timed](), list[int]()
         for keeps in (True, False) if iterations > turns else (False,):

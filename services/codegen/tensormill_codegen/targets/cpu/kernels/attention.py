@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import ceil_div, is_open
+from tensormill.ir.sizes import is_open
+from tensormill.tensors import ceil_div
 from tensormill_codegen.formula import Epilogue, Formula
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.targets.cpu.kernels import rows, tiles

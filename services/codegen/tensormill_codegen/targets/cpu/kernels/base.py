@@ -10,9 +10,9 @@ from typing import Any
 from mlir import ir
 
 from tensormill.common import limits
-from tensormill.ir.sizes import Symbol, ceil_div, clipped, is_open, typical
+from tensormill.ir.sizes import Symbol, clipped, is_open, typical
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import I32, I64, DType
+from tensormill.tensors import I32, I64, DType, ceil_div
 from tensormill_codegen import program
 from tensormill_codegen.kernel.builder import KernelBuilder
 from tensormill_codegen.kernel.values import Position, Vector, smaller

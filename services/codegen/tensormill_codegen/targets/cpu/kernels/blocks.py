@@ -13,9 +13,9 @@ from mlir import ir
 
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
-from tensormill.ir.sizes import ceil_div, indicator
+from tensormill.ir.sizes import indicator
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32, I8, I16, I32, U8, Ints
+from tensormill.tensors import F32, I8, I16, I32, U8, Ints, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles

@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tensormill.ir.sizes import ceil_div
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32
+from tensormill.tensors import F32, ceil_div
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.attention import Attention

@@ -6,7 +6,7 @@ Each line is computed as the separate kernels would, so the result has the same 
 from dataclasses import dataclass, replace
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import ceil_div
+from tensormill.tensors import ceil_div
 from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import THREADS, Code, Kernel, plane_pitch, share

@@ -7,7 +7,8 @@ import math
 from dataclasses import dataclass
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import ceil_div, typical
+from tensormill.ir.sizes import typical
+from tensormill.tensors import ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import smaller
 from tensormill_codegen.targets.cpu.kernels.base import TASK_WORK, Code, Kernel, address, unravel

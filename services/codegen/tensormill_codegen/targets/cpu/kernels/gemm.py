@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import ceil_div, is_open, typical
+from tensormill.ir.sizes import is_open, typical
+from tensormill.tensors import ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tensormill.ir import sizes, top
-from tensormill.ir.sizes import ceil_div, is_open
-from tensormill.tensors import F32, F64, DType
+from tensormill.ir.sizes import is_open
+from tensormill.tensors import F32, F64, DType, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.numerics import arithmetic, functions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import ceil_div
+from tensormill.tensors import ceil_div
 from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels.base import Code
 

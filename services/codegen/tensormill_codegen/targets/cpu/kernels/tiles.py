@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensormill.ir import sizes
-from tensormill.ir.sizes import ceil_div, is_open, typical
+from tensormill.ir.sizes import is_open, typical
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32, DType
+from tensormill.tensors import F32, DType, ceil_div
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels.arrays import Memory
 from tensormill_codegen.targets.cpu.kernels.base import Code, lanes_of

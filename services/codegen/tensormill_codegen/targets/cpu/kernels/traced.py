@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 from tensormill.ir import top
 from tensormill.ir.graph import post_order
-from tensormill.ir.sizes import ceil_div
 from tensormill.ir.value import Value
-from tensormill.tensors import I32
+from tensormill.tensors import I32, ceil_div
 from tensormill.tile import indices
 from tensormill.tile.program import (
     SHARED,

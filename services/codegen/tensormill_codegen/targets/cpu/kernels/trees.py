@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 
-from tensormill.ir.sizes import ceil_div
-from tensormill.tensors import I64
+from tensormill.tensors import I64, ceil_div
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel
 from tensormill_codegen.views import View

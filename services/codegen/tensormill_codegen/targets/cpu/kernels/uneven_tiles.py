@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
-from tensormill.ir.sizes import ceil_div
-from tensormill.tensors import BOOL, F32, I32
+from tensormill.tensors import BOOL, F32, I32, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensormill.ir import sizes, top
-from tensormill.ir.sizes import ceil_div, typical
+from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
-from tensormill.tensors import F32, I32, I64, DType, Ints
+from tensormill.tensors import F32, I32, I64, DType, Ints, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, smaller
 from tensormill_codegen.targets.cpu.kernels.arrays import Memory

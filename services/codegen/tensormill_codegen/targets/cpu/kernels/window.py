@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from tensormill.ir import top
-from tensormill.ir.sizes import ceil_div, is_open, typical
-from tensormill.tensors import DType
+from tensormill.ir.sizes import is_open, typical
+from tensormill.tensors import DType, ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector
 from tensormill_codegen.numerics import arithmetic

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from tensormill.ir.sizes import ceil_div, is_open
+from tensormill.ir.sizes import is_open
 from tensormill.targets.cpus import Cpu
+from tensormill.tensors import ceil_div
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.kernel.values import Position, Vector, combination, smaller
 from tensormill_codegen.targets.cpu.kernels import tiles
