@@ -66,7 +66,6 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
 }
 _SINCE_API_3: dict[str, tuple[type | None, list[type]]] = {
     "seed": (None, [c_void_p, ctypes.c_uint64]),
-    "use_helpers": (None, [c_void_p, c_int32]),
     "profile_shaped": (c_int32, [*_RUN, POINTER(c_double), LAYOUT_OBSERVER, POLL, c_void_p]),
     "target": (c_char_p, []),
     "choose_target": (c_int32, [c_char_p]),

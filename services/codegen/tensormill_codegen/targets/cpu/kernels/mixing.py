@@ -117,7 +117,8 @@ class MixProducts(Kernel):
                 size = self.sizes and code.memory(self.sizes).load(
                     address(self.sizes, 2 * pair + row)
                 )
-                for column, lanes in code.chunks(columns, width):
+                # Two vectors at once hide the latency of an activation.
+                for column, lanes in code.chunks(columns, 2 * width):
                     total = kept.load(row * columns + column, lanes)
                     target.write(column, lanes, total * size if size else total)
 

@@ -45,8 +45,10 @@ def fold_row(code: Code, read: Reader, length: int, dtype: DType, combine: str) 
     def fold(begin: Position, count: Position, held: DType) -> Vector:
         partials = [code.constant(start, held, lanes)] * min(_PARTIALS, ceil_div(most, lanes))
         for column, size in code.chunks(count, lanes * len(partials), partials, unit):
+            # As one wide vector, the steps of a function such as `exp` are interleaved.
+            terms = read(begin + column, size)
             for index, first in enumerate(range(0, size, lanes)):
-                part = read(begin + column + first, min(lanes, size - first)).widen(lanes, start)
+                part = terms.part(first, min(lanes, size - first)).widen(lanes, start)
                 partials[index] = op(partials[index], part.to(held))
         while len(partials) > 1:
             partials.append(op(partials.pop(0), partials.pop(0)))
