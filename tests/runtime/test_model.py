@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensormill
+from compiling import build_here
 from support import DIGITS, Net, i64, loaded
 from tensormill import InputError
 
@@ -151,3 +152,9 @@ def test_the_default_threads_follow_a_containers_quota(tmp_path, monkeypatch):
     monkeypatch.setattr(os.path, "exists", lambda path: exists(moved(path)))
     monkeypatch.setattr("builtins.open", lambda path, *a, **k: real_open(moved(path), *a, **k))
     assert loaded(build, threads=None).threads == 1
+
+
+def test_a_python_without_memfd_create_compiles_and_loads(net, tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as conda's lacks it
+    report, _ = build_here(net, tmp_path)
+    assert {x.name: x.verdict for x in report.comparisons}["binary"] == "passed"

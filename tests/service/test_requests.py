@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -214,6 +215,7 @@ def test_an_interrupted_upload_leaves_nothing(service, any_stores, s3, how):
 
         call = service.stub.UploadBlob.future(parts())
         ((location,),) = eventually(lambda: blobs() - before)
+        time.sleep(0.3)  # until the gateway waits for more, when a cancel looks like the end
         call.cancel()
         broken.set()
     else:

@@ -150,9 +150,15 @@ def _handler(service: Service, method: MethodDescriptor) -> "grpc.RpcMethodHandl
                 f"the request is not a {method.input_type.full_name}", "see jobs.proto"
             ) from None
 
+    async def received(requests: AsyncIterator[bytes], context: Context) -> AsyncIterator[Any]:
+        async for data in requests:
+            yield decoded(data)
+        # A cancelled stream ends as a whole one does, but nothing can be sent to it.
+        await context.send_initial_metadata(())
+
     async def unary(request: Any, context: Context) -> bytes:
         async with _answering(service, method.name, context) as team:
-            given = (decoded(x) async for x in request) if method.client_streaming else None
+            given = received(request, context) if method.client_streaming else None
             reply: Awaitable[Any] = answer(team, given or decoded(request))
             return bytes((await reply).SerializeToString())
 

@@ -1,5 +1,6 @@
 """This module reads and writes users' files, with clear errors and no partial output."""
 
+import ctypes
 import lzma
 import os
 import secrets
@@ -167,3 +168,14 @@ def pack_npz(file: BinaryIO, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def memory_file(name: str) -> int:
+    """Return the descriptor of a new file that is in no folder.
+
+    `os.memfd_create` is missing from a Python that is built for old systems, as conda's is.
+    """
+    libc, close_on_exec = ctypes.CDLL(None, use_errno=True), 1
+    if (descriptor := libc.memfd_create(name.encode(), close_on_exec)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(descriptor)

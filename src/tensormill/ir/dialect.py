@@ -10,6 +10,7 @@ from mlir import ir
 from mlir._mlir_libs import _mlir
 from mlir.dialects import irdl
 
+from tensormill.common.files import memory_file
 from tensormill.common.plugins import plugins
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16, DTYPES
@@ -80,7 +81,7 @@ def read_dense_attribute(dense: Any) -> Array:
 
 def text_of(operation: Any, **flags: bool) -> str:
     """Print a verified operation. That takes a third of the time into a file that MLIR opens."""
-    with os.fdopen(os.memfd_create("mlir"), encoding="utf-8", newline="") as file:
+    with os.fdopen(memory_file("mlir"), encoding="utf-8", newline="") as file:
         operation.print(file=f"/proc/self/fd/{file.fileno()}", assume_verified=True, **flags)
         return file.read()
 

@@ -107,9 +107,13 @@ def main() -> None:
     release_free_memory = getattr(ctypes.CDLL(None), "malloc_trim", None)
     for stage in sys.argv[3:]:
         _STAGES[stage].load()
+    gc.freeze()  # what is imported stays, so no collection need look at it again
     while True:
+        modules = len(sys.modules)
         outcome = answer(ChildCall.FromString(calls.get()))
         gc.collect()  # which also unmaps the weights
+        if len(sys.modules) > modules:
+            gc.freeze()
         if release_free_memory:
             release_free_memory(0)
         frames.send(replies, outcome.SerializeToString())

@@ -5,6 +5,7 @@ import os
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 
 from tensormill.common import limits
+from tensormill.common.files import memory_file
 from tensormill.errors import Error
 from tensormill.tensors import Axis, Signature, TensorInfo, dtype_named
 
@@ -83,7 +84,7 @@ class SharedObject:
     def __init__(self, binary: bytes) -> None:
         # An anonymous file, since /tmp may forbid running code. The loader knows libraries
         # by path, so the descriptor stays open while this one is loaded.
-        self._descriptor = os.memfd_create("tensormill-model")
+        self._descriptor = memory_file("tensormill-model")
         try:
             with open(self._descriptor, "wb", closefd=False) as file:
                 file.write(binary)
