@@ -12,6 +12,8 @@ from tensormill.ir import top
 from tensormill.ir.graph import rebuilt
 from tensormill.runtime.model import Model
 from tensormill_codegen.targets.cpu import backend
+from tensormill_codegen.targets.cpu.kernels.base import THREADS
+from tensormill_codegen.targets.cpu.kernels.elementwise import Map
 from tensormill_frontend.importer import Importer
 from tensormill_optimizer import passes
 
@@ -98,6 +100,19 @@ def test_a_fault_fails_even_where_perturbations_wreck_the_output(last, tmp_path,
     fault = FAULTS["swapped axes"]
     monkeypatch.setattr(backend, "share_constants", lambda each: [spoilt(each[0], fault)])
     with pytest.raises(MismatchError, match=r"binary disagrees|ONNX Runtime"):
+        build_here(net, tmp_path)
+
+
+def test_a_fault_on_several_threads_alone_fails(tmp_path, monkeypatch):
+    net, emit = Net(), Map.emit
+    net.op("Relu", net.random(64, 64))
+
+    def only_alone(kernel, code):
+        for _ in code.when(code.to_vector(THREADS.size).equals(1)):
+            emit(kernel, code)
+
+    monkeypatch.setattr(Map, "emit", only_alone)
+    with pytest.raises(MismatchError, match="changes with the number of threads"):
         build_here(net, tmp_path)
 
 

@@ -18,8 +18,6 @@ from tensormill.runtime.statuses import PrecisionError
 from tensormill.store.arrays import get_arrays
 from tensormill.store.blobs import BlobStore
 from tensormill.store.examples import read_examples, spread_over
-from tensormill.targets import host
-from tensormill.targets.threads import MOST_THREADS
 from tensormill.tensors import Tensors
 from tensormill.v1.bundle_pb2 import Manifest
 from tensormill.v1.stages_pb2 import EvaluateReply, EvaluateRequest
@@ -30,7 +28,7 @@ from tensormill_workers.checking import check, matches_source, observe, refusal,
 def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     try:
         with Bundle(blobs.path(request.bundle.sha256), level=request.level) as bundle:
-            model = Model(bundle, _threads_for(bundle))
+            model = _loaded(bundle)
     except CannotRun as error:
         return not_run(error.reason)
     device = model._device
@@ -38,12 +36,10 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     reply.level = model.level if bundle.manifest.levels else ""
     try:
         if request.HasField("sample"):
-            threaded = _on_threads(model, request, blobs)
-            with _on_one_thread(model):
-                _measure(reply, model, bundle.manifest, request, threaded, blobs)
+            _measure(reply, model, bundle.manifest, request, blobs)
         reply.matched.extend(matches_source(model, other, blobs) for other in request.other_sizes)
         for other in request.timed_sizes:
-            with suppress(InputError), _on_one_thread(model):  # the comparisons have judged that
+            with suppress(InputError):  # the comparisons have judged that
                 inputs = get_arrays(blobs, other.inputs)
                 seconds = median(map(sum, model._time(inputs)))
                 elements = sum(x.size for x in inputs.values())
@@ -53,9 +49,9 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
             most = request.most_examples
             wanted = spread_over(request.examples, most) if most else None
             examples = read_examples(blobs, request.examples, wanted)
-            reply.accuracy.CopyFrom(
-                score((example, repeatable(model).run(example.inputs)) for example in examples)
-            )
+            with _on_threads(model):
+                results = ((x, repeatable(model).run(x.inputs)) for x in examples)
+                reply.accuracy.CopyFrom(score(results))
     except PrecisionError as error:  # only the float model has seen these samples
         raise PrecisionError(f"on a sample of the data, {error}") from None
     except InputError as error:
@@ -64,31 +60,25 @@ def evaluate(request: EvaluateRequest, blobs: BlobStore) -> EvaluateReply:
     return reply
 
 
-def _threads_for(bundle: Bundle) -> int:
-    """Return how many threads to load a binary with. A CPU's is checked on several too."""
-    is_for_cpu = bundle.manifest.target.startswith("cpu:")
-    return max(min(host.processors(), MOST_THREADS), 2) if is_for_cpu else 1
+def _loaded(bundle: Bundle) -> Model:
+    """Load a binary that runs on one thread. A CPU's has a second one for `_on_threads`."""
+    if bundle.manifest.target.startswith("cpu:"):
+        model = Model(bundle, threads=2)
+        if isinstance(model._engine, CpuEngine) and model._engine.use_helpers(False):
+            return model
+    return Model(bundle, threads=1)
 
 
 @contextmanager
-def _on_one_thread(model: Model) -> Iterator[None]:
-    if model.threads == 1:
-        yield
+def _on_threads(model: Model) -> Iterator[bool]:
+    """Share the runs among threads, as `load` does by default. Yield whether there are several."""
+    if model.threads == 1 or not isinstance(engine := model._engine, CpuEngine):
+        yield False
         return
-    engine = model._engine
-    assert isinstance(engine, CpuEngine)
-    engine.use_helpers(False)
     try:
-        yield
+        yield engine.use_helpers(True)
     finally:
-        engine.use_helpers(True)
-
-
-def _on_threads(model: Model, request: EvaluateRequest, blobs: BlobStore) -> Tensors | None:
-    if model.threads > 1:
-        with suppress(InputError):  # the run on one thread reports it
-            return repeatable(model).run(get_arrays(blobs, request.sample.inputs))
-    return None
+        engine.use_helpers(False)
 
 
 def _measure(
@@ -96,14 +86,14 @@ def _measure(
     model: Model,
     manifest: Manifest,
     request: EvaluateRequest,
-    threaded: Tensors | None,
     blobs: BlobStore,
 ) -> None:
     sample = request.sample
     checked = check(model, manifest, sample, blobs)
-    if threaded is not None:
-        checked.require_same_bits(threaded, "with the number of threads")
     inputs = get_arrays(blobs, sample.inputs)
+    with _on_threads(model) as has_several:
+        if has_several and checked.outputs:
+            checked.require_same_bits(repeatable(model).run(inputs), "with the number of threads")
     is_language = bool(manifest.language and checked.outputs) and not request.untimed
     if is_language:
         language.check_session(model, inputs, checked)

@@ -1,4 +1,4 @@
-"""This module emits the scalar expressions of an epilogue, or of a tile program's statement."""
+"""This module emits scalar ops: one of an epilogue, or all of a tile program's statement."""
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -24,9 +24,7 @@ Counters = Mapping[Counter, Vector]
 class Expressions:
     """This emits a value once for each combination of the counters that it depends on."""
 
-    def __init__(
-        self, code: KernelBuilder, load: Callable[[Load, Counters], Vector] | None = None
-    ) -> None:
+    def __init__(self, code: KernelBuilder, load: Callable[[Load, Counters], Vector]) -> None:
         self._code, self._load = code, load
         self._known: ChainMap[Hashable, Vector] = ChainMap()
         self._counters: dict[Value, tuple[Counter, ...]] = {}
@@ -78,7 +76,7 @@ class Expressions:
         for x in post_order([root], skip=lambda x: key(x) in self._known):
             if isinstance(x, Counter):
                 result = counters[x]
-            elif isinstance(x, Load) and self._load:
+            elif isinstance(x, Load):
                 result = self._load(x, counters)
             else:
                 result = emit_op(

@@ -16,7 +16,7 @@ _BLOCK = 8192
 
 
 def erf(x: Array) -> Array:
-    """Return `math.erf` of each element. Floats narrower than float64 take a quicker way to it."""
+    """Return `math.erf` of each element. For float32 there is a quicker way to it."""
     flat = x.ravel()
     if x.dtype == F64:
         return np.fromiter(map(math.erf, flat.data), F64, x.size).reshape(x.shape)

@@ -53,8 +53,11 @@ class CpuEngine:
         if any(self._library.is_open):
             self._library.c.tensormill_seed(self._handle, seed)
 
-    def use_helpers(self, uses: bool) -> None:
-        self._library.c.tensormill_use_helpers(self._handle, uses)
+    def use_helpers(self, uses: bool) -> bool:
+        """Start or stop sharing runs among threads, and tell if the binary has that call."""
+        if call := getattr(self._library.c, "tensormill_use_helpers", None):
+            call(self._handle, uses)
+        return bool(call)
 
     def decoder(self) -> Decoder:
         """Return the first signature, with the states that the binary has."""

@@ -14,13 +14,13 @@ from tensormill.targets import host
 T = TypeVar("T")
 R = TypeVar("R")
 # Each may hold a sample's activations.
-MOST_THREADS = 4
+_MOST_THREADS = 4
 _NAME = "side-by-side"
 
 
 @cache
 def _pool() -> tuple[ThreadPoolExecutor, int]:
-    threads = min(host.processors(), MOST_THREADS)
+    threads = min(host.processors(), _MOST_THREADS)
     return ThreadPoolExecutor(threads, _NAME), threads
 
 
@@ -35,7 +35,10 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     (pool, threads), pending = _pool(), deque[Future[R]]()
     try:
         for item in items:
-            pending.append(pool.submit(copy_context().run, work, item))  # with `np.errstate`
+            try:
+                pending.append(pool.submit(copy_context().run, work, item))  # with `np.errstate`
+            except RuntimeError as error:  # there is no room for a thread's stack
+                raise MemoryError from error
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -243,6 +243,7 @@ class Vector:
     def broadcast(self, lanes: int) -> Vector:
         if lanes == self.lanes:
             return self
+        assert self.lanes == 1, f"{self.lanes} lanes meet {lanes}"
         if self.number is not None:
             return self.kb.constant(self.number, self.dtype, lanes)
         splat = self.kb.emit(

@@ -20,13 +20,15 @@ from tensormill.ir.value import (
     require,
     stretched,
 )
-from tensormill.targets.threads import MOST_THREADS, side_by_side
+from tensormill.targets.threads import side_by_side
 from tensormill.tensors import BOOL, Array, Ints, format_shape
 
 # One product of the unfolded input is quicker than one for each cell, but takes this much memory.
 _MOST_UNFOLDED = 1 << 23
 # Multiply-adds that are worth waking other threads for.
 _LEAST_SHARED = 1 << 25
+# Their number may change the last bits, so it does not follow that of the processors.
+_PIECES = 4
 
 
 def product_shape(a: Ints, b: Ints) -> Ints:
@@ -46,13 +48,13 @@ def product(x: Array, y: Array) -> Array:
     result = np.empty(shape, np.result_type(x, y))
 
     def fill(number: int) -> None:
-        part = slice(*(max(rows, columns) * n // MOST_THREADS for n in (number, number + 1)))
+        part = slice(*(max(rows, columns) * n // _PIECES for n in (number, number + 1)))
         if rows > columns:
             np.matmul(x[..., part, :], y, out=result[..., part, :])
         else:
             np.matmul(x, y[..., part], out=result[..., part])
 
-    list(side_by_side(fill, range(MOST_THREADS)))
+    list(side_by_side(fill, range(_PIECES)))
     return result
 
 

@@ -105,7 +105,11 @@ void tensormill_destroy(tensormill_model *model) {
   free(model);
 }
 
-void tensormill_use_helpers(tensormill_model *model, int32_t uses) { model->is_alone = !uses; }
+void tensormill_use_helpers(tensormill_model *model, int32_t uses) {
+  model->is_alone = !uses;
+  /* Other kernels may run now. What the last ones left must not hide their faults from a check. */
+  for (int i = 0; i < IDLE_WORKSPACES; i++) workspace_destroy(atomic_exchange(&model->idle[i], NULL));
+}
 
 void tensormill_seed(tensormill_model *model, uint64_t seed) {
   model->seed = (seed ^ seed >> SEED_BITS) & ((1ull << SEED_BITS) - 1);
