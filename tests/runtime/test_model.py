@@ -13,6 +13,7 @@ import tensormill
 from compiling import build_here
 from support import DIGITS, Net, i64, loaded
 from tensormill import InputError
+from tensormill.targets import host
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +153,18 @@ def test_the_default_threads_follow_a_containers_quota(tmp_path, monkeypatch):
     monkeypatch.setattr(os.path, "exists", lambda path: exists(moved(path)))
     monkeypatch.setattr("builtins.open", lambda path, *a, **k: real_open(moved(path), *a, **k))
     assert loaded(build, threads=None).threads == 1
+
+
+@pytest.mark.parametrize(("allowed", "threads"), [({0, 1, 2, 3}, 2), ({0, 2}, 1), ({0, 2, 7}, 2)])
+def test_the_default_threads_count_each_core_once(allowed, threads, tmp_path, monkeypatch):
+    build = tensormill.compile(DIGITS, verify=False)
+    for number, siblings in enumerate(["0,2", "1,3"] * 2):
+        (folder := tmp_path / f"cpu{number}" / "topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(siblings)
+    monkeypatch.setattr(host, "TOPOLOGY", tmp_path)
+    monkeypatch.setattr(host, "processors", lambda: len(allowed))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: allowed)
+    assert loaded(build, threads=None).threads == threads
 
 
 def test_a_python_without_memfd_create_compiles_and_loads(net, tmp_path, monkeypatch):

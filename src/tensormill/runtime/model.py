@@ -46,7 +46,7 @@ def load(
 
     Args:
         path: A `.mill` file.
-        threads: How many threads share one run. By default, one for each processor that this
+        threads: How many threads share one run. By default, one for each core that this
             process may use, within any CPU quota. A GPU ignores it.
         seed: Makes random operators draw the same numbers again, run for run.
         level: For a `cpu:x86-64` bundle, the target whose code to run in place of the fastest.
@@ -55,7 +55,7 @@ def load(
         InputError: The bundle is damaged, too new, or for a device that this machine lacks.
     """
     if threads is None:
-        threads = min(host.processors(), limits.MAX_THREADS)
+        threads = min(host.cores(), limits.MAX_THREADS)
     if not isinstance(threads, int | np.integer) or not 1 <= threads <= limits.MAX_THREADS:
         raise InputError(f"threads is {threads!r}", f"give a number from 1 to {limits.MAX_THREADS}")
     if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):

@@ -1,10 +1,13 @@
 """This module finds what this machine's processor can run."""
 
+import os
 import platform
 import sys
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+
+TOPOLOGY = Path("/sys/devices/system/cpu")
 
 
 @cache
@@ -28,6 +31,13 @@ def processors() -> int:
     from loky import cpu_count  # slow to import, and most commands have no use for it
 
     return int(cpu_count())
+
+
+def cores() -> int:
+    """Return how many of those are whole cores. A core's threads share its multipliers."""
+    lists = {n: TOPOLOGY / f"cpu{n}/topology/thread_siblings_list" for n in os.sched_getaffinity(0)}
+    distinct = {path.read_text() if path.exists() else n for n, path in lists.items()}
+    return min(len(distinct), processors())
 
 
 def name() -> str:
