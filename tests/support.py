@@ -155,6 +155,16 @@ def assert_close(actual, expected, tolerance=2e-5, label=""):
     np.testing.assert_allclose(actual, expected, tolerance, floor, err_msg=label)
 
 
+def assert_like_onnxruntime(outputs, model, inputs, tolerance=2e-5):
+    for name, expected in run_onnxruntime(model, inputs).items():
+        assert_close(outputs[name], expected, tolerance, name)
+
+
+def bundle_bytes(build, folder):
+    build.save(folder / "saved.mill")
+    return (folder / "saved.mill").read_bytes()
+
+
 def verdicts(build):
     return [comparison["verdict"] for comparison in build.report["comparisons"]]
 
@@ -187,12 +197,20 @@ def saved(model, path, **options):
     return path
 
 
+def output_of(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def fresh_cli(*arguments, **options):
     """Run the command in a new interpreter. `forking.cli` is quicker."""
     command = [sys.executable, "-m", "tensormill", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 
+# For tests that need no more than some model.
+SMALL = parsed("(float[n, 3] x) => (y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }")
 # Its loop ends only if `floor` is above 0.
 ENDLESS = parsed("""(float x, float floor) => (y) <bool yes = {1}> {
     y = Loop("", yes, x) <body = b (int64 i, bool c, float p) => (bool d, float q) {

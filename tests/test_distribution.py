@@ -12,13 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from cluster import Cluster
-from support import DIGITS, ROOT, fresh_cli
-
-
-def output_of(*command, cwd=ROOT):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from support import DIGITS, ROOT, fresh_cli, output_of
 
 
 def installed(project, folder):
@@ -108,14 +102,16 @@ def test_the_two_wheels_agree():
 
 def test_the_example_classifies_its_held_out_digits(tmp_path):
     fresh_cli("compile", DIGITS, "-o", tmp_path / "d.mill")
-    printed = output_of(sys.executable, "examples/classify_digits.py", tmp_path / "d.mill")
+    printed = output_of(
+        sys.executable, "examples/classify_digits.py", tmp_path / "d.mill", cwd=ROOT
+    )
     assert printed.startswith("359 of 360")
 
 
 def test_generated_files_are_current(tmp_path):
     (tmp_path / "docs").mkdir()
     for script in ROOT.glob("tools/generate_*.py"):
-        output_of(sys.executable, script, tmp_path)
+        output_of(sys.executable, script, tmp_path, cwd=ROOT)
     generated = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert len(generated) > 2 * len(list(ROOT.glob("proto/**/*.proto")))
     for path in generated:

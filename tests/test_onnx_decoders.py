@@ -12,7 +12,15 @@ from onnx import numpy_helper
 import tensormill
 from foreign import c_program
 from repositories import TEMPLATE, byte_tokenizer
-from support import assert_close, loaded, parsed, run_onnxruntime, saved, verdicts
+from support import (
+    assert_close,
+    assert_like_onnxruntime,
+    loaded,
+    parsed,
+    run_onnxruntime,
+    saved,
+    verdicts,
+)
 from tensormill import InputError
 
 # It passes the 256 rows that a session first makes room for.
@@ -182,9 +190,7 @@ def test_run_keeps_the_models_own_interface(form):
     step = {"input_ids": TOKENS[:2, None], "attention_mask": mask}
     step |= {past: first[present] for past, present in zip(PAST, PRESENT)}
     assert_close(model.run(inputs)["logits"][:, :4], first["logits"][:, :4], 1e-4)
-    found = model.run(step)
-    for name, value in run_onnxruntime(source, step).items():
-        assert_close(found[name], value, 1e-4, name)
+    assert_like_onnxruntime(model.run(step), source, step, 1e-4)
 
 
 def test_the_tokenizer_and_the_settings_come_from_beside_the_file(folder, tmp_path):

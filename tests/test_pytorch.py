@@ -127,7 +127,6 @@ def test_an_lstm_in_training_mode_compiles_for_inference_and_stays_as_it_was():
 
 
 @pytest.mark.thorough
-@pytest.mark.thorough
 def test_a_unet_for_several_shapes():
     module, shapes = UNet(), [(2, 3, 16, 24), (1, 3, 32, 32)]
     build = tensormill.compile(

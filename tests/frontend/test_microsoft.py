@@ -6,7 +6,15 @@ from onnx import helper
 
 import tensormill
 from compiling import optimized
-from support import assert_close, describe, f32, i64, kernels, make_model, run_onnxruntime, verdicts
+from support import (
+    assert_like_onnxruntime,
+    describe,
+    f32,
+    i64,
+    kernels,
+    make_model,
+    verdicts,
+)
 from tensormill.ir.evaluator import evaluate
 from tensormill_frontend.unsigned_weights import with_unsigned_weights
 
@@ -179,8 +187,7 @@ def model_of(op, operands, attributes):
 def test_it_matches_onnxruntime(case, tmp_path):
     model, inputs = model_of(*CASES[case])
     found = evaluate(optimized(model, tmp_path), inputs)
-    for name, expected in run_onnxruntime(with_unsigned_weights(model, ()), inputs).items():
-        assert_close(found[name], expected, 1e-4, name)
+    assert_like_onnxruntime(found, with_unsigned_weights(model, ()), inputs, 1e-4)
 
 
 def test_attention_reaches_the_fused_kernel():

@@ -10,7 +10,6 @@ import tensormill
 from support import downloaded, verdicts
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-CHIPS = ["tpu:edge", "tpu:quad"]
 
 
 @pytest.fixture(scope="module", params=["resnet18", "mobilenetv2"])

@@ -13,7 +13,16 @@ import pytest
 import tensormill
 from foreign import c_program, run_from_c, run_under_qemu
 from forking import cli
-from support import assert_close, f32, i64, loaded, parsed, run_onnxruntime, saved, verdicts
+from support import (
+    assert_like_onnxruntime,
+    f32,
+    i64,
+    loaded,
+    parsed,
+    run_onnxruntime,
+    saved,
+    verdicts,
+)
 from tensormill import InputError
 from tensormill.runtime.library import Result
 
@@ -32,8 +41,7 @@ def request(batch, length):
 
 
 def assert_matches(outputs, inputs, model=ENCODER):
-    for name, expected in run_onnxruntime(model, inputs).items():
-        assert_close(outputs[name], expected, 1e-4, name)
+    assert_like_onnxruntime(outputs, model, inputs, 1e-4)
 
 
 @pytest.fixture(scope="module")

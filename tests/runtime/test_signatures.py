@@ -9,7 +9,16 @@ from onnx.numpy_helper import from_array
 
 import tensormill
 from forking import cli
-from support import DIGITS, assert_close, loaded, parsed, run_onnxruntime, thorough, verdicts
+from support import (
+    DIGITS,
+    assert_close,
+    assert_like_onnxruntime,
+    loaded,
+    parsed,
+    run_onnxruntime,
+    thorough,
+    verdicts,
+)
 
 IMAGES = np.load(DIGITS.with_name("digits-test.npz"))["image"].reshape(-1, 1, 8, 8)
 BATCHES = {"image": [(1, 1, 8, 8), (5, 1, 8, 8), (16, 1, 8, 8)]}
@@ -61,8 +70,7 @@ def test_lists_go_together_and_other_inputs_follow_or_repeat():
     for shape in (3, 4), (1, 2):
         a = np.random.default_rng(0).standard_normal(shape, np.float32)
         given = {"a": a, "b": a + 1, "c": np.arange(6, dtype=np.float32) % 3}
-        for name, expected in run_onnxruntime(model, given).items():
-            assert_close(compiled.run(given)[name], expected)
+        assert_like_onnxruntime(compiled.run(given), model, given)
 
 
 @pytest.mark.parametrize(

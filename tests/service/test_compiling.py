@@ -12,16 +12,11 @@ from google.protobuf.field_mask_pb2 import FieldMask
 import tensormill
 from cluster import cached, disputed_net, new_net
 from forking import cli
-from support import DIGITS, DIGITS_SAMPLES, ROOT, Net, loaded, parsed, saved, verdicts
+from support import DIGITS, DIGITS_SAMPLES, ROOT, Net, bundle_bytes, loaded, parsed, saved, verdicts
 from tensormill.v1 import jobs_pb2 as pb
 
 X86, ARM = "cpu:x86-64", "cpu:aarch64"
 INPUTS = ROOT / "examples" / "digits-input.npz"
-
-
-def bundle_of(build, folder):
-    build.save(folder / "saved.mill")
-    return (folder / "saved.mill").read_bytes()
 
 
 def finished(service, response):
@@ -39,7 +34,7 @@ def upload_over_grpc(service, data):
 
 def test_the_bundle_is_the_same_locally_over_rest_and_over_grpc(service, redis, tmp_path):
     model = new_net().model().SerializeToString()
-    local = bundle_of(tensormill.compile(model, X86), tmp_path)
+    local = bundle_bytes(tensormill.compile(model, X86), tmp_path)
 
     job = finished(service, service.http.post("/v1/jobs", files={"model": model}))
     assert (job["spec"]["target"], cached(job)) == (X86, [])
@@ -54,7 +49,7 @@ def test_the_bundle_is_the_same_locally_over_rest_and_over_grpc(service, redis, 
     assert (report.ran_on, any(stage.cached for stage in report.stages)) == ("hardware", False)
     assert b"".join(part.data for part in service.stub.DownloadBundle(pb.JobId(id=id))) == local
 
-    assert bundle_of(service.client.submit(model, X86).wait(), tmp_path) == local
+    assert bundle_bytes(service.client.submit(model, X86).wait(), tmp_path) == local
 
 
 def test_every_option_reaches_the_build(service, tmp_path):
@@ -64,7 +59,7 @@ def test_every_option_reaches_the_build(service, tmp_path):
         "winograd": False,
     }
     local, remote = tensormill.compile(DIGITS, **options), service.client.submit(DIGITS, **options)
-    assert bundle_of(remote.wait(), tmp_path) == bundle_of(local, tmp_path)
+    assert bundle_bytes(remote.wait(), tmp_path) == bundle_bytes(local, tmp_path)
     for key in local.report.keys() - {"stages", "layers", "latency_seconds", "sizes"}:
         assert remote.wait().report[key] == local.report[key]
     first = remote.rerun(verify=False, preprocess={"mean": [0.5]})
@@ -88,7 +83,7 @@ def test_external_data_comes_along(service, tmp_path):
         job.wait()
     parts["external_data"] = ("data/w é", (tmp_path / "data/w é").read_bytes())
     job = finished(service, service.http.post("/v1/jobs", files=parts))
-    assert job["bundle"]["sha256"] == hashlib.sha256(bundle_of(build, tmp_path)).hexdigest()
+    assert job["bundle"]["sha256"] == hashlib.sha256(bundle_bytes(build, tmp_path)).hexdigest()
 
 
 def test_a_form_can_bring_inputs_and_a_spec_as_windows_saves_it(service):
@@ -282,7 +277,7 @@ def test_quantizing_is_the_same_and_a_rerun_does_not_calibrate_again(service, tm
     data = {"calibration": tmp_path / "cal.npz", "validation": dict(held_out)}
     local = tensormill.compile(DIGITS, "cpu", "int8", **data, max_drop=0.01)
     job = service.client.submit(DIGITS, "cpu", "int8", **data, max_drop=0.01)
-    assert bundle_of(job.wait(), tmp_path) == bundle_of(local, tmp_path)
+    assert bundle_bytes(job.wait(), tmp_path) == bundle_bytes(local, tmp_path)
     assert job.wait().report["accuracy"] == local.report["accuracy"]
     assert cached(job.rerun(method="mse").wait().report) == ["import", "optimize", "calibrate"]
     assert job.rerun(precision="f32", max_drop=None).wait().report["accuracy"]["agreement"] == 1

@@ -13,16 +13,10 @@ import tensormill
 from cluster import TENSORMILL, disputed_net, new_net
 from forking import cli
 from processes import Process, free_port, program
-from support import ROOT, thorough, verdicts
+from support import ROOT, output_of, thorough, verdicts
 
 DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))
-
-
-def output_of(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_each_file_passes_its_own_checker():
