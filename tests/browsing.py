@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from processes import PATIENCE, program
 from support import Net
+from tensormill import targets
 
 _QUIET = [
     "--disable-gpu",
@@ -73,6 +74,11 @@ def hostile_net():
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def choose_this_processor(page):
+    """The form starts at a target that is compiled and checked for each level of x86."""
+    page.locator("select[name=target]").select_option(targets.resolve("cpu").name)
 
 
 def follow(page, name):

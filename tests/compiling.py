@@ -30,12 +30,19 @@ class Here:
         return [""]
 
 
+class WithoutFloatTiming(Pipeline):
+    """It does not build a quantized model again in f32, which only gives the report a time."""
+
+    def _time_in_float(self, plan, floats):
+        pass
+
+
 def build_here(net, folder, target="cpu", entries=None, **options):
     """The report and the bundle's path. With `entries`, those are its cache."""
     execute = Here(blobs := BlobStore(folder))
     execute = Cached(execute, entries, blobs.holds) if entries else execute
     model, inputs = store_model(net.model(), blobs), put_arrays(blobs, net.inputs)
-    pipeline = Pipeline(execute, lambda name, timing: None)
+    pipeline = WithoutFloatTiming(execute, lambda name, timing: None)
     spec = JobSpec(model=model.onnx.sha256, inputs=inputs.sha256, precision="f32", race=False)
     spec.diagnose = False
     spec.MergeFrom(specs.spec_of(options | {"target": target}))

@@ -25,8 +25,7 @@ def toy(tmp_path_factory):
 
     def run(*arguments, code=0):
         environment = os.environ | {"PYTHONPATH": str(folder / "packages")}
-        command = [sys.executable, "-m", "tensormill", *map(str, arguments)]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        done = fresh_cli(*arguments, env=environment)
         assert done.returncode == code, done.stderr
         return done.stdout
 
@@ -55,6 +54,7 @@ def test_an_installed_target_shares_a_model_with_the_cpu(toy, cache, tmp_path):
 def test_an_installed_targets_option_is_a_flag_and_a_key(toy, cache, tmp_path):
     (config := tmp_path / "toy.toml").write_text("widest = 7")
     command = "compile", DIGITS, "-o", tmp_path / "d.mill", "--target", "toy", "--json"
+    command += ("--no-verify",)
     for flags, widest in (["--config", config], 7), (["--config", config, "--widest", 9], 9):
         reasons = {each["reason"] for each in json.loads(toy(*command, *flags))["fallbacks"]}
         assert f"its rows are longer than {widest}" in reasons

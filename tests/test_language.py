@@ -3,6 +3,7 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +15,7 @@ import tensormill
 from repositories import CONTEXT, logits_of, repository
 from support import assert_close, fresh_cli, loaded, thorough, verdicts
 from tensormill import InputError
+from tensormill.inputs.conversion import as_onnx
 from tensormill.runtime.generating import Sampling, Writer
 from tensormill.v1.bundle_pb2 import Language
 
@@ -22,11 +24,14 @@ TOKENS = np.random.default_rng(0).integers(0, 258, CONTEXT)
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
+    """Its builds share one export, which takes longer than a build does."""
     folder = tmp_path_factory.mktemp("llama")
     source, tokenizer = repository(folder, num_key_value_heads=2, tie_word_embeddings=True)
-    (build := tensormill.compile(folder)).save(bundle := folder / "chat.mill")
-    model = tensormill.load(bundle, threads=2)
-    return SimpleNamespace(**locals())
+    with as_onnx(folder, None, options := {}) as exported:
+        compile = partial(tensormill.compile, exported, **options)
+        (build := compile()).save(bundle := folder / "chat.mill")
+        model = tensormill.load(bundle, threads=2)
+        yield SimpleNamespace(**locals())
 
 
 def in_pieces(model):
@@ -151,14 +156,14 @@ def test_a_template_runs_in_a_sandbox_and_a_message_stays_text(llama):
 
 
 def test_w4_is_reported_and_gated(llama, tmp_path):
-    build = tensormill.compile(llama.folder, precision="w4", max_divergence=0.2)
+    build = llama.compile(precision="w4", max_divergence=0.2)
     found = build.report["language"]
     assert verdicts(build) == ["passed"] * 4 and 1e-4 < found["divergence"] < 0.2
     assert (found["cache_bytes_per_token"], found["context"]) == (2 * 2 * 2 * 16 * 4, CONTEXT)
     build.save_report(tmp_path / "report.html")
     assert "KL divergence from float" in (tmp_path / "report.html").read_text()
     with pytest.raises(tensormill.AccuracyError, match=r"max_divergence is 0\.0001"):
-        tensormill.compile(llama.folder, precision="w4", max_divergence=1e-4)
+        llama.compile(precision="w4", max_divergence=1e-4)
 
 
 @pytest.mark.thorough

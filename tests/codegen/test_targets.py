@@ -128,6 +128,9 @@ def test_from_c_on_this_processor_and_with_other_weights(net, tmp_path):
     ],
 )
 def test_an_older_processor_runs_or_refuses(net, target, processor, runs, tmp_path):
+    if not runs:  # the refusal comes before any kernel
+        net = Net()
+        net.op("MatMul", net.random(4, 32), net.normal(32, 32))
     bundle, machine = (
         compiled(net, f"cpu:{target}", tmp_path),
         targets.resolve(f"cpu:{target}").machine,

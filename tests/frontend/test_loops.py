@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,18 +12,19 @@ from compiling import build_here, optimized
 from support import (
     ENDLESS,
     Net,
-    assert_close,
+    assert_like_onnxruntime,
     describe,
     f32,
     i64,
     loaded,
     make_model,
     parsed,
-    run_onnxruntime,
     verdicts,
 )
 from tensormill.ir import top
+from tensormill_frontend import verification
 from tensormill_frontend.operators import recurrent as recurrent_layers
+from tensormill_optimizer.specializing import unrolling
 
 # It halves `x` until that is at most `floor`, and collects each value.
 HALVING = parsed("""(float[n] x, float floor) => (y, seen) <bool yes = {1}, float half = {0.5}> {
@@ -32,9 +34,7 @@ HALVING = parsed("""(float[n] x, float floor) => (y, seen) <bool yes = {1}, floa
 
 
 def assert_matches(compiled, model, inputs):
-    outputs = compiled.run(inputs)
-    for name, expected in run_onnxruntime(model, inputs).items():
-        assert_close(outputs[name], expected, 1e-4, name)
+    assert_like_onnxruntime(compiled.run(inputs), model, inputs, 1e-4)
 
 
 def test_a_loop_needs_no_bound():
@@ -45,9 +45,11 @@ def test_a_loop_needs_no_bound():
         assert_matches(loaded(build), HALVING, {"x": f32(x), "floor": f32(floor)})
 
 
-def test_a_target_that_unrolls_refuses_a_loop_with_no_bound():
+def test_a_target_that_unrolls_refuses_a_loop_with_no_bound(tmp_path, monkeypatch):
+    monkeypatch.setattr(unrolling, "_OPEN_ITERATIONS", 10)
+    net = SimpleNamespace(model=lambda: HALVING, inputs={"x": f32([1, 9]), "floor": f32(1)})
     with pytest.raises(tensormill.UnsupportedError, match=r"no bound(?s:.*)compile for cpu"):
-        tensormill.compile(HALVING, "tpu", inputs={"x": f32([1, 9]), "floor": f32(1)})
+        build_here(net, tmp_path, "tpu")
 
 
 def test_a_state_may_grow_in_each_iteration():
@@ -119,12 +121,17 @@ def test_the_graph_does_not_grow_with_the_trip_count(tmp_path):
 def test_a_long_loop_is_compared_with_onnxruntime_directly_unless_that_mismatches(
     tmp_path, monkeypatch
 ):
-    net = Net()
-    net.op("RNN", net.random(1001, 1, 2), *net.normal(2, 1, 2, 2, scale=0.5), hidden_size=2)
-    report, _ = build_here(net, tmp_path)
-    assert [(x.verdict, "directly" in x.detail) for x in report.comparisons][:2] == [
-        ("passed", True)
-    ] * 2
+    def assert_compared_directly(steps):
+        net = Net()
+        net.op("RNN", net.random(steps, 1, 2), *net.normal(2, 1, 2, 2, scale=0.5), hidden_size=2)
+        found = build_here(net, tmp_path)[0].comparisons[:2]
+        assert [(x.verdict, "directly" in x.detail) for x in found] == [("passed", True)] * 2
+        return net
+
+    assert_compared_directly(1001)
+    # After a mismatch the evaluator takes every step, which is slow.
+    monkeypatch.setattr(verification, "_MANY_ITERATIONS", 20)
+    net = assert_compared_directly(21)
     monkeypatch.setitem(recurrent_layers._ACTIVATIONS, "tanh", (top.Sigmoid, ()))
     with pytest.raises(tensormill.MismatchError, match="the imported model disagrees"):
         build_here(net, tmp_path)

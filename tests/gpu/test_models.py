@@ -11,7 +11,19 @@ import tensormill
 from compiling import build_here, bundle_of_graph
 from forking import cli
 from random_graphs import random_net
-from support import DIGITS, Net, assert_close, f32, i64, loaded, run_onnxruntime, thorough, verdicts
+from support import (
+    DIGITS,
+    SMALL,
+    Net,
+    assert_close,
+    f32,
+    i64,
+    loaded,
+    run_onnxruntime,
+    saved,
+    thorough,
+    verdicts,
+)
 from tensormill.common.messages import to_dict
 from tensormill.ir import top
 from tensormill.ir.evaluator import evaluate
@@ -298,7 +310,8 @@ def test_with_no_such_gpu_the_binary_is_not_run_and_says_so(tmp_path):
     target = next(
         x for x in ("rocm:gfx908", "rocm:gfx1100") if not tensormill.targets.device_for(x)
     )
-    done = cli("compile", DIGITS, "--target", target, "-o", tmp_path / "m.mill")
+    model = saved(SMALL, tmp_path / "m.onnx")
+    done = cli("compile", model, "--target", target, "-o", tmp_path / "m.mill")
     assert done.returncode == 0 and "binary against optimized model: not made" in done.stderr
     assert "has never been run" in done.stderr
     assert "s_endpgm" in cli("inspect", tmp_path / "m.mill", "--stage", "assembly").stdout

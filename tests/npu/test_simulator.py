@@ -12,12 +12,15 @@ from tensormill.runtime.tpu.binary import Binary
 from tensormill.runtime.tpu.isa import Fault
 from tensormill.runtime.tpu.simulator import Simulator
 
+# Large enough to be sliced on the chip below.
+SIZE = 20
+
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     target = npus.chip_file(folder, "quad", cores=2, local__kib=24, weights__kib=16)
-    return npus.built(npus.two_convolutions(), folder, target)[1]
+    return npus.built(npus.two_convolutions(SIZE), folder, target)[1]
 
 
 def simulator(bundle, change=list):
@@ -73,7 +76,7 @@ def test_a_broken_rule_stops_the_simulator(bundle, change, words):
 
 
 def test_the_result_comes_from_the_instructions(bundle):
-    inputs = list(npus.two_convolutions().inputs.values())
+    inputs = list(npus.two_convolutions(SIZE).inputs.values())
     (expected,) = simulator(bundle).run(inputs)
     (actual,) = simulator(bundle, changing("matrix", 2, strides=(0, 0, 0))).run(inputs)
     assert not np.array_equal(actual, expected)

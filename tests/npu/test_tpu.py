@@ -83,7 +83,7 @@ def test_a_mask_leaves_the_rest_of_a_sum_its_digits(tmp_path):
 
 
 def test_a_simulator_is_not_timed_as_the_chip(tmp_path):
-    done = cli("bench", npus.built(npus.two_convolutions(), tmp_path, "tpu")[1])
+    done = cli("bench", npus.built(npus.two_convolutions(8), tmp_path, "tpu")[1])
     assert done.returncode == 2 and "only a simulator" in done.stderr
 
 

@@ -6,29 +6,22 @@ import sys
 import pytest
 
 import tensormill
-from support import DIGITS, ROOT, fresh_cli, parsed, verdicts
+from support import DIGITS, ROOT, SMALL, bundle_bytes, fresh_cli, verdicts
 from tensormill.store.cache import LocalCache
-
-SMALL = parsed("(float[n, 3] x) => (y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }")
 
 
 def cached(build):
     return [stage["name"] for stage in build.report["stages"] if stage["cached"]]
 
 
-def bundle_bytes(build, folder):
-    build.save(folder / "model.mill")
-    return (folder / "model.mill").read_bytes()
-
-
 def test_each_stage_is_redone_only_when_what_it_reads_changes(cache):
-    assert cached(tensormill.compile(DIGITS)) == []
-    assert cached(tensormill.compile(DIGITS)) == ["import", "optimize", "codegen", "evaluate"]
-    assert cached(tensormill.compile(DIGITS, "cpu:riscv64")) == ["import", "optimize"]
+    assert cached(tensormill.compile(SMALL)) == []
+    assert cached(tensormill.compile(SMALL)) == ["import", "optimize", "codegen", "evaluate"]
+    assert cached(tensormill.compile(SMALL, "cpu:riscv64")) == ["import", "optimize"]
     # A binary that was not run is not remembered as such.
-    assert cached(tensormill.compile(DIGITS, "cpu:riscv64")) == ["import", "optimize", "codegen"]
-    assert cached(tensormill.compile(DIGITS, verify=False)) == ["codegen"]
-    assert cached(tensormill.compile(DIGITS, shapes={"image": (2, 1, 8, 8)})) == []
+    assert cached(tensormill.compile(SMALL, "cpu:riscv64")) == ["import", "optimize", "codegen"]
+    assert cached(tensormill.compile(SMALL, verify=False)) == ["codegen"]
+    assert cached(tensormill.compile(SMALL, shapes={"x": (2, 3)})) == []
 
 
 @pytest.mark.parametrize("part", ["blobs", "stages"])

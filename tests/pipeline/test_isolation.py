@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensormill
-from support import DIGITS, verdicts
+from support import DIGITS, SMALL, verdicts
 from tensormill.pipeline import frames
 from tensormill.pipeline.children import Child
 from tensormill.pipeline.failures import Interrupted, failed
@@ -39,8 +39,8 @@ def test_a_child_that_aborts_is_an_error_and_the_next_build_works(cache, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(Child, "call", aborted)
         with pytest.raises(tensormill.Error, match=r"import stage crashed \(Aborted\)"):
-            tensormill.compile(DIGITS)
-    assert verdicts(tensormill.compile(DIGITS)) == ["passed"] * 3
+            tensormill.compile(SMALL)
+    assert verdicts(tensormill.compile(SMALL)) == ["passed"] * 3
 
 
 @pytest.mark.parametrize("error", [None, tensormill.Error("it crashed"), Interrupted("it crashed")])
@@ -56,10 +56,10 @@ def test_a_failure_in_the_race_costs_only_the_race(cache, monkeypatch, error):
 
     with monkeypatch.context() as patch:
         patch.setattr(Child, "call", aborted)
-        build = tensormill.compile(DIGITS, race=True)
+        build = tensormill.compile(SMALL, race=True)
     assert verdicts(build) == ["passed"] * 3
     assert "crashed" in build.report["race"]["detail"] and "speedup" not in build.report["race"]
-    assert tensormill.compile(DIGITS, race=True).report["race"]["speedup"] > 0
+    assert tensormill.compile(SMALL, race=True).report["race"]["speedup"] > 0
 
 
 def test_an_interrupted_build_stops_its_child(cache, monkeypatch):
@@ -71,15 +71,13 @@ def test_an_interrupted_build_stops_its_child(cache, monkeypatch):
     monkeypatch.setattr(Child, "call", lambda c, m: (children.append(c), call(c, m)))
     monkeypatch.setattr(frames, "receive", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        tensormill.compile(DIGITS)
+        tensormill.compile(SMALL)
     assert children[0].process.returncode == -signal.SIGKILL
 
 
 def test_threads_can_compile_at_once(cache):
     def batch_of(size):
-        return tensormill.compile(DIGITS, shapes={"image": (size, 1, 8, 8)}).report["inputs"][0][
-            "shape"
-        ][0]
+        return tensormill.compile(SMALL, shapes={"x": (size, 3)}).report["inputs"][0]["shape"][0]
 
     with ThreadPoolExecutor(3) as threads:
         assert list(threads.map(batch_of, [2, 3, 2])) == [2, 3, 2]

@@ -9,7 +9,7 @@ import pytest
 import tensormill
 from forking import cli
 from releases import LABELLED, WORSE, damaged
-from support import DIGITS, RELEASED, Net, parsed, saved
+from support import DIGITS, RELEASED, SMALL, Net, parsed, saved
 from tensormill.common import timing
 
 
@@ -43,7 +43,8 @@ def test_a_failure_is_summed_up_with_names_as_plain_text(shipped, tmp_path):
 
 
 def test_the_last_line_says_when_the_binary_was_not_checked(tmp_path):
-    done = cli("compile", DIGITS, "-o", tmp_path / "a.mill", "--target", "cpu:riscv64")
+    model = saved(SMALL, tmp_path / "m.onnx")
+    done = cli("compile", model, "-o", tmp_path / "a.mill", "--target", "cpu:riscv64")
     assert done.stdout.splitlines()[-1].startswith("The binary was NOT checked")
 
 

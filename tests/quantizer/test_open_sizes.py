@@ -63,7 +63,8 @@ def test_images_keep_their_own_sizes_also_with_their_preprocessing_fused(convolu
     for number, size in enumerate([(10, 14), (21, 9), (10, 14)] * 3):
         Image.fromarray(RNG.integers(0, 256, (*size, 3), np.uint8)).save(tmp_path / f"{number}.png")
     options = {"precision": "int8", "calibration": tmp_path}
-    assert loaded(tensormill.compile(convolutions, **options)).inputs[0].shape == (1, 3, 10, 14)
+    unfused = tensormill.compile(convolutions, verify=False, **options)
+    assert loaded(unfused).inputs[0].shape == (1, 3, 10, 14)
     build = tensormill.compile(convolutions, preprocess={"fuse": True}, **options)
     (found,) = loaded(build).run({"input0": np.zeros((2, 7, 11, 3), np.uint8)}).values()
     assert (verdicts(build), found.shape) == (["passed"] * 3, (2, 16, 3, 5))

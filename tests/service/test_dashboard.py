@@ -25,6 +25,7 @@ from browsing import (
     UNSEEN,
     assert_unharmed,
     assert_whole,
+    choose_this_processor,
     column,
     follow,
     hostile_net,
@@ -52,6 +53,7 @@ def test_submit_watch_report_promote_rerun_and_compare(browser, cluster):
         page.set_input_files("#model-file", DIGITS)
         expect(page.locator("#model-inputs")).to_contain_text("image")
         page.get_by_label("Axis 0 of image").fill("4")
+        choose_this_processor(page)
         page.get_by_label("int8", exact=True).check()
         page.set_input_files("#calibration-file", DIGITS_SAMPLES)
         page.get_by_label("Least agreement").fill("0.95")

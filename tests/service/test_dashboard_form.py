@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import npus
 import tensormill
 from browsing import (
+    choose_this_processor,
     follow,
     press,
     submitted,
@@ -19,7 +20,6 @@ from browsing import (
 )
 from cluster import cached, new_net
 from support import DIGITS, Net, describe, make_model, saved
-from tensormill import targets
 from tensormill.cli import commands
 
 
@@ -113,6 +113,7 @@ def test_signing_in_leads_back_to_the_page_and_signing_out_ends_it(browser, clus
         page.get_by_label("Token").fill(f' "Bearer {token}" ')
         press(page, "Sign in")
         give(page, "model", "m.onnx", new_net().model().SerializeToString())
+        choose_this_processor(page)
         service.client = tensormill.Client(service.url, token)
         submitted(page, service)
         assert page.evaluate("document.cookie") == ""
@@ -148,7 +149,7 @@ def sizes_shown(page):
 def test_sizes_outlast_a_functions_file_and_come_back_in_a_rerun(page, service):
     page.goto("/jobs/new")
     give(page, "model", "sum.onnx", sum_of_two().SerializeToString())
-    page.locator("select[name=target]").select_option(targets.resolve("cpu").name)
+    choose_this_processor(page)
     page.get_by_label("Axis 0 of a").fill("0")
     page.get_by_label("Axis 1 of a").fill("2..9")
     page.get_by_text("More options").click()
@@ -177,6 +178,7 @@ def test_sizes_outlast_a_functions_file_and_come_back_in_a_rerun(page, service):
 def test_a_model_that_could_not_be_read_can_be_read_again_or_replaced(page, service, stages):
     whole = new_net().model().SerializeToString()
     page.goto("/jobs/new")
+    choose_this_processor(page)
     page.route("**/jobs/new/inputs", lambda route: route.abort(), times=1)
     give(page, "model", "m.onnx", whole[: len(whole) // 2])
     expect(page.locator("#model-inputs")).to_contain_text("does not answer")
