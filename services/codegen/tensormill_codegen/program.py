@@ -32,7 +32,7 @@ def map_views(item: T, change: Callable[[View], View]) -> T:
     elif type(found) is tuple:
         found = tuple(map_views(part, change) for part in found)
     elif dataclasses.is_dataclass(found) and not isinstance(found, TileProgram):
-        found = type(found)(*(map_views(part, change) for part in vars(found).values()))  # type: ignore[misc]
+        found = type(found)(**{name: map_views(x, change) for name, x in vars(found).items()})  # type: ignore[misc]
     return found  # type: ignore[no-any-return]
 
 

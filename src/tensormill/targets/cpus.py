@@ -29,6 +29,8 @@ class Cpu(Target):
     # Whether one adds two products of bfloat16, and the unit that multiplies whole matrices.
     has_bf16: bool = False
     matrix_unit: str = ""
+    # Whether floats are added beside the multipliers, and at the same time, as on AMD's Zen.
+    has_adders: bool = False
     options: tuple[Option[Any], ...] = (WINOGRAD,)
     # The processors that one binary has code for, if several. It takes the last that it can run.
     levels: tuple["Cpu", ...] = ()
@@ -40,6 +42,8 @@ class Cpu(Target):
 
     def is_default_for(self, precision: str) -> bool:
         """Tell whether `cpu` may stand for it. A build needs only what makes it quicker."""
+        if self.has_adders:
+            return precision in ("f32", "f16")
         is_quicker = {"bf16": self.has_bf16, "int8": bool(self.matrix_unit)}.get(precision, False)
         return is_quicker or not self.self_check
 
@@ -90,6 +94,12 @@ CPUS = (
     _with_dot(_AVX2, "vnni", "VNNI", "avx_vnni", "-mavxvnni", *_WHOLE_DOTS),
     _AVX512 := _x86(4, "x86-64 with AVX-512", 512, _V4, "on hardware"),
     _VNNI := _with_dot(_AVX512, "vnni", "VNNI", "avx512_vnni", "-mavx512vnni", *_WHOLE_DOTS),
+    replace(
+        _VNNI,
+        name="cpu:x86-64-v4-zen",
+        summary="x86-64 with AVX-512 and VNNI, for AMD's Zen 4 and later",
+        has_adders=True,
+    ),
     _BF16 := replace(
         _VNNI,
         name="cpu:x86-64-v4-bf16",
@@ -160,7 +170,8 @@ def devices() -> list[Device]:
 
 def _this_processor(precision: str = "f32") -> Cpu:
     for cpu in reversed(CPUS):
-        if cpu.is_default_for(precision) and not host.obstacle(cpu.machine, cpu.features):
+        wanted = cpu.features + ("sse4a",) * cpu.has_adders  # which only AMD has
+        if cpu.is_default_for(precision) and not host.obstacle(cpu.machine, wanted):
             return cpu
     raise UnsupportedError(
         "none of the CPU targets runs on this machine",

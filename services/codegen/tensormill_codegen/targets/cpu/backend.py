@@ -23,7 +23,7 @@ from tensormill_codegen.lowering import lower
 from tensormill_codegen.program import Function, Program
 from tensormill_codegen.sharing import share_constants
 from tensormill_codegen.slots import Slots
-from tensormill_codegen.targets.cpu import half_types, integer_types, reuse, toolchain
+from tensormill_codegen.targets.cpu import half_types, integer_types, pairing, reuse, toolchain
 from tensormill_codegen.targets.cpu.addresses import Addresses
 from tensormill_codegen.targets.cpu.denormals import Flushing, without_slow_weights
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel
@@ -63,10 +63,9 @@ def lower_graphs(
 ) -> Callable[[], Compiled]:
     assert isinstance(target, Cpu)
     graphs = [*map(_untrimmed, graphs)]
-    has_integers = any(op.op.startswith(("int_", "block_")) for x in graphs for op in x.values)
+    every = [replace(x, winograd=WINOGRAD.of(options)) for x in target.levels or [target]]
     lowered = []
-    for cpu in [x for x in target.levels if has_integers or not x.has_dot] or [target]:
-        cpu = replace(cpu, winograd=WINOGRAD.of(options))
+    for cpu in [x for x in every if not target.levels or _gains(graphs, x)]:
         typed = (half_types.fit_to(integer_types.fit_to(x, cpu), cpu) for x in graphs)
         fitted = share_constants([*typed])
         fitted, flushing = (
@@ -78,6 +77,14 @@ def lower_graphs(
             lowering.program.suffix = level.replace("-", "_")
         lowered.append(_Lowered(cpu, lower(fitted, lowering), flushing))
     return partial(_compile, graphs, lowered, target, {x.key: x for x in options.earlier_units})
+
+
+def _gains(graphs: Sequence[Graph], cpu: Cpu) -> bool:
+    """Tell whether a level would run the model faster than the one that it extends."""
+    ops = (op for graph in graphs for op in graph.values)
+    if cpu.has_adders:
+        return any(pairing.share_of_time(op, cpu) < 1 for op in ops)
+    return not cpu.has_dot or any(op.op.startswith(("int_", "block_")) for op in ops)
 
 
 def _untrimmed(graph: Graph) -> Graph:

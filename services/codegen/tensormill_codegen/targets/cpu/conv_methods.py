@@ -13,6 +13,7 @@ from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32, Ints, ceil_div
+from tensormill_codegen.targets.cpu import pairing
 from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels import winograd
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of
@@ -87,7 +88,8 @@ def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) 
         elif uses_unit(op, cpu):
             return [Method(block(cpu))]
         shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot, depth)
-        return [Method(shape, scheme) for shape in shapes]
+        paired = [] if scheme else pairing.shapes(op, cpu, exactness)
+        return [Method(shape, scheme) for shape in paired + shapes]
 
     schemes, variant = _schemes(op, cpu), ""
     if any(schemes) and isinstance(op, top.Conv) and not exactness.may_mix(op):
@@ -156,9 +158,8 @@ def _cycles(op: top.Convolution, cpu: Cpu, scheme: Scheme | None) -> float:
         gain = UNITS[cpu.matrix_unit].gain if uses_unit(op, cpu) else 1
         return product_cycles(cpu, rows / gain, op.weight.size / dot.count)
     if scheme is None:
-        return product_cycles(cpu, rows, op.weight.size) * overflow(
-            cpu, F32, op.weight.size // outputs
-        )
+        slowing = overflow(cpu, F32, op.weight.size // outputs) * pairing.share_of_time(op, cpu)
+        return product_cycles(cpu, rows, op.weight.size) * slowing
     tiles, planes, count = typical_tiles(op, scheme), scheme.planes, PAIRS.count if dot else 1
     vectors = tiles * planes * (inputs / count + outputs) / lanes_of(cpu, F32)
     if uses_taps(op, scheme, cpu):

@@ -17,6 +17,7 @@ from tensormill.ir.sizes import typical
 from tensormill.ir.value import Value
 from tensormill.tensors import F64, Array, is_float
 from tensormill.tile.op import Kernel
+from tensormill_codegen.targets.cpu.balance import Balanced
 
 _PRODUCTS = top.Conv | top.Matmul | top.Attention
 _STEPS = top.Floor | top.Ceil | top.Round | top.Rem | top.TopK | top.Suppress | top.Bitcast
@@ -89,16 +90,31 @@ class Exactness:
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
         self._before_steps = {x for graph in graphs for x in _before_steps(graph)}
-        self.may_mix = cache(self._may_mix)
+        self.may_mix, self._may_round = cache(self._may_mix), cache(self._rounds_anyway)
+        self.balanced = cache(self._balanced)
 
-    def _may_mix(self, op: top.Conv | top.Matmul) -> bool:
+    def _rounds_anyway(self, op: top.Conv | top.Matmul) -> bool:
         if op in self._before_steps:
             return False
+        peaks = np.abs(weights := by_output(op, op.operands[1])).max((1, 2))
+        return bool(peaks.max() < _LARGEST_WEIGHT) and not _has_short_row(weights, peaks)
+
+    def _balanced(self, op: top.Conv | top.Matmul) -> Balanced:
         weights = by_output(op, op.operands[1])
-        sizes = np.abs(weights)
-        peaks = sizes.max((1, 2))
-        if not peaks.max() < _LARGEST_WEIGHT or _has_short_row(weights, peaks):
+        return Balanced.of(weights.transpose(2, 1, 0).reshape(-1, len(weights)))
+
+    def may_pair(self, op: top.Conv | top.Matmul) -> bool:
+        """Tell whether every output reads nearly every input, as Winograd's inner product needs."""
+        if not self._may_round(op):
             return False
+        found = self.balanced(op)
+        return found.ignored <= 4 + len(found.gains) // 128
+
+    def _may_mix(self, op: top.Conv | top.Matmul) -> bool:
+        if not self._may_round(op):
+            return False
+        sizes = np.abs(weights := by_output(op, op.operands[1]))
+        peaks = sizes.max((1, 2))
         # The run-time checks weigh a whole window or row, and would miss what happens to a part.
         if isinstance(op, top.Conv):
             return peaks.max() == 0 or _reads_evenly(weights[peaks > _DEAD * peaks.max()])

@@ -9,7 +9,7 @@ from tensormill.ir.fusion import Group
 from tensormill.ir.sizes import surely, typical
 from tensormill.ir.value import Value
 from tensormill_codegen.formula import Epilogue
-from tensormill_codegen.targets.cpu import strassen
+from tensormill_codegen.targets.cpu import inner_product, pairing, strassen
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import units
 from tensormill_codegen.targets.cpu.kernels.attention import Attention
@@ -31,6 +31,9 @@ def matmul(context: CpuContext, group: Group, op: top.Matmul) -> str:
     epilogue = cache(lambda: context.epilogue(group, range(op.rank)))
 
     def plain(shape: TileShape) -> None:
+        if shape.is_paired:
+            inner_product.multiply(context, op, left, right, epilogue(), shape)
+            return
         packed = context.pack(op.y, right, len(batch), shape)
         packed = packed.broadcast((*batch, *packed.shape[len(batch) :]))
         context.run(
@@ -82,11 +85,13 @@ def _multiply(
 ) -> str:
     """Multiply directly or by Strassen's method. With open rows, each run takes the quicker."""
     ranked = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
-    methods: list[strassen.Method | TileShape] = [*strassen.methods(context, op, dot), *ranked]
+    # Where both are possible, pairs are quicker than Strassen's method, and take less memory.
+    fast = pairing.shapes(op, context.cpu, context.exactness) or strassen.methods(context, op, dot)
+    methods: list[strassen.Method | TileShape] = [*fast, *ranked]
     method = context.tuning.choose(op, {str(x): x for x in methods})
     if isinstance(method, TileShape):
         plain(method)
-        return "gemm"
+        return inner_product.NAME if method.is_paired else "gemm"
     least = strassen.least_rows(context.cpu, op, dot, method.parts)
     has_many = sizes.known_factor(rows) >= least or rows >= least
     if sizes.is_open(op.shape[-2]):  # short odd sequences have many rows that pair with themselves

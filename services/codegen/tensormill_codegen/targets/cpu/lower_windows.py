@@ -9,7 +9,7 @@ from tensormill.tensors import F32, I32
 from tensormill_codegen.formula import Epilogue
 from tensormill_codegen.placement import MIN_CHANNELS_LAST, channels_last
 from tensormill_codegen.program import Kernel
-from tensormill_codegen.targets.cpu import lower_winograd
+from tensormill_codegen.targets.cpu import inner_product, lower_winograd
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels import units
 from tensormill_codegen.targets.cpu.kernels.dots import Dot, dot_of, is_halved
@@ -79,9 +79,23 @@ def window(context: CpuContext, group: Group, op: top.WindowOp) -> str:
             epilogue, image = _pixels(context, group), _image(context, op).axes(channels_last(4))
             lower_winograd.convolve(context, op, image, epilogue, scheme, shape)
             return f"{kind_of(op)}winograd {scheme.m}x{scheme.m}"
+        if shape and shape.is_paired:
+            return _in_pairs(context, op, _pixels(context, group), shape)
     kernel, method = direct(context, group)
     context.run(kernel, op)
     return method
+
+
+def _in_pairs(
+    context: CpuContext, op: top.Convolution, epilogue: Epilogue, shape: TileShape
+) -> str:
+    assert isinstance(op, top.Conv)
+    (left, right), channel = _factors(context, op, None), op.rank - 1
+    left = left.axes((*range(channel), *range(op.rank, left.rank), channel))
+    inner_product.multiply(
+        context, op, left, right.axes((*range(2, op.rank), 1, 0)), epilogue, shape
+    )
+    return inner_product.NAME
 
 
 def direct(context: CpuContext, group: Group) -> tuple[Kernel, str]:
@@ -93,7 +107,10 @@ def direct(context: CpuContext, group: Group) -> tuple[Kernel, str]:
     assert isinstance(op, top.Convolution)
     if (shape := context.conv_method(op).shape) is None:
         return _depthwise(context, op, epilogue), f"{kind_of(op)}depthwise"
-    return _conv_product(context, op, epilogue, shape), gemm_name(context, op)
+    # In a chain, the rows are never in memory to be balanced.
+    return _conv_product(context, op, epilogue, replace(shape, is_paired=False)), gemm_name(
+        context, op
+    )
 
 
 def _depthwise(context: CpuContext, op: top.Convolution, epilogue: Epilogue) -> Window:

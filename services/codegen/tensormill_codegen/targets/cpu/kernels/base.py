@@ -115,6 +115,19 @@ class Code(KernelBuilder):
         for offset in range(0, count, CACHE_LINE_BYTES // view.dtype.itemsize):
             self.memory(view).prefetch(at + offset)
 
+    def add_product(self, total: Vector, x: Vector, y: Vector) -> Vector:
+        """Return `x.fma(y, total)`, in the total's register.
+
+        LLVM would overwrite a factor that is not used again, and then move and spill the sums.
+        """
+        if self.cpu.x86_level < 4:
+            return x.fma(y, total)
+        texts = {"asm_string": "vfmadd231ps $2, $1, $0", "constraints": "=v,v,v,0"}
+        operands = [x.value, y.value, total.value]
+        attributes = {name: ir.StringAttr.get(text) for name, text in texts.items()}
+        value = self.emit("llvm.inline_asm", total.value.type, operands, **attributes)
+        return dataclasses.replace(total, value=value, number=None)
+
     def fail_if(self, condition: Vector, status: int) -> None:
         for _ in self.when(condition.fold(Vector.__or__)):
             self._status.store(0, self.constant(status, I32))

@@ -5,7 +5,7 @@ A convolution needs no unfolding: its left operand is a view with overlapping st
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -31,7 +31,7 @@ from tensormill_codegen.targets.cpu.kernels.base import (
 from tensormill_codegen.targets.cpu.kernels.dots import Dot
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.strips import strips_of
-from tensormill_codegen.targets.cpu.kernels.tiles import TileShape
+from tensormill_codegen.targets.cpu.kernels.tiles import Tile, TileShape
 from tensormill_codegen.views import View, merge_axes
 
 # Multiply-adds that make a task worth handing to another thread.
@@ -89,16 +89,18 @@ class Gemm(Kernel):
     has_planes: bool = False
 
     def emit(self, code: Code) -> None:
-        _Loops(self, code).emit()
+        Loops(self, code).emit()
 
     def emit_line(self, code: Code, line: Position) -> None:
         """Emit one line of an image, which is the last axis of the rows. There is no batch."""
-        loops = _Loops(self, code, by_lines=True)
+        loops = Loops(self, code, by_lines=True)
         for strip in code.loop(loops.strips.count):
             loops.across(0, line, strip)
 
 
-class _Loops:
+class Loops:
+    """These are a product's loops over tiles of rows and panels of columns."""
+
     def __init__(self, gemm: Gemm, code: Code, by_lines: bool = False) -> None:
         self.gemm, self.code, self.cpu = gemm, code, code.cpu
         left, out = gemm.left, gemm.epilogue.out
@@ -182,17 +184,20 @@ class _Loops:
                     batch, rows, column // width + piece * (self.panels // pieces), columns
                 )
 
+    def block_bytes(self) -> int:
+        """Return how large a block of rows may be, for the panels to go past."""
+        return self.cpu.l2_bytes // 2
+
     def _panels_outside(self) -> None:
         """Emit loops that keep a block of rows in cache while the panels stream past it."""
         code, shape, item = self.code, self.gemm.shape, self.gemm.left.dtype.itemsize
         matrix = self.gemm.left.axes(range(self.gemm.batch_rank, self.gemm.left.rank))
         left_bytes = min(matrix.nbytes_spanned, typical(self.rows * self.depth_size) * item)
-        blocks = ceil_div(left_bytes, self.cpu.l2_bytes // 2)
+        budget = self.block_bytes()
+        blocks = ceil_div(left_bytes, budget)
         if is_open(self.tiles):
             tile_bytes = max(left_bytes // max(typical(self.tiles), 1), 1)
-            size = ceil_div(
-                self.tiles, ceil_div(self.tiles, max(self.cpu.l2_bytes // 2 // tile_bytes, 8))
-            )
+            size = ceil_div(self.tiles, ceil_div(self.tiles, max(budget // tile_bytes, 8)))
         else:
             size = max(ceil_div(self.tiles, max(blocks, 1)), min(self.tiles, 8))
         # One thread takes a block's parts one after another, so they cost it nothing.
@@ -295,11 +300,21 @@ class _Loops:
             if turn
             else partial(self._fetch_later_rows, starts[0], len(rows))
         )
-        left, right = code.memory(gemm.left), code.memory(gemm.packed)
-        tile = tiles.multiply(
-            code, left, starts, self.depth, right, start, gemm.shape, columns, fetch, gemm.dot
-        )
+        tile = self.multiply(starts, start, column, columns, fetch)
         if is_open(self.columns):
             tiles.write_first(targets, column, smaller(self.columns - column, columns), tile)
         else:
             tiles.write_tile(targets, column, columns, tile)
+
+    def multiply(
+        self,
+        rows: list[Position],
+        panel: Position,
+        column: Position,
+        columns: int,
+        fetch: Callable[[Position], None],
+    ) -> Tile:
+        """Return a tile's sums. The rows and the panel are addresses."""
+        code, gemm = self.code, self.gemm
+        operands = code.memory(gemm.left), rows, self.depth, code.memory(gemm.packed), panel
+        return tiles.multiply(code, *operands, gemm.shape, columns, fetch, gemm.dot)

@@ -34,13 +34,15 @@ class TileShape:
     lanes: int
     # Steps of the sum in one iteration of its loop.
     unroll: int
+    # Whether the first two of those are one multiplication, as `inner_product` explains.
+    is_paired: bool = False
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
 
     def __str__(self) -> str:
-        return f"rows={self.height} vectors={self.vectors}"
+        return f"{'paired ' * self.is_paired}rows={self.height} vectors={self.vectors}"
 
     @classmethod
     def ranked(
@@ -48,8 +50,7 @@ class TileShape:
     ) -> list["TileShape"]:
         """Rank the shapes that fill the registers by estimated cycles, and then smaller ones."""
         lanes, depth = lanes_of(cpu, dtype), typical(depth)
-        # An open size may well be larger than is typical, and a smaller one costs little anyway.
-        rows, columns = (max(typical(n), _MANY) if is_open(n) else n for n in (rows, columns))
+        rows, columns = usual(rows), usual(columns)
         # Beside the sums: the right operand's vectors, the left's value, and a product's result.
         separate = dot.needs_a_register(cpu) if dot else not cpu.has_fma
         spare = cpu.vector_registers - 1 - separate
@@ -73,6 +74,14 @@ class TileShape:
         return sorted(shapes, key=cycles) + sorted(lower, key=cycles)
 
 
+def usual(size: int) -> int:
+    """Return the size to choose a tile for.
+
+    An open one may well be larger than is typical, and a smaller one costs little anyway.
+    """
+    return max(typical(size), _MANY) if is_open(size) else size
+
+
 def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
     """Estimate a product's cycles, with so many 32-bit words of weights.
 
@@ -93,6 +102,8 @@ def overflow(cpu: Cpu, dtype: DType, depth: int, vectors: int = 2) -> float:
 
 # The axes that are summed over, outermost first: a size, and a stride in the left operand.
 Depth = Sequence[tuple[int, int]]
+# Sums, by row and vector.
+Tile = list[list[Vector]]
 
 
 def multiply(
@@ -106,7 +117,7 @@ def multiply(
     columns: int,
     on_progress: Callable[[Position], None] = lambda _: None,
     dot: Dot | None = None,
-) -> list[list[Vector]]:
+) -> Tile:
     """Return the products of `rows` with the first `columns` of a packed panel, by row and vector.
 
     `on_progress` is told how far the sum has come, once for every few steps. With `dot`, the
@@ -127,6 +138,17 @@ def multiply(
                 new = dot(code.cpu, value, factor, old) if dot else value.fma(factor, old)
                 sums[i * vectors + j] = new
 
+    def pair(moved: Position, stride: int, done: Position) -> None:
+        at = panel + done * shape.width
+        factors = [
+            [right.load(at + k * shape.width + j * lanes, lanes) for k in range(2)]
+            for j in range(vectors)
+        ]
+        for i, row in enumerate(rows):
+            x0, x1 = (left.load(row + moved + k * stride, lanes, 0) for k in range(2))
+            for j, (w0, w1) in enumerate(factors):
+                sums[i * vectors + j] = code.add_product(sums[i * vectors + j], x0 + w1, x1 + w0)
+
     def descend(axes: Depth, moved: Position, done: Position) -> None:
         (size, stride), *inner = axes
         if inner:
@@ -137,7 +159,9 @@ def multiply(
         for start, steps in code.chunks(size, size if is_short else shape.unroll, sums):
             first, place = moved + start * stride, done + start
             on_progress(place)
-            for k in range(steps):
+            if has_pair := shape.is_paired and steps == shape.unroll:
+                pair(first, stride, place)
+            for k in range(2 * has_pair, steps):
                 step(first + k * stride, place + k)
 
     def total(axes: Depth, moved: Position, done: Position) -> list[Vector]:
@@ -167,9 +191,7 @@ def multiply(
     return [tile[i : i + vectors] for i in range(0, len(tile), vectors)]
 
 
-def write_tile(
-    rows: Sequence[Row], column: Position, columns: int, tile: list[list[Vector]]
-) -> None:
+def write_tile(rows: Sequence[Row], column: Position, columns: int, tile: Tile) -> None:
     for row, vectors in zip(rows, tile, strict=True):
         first = row.moved(-1, column)
         for index, vector in enumerate(vectors):
@@ -177,9 +199,7 @@ def write_tile(
             first.write(start, min(vector.lanes, columns - start), vector)
 
 
-def write_first(
-    rows: Sequence[Row], column: Position, columns: Position, tile: list[list[Vector]]
-) -> None:
+def write_first(rows: Sequence[Row], column: Position, columns: Position, tile: Tile) -> None:
     """Write as many of a tile's columns as only the run knows, by way of scratch memory."""
     code, (vector, *others) = rows[0].code, tile[0]
     kept = code.scratch(vector.dtype, vector.lanes * (1 + len(others)))

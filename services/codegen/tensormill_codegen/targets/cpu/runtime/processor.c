@@ -40,11 +40,19 @@ static bool processor_fits(const program *code) {
   return true;
 }
 
+static bool processor_suits(const program *code) {
+#if defined(__x86_64__)
+  uint32_t a, b, c, d;
+  if (code->is_for_zen) return __get_cpuid(0x80000001, &a, &b, &c, &d) && c & bit_SSE4a;
+#endif
+  return true;
+}
+
 /* If none fits, the first still describes the inputs and outputs. */
 __attribute__((constructor(101))) static void choose_the_fastest(void) {
   P = every_program[0];
   for (const program *const *each = every_program; *each; each++)
-    if (processor_fits(*each)) P = *each;
+    if (processor_fits(*each) && processor_suits(*each)) P = *each;
 }
 
 bool settle_on_program(void) {

@@ -96,6 +96,8 @@ typedef struct {
   int32_t x86_level;
   /* Whether they need VNNI, or Arm's dot products. */
   int32_t needs_dot;
+  /* Whether they are the fastest only on AMD's processors. Others can run them too. */
+  int32_t is_for_zen;
   /* For instructions beyond those: tells whether this processor has them, and they work. */
   _Bool (*self_check)(void);
 } program;
