@@ -164,3 +164,14 @@ def test_same_padding_may_be_open_and_always_zero():
     net, settings = OpenNet(), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}
     net.op("MaxPool", net.random(1, 8, 9, 10), kernel_shape=[2, 2], **settings)
     assert net.check()["compared_sizes"]
+
+
+@pytest.mark.parametrize("kind", [Net, OpenNet])
+def test_a_few_planes_become_pixels(kind):
+    net = kind()
+    x = net.random(2, 4, 47, 51)
+    for channels in 2, 3, 4:
+        planes = net.op("Slice", x, i64([0]), i64([channels]), i64([1]))
+        net.op("Transpose", net.op("Mul", planes, net.normal(channels, 1, 1)), perm=[0, 2, 3, 1])
+    build = tensormill.compile(net.model(), inputs=net.inputs)
+    net.assert_gives(loaded(build, threads=2).run(net.inputs))

@@ -42,8 +42,6 @@ class Cpu(Target):
 
     def is_default_for(self, precision: str) -> bool:
         """Tell whether `cpu` may stand for it. A build needs only what makes it quicker."""
-        if self.has_adders:
-            return precision in ("f32", "f16")
         is_quicker = {"bf16": self.has_bf16, "int8": bool(self.matrix_unit)}.get(precision, False)
         return is_quicker or not self.self_check
 
@@ -106,7 +104,6 @@ CPUS = (
         summary="x86-64 with AVX-512, VNNI and BF16",
         features=(*_VNNI.features, "avx512_bf16"),
         clang_flags=(*_VNNI.clang_flags, "-mavx512bf16"),
-        tested=NEVER_RUN,
         has_bf16=True,
         multiplies_bf16=True,
     ),
@@ -115,6 +112,7 @@ CPUS = (
         name="cpu:x86-64-v4-amx",
         summary="x86-64 with AVX-512, VNNI, BF16 and AMX",
         features=(*_BF16.features, "amx_tile", "amx_int8", "amx_bf16"),
+        tested=NEVER_RUN,
         l2_bytes=1 << 20,
         matrix_unit="amx",
     ),

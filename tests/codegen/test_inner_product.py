@@ -1,0 +1,119 @@
+"""Winograd's inner product: its results, the rows that it skips, and where it is not used."""
+
+import numpy as np
+import pytest
+
+import tensormill
+from compiling import build_here
+from emulated_x86 import emulate
+from support import Net, OpenNet, assert_like_onnxruntime, f32
+from tensormill import targets
+from tensormill.targets import cpus, host
+
+ZEN, NAME = "cpu:x86-64-v4-zen", "winograd inner product"
+ROWS, DEPTH, COLUMNS = 45, 200, 328  # none fills its tiles, steps or vectors
+
+
+@pytest.fixture
+def build(monkeypatch, tmp_path):
+    """It gives the layers' methods and the loaded model, which any processor with AVX2 runs."""
+    target = targets.resolve(ZEN)
+    if host.obstacle(target.machine, target.features):
+        emulate(monkeypatch, ZEN)
+
+    def build(net, **options):
+        report, path = build_here(net, tmp_path, ZEN, verify=False, **options)
+        return {x.kernel for x in report.layers}, tensormill.load(path, threads=2)
+
+    return build
+
+
+def product(change=lambda weights: weights, rows=ROWS):
+    net = Net()
+    net.op("MatMul", net.random(rows, DEPTH), f32(change(net.normal(DEPTH, COLUMNS, scale=0.05))))
+    return net
+
+
+def assert_as_good_as_direct(model, x, weights):
+    """Each result's error must be a few roundings of its own terms, whatever the others' are."""
+    (got,) = model.run({"input0": f32(x)}).values()
+    terms = f32(x).astype(float)[:, :, None] * weights
+    expected, is_finite = terms.sum(1), np.isfinite(terms.sum(1))
+    np.testing.assert_array_equal(got[~is_finite], expected[~is_finite])
+    assert (abs(got - expected) <= 1e-6 * abs(terms).sum(1))[is_finite].all()
+
+
+def test_rows_and_weights_of_any_size_keep_their_precision(build):
+    units, sizes = np.logspace(-8, 8, DEPTH), np.logspace(-9, 3, COLUMNS)
+    net = product(lambda weights: weights / units[:, None] * sizes)
+    methods, model = build(net)
+    assert methods == {NAME}
+    x = abs(net.inputs["input0"]) * units * np.logspace(-20, 20, ROWS)[:, None]
+    assert_as_good_as_direct(model, x, *net.weights.values())
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_odd_rows_are_summed_directly_and_leave_the_others_alone(build):
+    def with_zeros(weights):
+        weights[:5, 7] = weights[:, 9] = weights[11] = 0
+        return weights
+
+    net = product(with_zeros)
+    (methods, model), x = build(net), net.inputs["input0"]
+    assert methods == {NAME}
+    (before,) = model.run(net.inputs).values()
+    x[0], x[1] = 0, np.eye(DEPTH)[3]
+    x[2, 0], x[3, 1], x[4, :2], x[5, 11] = np.nan, -np.inf, np.inf, np.inf
+    x[6, 1], x[7, :5], x[8, 11], x[9] = 1e9, 1e7, 1e30, np.sign(x[9]) * 3e37
+    assert_as_good_as_direct(model, x, *net.weights.values())
+    (after,) = model.run(net.inputs).values()
+    np.testing.assert_array_equal(after[10:], before[10:])
+
+
+@pytest.mark.parametrize(("window", "stride"), [((1, 1), 2), ((1, 3), 1)])
+def test_a_convolution_takes_any_size_with_its_epilogue(build, window, stride):
+    net = OpenNet()
+    weights, bias = net.normal(264, 150, *window, scale=0.1), net.normal(264)
+    pads = [0, window[1] // 2] * 2
+    x = net.op("Conv", net.random(1, 150, 20, 20), weights, bias, strides=[stride] * 2, pads=pads)
+    net.op("Relu", x)
+    methods, model = build(net)
+    assert NAME in methods
+    for size in (1, 150, 20, 20), (1, 150, 1, 1), (3, 150, 9, 23):
+        inputs = {"input0": net.normal(*size)}
+        assert_like_onnxruntime(model.run(inputs), net.model(), inputs)
+
+
+def before_a_step():
+    net = product()
+    net.op("Floor", net.tensors[-1])
+    return net
+
+
+@pytest.mark.parametrize(
+    ("net", "options"),
+    [
+        pytest.param(lambda: product(lambda w: w * (w > -0.05)), {}, id="pruned"),
+        pytest.param(lambda: product(lambda w: np.round(w * 100)), {}, id="whole numbers"),
+        pytest.param(before_a_step, {}, id="before a step"),
+        pytest.param(lambda: product(rows=4), {}, id="few rows"),
+        pytest.param(product, {"winograd": False}, id="switched off"),
+    ],
+)
+def test_the_plain_product_stays(build, net, options):
+    assert build(net(), **options)[0] == {"gemm"}
+
+
+@pytest.mark.parametrize(("more", "chosen"), [({"sse4a"}, ZEN), (set(), "cpu:x86-64-v4-vnni")])
+def test_it_is_the_default_only_on_amd(monkeypatch, more, chosen):
+    monkeypatch.setattr(host, "features", lambda: {*targets.resolve(ZEN).features, *more})
+    monkeypatch.setattr(host.platform, "machine", lambda: "x86_64")
+    assert cpus.FAMILY.default().name == chosen
+
+
+def test_a_bundle_for_a_fleet_takes_it_where_a_build_for_one_machine_would(tmp_path):
+    report, path = build_here(net := product(), tmp_path, "cpu:x86-64")
+    assert ZEN in {x.name for x in report.levels}
+    model = tensormill.load(path)
+    assert (model.level == ZEN) == (targets.resolve("cpu").name == ZEN)
+    net.assert_gives(model.run(net.inputs))
