@@ -23,8 +23,8 @@ def depthwise(net, x, size=3, **settings):
     return relu6(net, net.op("Conv", x, taps, group=channels, **settings))
 
 
-def block(net, x, **settings):
-    return pointwise(net, depthwise(net, relu6(net, pointwise(net, x, 92)), **settings), 12)
+def block(net, x, width=92, **settings):
+    return pointwise(net, depthwise(net, relu6(net, pointwise(net, x, width)), **settings), 12)
 
 
 def network(kind=Net):
@@ -35,7 +35,7 @@ def network(kind=Net):
     x = pointwise(net, x, 12)
     x = net.op("Add", x, block(net, x, pads=[1] * 4))
     block(net, x, size=5, pads=[4, 0, 1, 3], dilations=[2, 1])
-    block(net, x, size=2, strides=[3, 2])
+    block(net, x, 172, size=2, strides=[3, 2])  # in bytes too, that is more than the cache holds
     pointwise(net, depthwise(net, net.op("Concat", *[x] * 8, axis=1), pads=[1] * 4), 7)
     return net
 

@@ -70,6 +70,22 @@ def test_odd_rows_are_summed_directly_and_leave_the_others_alone(build):
     np.testing.assert_array_equal(after[10:], before[10:])
 
 
+def test_large_inputs_do_not_drown_an_output_that_hardly_reads_them(build):
+    def change(weights):
+        weights[:6, :16] = np.sign(weights[:6, :16]) * 2e-4
+        weights[:, 200:] *= 1e6
+        return weights
+
+    net = product(change)
+    (methods, model), x = build(net), net.inputs["input0"]
+    assert methods == {NAME}
+    x[:, :6] *= 1e4
+    x[0, 9] = 1e35
+    (got,), (weights,) = model.run(net.inputs).values(), net.weights.values()
+    terms = x.astype(float)[:, :, None] * weights[:, :200]
+    assert (abs(got[:, :200] - terms.sum(1)) <= 1e-6 * abs(terms).sum(1)).all()
+
+
 @pytest.mark.parametrize(("window", "stride"), [((1, 1), 2), ((1, 3), 1)])
 def test_a_convolution_takes_any_size_with_its_epilogue(build, window, stride):
     net = OpenNet()

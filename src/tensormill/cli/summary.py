@@ -77,8 +77,8 @@ def show(report: Data, output: str) -> None:
         say(f"It is {race['speedup']:.2f} times as fast as ONNX Runtime is on the source model.")
     if "float_latency_seconds" in report:
         took, size = figures.duration(report["float_latency_seconds"]), report["float_bundle_bytes"]
-        alone = f" as {report['level']} alone" * bool(report["level"])
-        say(f"In f32{alone} it takes {took}, and is {figures.size(size)}.")
+        built = f"as {report['level']} alone" if report["level"] else "for the same target"
+        say(f"In f32 {built} it takes {took}, and is {figures.size(size)}.")
     if report["int8_mac_fraction"]:
         say(f"{report['int8_mac_fraction']:.1%} of the multiply-accumulates are in int8.")
 

@@ -157,7 +157,8 @@ class Plan:
             if choice not in known[key]:
                 raise InputError(
                     f"{choice[:200]!r} is not a candidate for {key!r}",
-                    f"the first of them are {quoted(known[key][:4])}",
+                    "take the choices from a build with the same target and options, or one of"
+                    f" the candidates, whose first are {quoted(known[key][:4])}",
                 )
 
     @property

@@ -95,7 +95,7 @@ CPUS = (
     replace(
         _VNNI,
         name="cpu:x86-64-v4-zen",
-        summary="x86-64 with AVX-512 and VNNI, for AMD's Zen 4 and later",
+        summary="x86-64 with AVX-512 and VNNI, tuned for AMD's Zen 4 and later",
         has_adders=True,
     ),
     _BF16 := replace(

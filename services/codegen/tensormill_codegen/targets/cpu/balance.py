@@ -10,13 +10,13 @@ from tensormill_codegen.targets.cpu.kernels.paired import STEPS
 _ROUNDS = 3
 _SMALLEST_NORMAL = 2.0**-126
 # An output ignores an input whose balanced weight is below this. By chance, a few are.
-_IGNORED = 2.0**-10
+_IGNORED = 2.0**-7
 
 
 class Balanced(NamedTuple):
     """Each weight is its input's gain, times its output's size, times a number near 1."""
 
-    # Powers of two, or 0 for weights that are all 0. The largest size is 1.
+    # Powers of two, or 0 for weights that are all 0.
     gains: Array
     sizes: Array
     # For each output, the sum of its pairs' products.
@@ -35,9 +35,11 @@ class Balanced(NamedTuple):
         sizes = np.sqrt(inverse(gains) @ squares / max(np.count_nonzero(gains), 1))
         # Inputs that are not negative would make the pairs' sum large, if they kept their signs.
         signs = np.random.RandomState(0).choice((-1, 1), depth).astype(F32)
+        # The gains carry the weights' common size only as far as no input can overflow by them.
+        shift = min(sizes.max(), inverse(np.sqrt(gains.max())))
         gains, sizes = (
-            _power(np.sqrt(gains) * sizes.max()) * signs,
-            _power(sizes * inverse(sizes.max())),
+            _power(np.sqrt(gains) * shift) * signs,
+            _power(sizes * inverse(np.array(shift))),
         )
         even = weights * inverse(gains)[:, None]
         even *= inverse(sizes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -30,8 +30,9 @@ class CpuContext(Context):
     def __init__(self, cpu: Cpu, tuning: Tuning, graphs: Sequence[Graph]) -> None:
         super().__init__(Program(), tuning)
         self.cpu, self.exactness = cpu, Exactness(graphs)
+        self.in_chains: set[Value | None] = set()
         self.conv_method = cache(
-            partial(conv_methods.choose, cpu=cpu, tuning=tuning, exactness=self.exactness)
+            lambda op: conv_methods.choose(op, cpu, tuning, self.exactness, op in self.in_chains)
         )
         self.mean_squares: dict[Value, Array] = {}  # of the graph that is being lowered
 
@@ -51,7 +52,7 @@ class CpuContext(Context):
         return Traced.of(program, views)
 
     def padding(self, op: top.WindowOp) -> tuple[Ints, Ints]:
-        if isinstance(op, top.Convolution):
+        if isinstance(op, top.Convolution) and not conv_methods.has_only_tiles(op, self.cpu):
             return conv_methods.padding(op, self.conv_method(op))
         return op.before, op.after
 

@@ -70,7 +70,9 @@ def padding(op: top.Convolution, method: Method) -> tuple[Ints, Ints]:
     )
 
 
-def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) -> Method:
+def choose(
+    op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness, is_chained: bool
+) -> Method:
     """Choose the method: the one that tuning gives, or else the quickest by the estimates here."""
     if is_depthwise(op):
         return Method()
@@ -88,7 +90,8 @@ def choose(op: top.Convolution, cpu: Cpu, tuning: Tuning, exactness: Exactness) 
         elif uses_unit(op, cpu):
             return [Method(block(cpu))]
         shapes = TileShape.ranked(cpu, op.dtype, rows, outputs, dot, depth)
-        paired = [] if scheme else pairing.shapes(op, cpu, exactness)
+        # In a chain, the rows are never in memory to be balanced.
+        paired = [] if scheme or is_chained else pairing.shapes(op, cpu, exactness)
         return [Method(shape, scheme) for shape in paired + shapes]
 
     schemes, variant = _schemes(op, cpu), ""

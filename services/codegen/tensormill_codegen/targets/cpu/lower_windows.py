@@ -107,10 +107,7 @@ def direct(context: CpuContext, group: Group) -> tuple[Kernel, str]:
     assert isinstance(op, top.Convolution)
     if (shape := context.conv_method(op).shape) is None:
         return _depthwise(context, op, epilogue), f"{kind_of(op)}depthwise"
-    # In a chain, the rows are never in memory to be balanced.
-    return _conv_product(context, op, epilogue, replace(shape, is_paired=False)), gemm_name(
-        context, op
-    )
+    return _conv_product(context, op, epilogue, shape), gemm_name(context, op)
 
 
 def _depthwise(context: CpuContext, op: top.Convolution, epilogue: Epilogue) -> Window:

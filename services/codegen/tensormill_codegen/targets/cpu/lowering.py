@@ -28,7 +28,11 @@ _TUNED = Kernels(
 class Lowering(CpuContext):
     def groups(self, graph: Graph) -> list[Group]:
         self.mean_squares = magnitudes.mean_squares(graph)
-        return chained(graph, super().groups(graph), self.cpu)
+        groups = chained(graph, super().groups(graph), self.cpu)
+        self.in_chains |= {
+            part.anchor for x in groups if isinstance(x, Chained) for part in x.parts
+        }
+        return groups
 
     def compute(self, group: Group, op: Value) -> str:
         if isinstance(group, Chained):

@@ -11,7 +11,12 @@ from tensormill_codegen.targets.cpu.exactness import Exactness
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of
 from tensormill_codegen.targets.cpu.kernels.paired import STEPS
 from tensormill_codegen.targets.cpu.kernels.strips import Strips
-from tensormill_codegen.targets.cpu.kernels.tiles import TileShape, product_cycles, usual
+from tensormill_codegen.targets.cpu.kernels.tiles import (
+    LONGEST_RUN,
+    TileShape,
+    product_cycles,
+    usual,
+)
 
 _SPEED_UP = 1.37
 # The cycles that it adds for a row, and for a vector of the result.
@@ -19,7 +24,7 @@ _PER_ROW, _PER_OUTPUT = 60, 1.5
 # And for a vector of a row, by how many times the level 2 cache all the rows take.
 _PER_INPUT = {1: 5.5, 16: 11, math.inf: 25}
 _LEAST_GAIN = 0.03
-_LEAST_ROWS, _LEAST_CHANNELS, _DEEPEST = 16, 16, 8192
+_LEAST_ROWS, _LEAST_CHANNELS = 16, 16
 # Beside the sums and the weights: two inputs, and the two factors.
 _SPARE_REGISTERS = 4
 # A tile takes a cycle for each sum and so many more, but never under the latency of its steps.
@@ -38,7 +43,7 @@ def _sizes(op: Value) -> tuple[int, int, int] | None:
         channels, columns = weight.shape[-2:]
         is_plain = weight.size == channels * columns
     depth = weight.size // columns
-    fits = is_plain and channels >= _LEAST_CHANNELS and depth <= _DEEPEST
+    fits = is_plain and channels >= _LEAST_CHANNELS and depth <= LONGEST_RUN
     return (op.size // columns, depth, columns) if fits else None
 
 

@@ -124,6 +124,7 @@ class _PairedLoops(Loops):
     ) -> Tile:
         code, gemm, depth, lanes = self.code, self.gemm, self.depth_size, self.gemm.shape.lanes
         left, pitch = code.memory(gemm.left), row_pitch(depth)
+        # They have no gaps between lines, so one register addresses all of them.
         rows = [rows[0] + i * pitch for i in range(len(rows))]
         tile = super().multiply(rows, panel, column, columns, fetch)
         count, numbers = len(tile[0]), code.memory(gemm.columns)

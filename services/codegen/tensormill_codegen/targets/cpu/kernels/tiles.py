@@ -22,6 +22,7 @@ _IN_FLIGHT = 8
 _MAX_HEIGHT = 8
 # A longer sum is made of blocks of this length, since one running total would drift.
 _BLOCK = 4096
+LONGEST_RUN = 2 * _BLOCK
 _MANY = 48
 # In a whole network the weights come from main memory on every run, at about this rate.
 _BYTES_PER_CYCLE = 4
@@ -167,10 +168,11 @@ def multiply(
     def total(axes: Depth, moved: Position, done: Position) -> list[Vector]:
         (size, stride), *inner = axes
         per_iteration = math.prod(n for n, _ in inner)
-        if sizes.surely(size * per_iteration <= 2 * _BLOCK):
+        if sizes.surely(size * per_iteration <= LONGEST_RUN):
             sums[:] = zeros
             descend(axes, moved, done)
             return list(sums)
+        assert not shape.is_paired, "each block would start its pairs anew"
         totals = list(zeros)
         if is_open(size):
             for number in code.loop(ceil_div(size, _BLOCK), carry=totals):
