@@ -34,6 +34,8 @@ _SECRETS = ("TENSORMILL_", "AWS_", "PG", "HF_TOKEN")
 _NEEDED = (
     *("PATH", "PYTHON", "LANG", "LC_", "TZ", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR", "TENSORMILL_"),
     *("CUDA_", "NVIDIA_", "HIP_", "ROCM_", "ROCR_", "HSA_", "VK_", "MESA_", "LP_", "WGPU_"),
+    # These choose NumPy's kernels, and so a calibration's last bits.
+    *("OPENBLAS_", "NPY_"),
 )
 # How many idle children a pool keeps for teams besides the busiest.
 _FOR_OTHER_TEAMS = 4
