@@ -108,7 +108,7 @@ class Exactness:
         if not self._may_round(op):
             return False
         found = self.balanced(op)
-        return found.ignored <= 8 + len(found.gains) // 48
+        return found.ignored <= 8 + len(found.gains) // 16
 
     def _may_mix(self, op: top.Conv | top.Matmul) -> bool:
         if not self._may_round(op):
