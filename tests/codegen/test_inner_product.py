@@ -16,16 +16,20 @@ ROWS, DEPTH, COLUMNS = 45, 200, 328  # none fills its tiles, steps or vectors
 
 @pytest.fixture
 def build(monkeypatch, tmp_path):
-    """It gives the layers' methods and the loaded model, which any processor with AVX2 runs."""
+    """It gives the report and the loaded model, which any processor with AVX2 runs."""
     target = targets.resolve(ZEN)
     if host.obstacle(target.machine, target.features):
         emulate(monkeypatch, ZEN)
 
     def build(net, **options):
         report, path = build_here(net, tmp_path, ZEN, verify=False, **options)
-        return {x.kernel for x in report.layers}, tensormill.load(path, threads=2)
+        return report, tensormill.load(path, threads=2)
 
     return build
+
+
+def methods(report):
+    return {x.kernel for x in report.layers}
 
 
 def product(change=lambda weights: weights, rows=ROWS):
@@ -46,8 +50,8 @@ def assert_as_good_as_direct(model, x, weights):
 def test_rows_and_weights_of_any_size_keep_their_precision(build):
     units, sizes = np.logspace(-8, 8, DEPTH), np.logspace(-9, 3, COLUMNS)
     net = product(lambda weights: weights / units[:, None] * sizes)
-    methods, model = build(net)
-    assert methods == {NAME}
+    report, model = build(net)
+    assert methods(report) == {NAME}
     x = abs(net.inputs["input0"]) * units * np.logspace(-20, 20, ROWS)[:, None]
     assert_as_good_as_direct(model, x, *net.weights.values())
 
@@ -59,8 +63,8 @@ def test_odd_rows_are_summed_directly_and_leave_the_others_alone(build):
         return weights
 
     net = product(with_zeros)
-    (methods, model), x = build(net), net.inputs["input0"]
-    assert methods == {NAME}
+    (report, model), x = build(net), net.inputs["input0"]
+    assert methods(report) == {NAME}
     (before,) = model.run(net.inputs).values()
     x[0], x[1] = 0, np.eye(DEPTH)[3]
     x[2, 0], x[3, 1], x[4, :2], x[5, 11] = np.nan, -np.inf, np.inf, np.inf
@@ -77,8 +81,8 @@ def test_large_inputs_do_not_drown_an_output_that_hardly_reads_them(build):
         return weights
 
     net = product(change)
-    (methods, model), x = build(net), net.inputs["input0"]
-    assert methods == {NAME}
+    (report, model), x = build(net), net.inputs["input0"]
+    assert methods(report) == {NAME}
     x[:, :6] *= 1e4
     x[0, 9] = 1e35
     (got,), (weights,) = model.run(net.inputs).values(), net.weights.values()
@@ -93,11 +97,42 @@ def test_a_convolution_takes_any_size_with_its_epilogue(build, window, stride):
     pads = [0, window[1] // 2] * 2
     x = net.op("Conv", net.random(1, 150, 20, 20), weights, bias, strides=[stride] * 2, pads=pads)
     net.op("Relu", x)
-    methods, model = build(net)
-    assert NAME in methods
+    report, model = build(net)
+    assert NAME in methods(report)
     for size in (1, 150, 20, 20), (1, 150, 1, 1), (3, 150, 9, 23):
         inputs = {"input0": net.normal(*size)}
         assert_like_onnxruntime(model.run(inputs), net.model(), inputs)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(514, 774), (640, 704)])
+def test_after_a_layer_norm_it_does_the_products_of_strassens_method(build, depth, columns):
+    net = Net()
+    x = net.op("LayerNormalization", net.random(2, 101, depth), 1 + net.normal(depth, scale=0.1))
+    for scale in 1e-6, 30:
+        net.op("MatMul", x, net.normal(depth, columns, scale=scale))
+    model = net.model()
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "length"
+    net.model = lambda: model
+    report, loaded = build(net)
+    assert [x.split()[0] for x in report.choices.values() if "paired" in x] == ["strassen"]
+    for length in 101, 128, 3:
+        inputs = {"input0": net.normal(2, length, depth)}
+        assert_like_onnxruntime(loaded.run(inputs), model, inputs)
+        # Two outliers in one pair are the worst case, for which the manual gives this bound.
+        inputs["input0"][0, 1, :2] = 1e3
+        assert_like_onnxruntime(loaded.run(inputs), model, inputs, 1e-4)
+
+
+def test_products_with_and_without_pairs_may_share_their_rows(build):
+    net = Net()
+    x = net.op("LayerNormalization", net.random(200, 640), 1 + net.normal(640, scale=0.1))
+    first, second, third = net.normal(3, 640, 704)
+    for weights in first, second * (second > -1) * np.resize(f32([1, 1e3]), 704), third:
+        net.op("MatMul", x, weights)
+    report, model = build(net)
+    assert sorted("paired" in x for x in report.choices.values()) == [False, True]
+    assert methods(report) >= {"strassen"} and not methods(report) & {"gemm", NAME}
+    net.assert_gives(model.run(net.inputs))
 
 
 def before_a_step():
@@ -117,7 +152,7 @@ def before_a_step():
     ],
 )
 def test_the_plain_product_stays(build, net, options):
-    assert build(net(), **options)[0] == {"gemm"}
+    assert methods(build(net(), **options)[0]) == {"gemm"}
 
 
 @pytest.mark.parametrize(("more", "chosen"), [({"sse4a"}, ZEN), (set(), "cpu:x86-64-v4-vnni")])

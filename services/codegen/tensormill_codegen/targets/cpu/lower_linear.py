@@ -85,9 +85,10 @@ def _multiply(
 ) -> str:
     """Multiply directly or by Strassen's method. With open rows, each run takes the quicker."""
     ranked = TileShape.ranked(context.cpu, op.dtype, rows, op.shape[-1], dot, op.x.shape[-1])
-    # Where both are possible, pairs are quicker than Strassen's method, and take less memory.
-    fast = pairing.shapes(op, context.cpu, context.exactness) or strassen.methods(context, op, dot)
-    methods: list[strassen.Method | TileShape] = [*fast, *ranked]
+    fast: list[strassen.Method | TileShape] = [*strassen.methods(context, op, dot)]
+    # Pairs alone come after Strassen's method with pairs, and before it without.
+    at = sum(isinstance(x, strassen.Method) and x.shape.is_paired for x in fast)
+    methods = [*fast[:at], *pairing.shapes(op, context.cpu, context.exactness), *fast[at:], *ranked]
     method = context.tuning.choose(op, {str(x): x for x in methods})
     if isinstance(method, TileShape):
         plain(method)

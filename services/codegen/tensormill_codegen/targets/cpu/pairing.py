@@ -67,13 +67,18 @@ def shapes(op: Value, cpu: Cpu, exactness: Exactness) -> list[TileShape]:
     assert isinstance(op, top.Conv | top.Matmul)
     if not ((found := _sizes(op)) and exactness.may_pair(op)):
         return []
-    rows, columns = usual(found[0]), found[2]
+    return tiles(cpu, found[0], found[2])
+
+
+def tiles(cpu: Cpu, rows: int, columns: int) -> list[TileShape]:
+    """Rank the paired register tiles."""
+    rows = usual(rows)
 
     def cycles(shape: TileShape) -> float:
         """Count a last, narrow panel as a whole one, since the loads then set the pace."""
         return ceil_div(columns, shape.width) * sum(
-            tiles * max(height * shape.vectors + _MORE_CYCLES, _LEAST_CYCLES)
-            for height, tiles in Strips.of(rows, shape.height).kinds
+            count * max(height * shape.vectors + _MORE_CYCLES, _LEAST_CYCLES)
+            for height, count in Strips.of(rows, shape.height).kinds
         )
 
     heights = {n: min((cpu.vector_registers - _SPARE_REGISTERS) // n - 2, 8) for n in (3, 2)}

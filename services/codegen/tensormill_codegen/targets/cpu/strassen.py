@@ -19,6 +19,7 @@ from tensormill.ir.value import Value
 from tensormill.targets.cpus import Cpu
 from tensormill.tensors import F32, I32, Array, DType, ceil_div
 from tensormill_codegen.formula import Epilogue
+from tensormill_codegen.targets.cpu import paired_planes, pairing
 from tensormill_codegen.targets.cpu.context import CpuContext
 from tensormill_codegen.targets.cpu.kernels.base import lanes_of, plane_pitch
 from tensormill_codegen.targets.cpu.kernels.dots import PAIRS, Dot
@@ -71,15 +72,23 @@ def methods(context: CpuContext, op: Product, dot: Dot | None) -> list[Method]:
     pairs, rows = pairs_of(op), typical(math.prod(op.shape[:-1]))
     share = partial(_share_of_time, cpu, op, dot, rows, typical(pairs))
     ranked = sorted((k for k in PARTS if divides(k) and share(k) <= 1 - _LEAST_GAIN), key=share)
+    paired = []
     if ranked and isinstance(op, top.Matmul):
         if not context.exactness.may_mix(op):
             return []
         squares = context.mean_squares[op.x], np.square(constant_array(weight))
-        ranked = [k for k in ranked if _loss(k, *squares) <= _MOST_LOSS]
+        losses = {k: _loss(k, *squares) for k in ranked}
+        ranked = [k for k in ranked if losses[k] <= _MOST_LOSS]
+        if ranked and pairing.share_of_time(op, cpu) < 1:
+            more = paired_planes.loss(*squares)
+            paired = [k for k in ranked if losses[k] * more <= _MOST_LOSS]
     return [
-        Method(k, shape)
-        for k in ranked
-        for shape in TileShape.ranked(cpu, op.dtype, pairs, columns // k, dot, depth // k)[:2]
+        *(Method(k, shape) for k in paired for shape in pairing.tiles(cpu, pairs, columns // k)),
+        *(
+            Method(k, shape)
+            for k in ranked
+            for shape in TileShape.ranked(cpu, op.dtype, pairs, columns // k, dot, depth // k)[:2]
+        ),
     ]
 
 
@@ -125,7 +134,7 @@ def multiply(
     x, half = context.view(op.x).broadcast((*batch, *op.x.shape[-2:])), ceil_div(rows, 2)
     # Neighbouring rows make a pair, and an odd last row makes one with itself.
     spans = [span for span in ((0, rows // 2, 2), (rows // 2, rows % 2, 1)) if span[1]]
-    axis = len(batch)
+    axis, rows_key = len(batch), (op.x, x, k, shape.is_paired)
 
     def planes(length: int, dtype: DType) -> View:
         stack = View.dense(dtype, (products(k), plane_pitch(pairs_of(op) * length, dtype)))
@@ -136,23 +145,34 @@ def multiply(
         return view.narrow(axis, 2 * first, count * height).split(axis, count, height)
 
     def sizes(first: int, count: int) -> View | None:
-        kept = context.once((op.x, x, k, "sizes"), lambda: View.dense(F32, (*batch, half, 2)))
+        kept = context.once((rows_key, "sizes"), lambda: View.dense(F32, (*batch, half, 2)))
         return None if dot else kept.narrow(axis, first, count)
+
+    def sums() -> View:
+        return context.once(
+            (rows_key, "sums"), lambda: View.dense(F32, (products(k), *batch, half))
+        )
 
     def mixed() -> View:
         left = planes(x.shape[-1] // k, x.dtype)
         for first, count, height in spans:
             pairs = in_pairs(first, count, height, x).broadcast((*batch, count, 2, x.shape[-1]))
+            own = sums().narrow(axis + 1, first, count) if shape.is_paired else None
             context.run(
-                MixRows(pairs, left.narrow(axis + 1, first, count), sizes(first, count)), op
+                MixRows(pairs, left.narrow(axis + 1, first, count), sizes(first, count), own), op
             )
         return (dot and left.words(left.rank - 1)) or left
 
-    left = context.once((op.x, x, k, MixRows), mixed)
+    left = context.once((rows_key, MixRows), mixed)
     result, weight = planes(columns // k, op.dtype), op.operands[1]
-    key = weight, k, shape.width, MixWeights
+    key = weight, k, shape.width, shape.is_paired, MixWeights
     right = context.once(key, lambda: _weights(context, weight, method, dot))
-    context.run(Gemm(left, right, Epilogue.plain(result), 1, shape, dot, has_planes=True), op)
+    ending = (
+        paired_planes.epilogue(context, weight, right, sums(), result)
+        if shape.is_paired
+        else Epilogue.plain(result)
+    )
+    context.run(Gemm(left, right, ending, 1, shape, dot, has_planes=True), op)
     for first, count, height in spans:
         part = epilogue.map(partial(in_pairs, first, count, height))
         context.run(
@@ -173,5 +193,6 @@ def _weights(context: CpuContext, weight: Value, method: Method, dot: Dot | None
     def flat(whole: View, count: int) -> View:
         return View(whole.buffer, dtype, (count, panels, length), (panels * length, length, 1))
 
-    context.run(MixWeights(flat(packed, k * k), flat(planes, products(k))), weight)
+    scale = paired_planes.scales(context, weight) if shape.is_paired else None
+    context.run(MixWeights(flat(packed, k * k), flat(planes, products(k)), scale), weight)
     return planes

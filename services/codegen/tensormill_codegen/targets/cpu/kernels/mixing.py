@@ -15,7 +15,8 @@ from tensormill_codegen.kernel.values import Position, Vector, combination
 from tensormill_codegen.targets.cpu.kernels.base import Code, Kernel, address
 from tensormill_codegen.targets.cpu.kernels.epilogues import Row
 from tensormill_codegen.targets.cpu.kernels.hopcroft_kerr import mixes
-from tensormill_codegen.targets.cpu.kernels.rows import fold_row, reader
+from tensormill_codegen.targets.cpu.kernels.paired import sum_of_pairs
+from tensormill_codegen.targets.cpu.kernels.rows import Reader, fold_row, reader
 from tensormill_codegen.views import View
 
 _EXPONENT, _SMALLEST_NORMAL = 0x7F800000, 2.0**-126
@@ -38,6 +39,8 @@ class MixWeights(Kernel):
 
     blocks: View
     planes: View
+    # One factor for all of them.
+    scale: View | None
 
     def emit(self, code: Code) -> None:
         blocks, planes, (count, lines, length) = self.blocks, self.planes, self.blocks.shape
@@ -48,6 +51,8 @@ class MixWeights(Kernel):
                     code.memory(blocks).load(source + column + n * blocks.strides[0], lanes)
                     for n in range(count)
                 ]
+                if self.scale:
+                    loaded = [x * code.memory(self.scale).load(self.scale.offset) for x in loaded]
                 for n, mixed in enumerate(_applied(mixes(math.isqrt(count)).right, loaded)):
                     code.memory(planes).store(target + column + n * planes.strides[0], mixed)
 
@@ -63,6 +68,8 @@ class MixRows(Kernel):
     x: View
     planes: View
     sizes: View | None
+    # For Winograd's inner product: `planes` without the depth, for the sums of the rows' pairs.
+    sums: View | None
 
     def emit(self, code: Code) -> None:
         x, planes, (*pairs, _, depth) = self.x, self.planes, self.x.shape
@@ -74,9 +81,7 @@ class MixRows(Kernel):
             sizes = []
             for row, read in enumerate(rows) if self.sizes else ():
                 assert self.sizes
-                total = fold_row(code, lambda *at, read=read: abs(read(*at)), depth, F32, "add")
-                power = (total.bits_as(I32) & _EXPONENT).bits_as(F32)
-                size = (total < math.inf).select(power, math.nan)
+                size = self._size(code, read)
                 code.memory(self.sizes).store(address(self.sizes, 2 * pair + row), size)
                 sizes.append((size > 0, size.like(1) / size.at_least(_SMALLEST_NORMAL)))
             for column, lanes in code.chunks(length, _width(code, x)):
@@ -90,6 +95,27 @@ class MixRows(Kernel):
                         blocks.append(block)
                 for n, mixed in enumerate(_applied(mixes(depth // length).left, blocks)):
                     code.memory(planes).store(target + column + n * planes.strides[0], mixed)
+            for plane in code.loop(count) if self.sums else ():
+                assert self.sums
+                total = sum_of_pairs(
+                    code, reader(code, planes, target + plane * planes.strides[0]), length
+                )
+                code.memory(self.sums).store(
+                    address(self.sums, plane * math.prod(pairs) + pair), total
+                )
+
+    def _size(self, code: Code, read: Reader) -> Vector:
+        """Measure a row by its sum of magnitudes, or for pairs, by its Euclidean norm.
+
+        The sum would leave two outliers so large that their product drowned the weights.
+        """
+        depth = self.x.shape[-1]
+        size = total = fold_row(code, lambda *at: abs(read(*at)), depth, F32, "add")
+        if self.sums:
+            squares = fold_row(code, lambda *at: (x := read(*at)) * x, depth, F32, "add")
+            # The bounds hold it where the squares overflow or vanish.
+            size = squares.apply("math.sqrt").at_most(total).at_least(total * depth**-0.5)
+        return (total < math.inf).select((size.bits_as(I32) & _EXPONENT).bits_as(F32), math.nan)
 
 
 @dataclass(frozen=True)

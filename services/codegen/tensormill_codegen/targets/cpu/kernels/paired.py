@@ -15,6 +15,7 @@ from tensormill_codegen.targets.cpu.kernels.base import (
     distance,
 )
 from tensormill_codegen.targets.cpu.kernels.gemm import Gemm, Loops
+from tensormill_codegen.targets.cpu.kernels.rows import Reader
 from tensormill_codegen.targets.cpu.kernels.tiles import Tile
 from tensormill_codegen.views import View, merge_axes
 
@@ -84,15 +85,53 @@ class BalanceRows(Kernel):
 
     def _divide(self, code: Code, target: Position, size: Vector) -> Vector:
         """Divide a row by a power of two, and return the sum of its pairs' products."""
-        out, width = code.memory(self.out), code.lanes(F32)
+        out = code.memory(self.out)
         inverse = (size.like(1).bits_as(I32) * 2 - size.bits_as(I32)).bits_as(F32)
-        sums = [code.constant(0, F32, width)]
-        for at, lanes in code.chunks(self.gains.size, STEPS * width, sums):
+
+        def divided(at: Position, lanes: int) -> Vector:
             out.store(target + at, x := out.load(target + at, lanes) * inverse)
-            if whole := lanes - lanes % STEPS:
-                a, b = (x.shuffle(x, range(k, whole, STEPS)).widen(width, 0) for k in range(2))
-                sums[0] = a.fma(b, sums[0])
-        return sums[0].fold(Vector.__add__)
+            return x
+
+        return sum_of_pairs(code, divided, self.gains.size)
+
+
+def sum_of_pairs(code: Code, read: Reader, depth: int) -> Vector:
+    """Return the sum of the products of a row's pairs."""
+    width = code.lanes(F32)
+    sums = [code.constant(0, F32, width)]
+    for at, lanes in code.chunks(depth, STEPS * width, sums):
+        x = read(at, lanes)
+        if whole := lanes - lanes % STEPS:
+            a, b = (x.shuffle(x, range(k, whole, STEPS)).widen(width, 0) for k in range(2))
+            sums[0] = a.fma(b, sums[0])
+    return sums[0].fold(Vector.__add__)
+
+
+@dataclass(frozen=True)
+class ColumnPairs(Kernel):
+    """This kernel sums the products of each column's pairs.
+
+    `packed` has panels, the depth and a tile's width. `out` lacks the depth.
+    """
+
+    packed: View
+    out: View
+
+    def emit(self, code: Code) -> None:
+        (panels, depth, width), lanes = self.packed.shape, code.lanes(F32)
+        for panel in code.shared_loop(panels, depth * width):
+            for vector in code.loop(width // lanes):
+                start = address(self.packed, panel, range(1)) + vector * lanes
+                sums = [code.constant(0, F32, lanes)]
+                for n in code.loop(depth // STEPS, carry=sums):
+                    a, b = (
+                        code.memory(self.packed).load(start + (n * STEPS + k) * width, lanes)
+                        for k in range(2)
+                    )
+                    sums[0] = a.fma(b, sums[0])
+                code.memory(self.out).store(
+                    address(self.out, panel, range(1)) + vector * lanes, sums[0]
+                )
 
 
 @dataclass(frozen=True, kw_only=True)
