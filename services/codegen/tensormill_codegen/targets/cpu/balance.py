@@ -35,12 +35,9 @@ class Balanced(NamedTuple):
         sizes = np.sqrt(inverse(gains) @ squares / max(np.count_nonzero(gains), 1))
         # Inputs that are not negative would make the pairs' sum large, if they kept their signs.
         signs = np.random.RandomState(0).choice((-1, 1), depth).astype(F32)
-        # The gains carry the weights' common size only as far as no input can overflow by them.
-        shift = min(sizes.max(), inverse(np.sqrt(gains.max())))
-        gains, sizes = (
-            _power(np.sqrt(gains) * shift) * signs,
-            _power(sizes * inverse(np.array(shift))),
-        )
+        # With no gain over 1, no input overflows.
+        largest = np.sqrt(gains.max())
+        gains, sizes = _power(np.sqrt(gains) * inverse(largest)) * signs, _power(sizes * largest)
         even = weights * inverse(gains)[:, None]
         even *= inverse(sizes)
         is_ignored = np.abs(even) < _IGNORED
