@@ -50,7 +50,7 @@ def over_a_mix(model: Path, ours: tensormill.Model, requests: list[Tensors]) -> 
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     vino = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     runs = {"ours": ours.run, "ONNX Runtime": peer.start(model, 1), "OpenVINO": vino.infer}
-    own, *peers = race({name: partial(each, run) for name, run in runs.items()}, 3).values()
+    own, *peers = race({name: partial(each, run) for name, run in runs.items()}, ROUNDS).values()
     return min(speedup(own, times) for times in peers)
 
 
