@@ -66,8 +66,8 @@ def stage(
     logs.configure(service)
     if not supervised:  # or the gateway has decided
         options.check_confinement(is_required=bool(token) and not allow_unconfined)
-    with until_stopped(supervised):
-        from tensormill_stage_server.server import serve
-        from tensormill_stage_server.stages import Stages
+    from tensormill_stage_server.server import serve
+    from tensormill_stage_server.stages import Stages
 
+    with until_stopped(supervised):
         serve(Stages(service, token, slots, limits), listen, certificate, connection_age)

@@ -55,7 +55,8 @@ def add_commands() -> None:
 
 def run() -> None:
     # Leaving by an exception removes partial files and stops the child processes.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    # A gateway's own process has none yet, and an exception in its imports would print a trace.
+    for ending in () if sys.argv[-1] == "--supervised" else (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:  # so that nohup still works
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
