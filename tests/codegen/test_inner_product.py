@@ -1,5 +1,8 @@
 """Winograd's inner product: its results, the rows that it skips, and where it is not used."""
 
+import re
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -10,19 +13,27 @@ from support import Net, OpenNet, assert_like_onnxruntime, f32
 from tensormill import targets
 from tensormill.targets import cpus, host
 
-ZEN, NAME = "cpu:x86-64-v4-zen", "winograd inner product"
+ZEN_4, ZEN_5, NAME = "cpu:x86-64-v4-zen4", "cpu:x86-64-v4-zen5", "winograd inner product"
 ROWS, DEPTH, COLUMNS = 45, 200, 328  # none fills its tiles, steps or vectors
 
 
 @pytest.fixture
-def build(monkeypatch, tmp_path):
+def target():
+    return ZEN_4
+
+
+on_both = pytest.mark.parametrize("target", [ZEN_4, ZEN_5])
+
+
+@pytest.fixture
+def build(monkeypatch, tmp_path, target):
     """It gives the report and the loaded model, which any processor with AVX2 runs."""
-    target = targets.resolve(ZEN)
-    if host.obstacle(target.machine, target.features):
-        emulate(monkeypatch, ZEN)
+    cpu = targets.resolve(target)
+    if host.obstacle(cpu.machine, cpu.features):
+        emulate(monkeypatch, target)
 
     def build(net, **options):
-        report, path = build_here(net, tmp_path, ZEN, verify=False, **options)
+        report, path = build_here(net, tmp_path, target, verify=False, **options)
         return report, tensormill.load(path, threads=2)
 
     return build
@@ -47,6 +58,7 @@ def assert_as_good_as_direct(model, x, weights):
     assert (abs(got - expected) <= 1e-6 * abs(terms).sum(1))[is_finite].all()
 
 
+@on_both
 def test_rows_and_weights_of_any_size_keep_their_precision(build):
     units, sizes = np.logspace(-8, 8, DEPTH), np.logspace(-9, 3, COLUMNS)
     net = product(lambda weights: weights / units[:, None] * sizes)
@@ -123,6 +135,7 @@ def test_after_a_layer_norm_it_does_the_products_of_strassens_method(build, dept
         assert_like_onnxruntime(loaded.run(inputs), model, inputs, 1e-4)
 
 
+@on_both
 def test_products_with_and_without_pairs_may_share_their_rows(build):
     net = Net()
     x = net.op("LayerNormalization", net.random(200, 640), 1 + net.normal(640, scale=0.1))
@@ -155,16 +168,27 @@ def test_the_plain_product_stays(build, net, options):
     assert methods(build(net(), **options)[0]) == {"gemm"}
 
 
-@pytest.mark.parametrize(("more", "chosen"), [({"sse4a"}, ZEN), (set(), "cpu:x86-64-v4-vnni")])
+@pytest.mark.parametrize(("target", "is_folded"), [(ZEN_4, True), (ZEN_5, False)])
+def test_only_zen_4_has_the_broadcasts_within_its_additions(tmp_path, target, is_folded):
+    _, path = build_here(product(), tmp_path, target, verify=False)
+    assembly = zipfile.ZipFile(path).read("stages/assembly.s").decode()
+    assert (len(re.findall(r"vaddps.*1to16", assembly)) >= 24) == is_folded
+
+
+@pytest.mark.parametrize(
+    ("more", "chosen"),
+    [({"sse4a"}, ZEN_4), ({"sse4a", "avx_vnni"}, ZEN_5), ({"avx_vnni"}, "cpu:x86-64-v4-vnni")],
+)
 def test_it_is_the_default_only_on_amd(monkeypatch, more, chosen):
-    monkeypatch.setattr(host, "features", lambda: {*targets.resolve(ZEN).features, *more})
+    monkeypatch.setattr(host, "features", lambda: {*targets.resolve(ZEN_4).features, *more})
     monkeypatch.setattr(host.platform, "machine", lambda: "x86_64")
     assert cpus.FAMILY.default().name == chosen
 
 
 def test_a_bundle_for_a_fleet_takes_it_where_a_build_for_one_machine_would(tmp_path):
     report, path = build_here(net := product(), tmp_path, "cpu:x86-64")
-    assert ZEN in {x.name for x in report.levels}
+    assert {ZEN_4, ZEN_5} < {x.name for x in report.levels}
     model = tensormill.load(path)
-    assert (model.level == ZEN) == (targets.resolve("cpu").name == ZEN)
+    for level in ZEN_4, ZEN_5:
+        assert (model.level == level) == (targets.resolve("cpu").name == level)
     net.assert_gives(model.run(net.inputs))

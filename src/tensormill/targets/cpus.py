@@ -29,11 +29,24 @@ class Cpu(Target):
     # Whether one adds two products of bfloat16, and the unit that multiplies whole matrices.
     has_bf16: bool = False
     matrix_unit: str = ""
-    # Whether floats are added beside the multipliers, and at the same time, as on AMD's Zen.
-    has_adders: bool = False
+    # The first generation of AMD's Zen that it is tuned for, if any. The code runs on others too.
+    zen: int = 0
     options: tuple[Option[Any], ...] = (WINOGRAD,)
     # The processors that one binary has code for, if several. It takes the last that it can run.
     levels: tuple["Cpu", ...] = ()
+
+    @property
+    def has_adders(self) -> bool:
+        """Tell whether floats are added beside the multipliers, and at the same time."""
+        return bool(self.zen)
+
+    @property
+    def folds_broadcasts(self) -> bool:
+        """Tell whether a broadcast takes an arithmetic unit, unless it is part of an operation.
+
+        Zen 5 has twice the arithmetic for each load, so there the further loads would cost more.
+        """
+        return self.zen == 4
 
     @property
     def self_check(self) -> str:
@@ -84,6 +97,8 @@ _V3 = f"{_V2} avx avx2 bmi1 bmi2 f16c fma abm movbe"
 _V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
 # Otherwise LLVM splits vpdpwssd in two to shorten its latency, which halves a product's speed.
 _WHOLE_DOTS = ("-Xclang", "-target-feature", "-Xclang", "+fast-dpwssd")
+# Beside AVX-512, these tell the generations apart. Only AMD has SSE4a.
+_SIGNS_OF_ZEN = {4: ("sse4a",), 5: ("sse4a", "avx_vnni")}
 
 # Within a machine type, the fastest comes last.
 CPUS = (
@@ -92,11 +107,14 @@ CPUS = (
     _with_dot(_AVX2, "vnni", "VNNI", "avx_vnni", "-mavxvnni", *_WHOLE_DOTS),
     _AVX512 := _x86(4, "x86-64 with AVX-512", 512, _V4, "on hardware"),
     _VNNI := _with_dot(_AVX512, "vnni", "VNNI", "avx512_vnni", "-mavx512vnni", *_WHOLE_DOTS),
-    replace(
-        _VNNI,
-        name="cpu:x86-64-v4-zen",
-        summary="x86-64 with AVX-512 and VNNI, tuned for AMD's Zen 4 and later",
-        has_adders=True,
+    *(
+        replace(
+            _VNNI,
+            name=f"cpu:x86-64-v4-zen{zen}",
+            summary=f"x86-64 with AVX-512 and VNNI, tuned for AMD's Zen {zen}",
+            zen=zen,
+        )
+        for zen in _SIGNS_OF_ZEN
     ),
     _BF16 := replace(
         _VNNI,
@@ -168,7 +186,7 @@ def devices() -> list[Device]:
 
 def _this_processor(precision: str = "f32") -> Cpu:
     for cpu in reversed(CPUS):
-        wanted = cpu.features + ("sse4a",) * cpu.has_adders  # which only AMD has
+        wanted = cpu.features + _SIGNS_OF_ZEN.get(cpu.zen, ())
         if cpu.is_default_for(precision) and not host.obstacle(cpu.machine, wanted):
             return cpu
     raise UnsupportedError(

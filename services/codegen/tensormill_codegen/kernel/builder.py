@@ -74,6 +74,15 @@ class KernelBuilder:
     def emit(self, op: str, result: Any, operands: Sequence[Any], **attributes: Any) -> Any:
         return ir.Operation.create(op, [result], operands, attributes).result
 
+    def assembly(self, text: str, constraints: str, *operands: Any, is_fixed: bool = False) -> Any:
+        """Emit inline assembly that gives a value like its last operand. If fixed, it stays put."""
+        flags = {"has_side_effects": ir.UnitAttr.get()} if is_fixed else {}
+        texts = {
+            "asm_string": ir.StringAttr.get(text),
+            "constraints": ir.StringAttr.get(constraints),
+        }
+        return self.emit("llvm.inline_asm", operands[-1].type, operands, **texts, **flags)
+
     def vector_type(self, dtype: DType, lanes: int) -> Any:
         if (dtype, lanes) not in self._types:
             element = element_type(dtype, signless=True)

@@ -121,7 +121,7 @@ def write_tables(
         "target": _string(cpu.name),
         "x86_level": cpu.x86_level,
         "needs_dot": int(cpu.has_dot),
-        "is_for_zen": int(cpu.has_adders),
+        "zen": cpu.zen,
         "self_check": cpu.self_check or 0,
     }
     settings = "".join(f".{name} = {value},\n" for name, value in fields.items())

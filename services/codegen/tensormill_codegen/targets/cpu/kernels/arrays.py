@@ -1,7 +1,7 @@
 """This module loads and stores the elements of a CPU kernel's arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -88,6 +88,11 @@ class Memory:
         """Ask for the cache line in level 2. The position need not be inside the array."""
         attributes = {"rw": integer(0, 32), "hint": integer(2, 32), "cache": integer(1, 32)}
         ir.Operation.create("llvm.intr.prefetch", [], [self._at(at)], attributes)
+
+    def alias(self, number: int) -> "Memory":
+        """Return the same array, whose loads LLVM cannot merge with those of another number."""
+        pointer = self.kb.assembly(f"/* alias {number} */", "=r,0", self.pointer)
+        return replace(self, pointer=pointer)
 
     def address(self, at: Position) -> Position:
         """Return an element's address in bytes, for a function of the runtime."""

@@ -122,10 +122,7 @@ class Code(KernelBuilder):
         """
         if self.cpu.x86_level < 4:
             return x.fma(y, total)
-        texts = {"asm_string": "vfmadd231ps $2, $1, $0", "constraints": "=v,v,v,0"}
-        operands = [x.value, y.value, total.value]
-        attributes = {name: ir.StringAttr.get(text) for name, text in texts.items()}
-        value = self.emit("llvm.inline_asm", total.value.type, operands, **attributes)
+        value = self.assembly("vfmadd231ps $2, $1, $0", "=v,v,v,0", x.value, y.value, total.value)
         return dataclasses.replace(total, value=value, number=None)
 
     def fail_if(self, condition: Vector, status: int) -> None:

@@ -9,8 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from mlir import ir
-
 from tensormill.ir import top
 from tensormill.ir.dtypes import BF16
 from tensormill.ir.sizes import indicator
@@ -69,11 +67,7 @@ def _in_order(x: Vector) -> Vector:
     """Keep LLVM from reordering a sum's terms, which takes more registers than AVX2 has."""
     if x.lanes * x.dtype.itemsize > 32:
         return x
-    text = {"asm_string": ir.StringAttr.get(""), "constraints": ir.StringAttr.get("=x,0")}
-    made = x.kb.emit(
-        "llvm.inline_asm", x.value.type, [x.value], **text, has_side_effects=ir.UnitAttr.get()
-    )
-    return replace(x, value=made)
+    return replace(x, value=x.kb.assembly("", "=x,0", x.value, is_fixed=True))
 
 
 @dataclass

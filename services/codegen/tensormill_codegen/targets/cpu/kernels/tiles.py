@@ -127,14 +127,21 @@ def multiply(
     lanes, vectors = shape.lanes, ceil_div(columns, shape.lanes)
     zeros = [code.constant(0, dot.total if dot else right.dtype, lanes)] * (len(rows) * vectors)
     sums, count = list(zeros), right.dtype.itemsize // left.dtype.itemsize
+    # A broadcast that has one reader becomes part of that instruction.
+    is_folded = shape.is_paired and code.cpu.folds_broadcasts
+    sources = [left, *map(left.alias, range(1, vectors if is_folded else 1))]
+
+    def values(at: Position) -> list[Vector]:
+        """Return a value of the left operand, once for each vector of the right."""
+        span = (count, 1) if count > 1 else (lanes, 0)
+        loaded = [x.load(at, *span).bits_as(right.dtype).broadcast(lanes) for x in sources]
+        return loaded * (vectors // len(loaded))
 
     def step(moved: Position, done: Position) -> None:
         at = panel + done * shape.width
         factors = [right.load(at + j * lanes, lanes) for j in range(vectors)]
         for i, row in enumerate(rows):
-            word = left.load(row + moved, *((count, 1) if count > 1 else (lanes, 0)))
-            value = word.bits_as(right.dtype).broadcast(lanes)
-            for j, factor in enumerate(factors):
+            for j, (value, factor) in enumerate(zip(values(row + moved), factors)):
                 old = sums[i * vectors + j]
                 new = dot(code.cpu, value, factor, old) if dot else value.fma(factor, old)
                 sums[i * vectors + j] = new
@@ -146,8 +153,8 @@ def multiply(
             for j in range(vectors)
         ]
         for i, row in enumerate(rows):
-            x0, x1 = (left.load(row + moved + k * stride, lanes, 0) for k in range(2))
-            for j, (w0, w1) in enumerate(factors):
+            inputs = (values(row + moved + k * stride) for k in range(2))
+            for j, ((w0, w1), x0, x1) in enumerate(zip(factors, *inputs)):
                 sums[i * vectors + j] = code.add_product(sums[i * vectors + j], x0 + w1, x1 + w0)
 
     def descend(axes: Depth, moved: Position, done: Position) -> None:

@@ -43,7 +43,9 @@ static bool processor_fits(const program *code) {
 static bool processor_suits(const program *code) {
 #if defined(__x86_64__)
   uint32_t a, b, c, d;
-  if (code->is_for_zen) return __get_cpuid(0x80000001, &a, &b, &c, &d) && c & bit_SSE4a;
+  /* Only AMD has SSE4a, and it has AVX-VNNI from Zen 5 on. */
+  if (code->zen && !(__get_cpuid(0x80000001, &a, &b, &c, &d) && c & bit_SSE4a)) return false;
+  if (code->zen >= 5) return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
 #endif
   return true;
 }

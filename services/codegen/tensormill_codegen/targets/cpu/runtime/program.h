@@ -96,8 +96,8 @@ typedef struct {
   int32_t x86_level;
   /* Whether they need VNNI, or Arm's dot products. */
   int32_t needs_dot;
-  /* Whether they are the fastest only on AMD's processors. Others can run them too. */
-  int32_t is_for_zen;
+  /* The generation of AMD's Zen from which they are the fastest, or 0. Others can run them too. */
+  int32_t zen;
   /* For instructions beyond those: tells whether this processor has them, and they work. */
   _Bool (*self_check)(void);
 } program;
