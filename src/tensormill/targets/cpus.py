@@ -41,6 +41,11 @@ class Cpu(Target):
         return bool(self.zen)
 
     @property
+    def multipliers(self) -> int:
+        """Return the vectors that it multiplies in a cycle. Zen 4 takes each in two halves."""
+        return 1 if self.zen == 4 else 2
+
+    @property
     def folds_broadcasts(self) -> bool:
         """Tell whether a broadcast takes an arithmetic unit, unless it is part of an operation.
 

@@ -29,6 +29,8 @@ _LEAST_ROWS, _LEAST_CHANNELS = 16, 16
 _SPARE_REGISTERS = 4
 # A tile takes a cycle for each sum and so many more, but never under the latency of its steps.
 _MORE_CYCLES, _LEAST_CYCLES = 1.5, 15
+# With folded broadcasts a wider tile saves no loads, and measures this much slower.
+_COST_OF_WIDTH = 0.06
 
 
 def _sizes(op: Value) -> tuple[int, int, int] | None:
@@ -76,9 +78,14 @@ def tiles(cpu: Cpu, rows: int, columns: int) -> list[TileShape]:
 
     def cycles(shape: TileShape) -> float:
         """Count a last, narrow panel as a whole one, since the loads then set the pace."""
-        return ceil_div(columns, shape.width) * sum(
-            count * max(height * shape.vectors + _MORE_CYCLES, _LEAST_CYCLES)
-            for height, count in Strips.of(rows, shape.height).kinds
+        slowing = 1 + _COST_OF_WIDTH * (cpu.folds_broadcasts and shape.vectors > 2)
+        return (
+            slowing
+            * ceil_div(columns, shape.width)
+            * sum(
+                count * max(height * shape.vectors + _MORE_CYCLES, _LEAST_CYCLES)
+                for height, count in Strips.of(rows, shape.height).kinds
+            )
         )
 
     heights = {n: min((cpu.vector_registers - _SPARE_REGISTERS) // n - 2, 8) for n in (3, 2)}

@@ -88,7 +88,7 @@ def product_cycles(cpu: Cpu, rows: float, words: float) -> float:
 
     Computing and fetching overlap, but not perfectly.
     """
-    computing = max(rows, 4) * words / (2 * lanes_of(cpu, F32))
+    computing = max(rows, 4) * words / (cpu.multipliers * lanes_of(cpu, F32))
     return math.pow(computing**4 + (words * F32.itemsize / _BYTES_PER_CYCLE) ** 4, 1 / 4)
 
 
